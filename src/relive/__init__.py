@@ -1,0 +1,1 @@
+"""Deep reinforcement learning built around a fast, exact experience store."""

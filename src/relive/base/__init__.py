@@ -1,0 +1,1 @@
+"""What every layer shares: errors, nested arrays, saved state, files and plug-ins."""

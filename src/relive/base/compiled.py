@@ -1,0 +1,22 @@
+"""The decorator that turns a function into a compiled kernel."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast, overload
+
+import numba
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+@overload
+def kernel(function: Function, /) -> Function: ...
+@overload
+def kernel(**options: Any) -> Callable[[Function], Function]: ...
+def kernel(function: Any = None, /, **options: Any) -> Any:
+    """`numba.njit` with its disk cache and without the GIL; the function keeps its signature."""
+
+    def compile_(function: Function) -> Function:
+        settings = {"cache": True, "nogil": True, "error_model": "numpy"} | options
+        return cast(Function, numba.njit(**settings)(function))
+
+    return compile_ if function is None else compile_(function)

@@ -1,0 +1,97 @@
+"""Frozen dataclasses whose fields check their own types and ranges."""
+
+import functools
+import math
+import numbers
+import types
+from dataclasses import dataclass, fields
+from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
+
+from relive.base.errors import UsageError
+
+
+@dataclass(frozen=True)
+class Range:
+    """Bounds for a field, as in `Annotated[float, Range(0, 1)]`."""
+
+    low: float
+    high: float = math.inf
+    exclude_low: bool = False
+
+    def __contains__(self, value: float) -> bool:
+        return self.low <= value <= self.high and not (self.exclude_low and value == self.low)
+
+    def __str__(self) -> str:
+        lower = f"above {self.low:g}" if self.exclude_low else f"at least {self.low:g}"
+        return lower if self.high == math.inf else f"{lower} and at most {self.high:g}"
+
+
+Count = Annotated[int, Range(1)]
+Natural = Annotated[int, Range(0)]
+Positive = Annotated[float, Range(0, exclude_low=True)]
+NonNegative = Annotated[float, Range(0)]
+Fraction = Annotated[float, Range(0, 1)]
+
+
+@dataclass(frozen=True)
+class Settings:
+    """One subclass is the Python argument, the TOML section, the flags and the help text."""
+
+    def __post_init__(self) -> None:
+        hints = _hints(type(self))
+        for field in fields(self):
+            value = getattr(self, field.name)
+            try:
+                object.__setattr__(self, field.name, _conform(value, hints[field.name]))
+            except _MismatchError as expected:
+                raise UsageError(f"{field.name} must be {expected}, not {value!r}.") from None
+
+
+class _MismatchError(Exception):
+    """Its text says what was expected."""
+
+
+@functools.cache
+def _hints(settings: type) -> dict[str, Any]:
+    return get_type_hints(settings, include_extras=True)
+
+
+def _conform(value: Any, hint: Any) -> Any:
+    """`value` as the type that `hint` names: 1e5 may be an int, and a list a tuple."""
+    origin, arguments = get_origin(hint), get_args(hint)
+    if origin is Annotated:
+        value = _conform(value, arguments[0])
+        for bounds in arguments[1:]:
+            if isinstance(bounds, Range) and value not in bounds:
+                raise _MismatchError(bounds)
+    elif origin in (Union, types.UnionType):
+        return _conform_to_any(value, arguments)
+    elif origin is Literal and value not in arguments:
+        raise _MismatchError("one of " + ", ".join(map(repr, arguments)))
+    elif origin is tuple:
+        if not isinstance(value, list | tuple):
+            raise _MismatchError("a list")
+        return tuple(_conform(part, arguments[0]) for part in value)
+    elif hint in (int, float):
+        return _conform_number(value, hint)
+    elif hint in (bool, str, types.NoneType) and not isinstance(value, hint):
+        raise _MismatchError({bool: "true or false", str: "text", types.NoneType: "None"}[hint])
+    return value
+
+
+def _conform_to_any(value: Any, hints: tuple[Any, ...]) -> Any:
+    expected = []
+    for hint in hints:
+        try:
+            return _conform(value, hint)
+        except _MismatchError as mismatch:
+            expected.append(str(mismatch))
+    raise _MismatchError(" or ".join(expected))
+
+
+def _conform_number(value: Any, kind: type) -> Any:
+    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not math.isfinite(value):
+        raise _MismatchError("a whole number" if kind is int else "a finite number")
+    if kind is int and value != math.floor(value):
+        raise _MismatchError("a whole number")
+    return kind(value)

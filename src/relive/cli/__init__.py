@@ -1,0 +1,1 @@
+"""The `relive` command: verbs, progress display and error messages."""

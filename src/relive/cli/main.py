@@ -1,0 +1,45 @@
+"""The entry point: find the verb, run it, and turn errors into messages."""
+
+import importlib
+import sys
+from collections.abc import Sequence
+
+from relive.base.errors import ReliveError, UsageError, suggest
+
+# Each verb is the module of its name, imported only when it is called.
+VERBS = {
+    "train": "Train an agent on an environment",
+    "resume": "Go on with a run, or extend a finished one",
+    "eval": "Score a trained agent",
+    "report": "Write an HTML page that compares runs",
+    "watch": "Record an agent as a GIF or MP4",
+    "export": "Write an agent as ONNX",
+    "route": "Vehicle routing: solve, label, train",
+    "traffic": "Traffic signals: compare, train, meta-train, adapt",
+    "rhythm": "Rhythm games: play, train",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    verb, *arguments = (sys.argv[1:] if argv is None else argv) or ["--help"]
+    try:
+        _dispatch(verb, arguments)
+    except (ReliveError, OSError) as error:
+        print(f"relive: {error}", file=sys.stderr)
+        bad_path = FileNotFoundError | IsADirectoryError | NotADirectoryError | PermissionError
+        return 2 if isinstance(error, UsageError | bad_path) else 1
+    except KeyboardInterrupt:
+        return 130
+    return 0
+
+
+def _dispatch(verb: str, arguments: list[str]) -> None:
+    if verb in ("-h", "--help"):
+        print("usage: relive VERB ...      (relive VERB --help lists its options)\n")
+        print("\n".join(f"  {name:<9}{summary}" for name, summary in VERBS.items()))
+    elif verb == "--version":
+        print("relive", importlib.import_module("importlib.metadata").version("relive"))
+    elif verb in VERBS:
+        importlib.import_module(f"relive.cli.{verb}").main(arguments)
+    else:
+        raise UsageError(f"There is no verb '{verb}'. {suggest(verb, VERBS)}")

@@ -1,0 +1,1 @@
+"""The applications. Each is one folder that plugs into the core by name."""

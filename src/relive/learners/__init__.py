@@ -1,0 +1,1 @@
+"""Experience in, updated weights out."""

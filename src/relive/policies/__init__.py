@@ -1,0 +1,1 @@
+"""Observations in, action distributions or values out."""
