@@ -1,0 +1,1 @@
+"""Stacks of frames, with each frame kept once and losslessly compressed."""

@@ -1,0 +1,283 @@
+"""Each environment's frames as a log of changes.
+
+A frame's record lists the 4-byte words in which it differs from a base. It is made of entries of
+five bytes, a byte and an int32, which never straddle a page:
+
+    (kind, count) | (0, key), if the kind is ANCHOR | count x (words since the last change, word)
+
+The base of a FOLLOWER is the frame before it. The base of an ANCHOR is a key frame, which is kept
+whole and shared among environments. An anchor and its followers form a chain. A frame that
+resembles nothing becomes a key frame itself, so none costs much more than its raw size.
+
+A stack is a run of records. Its *reference* is the place of its first frame's anchor, and in the
+low byte how far down the chain that frame is. Of a new stack, only the frames that do not overlap
+the end of the log are written: one as a rule, and all of them if it is no shifted copy.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from relive.base.nested import Array
+from relive.replay.frames import pages
+from relive.replay.frames.pages import (
+    FREE_COUNT,
+    NO_PAGE,
+    Pool,
+    address_of,
+    after_discarding,
+    after_reading,
+    after_writing,
+)
+from relive.replay.native import (
+    CACHE_LINE,
+    copy,
+    entry,
+    inlined,
+    int64,
+    load_int32,
+    load_uint8,
+    prefetch,
+    same_bytes,
+    store_int32,
+    store_uint8,
+)
+
+ENTRY = 5
+LOG = np.dtype(
+    [
+        ("start", "i8"),  # The place of the oldest record; 0 before the first.
+        ("end", "i8"),
+        ("key", "i8"),  # The key frame in use.
+        ("rent", "i8"),  # The bytes spent on anchors since this log last made a key frame.
+    ],
+    align=True,
+)
+_FOLLOWER, _ANCHOR = range(2)
+_LINK_BITS = 8
+_LINK_MASK = (1 << _LINK_BITS) - 1
+_LONGEST_GAP = 255
+_LONGEST_CHAIN = 24
+_KEYS_TRIED = 8
+_RENT_IN_FRAMES = 2  # A new key frame is due once anchors have cost this many whole frames.
+
+
+class Frames(NamedTuple):
+    pool: Pool
+    logs: Array  # LOG[envs]
+    recent: Array  # int64[envs, depth]: references to the last frames of each log
+    scratch: Array  # uint8[(depth + 1) * frame_bytes]
+    frame_bytes: int
+    pages_per_step: int  # The most that one obs and next_obs can need.
+
+
+@entry
+def append(
+    frames: Frames, envs: Array, obs: Array, next_obs: Array, references: Array, first: int
+) -> int:
+    """Write the stacks of `envs[first:]` while there is room. Returns the first that is left."""
+    stack_bytes = frames.recent.shape[1] * frames.frame_bytes
+    for i in range(first, len(envs)):
+        if frames.pool.free[FREE_COUNT] < frames.pages_per_step:
+            return i
+        env, last_stack = envs[i], int64(frames.scratch.ctypes.data)
+        if frames.logs[env].start != 0:
+            _decode_stack(frames, frames.recent[env, 0], last_stack, int64(0))
+        for side in range(2):
+            stack = int64((next_obs if side else obs).ctypes.data) + i * stack_bytes
+            _append_stack(frames, env, stack, last_stack)
+            references[side, i], last_stack = frames.recent[env, 0], stack
+    return len(envs)
+
+
+@entry
+def discard(frames: Frames, horizons: Array) -> None:
+    """Drop the chains of each log that come before the stack which its horizon refers to."""
+    pool = frames.pool
+    for env in range(len(horizons)):
+        log = frames.logs[env]
+        while horizons[env] != 0 and log.start != horizons[env] >> _LINK_BITS:
+            is_anchor, key, count, _ = _read_header(pool, log.start)
+            pages.release_key(pool, key)
+            log.start = after_discarding(pool, log.start, (1 + is_anchor + count) * ENTRY)
+
+
+@entry
+def decode(frames: Frames, references: Array, later: Array, obs: Array, next_obs: Array) -> None:
+    """Fill `obs` with the stacks that `references` name, and `next_obs` with the `later` ones."""
+    depth, size = frames.recent.shape[1], frames.frame_bytes
+    for i in range(len(references)):
+        if i + 1 < len(references):
+            _request(frames.pool, references[i + 1] >> _LINK_BITS)
+        stack = int64(obs.ctypes.data) + i * depth * size
+        next_stack = int64(next_obs.ctypes.data) + i * depth * size
+        place, shared = _decode_stack(frames, references[i], stack, later[i])
+        if shared == 0:
+            _decode_stack(frames, later[i], next_stack, int64(0))
+            continue
+        copy(next_stack, stack + (depth - shared) * size, shared * size)
+        for frame in range(next_stack + shared * size, next_stack + depth * size, size):
+            place, _ = _decode_frame(frames, place, frame, frame - size)
+
+
+@inlined
+def _request(pool: Pool, place: int) -> None:
+    address = address_of(pool, place)
+    for line in range(address, address + pages.room_at(pool, place), CACHE_LINE):
+        prefetch(line)
+
+
+@inlined
+def _decode_stack(frames: Frames, reference: int, stack: int, sought: int) -> tuple[int, int]:
+    """Returns the place after the stack, and how many of its frames stack `sought` begins with."""
+    depth, size = frames.recent.shape[1], frames.frame_bytes
+    place, current, shared = reference >> _LINK_BITS, reference, 0
+    for index in range(-(reference & _LINK_MASK), depth):
+        start = place
+        frame, previous = stack + max(index, 0) * size, stack + max(index - 1, 0) * size
+        place, is_anchor = _decode_frame(frames, place, frame, previous)
+        current = start << _LINK_BITS if is_anchor else current + 1
+        if index >= 0 and current == sought:
+            shared = depth - index
+    return place, shared
+
+
+@inlined
+def _decode_frame(frames: Frames, place: int, frame: int, previous: int) -> tuple[int, bool]:
+    pool, size = frames.pool, frames.frame_bytes
+    is_anchor, key, count, place = _read_header(pool, place)
+    if is_anchor:
+        pages.read_key(pool, key, frame, size)
+    elif frame != previous:
+        copy(frame, previous, size)
+    offset = 0
+    while count > 0:
+        address, run = address_of(pool, place), min(count, pages.room_at(pool, place) // ENTRY)
+        for i in range(run):
+            offset += 4 * int64(load_uint8(address, i * ENTRY))
+            store_int32(frame, min(offset, size - 4), load_int32(address, i * ENTRY + 1))
+        place, count = after_reading(pool, place, run * ENTRY), count - run
+    return place, is_anchor
+
+
+@inlined
+def _read_header(pool: Pool, place: int) -> tuple[bool, int, int, int]:
+    """Whether a record is an anchor, its key, its number of changes and the place of the first."""
+    address, key = address_of(pool, place), NO_PAGE
+    is_anchor, count = load_uint8(address, 0) == _ANCHOR, int64(load_int32(address, 1))
+    place = after_reading(pool, place, int64(ENTRY))
+    if is_anchor:
+        key = load_int32(address_of(pool, place), 1)
+        place = after_reading(pool, place, int64(ENTRY))
+    return is_anchor, key, count, place
+
+
+@inlined
+def _append_stack(frames: Frames, env: int, stack: int, last_stack: int) -> None:
+    depth, size = frames.recent.shape[1], frames.frame_bytes
+    shared = depth if frames.logs[env].start != 0 else 0
+    while shared and not same_bytes(stack, last_stack + (depth - shared) * size, shared * size):
+        shared -= 1
+    for index in range(shared, depth):
+        previous = stack + (index - 1) * size if index else last_stack + (depth - 1) * size
+        reference = _append_frame(frames, env, stack + index * size, previous)
+        for position in range(depth - 1):
+            frames.recent[env, position] = frames.recent[env, position + 1]
+        frames.recent[env, depth - 1] = reference
+
+
+@inlined
+def _append_frame(frames: Frames, env: int, frame: int, previous: int) -> int:
+    """Write a frame's record against the cheapest base, and return its reference."""
+    pool, size, log = frames.pool, frames.frame_bytes, frames.logs[env]
+    reference: int = frames.recent[env, frames.recent.shape[1] - 1] + 1
+    cost = 2 * size
+    if log.start == 0:
+        log.start = log.end = pages.new_list(pool)
+    elif reference & _LINK_MASK < _LONGEST_CHAIN:
+        cost = _cost(frame, previous, size)
+    is_anchor, key = False, NO_PAGE
+    if cost > size // 4:
+        key, key_cost = _nearest_key(frames, env, frame)
+        is_anchor = key_cost < cost or cost > size * 3 // 4
+        if is_anchor:
+            key = _settle_on_key(frames, env, frame, key, key_cost)
+
+    header, base = log.end, previous
+    log.end = after_writing(pool, header, int64(ENTRY))
+    if is_anchor:
+        reference, base = header << _LINK_BITS, _spare_frame(frames)
+        pages.hold_key(pool, key)
+        pages.read_key(pool, key, base, size)
+        log.end = _write_entry(pool, log.end, int64(0), key)
+    log.end, count = _write_changes(pool, log.end, frame, base, size)
+    store_uint8(address_of(pool, header), 0, _ANCHOR if is_anchor else _FOLLOWER)
+    store_int32(address_of(pool, header), 1, count)
+    return reference
+
+
+@inlined
+def _nearest_key(frames: Frames, env: int, frame: int) -> tuple[int, int]:
+    """Of the blank frame and the keys of this log and its neighbours, the best and its cost."""
+    size, envs, spare = frames.frame_bytes, len(frames.logs), _spare_frame(frames)
+    best, lowest, tried = NO_PAGE, 2 * size, -1
+    for neighbour in range(-1, min(envs, _KEYS_TRIED)):
+        key = NO_PAGE if neighbour < 0 else frames.logs[(env + neighbour) % envs].key
+        if key != tried:
+            pages.read_key(frames.pool, key, spare, size)
+            cost, tried = _cost(frame, spare, size), key
+            if cost < lowest:
+                best, lowest = key, cost
+    return best, lowest
+
+
+@inlined
+def _settle_on_key(frames: Frames, env: int, frame: int, key: int, cost: int) -> int:
+    """Keep to the nearest key, or make this frame a new one if that has become too dear."""
+    pool, size, log = frames.pool, frames.frame_bytes, frames.logs[env]
+    log.rent += cost
+    if cost > size * 3 // 4 or log.rent > _RENT_IN_FRAMES * size:
+        key, log.rent = pages.write_key(pool, frame, size), 0
+    if key != NO_PAGE:
+        pages.hold_key(pool, key)
+        pages.release_key(pool, log.key)
+        log.key = key
+    return key
+
+
+@inlined
+def _spare_frame(frames: Frames) -> int:
+    return int64(frames.scratch.ctypes.data) + len(frames.scratch) - frames.frame_bytes
+
+
+@inlined
+def _cost(frame: int, base: int, size: int) -> int:
+    """The bytes that the changed words would take."""
+    changed = 0
+    for word in range(size // 4):
+        changed += load_int32(frame, 4 * word) != load_int32(base, 4 * word)
+    return changed * ENTRY
+
+
+@inlined
+def _write_changes(pool: Pool, place: int, frame: int, base: int, size: int) -> tuple[int, int]:
+    """Returns the place after the entries, and their number."""
+    count, last = 0, 0
+    for word in range((size + 3) // 4):
+        offset = min(4 * word, size - 4)  # The last word of an odd size overlaps its neighbour.
+        if load_int32(frame, offset) != load_int32(base, offset):
+            while True:  # An unchanged word bridges a gap that a byte cannot count.
+                gap = min(word - last, _LONGEST_GAP)
+                last, count = last + gap, count + 1
+                place = _write_entry(pool, place, gap, load_int32(frame, min(4 * last, size - 4)))
+                if last == word:
+                    break
+    return place, count
+
+
+@inlined
+def _write_entry(pool: Pool, place: int, byte: int, word: int) -> int:
+    address = address_of(pool, place)
+    store_uint8(address, 0, byte)
+    store_int32(address, 1, word)
+    return after_writing(pool, place, int64(ENTRY))

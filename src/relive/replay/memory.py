@@ -1,0 +1,84 @@
+"""Allocating the store's arrays, and filling them from a saved state."""
+
+import math
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from relive.base.archive import StoredArray
+from relive.base.errors import UsageError
+from relive.base.nested import Array
+from relive.replay.native import CACHE_LINE
+
+_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+def machine_bytes() -> float:
+    """The memory of this machine, or of this container if that is less."""
+    if not hasattr(os, "sysconf"):
+        return math.inf  # Windows refuses an allocation that it cannot back.
+    limits = [
+        Path(name).read_text().strip() for name in _CONTAINER_LIMITS if os.access(name, os.R_OK)
+    ]
+    physical = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    return min([physical, *(int(limit) for limit in limits if limit.isdigit())])
+
+
+def refuse_beyond_machine(subject: str, needed: float) -> None:
+    available = machine_bytes()
+    if needed > available:
+        raise UsageError(
+            f"{subject} needs {_in_units(needed)} of memory, and this machine has "
+            f"{_in_units(available)}. Lower the capacity, set max_bytes, or compress images with "
+            "frame_stack."
+        )
+
+
+def _in_units(size: float) -> str:
+    for unit, scale in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
+        if size >= scale:
+            return f"{size / scale:,.1f} {unit}"
+    return f"{size:.0f} bytes"
+
+
+def aligned_zeros(count: int, dtype: DTypeLike) -> Array:
+    """Zeros that start on a cache line."""
+    size = count * np.dtype(dtype).itemsize
+    memory = np.zeros(size + CACHE_LINE, np.uint8)
+    start = -memory.ctypes.data % CACHE_LINE
+    return memory[start : start + size].view(dtype)
+
+
+def require(sound: Any, what: str) -> None:
+    if not sound:
+        raise UsageError(f"The saved store is damaged: {what} do not fit its settings.")
+
+
+def restore(target: Array, saved: Array | StoredArray) -> None:
+    """Fill `target`, straight from the file if that is where the saved array still is."""
+    require(saved.shape == target.shape and saved.dtype == target.dtype, "its arrays")
+    if isinstance(saved, StoredArray):
+        saved.read_into(target)
+    else:
+        target[...] = saved
+
+
+def restore_count(saved: Any, limit: int) -> int:
+    require(isinstance(saved, int) and 0 <= saved <= limit, "its counts")
+    return int(saved)
+
+
+def adopt(saved: Array | StoredArray, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+    """An array of `shape` that starts with the saved rows: `saved` itself, if nobody else's.
+
+    States hand out views, so an array that owns its memory does not belong to another store.
+    """
+    whole = isinstance(saved, np.ndarray) and saved.shape == shape and saved.dtype == dtype
+    if isinstance(saved, np.ndarray) and whole and saved.flags.owndata and saved.flags.carray:
+        return saved
+    array = np.zeros(shape, dtype)
+    restore(array[: saved.shape[0]], saved)
+    return array
