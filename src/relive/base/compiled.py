@@ -1,9 +1,11 @@
 """The decorator that turns a function into a compiled kernel."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any, TypeVar, cast, overload
 
 import numba
+from numba.core import event
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -20,3 +22,8 @@ def kernel(function: Any = None, /, **options: Any) -> Any:
         return cast(Function, numba.njit(**settings)(function))
 
     return compile_ if function is None else compile_(function)
+
+
+def time_compiling(report: Callable[[float], None]) -> AbstractContextManager[Any]:
+    """After the block, report any seconds that it spent on compiling or loading kernels."""
+    return cast(AbstractContextManager[Any], event.install_timer("numba:compiler_lock", report))

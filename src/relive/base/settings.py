@@ -5,7 +5,7 @@ import math
 import numbers
 import types
 from dataclasses import dataclass, fields
-from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, Literal, Self, Union, get_args, get_origin, get_type_hints
 
 from relive.base.errors import UsageError
 
@@ -36,6 +36,16 @@ Fraction = Annotated[float, Range(0, 1)]
 @dataclass(frozen=True)
 class Settings:
     """One subclass is the Python argument, the TOML section, the flags and the help text."""
+
+    def __new__(cls, *values: Any, **named: Any) -> Self:
+        settings = super().__new__(cls)
+        positional = [field.name for field in fields(cls) if not field.kw_only][: len(values)]
+        vars(settings)["_chosen"] = (*positional, *named)
+        return settings
+
+    def chosen(self) -> dict[str, Any]:
+        """The values that the caller passed. A preset may fill in the others."""
+        return {name: getattr(self, name) for name in vars(self)["_chosen"]}
 
     def __post_init__(self) -> None:
         hints = _hints(type(self))

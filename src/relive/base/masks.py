@@ -1,0 +1,27 @@
+"""Where an observation keeps its action mask. These functions serve values and spaces alike."""
+
+from collections.abc import Mapping
+
+from relive.base.nested import Nested
+
+MASK = "action_mask"
+WRAPPED = "unmasked_observation"
+"""Holds the observation of an environment that gives its mask through `action_masks()`."""
+
+
+def join_mask(obs: Nested, mask: Nested) -> dict[str, Nested]:
+    return {MASK: mask, WRAPPED: obs}
+
+
+def mask_of(obs: Nested) -> Nested | None:
+    return obs[MASK] if _has(obs, MASK) else None
+
+
+def as_given(obs: Nested) -> Nested:
+    """The observation as the environment gave it: the inverse of `join_mask`."""
+    return obs[WRAPPED] if _has(obs, WRAPPED) else obs
+
+
+def _has(obs: Nested, key: str) -> bool:
+    # `in` on a Gymnasium Dict space asks about membership of the space, hence `.keys()`.
+    return isinstance(obs, Mapping) and key in obs.keys()  # noqa: SIM118

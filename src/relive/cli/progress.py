@@ -1,0 +1,54 @@
+"""Showing a run as it trains, and its result."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+
+from relive.cli.output import console, emit
+
+if TYPE_CHECKING:
+    from relive.runs.training import Run
+
+_SECONDS_BETWEEN_PLAIN_LINES = 10
+
+
+@contextmanager
+def progress_bar() -> Iterator[Callable[[dict[str, float]], None]]:
+    """A callback for `train` or `resume` that draws a bar, or prints lines into a log file."""
+    columns = BarColumn(20), TaskProgressColumn(), TimeRemainingColumn()
+    text = TextColumn("{task.description}", markup=False)
+    latest: dict[str, float] = {}
+    printed = time.monotonic()
+
+    with Progress(*columns, text, console=console, disable=not console.is_terminal) as bar:
+        task = bar.add_task("starting (a first run compiles its kernels)", total=1)
+
+        def show(line: dict[str, float]) -> None:
+            nonlocal printed
+            latest.update(line)
+            bar.update(task, completed=line["progress"], description=_summary(latest))
+            due = time.monotonic() - printed > _SECONDS_BETWEEN_PLAIN_LINES or line["progress"] == 1
+            if due and not console.is_terminal:
+                printed = time.monotonic()
+                console.print(f"{line['progress']:4.0%}  {_summary(latest)}", soft_wrap=True)
+
+        yield show
+
+
+def _summary(line: dict[str, float]) -> str:
+    labels = {"return": "return", "eval_return": "eval"}
+    scores = [f"{label} {line[name]:.4g}" for name, label in labels.items() if name in line]
+    return "  ".join([f"{line['step']:,} steps", f"{line['steps_per_second']:,.0f}/s", *scores])
+
+
+def report_run(run: "Run", *, as_json: bool) -> None:
+    scores = [line["eval_return"] for line in run.metrics if "eval_return" in line]
+    result = {"steps": run.steps, "seconds": run.seconds, "out": str(run.folder)}
+    summary = f"Trained for {run.steps:,} steps in {run.seconds:.1f} s."
+    if scores:
+        result["best_return"] = max(scores)
+        summary += f" The best evaluation scored {max(scores):.5g}."
+    emit(result, summary, f"The run is in {run.folder}", as_json=as_json)

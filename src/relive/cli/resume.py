@@ -1,0 +1,33 @@
+"""`relive resume DIR`."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import tyro
+
+from relive.cli.flags import find_local_modules, parse
+from relive.cli.progress import progress_bar, report_run
+
+
+@dataclass(frozen=True)
+class Arguments:
+    """Go on with a run from its checkpoint, or extend a finished one."""
+
+    dir: tyro.conf.Positional[Path]
+    """The run folder."""
+    steps: int | None = None
+    """A new total budget."""
+    env: str | None = None
+    """Your own environment again, as module:factory or module:Id-v0."""
+    json: tyro.conf.FlagCreatePairsOff[bool] = False
+    """Print the result as one JSON object."""
+
+
+def main(argv: list[str]) -> None:
+    arguments = parse(Arguments, argv, "relive resume")
+    from relive.runs.training import resume
+
+    find_local_modules(arguments.env)
+    with progress_bar() as callback:
+        run = resume(arguments.dir, steps=arguments.steps, env=arguments.env, callback=callback)
+    report_run(run, as_json=arguments.json)

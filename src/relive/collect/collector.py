@@ -1,0 +1,149 @@
+"""Turning the steps of any Gymnasium environment into true transitions."""
+
+import logging
+import math
+from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.vector import SyncVectorEnv, VectorEnv
+
+from relive.actions.spaces import to_env
+from relive.base.errors import UsageError
+from relive.base.experience import Act, Episode, Transitions, Waiting
+from relive.base.nested import Nested
+from relive.base.state import State
+from relive.collect.env_list import Env, EnvList
+from relive.collect.source import EpisodeTracker
+from relive.collect.stepper import NotRestorableError, Stepper
+from relive.collect.vector import Vector, VectorStepper
+
+logger = logging.getLogger("relive")
+
+
+class Collector:
+    """Steps an environment, a list of them or a vector environment in any autoreset mode.
+
+    A step that only resets is never returned, and `next_obs` is the episode's true final
+    observation, so the result can go straight into a store::
+
+        step = collector.step(choose_actions(collector.obs))
+        replay.add(**step._asdict())
+    """
+
+    def __init__(self, env: Env | Sequence[Env] | Vector, *, seed: int | None = None) -> None:
+        self._stepper = _stepper_for(env)
+        self.observation_space = self._stepper.observation_space
+        self.action_space = self._stepper.action_space
+        self.num_envs = self._stepper.num_envs
+        self._episodes = EpisodeTracker(self.num_envs)
+        self._rng = np.random.default_rng(seed)
+        self._restart()
+
+    def _restart(self) -> None:
+        # Vector environments count up from the seed, and some want a 32-bit one.
+        self._stepper.reset(int(self._rng.integers(2**30)))
+        self._episodes.abandon(np.arange(self.num_envs))
+
+    @property
+    def waiting(self) -> Waiting:
+        return self._stepper.waiting
+
+    @property
+    def obs(self) -> Nested:
+        """The observations that want an action: fewer than `num_envs` while some are resetting."""
+        return self._stepper.waiting.obs
+
+    def step(self, action: Nested, extras: Nested = None) -> Transitions:
+        """Take one action for each row of `obs`. The environment gets it clipped to its space."""
+        obs, env_ids, _ = self._stepper.waiting
+        outcome = self._stepper.step(to_env(self.action_space, action))
+        if not math.isfinite(sum(outcome.reward.tolist())):
+            raise UsageError(
+                "The environment returned a reward that is NaN or infinite. Correct its step()."
+            )
+        step = Transitions(obs, action, *outcome, env_ids, extras)
+        self._episodes.record(step)
+        return step
+
+    def collect(self, act: Act) -> Transitions:
+        return self.step(*act(self._stepper.waiting))
+
+    def pop_episodes(self) -> list[Episode]:
+        """The episodes that have ended since the last call."""
+        return self._episodes.pop()
+
+    def state_dict(self) -> State:
+        return {
+            "rng": self._rng.bit_generator.state,
+            "episodes": self._episodes.state_dict(),
+            "envs": self._stepper.state_dict(),
+        }
+
+    def load_state_dict(self, state: State) -> None:
+        self._rng.bit_generator.state = state["rng"]
+        self._episodes.load_state_dict(state["episodes"])
+        try:
+            self._stepper.load_state_dict(state["envs"])
+        except NotRestorableError as reason:
+            logger.warning(f"Going on from fresh episodes, because {reason}.")
+            self._restart()
+
+    def close(self) -> None:
+        self._stepper.close()
+
+
+class Overlapped:
+    """A source that takes the next step in a thread while the learner trains on the last one.
+
+    It pays where the environment releases the GIL, as ale-py does. Each action is chosen one
+    update early, always, so runs stay reproducible.
+    """
+
+    def __init__(self, collector: Collector) -> None:
+        self._collector = collector
+        self.observation_space = collector.observation_space
+        self.action_space = collector.action_space
+        self.num_envs = collector.num_envs
+        self._thread = ThreadPoolExecutor(max_workers=1)
+        self._running: Future[Transitions] | None = None
+        self._ready: Transitions | None = None
+
+    def _wait(self) -> None:
+        if self._running:
+            self._ready, self._running = self._running.result(), None
+
+    def collect(self, act: Act) -> Transitions:
+        self._wait()
+        step, self._ready = self._ready or self._collector.collect(act), None
+        self._running = self._thread.submit(self._collector.step, *act(self._collector.waiting))
+        return step
+
+    def pop_episodes(self) -> list[Episode]:
+        self._wait()
+        return self._collector.pop_episodes()
+
+    def state_dict(self) -> State:
+        self._wait()
+        return {"collector": self._collector.state_dict(), "ready": self._ready}
+
+    def load_state_dict(self, state: State) -> None:
+        self._wait()
+        self._collector.load_state_dict(state["collector"])
+        self._ready = state["ready"] and Transitions(*state["ready"])
+
+    def close(self) -> None:
+        """Wait for the step in flight. The collector stays open."""
+        self._thread.shutdown()
+
+
+def _stepper_for(env: Env | Sequence[Env] | Vector) -> Stepper:
+    if type(env) is SyncVectorEnv:  # Its members can be restored one by one; the whole cannot.
+        return EnvList(env.envs)
+    if isinstance(env, VectorEnv):
+        return VectorStepper(env)
+    envs = list(env) if isinstance(env, Sequence) else [env]
+    if not envs or not all(isinstance(member, gym.Env) for member in envs):
+        raise UsageError(f"Expected a Gymnasium environment or vector environment, not {env!r}.")
+    return EnvList(envs)

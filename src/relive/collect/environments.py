@@ -1,0 +1,118 @@
+"""From an environment's name, or a function that makes one, to a source of experience."""
+
+import functools
+import importlib
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+import gymnasium as gym
+from gymnasium.vector import VectorEnv
+
+from relive.base import plugins
+from relive.base.errors import UsageError
+from relive.collect.collector import Collector
+from relive.collect.env_list import Env
+from relive.collect.source import Source
+from relive.collect.vector import Vector
+
+Built: TypeAlias = Env | Vector | Source
+EnvLike: TypeAlias = str | Callable[..., Built] | Built
+Preset: TypeAlias = Mapping[str, Any]
+"""The content of a config file: `run`, `env_args` and the algorithm's section."""
+
+
+@dataclass(frozen=True)
+class Application:
+    """What a `relive.applications` entry point offers for the ids that start with its name.
+
+    Actor processes import it, so its module must not import torch.
+    """
+
+    make: Callable[..., Built] | None = None
+    """`make(env_id, num_envs, training, **env_args)`. Without it, ids go to `gymnasium.make`."""
+    presets: Mapping[str, Mapping[str, Preset]] = field(default_factory=dict)
+    """By algorithm, then by name. An algorithm's first preset is its default."""
+
+
+def application_for(env_id: str) -> Application:
+    names = [name for name in plugins.installed("application") if env_id.startswith(name)]
+    return plugins.load("application", max(names, key=len)) if names else Application()
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """An environment as the user gave it, with its arguments."""
+
+    env: EnvLike
+    args: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def repeatable(self) -> bool:
+        """Whether it can give further, separate environments."""
+        return isinstance(self.env, str) or callable(self.env)
+
+    @contextmanager
+    def opened(self, num_envs: int, seed: int, *, training: bool = True) -> Iterator[Source]:
+        """A source of `num_envs` environments, unless the recipe's environment has its own count.
+
+        What was made here is closed afterwards. What the user made stays open.
+        """
+        built = self.build(num_envs, training=training)
+        source = built if isinstance(built, Source) else Collector(built, seed=seed)
+        try:
+            yield source
+        finally:
+            if self.repeatable:
+                source.close()
+
+    def build(self, num_envs: int, *, training: bool = True) -> Built | list[Env]:
+        if not isinstance(self.env, str) and not callable(self.env):
+            return self.env
+        try:
+            if not isinstance(self.env, str):
+                return _copies(functools.partial(self.env, **self.args), num_envs)
+            return _build_named(self.env, self.args, num_envs, training)
+        except TypeError as error:
+            if not any(f"unexpected keyword argument '{name}'" in str(error) for name in self.args):
+                raise
+            raise UsageError(f"The environment does not take these arguments: {error}") from error
+
+
+def _build_named(
+    name: str, args: Mapping[str, Any], num_envs: int, training: bool
+) -> Built | list[Env]:
+    module_name, _, env_id = name.rpartition(":")
+    if module_name:
+        try:
+            module = importlib.import_module(module_name.removesuffix(".py"))
+        except ModuleNotFoundError as error:
+            raise UsageError(
+                f"Cannot load '{name}': {error}. Run from the module's folder, or install it."
+            ) from error
+        if callable(factory := getattr(module, env_id, None)):
+            return _copies(functools.partial(factory, **args), num_envs)
+    try:
+        if make := application_for(env_id).make:
+            return make(env_id, num_envs, training, **args)
+        if env_id in gym.registry and gym.spec(env_id).entry_point is None:
+            return gym.make_vec(env_id, num_envs, **args)
+        return _copies(lambda: gym.make(env_id, disable_env_checker=True, **args), num_envs)
+    except gym.error.DependencyNotInstalled as error:
+        raise UsageError(f"'{name}' needs another package: {error}") from error
+    except gym.error.Error as error:
+        raise UsageError(
+            f"Unknown environment '{name}': {error} Give a registered id such as CartPole-v1, "
+            "or your own as module:factory or module:Id-v0."
+        ) from error
+
+
+def _copies(make: Callable[[], Any], count: int) -> Built | list[Env]:
+    first = make()
+    if isinstance(first, VectorEnv | Source):
+        return first
+    envs = [first, *(make() for _ in range(count - 1))]
+    if count > 1 and isinstance(first, gym.Env) and envs[1].unwrapped is first.unwrapped:
+        raise UsageError("The function returns the same environment twice. Make a new one in it.")
+    return envs

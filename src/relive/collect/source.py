@@ -1,0 +1,68 @@
+"""What the training loop asks of a source of experience."""
+
+from typing import Any, Protocol, runtime_checkable
+
+import numpy as np
+from gymnasium import Space
+
+from relive.base.experience import Act, Episode, Transitions
+from relive.base.nested import Array
+from relive.base.state import State, Stateful
+
+
+@runtime_checkable
+class Source(Stateful, Protocol):
+    """Environments, actor processes or files of labels: the learner cannot tell which."""
+
+    observation_space: Space[Any]
+    action_space: Space[Any]
+    num_envs: int
+
+    def collect(self, act: Act) -> Transitions:
+        """At least one transition, and at most one from each environment."""
+
+    def pop_episodes(self) -> list[Episode]:
+        """The episodes that have ended since the last call."""
+
+    def close(self) -> None: ...
+
+
+class EpisodeTracker:
+    """Sums the rewards of the episodes in flight."""
+
+    def __init__(self, num_envs: int) -> None:
+        self._totals = [0.0] * num_envs
+        self._lengths = [0] * num_envs
+        self._ended: list[Episode] = []
+
+    def record(self, step: Transitions) -> None:
+        # For the usual handful of environments, lists beat NumPy's cost per call.
+        ended = (step.terminated | step.truncated).tolist()
+        for env, reward, end in zip(
+            step.env_ids.tolist(), step.reward.tolist(), ended, strict=True
+        ):
+            self._totals[env] += reward
+            self._lengths[env] += 1
+            if end:
+                self._ended.append(Episode(env, self._totals[env], self._lengths[env]))
+                self._totals[env], self._lengths[env] = 0.0, 0
+
+    def abandon(self, env_ids: Array) -> None:
+        """Forget episodes that will never end."""
+        for env in env_ids.tolist():
+            self._totals[env], self._lengths[env] = 0.0, 0
+
+    def pop(self) -> list[Episode]:
+        ended, self._ended = self._ended, []
+        return ended
+
+    def state_dict(self) -> State:
+        return {
+            "totals": np.array(self._totals),
+            "lengths": np.array(self._lengths),
+            "ended": list(self._ended),
+        }
+
+    def load_state_dict(self, state: State) -> None:
+        self._totals, self._lengths = state["totals"].tolist(), state["lengths"].tolist()
+        self._ended = [Episode(*episode) for episode in state["ended"]]

@@ -1,0 +1,76 @@
+"""Settings for Atari. None of them is particular to one game."""
+
+_FAST_DQN = {
+    "env_args": {"img_height": 42, "img_width": 42, "life_loss_info": True},
+    "run": {
+        "steps": 1_500_000,
+        "num_envs": 16,
+        "overlap": True,
+        "log_every": 10_000,
+        "eval_every": 500_000,
+    },
+    "dqn": {
+        "network": "atari-small",
+        "hidden": (),
+        "normalize_observations": True,
+        "dueling": True,
+        "double": False,
+        "n_step": 5,
+        "clip_rewards": True,
+        "sampler": "proportional",
+        "priority_alpha": 0.5,
+        "capacity": 200_000,
+        "frame_stack": 4,
+        "learning_starts": 5_000,
+        "train_every": 16,
+        "batch_size": 64,
+        "learning_rate": 5e-4,
+        "final_learning_rate_scale": 0.05,
+        "adam_epsilon": 1e-5,
+        "target_every": 200,
+        "exploration_fraction": 0.04,
+        "final_epsilon": 0.005,
+    },
+}
+
+# Mnih et al. (2015), with Adam in place of RMSProp as in Dopamine.
+_NATURE_DQN = {
+    "env_args": {"life_loss_info": True, "noop_max": 30},
+    "run": {"steps": 10_000_000, "num_envs": 4, "log_every": 10_000, "eval_every": 250_000},
+    "dqn": {
+        "hidden": (),
+        "double": False,
+        "clip_rewards": True,
+        "capacity": 1_000_000,
+        "frame_stack": 4,
+        "learning_starts": 50_000,
+        "train_every": 4,
+        "batch_size": 32,
+        "learning_rate": 1e-4,
+        "final_learning_rate_scale": 1.0,
+        "adam_epsilon": 1.5e-4,
+        "target_every": 2_500,
+        "exploration_fraction": 0.1,
+        "final_epsilon": 0.01,
+    },
+}
+
+# Schulman et al. (2017), with the minibatches of RL Zoo.
+_NATURE_PPO = {
+    "env_args": {"life_loss_info": True, "noop_max": 30},
+    "run": {"steps": 10_000_000, "num_envs": 8, "log_every": 10_000, "eval_every": 250_000},
+    "ppo": {
+        "hidden": (),
+        "rollout_steps": 128,
+        "epochs": 4,
+        "batch_size": 256,
+        "learning_rate": 2.5e-4,
+        "clip": 0.1,
+        "entropy_weight": 0.01,
+        "clip_rewards": True,
+        "normalize_observations": False,
+        "normalize_rewards": False,
+    },
+}
+
+PRESETS = {"dqn": {"fast": _FAST_DQN, "nature": _NATURE_DQN}, "ppo": {"nature": _NATURE_PPO}}

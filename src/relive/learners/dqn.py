@@ -1,0 +1,161 @@
+"""Deep Q-learning (Mnih et al., 2015), with options that all combine."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from gymnasium.spaces import Discrete
+from torch import Tensor
+
+from relive.actions.masks import require_legal
+from relive.base.errors import UsageError
+from relive.base.experience import Decision, Waiting
+from relive.base.masks import mask_of
+from relive.base.nested import Array, Nested
+from relive.base.settings import Count, Fraction, Natural
+from relive.learners.equations import of_action, q_target, quantile_loss, td_loss
+from relive.learners.fused.dqn import FusedQ
+from relive.learners.learner import Context, Metrics, Part, anneal, training
+from relive.learners.off_policy import OffPolicy, ReplayLearner
+from relive.learners.optimizer import Adam, Target
+from relive.policies.encoders import Encoder
+from relive.policies.policy import Spaces, to_arrays, to_tensors
+from relive.policies.q_network import QNetwork, QPolicy, expected
+from relive.replay import Batch
+
+
+@dataclass(frozen=True, kw_only=True)
+class DQN(OffPolicy):
+    """Deep Q-learning, for a Discrete action space."""
+
+    name: ClassVar[str] = "dqn"
+
+    final_learning_rate_scale: Fraction = 0.1
+    """The share of learning_rate that is left at the end of the budget; it falls linearly."""
+    train_every: Count = 2
+    """Steps, over all environments, between bursts of updates."""
+    target_every: Count = 100
+    """Updates between copies to the target network. More is steadier and slower."""
+    double: bool = True
+    """Choose the next action with the online network, which curbs overestimation."""
+    dueling: bool = False
+    """Learn a state value and advantages apart. Helps where many actions are alike."""
+    quantiles: Natural = 0
+    """Learn this many quantiles of the return in place of its mean. 0 turns that off."""
+    huber: bool = True
+    """Let errors above 1 count linearly, not squared. Quantiles always do."""
+    initial_epsilon: Fraction = 1.0
+    """The chance of a random action at the start."""
+    final_epsilon: Fraction = 0.02
+    """The chance of a random action once exploration is over."""
+    exploration_fraction: Fraction = 0.2
+    """The share of the budget over which epsilon falls."""
+
+    def make_policy(self, spaces: Spaces) -> QPolicy:
+        if not isinstance(spaces.action, Discrete):
+            raise UsageError(
+                f"DQN needs a Discrete action space, not {spaces.action}. "
+                "PPO takes any action space, and SAC takes a bounded Box."
+            )
+        custom = self.custom_network(spaces)
+        if isinstance(custom, QPolicy):
+            return custom
+        encoder = Encoder(spaces.observation, custom, normalize=self.normalize_observations)
+        return QNetwork(
+            encoder, spaces.action, self.hidden, dueling=self.dueling, quantiles=self.quantiles
+        )
+
+    def make_learner(self, policy: QPolicy, context: Context) -> "DQNLearner":
+        return DQNLearner(self, policy, context)
+
+
+class DQNLearner(ReplayLearner):
+    def __init__(self, settings: DQN, policy: QPolicy, context: Context) -> None:
+        super().__init__(settings, policy, context, np.zeros(1, np.int64))
+        self._settings = settings
+        self._first_action = policy.first_action
+        self._action_count = policy.action_count
+        self._optimizer = Adam(
+            policy.parameters(),
+            context.peers,
+            max_norm=settings.max_grad_norm,
+            epsilon=settings.adam_epsilon,
+        )
+        self._target = Target(policy, self._optimizer)
+        arguments = policy, self._target.network, settings.double, settings.huber
+        self._q = FusedQ(*arguments) if FusedQ.accepts(policy) else AutogradQ(*arguments)
+
+    @property
+    def _epsilon(self) -> float:
+        settings = self._settings
+        if self._progress >= settings.exploration_fraction:
+            return settings.final_epsilon
+        spent = self._progress / settings.exploration_fraction
+        return anneal(settings.initial_epsilon, settings.final_epsilon, spent)
+
+    def act(self, waiting: Waiting) -> Decision:
+        count = len(waiting.env_ids)
+        noise = self._rng.random((count, self._action_count + 1))
+        scores = noise[:, 1:]
+        if not self._warming_up:
+            explores = noise[:, :1] < self._epsilon
+            scores = np.where(explores, scores, self._q.values(waiting.obs))
+        if (mask := mask_of(waiting.obs)) is not None:
+            scores = np.where(_legal(mask, scores.shape), scores, -np.inf)
+        return Decision(scores.argmax(1) + self._first_action)
+
+    def _update(self, batch: Batch, learning_rate: float) -> tuple[Any, Metrics]:
+        errors, loss, value = self._q.gradients(batch)
+        self._optimizer.step(learning_rate)
+        if self._updates % self._settings.target_every == 0:
+            self._sync_target()
+        return errors, {"loss": loss, "value": value, "epsilon": self._epsilon}
+
+    def _sync_target(self) -> None:
+        self._target.follow()
+
+    def _parts(self) -> dict[str, Part]:
+        return super()._parts() | {"optimizer": self._optimizer, "target": self._target.network}
+
+
+def _legal(mask: Nested, shape: tuple[int, ...]) -> Array:
+    if not isinstance(mask, np.ndarray) or mask.shape != shape:
+        raise UsageError(f"DQN's action mask must be one flag for each of the {shape[1]} actions.")
+    if not mask.any(1).all():
+        require_legal("action", torch.from_numpy(mask != 0))
+    return mask
+
+
+class AutogradQ:
+    """Values and gradients for any `QPolicy`."""
+
+    def __init__(self, online: QPolicy, target: QPolicy, double: bool, huber: bool) -> None:
+        self._online, self._target, self._double, self._huber = online, target, double, huber
+        self._device = online.device
+
+    @torch.no_grad()
+    def values(self, obs: Nested) -> Array:
+        values: Array = to_arrays(expected(self._online(to_tensors(obs, self._device))))
+        return values
+
+    def gradients(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
+        """Fill in the gradient. Returns the TD errors, the loss and the mean value."""
+        obs, action, reward, next_obs, discount, weight = to_tensors(
+            (batch.obs, batch.action, batch.reward, batch.next_obs, batch.discount, batch.weight),
+            self._device,
+        )
+        with torch.no_grad():
+            next_values = self._target(next_obs)
+            chooser = self._online(next_obs) if self._double else next_values
+            target = q_target(reward, discount, next_values, chooser, mask_of(next_obs))
+        with training(self._online):
+            value = of_action(self._online(obs), action - self._online.first_action)
+        if value.ndim == 2:
+            losses = quantile_loss(value, target)
+            value, target = value.mean(1), target.mean(1)
+        else:
+            losses = td_loss(value, target, huber=self._huber)
+        loss = (weight * losses).mean()
+        loss.backward()
+        return target - value.detach(), loss.detach(), value.detach().mean()

@@ -1,0 +1,114 @@
+"""The learners' equations, as pure functions. B is the batch, A the actions, N the quantiles."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import huber_loss
+
+from relive.base.compiled import kernel
+from relive.base.nested import Array
+from relive.policies.q_network import best_legal, expected
+
+
+def of_action(values: Tensor, action: Tensor) -> Tensor:
+    """Each row's entry for its 0-based action: `[B, A]` to `[B]`, or `[B, A, N]` to `[B, N]`."""
+    return values[torch.arange(len(action), device=action.device), action]
+
+
+def q_target(
+    reward: Tensor, discount: Tensor, next_values: Tensor, chooser: Tensor, mask: Tensor | None
+) -> Tensor:
+    """`reward + discount * next_values[best legal action of chooser]`, as `[B]` or `[B, N]`.
+
+    With `chooser = next_values` this is Q-learning; with the online network's values it is double
+    Q-learning (van Hasselt et al., 2016).
+    """
+    best = of_action(next_values, best_legal(expected(chooser), mask))
+    if best.ndim == 2:
+        reward, discount = reward[:, None], discount[:, None]
+    return reward + discount * best
+
+
+def td_loss(value: Tensor, target: Tensor, *, huber: bool) -> Tensor:
+    """Half the squared error, growing only linearly beyond 1 if `huber`. All are `[B]`."""
+    return huber_loss(value, target, reduction="none") if huber else 0.5 * (value - target) ** 2
+
+
+def quantile_loss(quantiles: Tensor, target: Tensor) -> Tensor:
+    """The quantile Huber loss (Dabney et al., 2018, eq. 10) over N. `[B, N]` to `[B]`."""
+    count = quantiles.shape[1]
+    levels = (torch.arange(count, device=quantiles.device) + 0.5) / count
+    estimate, sample = torch.broadcast_tensors(quantiles[:, :, None], target[:, None, :])
+    weight = (levels[:, None] - (sample < estimate).float()).abs()
+    return (weight * huber_loss(estimate, sample, reduction="none")).mean((1, 2))
+
+
+def soft_target(
+    reward: Tensor, discount: Tensor, next_values: Tensor, next_log_prob: Tensor, temperature: float
+) -> Tensor:
+    """The soft Bellman target (Haarnoja et al., 2018) from `[B, 2]` twin values, as `[B]`."""
+    return reward + discount * (next_values.amin(1) - temperature * next_log_prob)
+
+
+@kernel
+def generalized_advantages(td_error: Array, following: Array, decay: float) -> Array:
+    """GAE (Schulman et al., 2016): each error plus `decay` times the following row's advantage.
+
+    `following[t] > t` is the next row of the same episode, or -1 where the episode or the rollout
+    ends. `decay` is gamma times lambda.
+    """
+    advantage = td_error.copy()
+    for row in range(len(td_error) - 1, -1, -1):
+        if following[row] >= 0:
+            advantage[row] += decay * advantage[following[row]]
+    return advantage
+
+
+def standardize(values: Array) -> Array:
+    """Zero mean and unit sample deviation. A single value is left alone."""
+    if len(values) < 2:
+        return values
+    centered: Array = values - values.sum() / len(values)
+    return centered / np.float32(np.sqrt(centered @ centered / (len(values) - 1)) + 1e-8)
+
+
+def clipped_surrogate(ratio: Tensor, advantage: Tensor, clip: float, dual_clip: float) -> Tensor:
+    """PPO's objective (Schulman et al., 2017), to be maximised. All are `[B]`.
+
+    A `dual_clip` above 0 keeps it over that multiple of a negative advantage (Ye et al., 2020).
+    """
+    objective = torch.minimum(ratio * advantage, ratio.clamp(1 - clip, 1 + clip) * advantage)
+    if not dual_clip:
+        return objective
+    return torch.where(advantage < 0, torch.maximum(objective, dual_clip * advantage), objective)
+
+
+def clipped_value_loss(value: Tensor, old_value: Tensor, target: Tensor, clip: float) -> Tensor:
+    """The squared error, no less than that of a value within `clip` of the old (0 for off)."""
+    error = (value - target) ** 2
+    if not clip:
+        return error
+    near = old_value + (value - old_value).clamp(-clip, clip)
+    return torch.maximum(error, (near - target) ** 2)
+
+
+class Objective(NamedTuple):
+    """The constants of PPO's loss for one update."""
+
+    clip: float
+    dual_clip: float
+    value_clip: float
+    value_weight: float
+    entropy_weight: float
+
+
+class Diagnosis(NamedTuple):
+    """Means over one of PPO's minibatches."""
+
+    policy_loss: float
+    value_loss: float
+    entropy: float
+    kl: float
+    clip_fraction: float

@@ -1,0 +1,112 @@
+"""The two interfaces of an algorithm: its settings, and the learner that they build."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Protocol, SupportsFloat, TypeAlias
+
+import numpy as np
+import torch
+import tyro
+from torch import nn
+
+from relive.base import plugins
+from relive.base.errors import UsageError
+from relive.base.experience import Decision, Transitions, Waiting
+from relive.base.peers import Peers
+from relive.base.settings import Settings
+from relive.base.state import State, Stateful
+from relive.policies.policy import Policy, Spaces
+
+Metrics: TypeAlias = Mapping[str, SupportsFloat]
+"""Tensors may stay on their device: they are read only when a line is logged."""
+
+
+@dataclass(frozen=True)
+class Context:
+    """What a learner knows of its run."""
+
+    spaces: Spaces
+    num_envs: int
+    seed: int
+    peers: Peers = field(default_factory=Peers)
+
+
+class Learner(Stateful, Protocol):
+    """Its state is all but the policy's weights, which the run saves."""
+
+    def act(self, waiting: Waiting) -> Decision:
+        """Choose actions for training, exploration included."""
+
+    def learn(self, step: Transitions, progress: float) -> Metrics | None:
+        """Take in a step, and update if it is time. `progress` runs from 0 to 1."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Algorithm(Settings):
+    name: ClassVar[str]
+    """Its entry point, its section in a config file and its name on the command line."""
+    default_envs: ClassVar[int] = 1
+
+    encoder: tyro.conf.Suppress[nn.Module | None] = None
+    """Your own module, from a batch of float observations to features. It is trained in place."""
+    network: str = "auto"
+    """An installed encoder or whole network by name; auto builds one from the observation space."""
+
+    def make_policy(self, spaces: Spaces) -> Policy:
+        raise NotImplementedError
+
+    def make_learner(self, policy: Any, context: Context) -> Learner:
+        """`policy` comes from `make_policy`, and is on its device."""
+        raise NotImplementedError
+
+    def custom_network(self, spaces: Spaces) -> nn.Module | None:
+        """The user's module or the named one, if any: an encoder, or a whole `Policy`."""
+        if self.encoder is not None and not isinstance(self.encoder, nn.Module):
+            raise UsageError(f"encoder must be an instance of nn.Module, not {self.encoder!r}.")
+        if self.encoder is not None or self.network == "auto":
+            return self.encoder
+        network: nn.Module = plugins.load("network", self.network)(*spaces)
+        return network
+
+
+def anneal(start: float, end: float, progress: float) -> float:
+    """A straight line from `start` to `end`, which it then keeps."""
+    return start + (end - start) * min(progress, 1.0)
+
+
+@contextmanager
+def training(network: nn.Module) -> Iterator[None]:
+    """Dropout and batch statistics are on inside this block. A network rests in eval mode."""
+    network.train()
+    try:
+        yield
+    finally:
+        network.eval()
+
+
+Part: TypeAlias = Stateful | nn.Module | np.random.Generator
+
+
+def snapshot(parts: Mapping[str, Part]) -> State:
+    """The state of a learner's parts, by name."""
+
+    def state_of(part: Part) -> Any:
+        if isinstance(part, nn.Module):
+            return {name: tensor.numpy(force=True) for name, tensor in part.state_dict().items()}
+        return (
+            part.bit_generator.state if isinstance(part, np.random.Generator) else part.state_dict()
+        )
+
+    return {name: state_of(part) for name, part in parts.items()}
+
+
+def restore(parts: Mapping[str, Part], state: State) -> None:
+    """The inverse of `snapshot`."""
+    for name, part in parts.items():
+        if isinstance(part, nn.Module):
+            part.load_state_dict({key: torch.tensor(array) for key, array in state[name].items()})
+        elif isinstance(part, np.random.Generator):
+            part.bit_generator.state = state[name]
+        else:
+            part.load_state_dict(state[name])

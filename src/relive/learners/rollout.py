@@ -1,0 +1,85 @@
+"""On-policy experience: rows in order of arrival, linked along their episodes.
+
+Environments need not step equally often, so nothing here is shaped time by environment.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from relive.base import nested
+from relive.base.compiled import kernel
+from relive.base.experience import Transitions
+from relive.base.nested import Array, Nested
+from relive.base.state import State
+
+
+class Rollout:
+    def __init__(self) -> None:
+        self._steps: list[Transitions] = []
+        self.size = 0
+
+    def add(self, step: Transitions) -> None:
+        self._steps.append(step)
+        self.size += len(step.env_ids)
+
+    def pop(self) -> Transitions:
+        """Everything held, as one batch."""
+        steps, self._steps, self.size = self._steps, [], 0
+        return Transitions(*nested.concatenate(steps))
+
+    def state_dict(self) -> State:
+        return {"steps": nested.concatenate(self._steps) if self._steps else None}
+
+    def load_state_dict(self, state: State) -> None:
+        self._steps, self.size = [], 0
+        if state["steps"]:
+            self.add(Transitions(*state["steps"]))
+
+
+class Minibatch(NamedTuple):
+    """Rows to learn from, with what the acting policy thought of them."""
+
+    obs: Nested
+    action: Nested
+    log_prob: Array
+    value: Array
+    advantage: Array
+    target: Array
+    memory: Array
+
+
+@kernel
+def link(env_ids: Array, first: Array, ended: Array, num_envs: int) -> Array:
+    """For each row, the next row of its episode, or -1 if there is none here."""
+    following = np.full(len(env_ids), -1)
+    next_row = np.full(num_envs, -1)
+    for row in range(len(env_ids) - 1, -1, -1):
+        if not ended[row]:
+            following[row] = next_row[env_ids[row]]
+        next_row[env_ids[row]] = -1 if first[row] else row
+    return following
+
+
+@kernel
+def running_returns(
+    reward: Array, env_ids: Array, first: Array, carry: Array, gamma: float
+) -> Array:
+    """Each episode's discounted sum of rewards so far. `carry` keeps it between rollouts."""
+    returns = np.empty(len(reward))
+    for row, env in enumerate(env_ids):
+        carry[env] = returns[row] = reward[row] + (0.0 if first[row] else gamma * carry[env])
+    return returns
+
+
+def sequences(following: Array, longest: int) -> Iterator[list[int]]:
+    """Cut the episodes into runs of consecutive rows."""
+    successors = following.tolist()
+    for row in np.setdiff1d(np.arange(len(following)), following).tolist():
+        while row >= 0:
+            run: list[int] = []
+            while row >= 0 and len(run) < longest:
+                run.append(row)
+                row = successors[row]
+            yield run

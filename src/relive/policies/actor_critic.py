@@ -1,0 +1,101 @@
+"""Policies that give a distribution over actions and a value, with or without memory."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from gymnasium import Space
+from torch import Tensor, nn
+
+from relive.actions.build import Distribution
+from relive.base.masks import mask_of
+from relive.base.nested import Nested
+from relive.policies.action_head import ActionHead
+from relive.policies.encoders import Activation, Encoder, initialize_orthogonally, mlp
+from relive.policies.policy import Policy
+
+
+class Memory(nn.Module):
+    """A GRU whose state is appended to the features, so that it need not carry the present."""
+
+    def __init__(self, features: int, size: int) -> None:
+        super().__init__()
+        self.size = size
+        self.cell = nn.GRUCell(features, size)
+
+    def forward(self, features: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        state = self.cell(features, state)
+        return torch.cat([features, state], 1), state
+
+    def unroll(self, features: Tensor, state: Tensor, lengths: Tensor) -> Tensor:
+        """Run over sequences that lie end to end in `features`, each from its row of `state`."""
+        valid = torch.arange(int(lengths.max()), device=lengths.device) < lengths[:, None]
+        padded = features.new_zeros(*valid.shape, features.shape[1])
+        padded[valid] = features
+        states = [state := self.cell(step, state) for step in padded.unbind(1)]
+        return torch.cat([features, torch.stack(states, 1)[valid]], 1)
+
+
+class ActorCriticPolicy(Policy):
+    """The three methods that an application's own network implements to be trained by PPO."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.memory: Memory | None = None
+
+    def encode(self, obs: Nested) -> Tensor:
+        raise NotImplementedError
+
+    def distribution(self, features: Tensor, mask: Nested | None) -> Distribution:
+        raise NotImplementedError
+
+    def value(self, features: Tensor) -> Tensor:
+        """`[batch]`."""
+        raise NotImplementedError
+
+    def perceive(self, obs: Nested, memory: Tensor) -> tuple[Tensor, Tensor]:
+        """The features of one step, and the next memory."""
+        features = self.encode(obs)
+        return (features, memory) if self.memory is None else self.memory(features, memory)
+
+    def decide(self, obs: Nested, memory: Tensor, *, deterministic: bool) -> tuple[Nested, Tensor]:
+        features, memory = self.perceive(obs, memory)
+        distribution = self.distribution(features, mask_of(obs))
+        return distribution.mode() if deterministic else distribution.sample(), memory
+
+
+class ActorCritic(ActorCriticPolicy):
+    """A shared encoder and optional memory, then one MLP for the actor and one for the critic."""
+
+    def __init__(
+        self,
+        encoder: Encoder,
+        action_space: Space[Any],
+        hidden: Sequence[int],
+        activation: Activation,
+        *,
+        memory: int,
+        autoregressive: bool,
+    ) -> None:
+        super().__init__()
+        self.encoder = encoder
+        self.memory_size = memory
+        self.memory = Memory(encoder.size, memory) if memory else None
+        features = encoder.size + memory
+        last = (features, *hidden)[-1]
+        self.actor = mlp(features, hidden, activation)
+        self.head = ActionHead(action_space, last, autoregressive=autoregressive)
+        self.critic = mlp(features, hidden, activation).append(nn.Linear(last, 1))
+        initialize_orthogonally(self.actor)
+        initialize_orthogonally(self.critic[:-1])
+        initialize_orthogonally(self.critic[-1], gain=1.0)
+
+    def encode(self, obs: Nested) -> Tensor:
+        return self.encoder.forward(obs)
+
+    def distribution(self, features: Tensor, mask: Nested | None) -> Distribution:
+        return self.head.forward(self.actor(features), mask)
+
+    def value(self, features: Tensor) -> Tensor:
+        values: Tensor = self.critic(features)
+        return values.squeeze(1)

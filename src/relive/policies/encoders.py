@@ -1,0 +1,147 @@
+"""Encoders: a batch of observations in, one row of features for each out."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any, Literal, TypeAlias
+
+import torch
+from gymnasium import Space
+from gymnasium.vector.utils import create_empty_array
+from torch import Tensor, nn
+
+from relive.base import nested
+from relive.base.errors import UsageError
+from relive.base.masks import MASK
+from relive.base.nested import Nested
+from relive.policies.inputs import Inputs, is_image
+from relive.policies.policy import to_tensors
+
+Activation: TypeAlias = Literal["relu", "tanh"]
+Convolutions: TypeAlias = Sequence[tuple[int, int, int]]
+"""The channels, kernel size and stride of each layer."""
+
+NATURE: Convolutions = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
+"""From Mnih et al. (2015). It needs images of 36 by 36 or more."""
+
+
+def mlp(inputs: int, hidden: Sequence[int], activation: Activation) -> nn.Sequential:
+    """Linear layers, each followed by the activation."""
+    layers: list[nn.Module] = []
+    for before, after in itertools.pairwise((inputs, *hidden)):
+        layers += [nn.Linear(before, after), nn.ReLU() if activation == "relu" else nn.Tanh()]
+    return nn.Sequential(*layers)
+
+
+class CNN(nn.Module):
+    """Convolutions and one linear layer, for images with their channels first, last or absent."""
+
+    def __init__(
+        self,
+        shape: tuple[int, ...],
+        convolutions: Convolutions | None = None,
+        features: int = 512,
+        *,
+        layer_norm: bool = False,
+    ) -> None:
+        super().__init__()
+        self.dtype = torch.float32
+        self._channels_last = len(shape) > 2 and shape[-1] < shape[-3]
+        channels, height, width = self._as_planes(torch.zeros(1, *shape)).shape[1:]
+        layers: list[nn.Module] = []
+        for after, size, stride in convolutions or _convolutions_for(min(height, width)):
+            layers += [nn.Conv2d(channels, after, size, stride), nn.ReLU(inplace=True)]
+            channels = after
+            height, width = (height - size) // stride + 1, (width - size) // stride + 1
+        self.convolutions = nn.Sequential(*layers).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.linear = nn.Linear(channels * height * width, features)
+        self.norm = nn.LayerNorm(features) if layer_norm else nn.Identity()
+
+    def _as_planes(self, images: Tensor) -> Tensor:
+        if self._channels_last:
+            images = images.movedim(-1, 1)
+        return images.reshape(images.shape[0], -1, *images.shape[-2:])
+
+    def forward(self, images: Tensor) -> Tensor:
+        planes = self._as_planes(images).to(self.dtype, memory_format=torch.channels_last)
+        with torch.autocast(images.device.type, torch.bfloat16, self.dtype == torch.bfloat16):
+            features = self.linear(self.convolutions(planes).permute(0, 2, 3, 1).flatten(1))
+        return torch.relu(self.norm(features.float()))
+
+
+def _convolutions_for(side: int) -> Convolutions:
+    if side >= 36:
+        return NATURE
+    if side >= 16:
+        return ((16, 4, 2), (32, 3, 2))
+    return ((16, 3, 1), (32, 3, 1)) if side >= 5 else ((32, 1, 1),)
+
+
+class Joined(nn.Module):
+    """The default encoder: a CNN for each image, and everything else flattened beside them."""
+
+    def __init__(self, spaces: Nested) -> None:
+        super().__init__()
+        self.parts = nn.ModuleList(
+            CNN(space.shape) if is_image(space) else nn.Identity() for space in _visible(spaces)
+        )
+        if not self.parts:
+            raise UsageError("The observation holds nothing but its action mask.")
+
+    def forward(self, inputs: Nested) -> Tensor:
+        features = [
+            part(value).reshape(value.shape[0], -1)
+            for part, value in zip(self.parts, _visible(inputs), strict=True)
+        ]
+        return torch.cat(features, 1) if len(features) > 1 else features[0]
+
+
+def _visible(obs: Nested) -> list[Any]:
+    return [leaf for path, leaf in nested.items(obs) if path[:1] != (MASK,)]
+
+
+class Encoder(nn.Module):
+    """Raw observations to `size` features, through the user's module or the default one."""
+
+    def __init__(
+        self, space: Space[Any], module: nn.Module | None = None, *, normalize: bool = False
+    ) -> None:
+        super().__init__()
+        self.inputs = Inputs(space, normalize=normalize)
+        self.module = Joined(self.inputs.spaces) if module is None else module
+        self.size = self._measure(space)
+
+    def forward(self, obs: Nested) -> Tensor:
+        features: Tensor = self.module(self.inputs(obs))
+        return features
+
+    def _measure(self, space: Space[Any]) -> int:
+        inputs = self.inputs(to_tensors(create_empty_array(space, 2), torch.device("cpu")))
+        shapes = nested.apply(lambda tensor: list(tensor.shape), inputs)
+        try:
+            with torch.no_grad():
+                features = self.module.cpu().eval()(inputs)
+        except (RuntimeError, TypeError, KeyError) as error:
+            raise UsageError(
+                f"The encoder failed on a batch of 2 observations of shape {shapes}: {error!r}"
+            ) from error
+        if not isinstance(features, Tensor) or features.shape[:-1] != (2,):
+            found = list(features.shape) if isinstance(features, Tensor) else type(features)
+            raise UsageError(f"An encoder must return a [batch, features] tensor, not {found}.")
+        return features.shape[1]
+
+
+def initialize_orthogonally(module: nn.Module, gain: float = math.sqrt(2)) -> None:
+    for layer in module.modules():
+        if isinstance(layer, nn.Linear | nn.Conv2d):
+            with torch.no_grad():
+                layer.weight.copy_(nn.init.orthogonal_(torch.empty(layer.weight.shape), gain))
+                if layer.bias is not None:
+                    layer.bias.zero_()
+
+
+def use_bfloat16(network: nn.Module) -> None:
+    """Run the network's CNNs in bfloat16. Their weights stay float32."""
+    for module in network.modules():
+        if isinstance(module, CNN):
+            module.dtype = torch.bfloat16

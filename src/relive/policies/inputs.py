@@ -1,0 +1,159 @@
+"""Turning raw observations into the float tensors that a network reads."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import Space, spaces
+from torch import Tensor, nn
+
+from relive.base import nested
+from relive.base.errors import UsageError
+from relive.base.masks import MASK, as_given
+from relive.base.nested import Array, Nested
+from relive.base.peers import Peers
+from relive.policies.moments import Moments
+
+
+def leaf_spaces(space: Space[Any]) -> Nested:
+    """The space as plain dicts and tuples of array spaces, nested like its values."""
+    if isinstance(space, spaces.Dict):
+        return {key: leaf_spaces(part) for key, part in space.spaces.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(map(leaf_spaces, space.spaces))
+    return space
+
+
+def is_image(space: Space[Any]) -> bool:
+    """A grid of 8 by 8 or more with channels, a stack of those, or a large plane of bytes."""
+    if not isinstance(space, spaces.Box):
+        return False
+    if len(space.shape) == 2:
+        return space.dtype == np.uint8 and min(space.shape) >= 32
+    return len(space.shape) in (3, 4) and sorted(space.shape)[-2] >= 8
+
+
+def _holds_bytes(space: Space[Any]) -> bool:
+    return isinstance(space, spaces.Box) and space.dtype == np.uint8 and space.high.max() == 255
+
+
+class Numbers(nn.Module):
+    """Numbers as they are; bytes that range up to 255 are scaled to [0, 1]."""
+
+    def __init__(self, space: Space[Any]) -> None:
+        super().__init__()
+        self.scale = 1 / 255 if _holds_bytes(space) else 1.0
+
+    def forward(self, value: Tensor) -> Tensor:
+        return value.float() if self.scale == 1 else value.float() * self.scale
+
+
+class Standardized(nn.Module):
+    """Numbers less their running mean, over their running deviation, and clipped."""
+
+    LIMIT = 10.0
+    shift: Tensor
+    scale: Tensor
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        super().__init__()
+        self.moments = Moments(shape)
+        self.register_buffer("shift", torch.zeros(shape))
+        self.register_buffer("scale", torch.ones(shape))
+
+    def update(self, batch: Array, peers: Peers) -> None:
+        self.moments.update(batch, peers)
+        self.shift.copy_(self.moments.mean)
+        self.scale.copy_((self.moments.variance + 1e-8).rsqrt())
+
+    def forward(self, value: Tensor) -> Tensor:
+        return ((value.float() - self.shift) * self.scale).clamp(-self.LIMIT, self.LIMIT)
+
+
+class Centered(nn.Module):
+    """Pixels less the mean image, which leaves the few that move standing out from zero.
+
+    All pixels share one scale: their own deviations are mostly zero.
+    """
+
+    SCALE = 1 / 32
+    count: Tensor
+    shift: Tensor
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        super().__init__()
+        self.register_buffer("count", torch.zeros((), dtype=torch.float64))
+        self.register_buffer("shift", torch.zeros(shape))
+
+    def update(self, batch: Array, peers: Peers) -> None:
+        added = peers.sum(np.array([len(batch)], float))[0]
+        mean = torch.as_tensor(peers.sum(batch.sum(0, float)) / added).to(self.shift)
+        self.count += added
+        self.shift.lerp_(mean, float(added / self.count.item()))
+
+    def forward(self, value: Tensor) -> Tensor:
+        return value.float().sub_(self.shift).mul_(self.SCALE)
+
+
+class OneHot(nn.Module):
+    """Each discrete number as a one-hot vector, side by side."""
+
+    position: Tensor
+    choice: Tensor
+
+    def __init__(self, sizes: Array, starts: Array) -> None:
+        super().__init__()
+        choices = [start + np.arange(size) for size, start in zip(sizes, starts, strict=True)]
+        position = np.repeat(np.arange(len(sizes)), sizes)
+        self.register_buffer("position", torch.tensor(position), persistent=False)
+        self.register_buffer("choice", torch.tensor(np.concatenate(choices)), persistent=False)
+
+    def forward(self, value: Tensor) -> Tensor:
+        numbers = value.reshape(value.shape[0], -1).long()
+        return (numbers[:, self.position] == self.choice).float()
+
+
+class Inputs(nn.Module):
+    """A batch of observations as float32 tensors, nested as the environment gives them."""
+
+    def __init__(self, space: Space[Any], *, normalize: bool = False) -> None:
+        super().__init__()
+        self.spaces = leaf_spaces(as_given(space))
+        self.parts = nn.ModuleList(
+            _reader(part, normalize and MASK not in path, nested.describe("obs", path))
+            for path, part in nested.items(self.spaces)
+        )
+
+    def forward(self, obs: Nested) -> Nested:
+        parts = iter(self.parts)
+        return nested.apply(lambda _, value: next(parts)(value), self.spaces, as_given(obs))
+
+    def update(self, obs: Nested, peers: Peers) -> None:
+        values = nested.leaves(nested.apply(lambda _, value: value, self.spaces, as_given(obs)))
+        for part, value in zip(self.parts, values, strict=True):
+            if isinstance(part, Standardized | Centered):
+                part.update(value, peers)
+
+
+def update_statistics(network: nn.Module, obs: Nested, peers: Peers) -> None:
+    """Show a batch of NumPy observations to whatever in the network normalises them."""
+    for module in network.modules():
+        if isinstance(module, Inputs):
+            module.update(obs, peers)
+
+
+def _reader(space: Space[Any], normalize: bool, name: str) -> nn.Module:
+    if isinstance(space, spaces.Discrete):
+        return OneHot(np.array([space.n]), np.array([space.start], np.int64))
+    if isinstance(space, spaces.MultiDiscrete):
+        return OneHot(space.nvec.ravel().astype(int), space.start.ravel().astype(int))
+    if not isinstance(space, spaces.Box | spaces.MultiBinary):
+        raise UsageError(
+            f"A network cannot read {name}, which is a {type(space).__name__} space. Wrap the "
+            "environment so that it gives Box, Discrete, MultiDiscrete or MultiBinary values."
+        )
+    if not normalize or isinstance(space, spaces.MultiBinary):
+        return Numbers(space)
+    if is_image(space):
+        return Centered(space.shape) if _holds_bytes(space) else Numbers(space)
+    return Standardized(space.shape)

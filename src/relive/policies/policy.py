@@ -1,0 +1,46 @@
+"""What every trained network offers, and how arrays get to it and back."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from gymnasium import Space
+from torch import Tensor, nn
+
+from relive.base import nested
+from relive.base.nested import Array, Nested
+
+
+class Spaces(NamedTuple):
+    """The spaces of one environment."""
+
+    observation: Space[Any]
+    action: Space[Any]
+
+
+class Policy(nn.Module):
+    """A network that picks actions. Its `state_dict` is all that a weights file holds."""
+
+    memory_size = 0
+
+    def decide(self, obs: Nested, memory: Tensor, *, deterministic: bool) -> tuple[Nested, Tensor]:
+        """Actions for a batch of observations, and the next `[batch, memory_size]` memory."""
+        raise NotImplementedError
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.parameters()).device
+
+
+def to_tensors(arrays: Nested, device: torch.device) -> Nested:
+    """Tensors of the same dtypes, so that frames cross to a GPU as bytes, through pinned memory."""
+
+    def convert(array: Array) -> Tensor:
+        tensor = torch.from_numpy(np.require(array, requirements="CW"))
+        return tensor if device.type == "cpu" else tensor.pin_memory().to(device, non_blocking=True)
+
+    return nested.apply(convert, arrays)
+
+
+def to_arrays(tensors: Nested) -> Nested:
+    return nested.apply(lambda tensor: tensor.numpy(force=True), tensors)

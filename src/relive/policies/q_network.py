@@ -1,0 +1,73 @@
+"""Policies that take the action of the highest value."""
+
+from collections.abc import Sequence
+
+import torch
+from gymnasium.spaces import Discrete
+from torch import Tensor, nn
+
+from relive.base.masks import mask_of
+from relive.base.nested import Nested
+from relive.policies.encoders import Encoder, mlp
+from relive.policies.policy import Policy
+
+
+class QPolicy(Policy):
+    """A subclass's `forward(obs)` gives `[batch, actions]` or `[batch, actions, quantiles]`."""
+
+    EXPLORATION = 0.05
+    """The chance of a random legal action when not deterministic."""
+
+    def __init__(self, action_space: Discrete) -> None:
+        super().__init__()
+        self.first_action = int(action_space.start)
+        self.action_count = int(action_space.n)
+
+    def decide(self, obs: Nested, memory: Tensor, *, deterministic: bool) -> tuple[Tensor, Tensor]:
+        values = expected(self(obs))
+        if not deterministic:
+            explores = torch.rand_like(values[:, :1]) < self.EXPLORATION
+            values = torch.where(explores, torch.rand_like(values), values)
+        return best_legal(values, mask_of(obs)) + self.first_action, memory
+
+
+class QNetwork(QPolicy):
+    """An encoder, an MLP and a head that may be dueling and may give quantiles."""
+
+    def __init__(
+        self,
+        encoder: Encoder,
+        action_space: Discrete,
+        hidden: Sequence[int],
+        *,
+        dueling: bool,
+        quantiles: int,
+    ) -> None:
+        super().__init__(action_space)
+        self.dueling, self.quantiles = dueling, quantiles
+        outputs = (int(action_space.n) + dueling) * max(quantiles, 1)
+        self.encoder = encoder
+        self.layers = mlp(encoder.size, hidden, "relu")
+        self.layers.append(nn.Linear((encoder.size, *hidden)[-1], outputs))
+
+    def forward(self, obs: Nested) -> Tensor:
+        outputs: Tensor = self.layers(self.encoder(obs))
+        if self.quantiles:
+            outputs = outputs.unflatten(1, (-1, self.quantiles))
+        if not self.dueling:
+            return outputs
+        advantages, value = outputs[:, :-1], outputs[:, -1:]
+        return value + advantages - advantages.mean(1, keepdim=True)
+
+
+def expected(values: Tensor) -> Tensor:
+    """`[batch, actions]` values, whether or not they came as quantiles."""
+    return values.mean(2) if values.ndim == 3 else values
+
+
+def best_legal(values: Tensor, mask: Tensor | None) -> Tensor:
+    """The index of each row's best legal action; of its best action if none is legal."""
+    if mask is None:
+        return values.argmax(1)
+    legal = mask != 0
+    return values.masked_fill(~legal & legal.any(1, keepdim=True), -torch.inf).argmax(1)

@@ -1,0 +1,207 @@
+"""All that defines a run, gathered from a preset, a config file and the caller, in that order."""
+
+import dataclasses
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal, Self, TypeAlias
+
+import tomli_w
+
+from relive.base import plugins
+from relive.base.errors import UsageError, suggest
+from relive.base.files import PathLike
+from relive.base.settings import Count, Natural, Positive, Settings
+from relive.collect.environments import application_for
+from relive.learners.learner import Algorithm
+
+FORMAT_VERSION = 1
+DEFAULT_STEPS = 100_000
+LARGEST_FILE = 1 << 20
+Layer: TypeAlias = Mapping[str, Any]
+"""Some of a config, shaped like the file."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunSettings(Settings):
+    """The budget, the machine and the records."""
+
+    steps: Count | None = None
+    """The budget in steps over all environments: the preset's, or else 100,000."""
+    minutes: Positive | None = None
+    """The budget by the clock, in place of steps. Such a run is not reproducible."""
+    seed: Natural = 0
+    """The same seed gives the same weights on the same machine."""
+    num_envs: Count | None = None
+    """Environments stepped together: the preset's, or else 8 for PPO and 1 for the others."""
+    overlap: bool = False
+    """Step the environments in a thread during updates. Pays if they release the GIL."""
+    device: str = "auto"
+    """cpu, cuda or cuda:N. auto takes a GPU for convolutions or over a million weights."""
+    precision: Literal["auto", "fp32", "bf16"] = "auto"
+    """Of the built-in CNNs in training. auto takes bf16 on processors that have it."""
+    threads: Count | None = None
+    """Threads for torch: one for a small network, or else all."""
+    eval_every: Count | None = None
+    """Steps between evaluations: by default a twentieth of the budget. One more ends the run."""
+    eval_episodes: Natural = 10
+    """Episodes in each evaluation. With 0 there is none, and the best weights are the latest."""
+    log_every: Count = 1_000
+    """Steps between lines of metrics.jsonl."""
+    checkpoint_every: Count | None = None
+    """Steps between checkpoints: by default there is one every two minutes."""
+    tensorboard: bool = False
+    """Also write the metrics for TensorBoard, into the run folder."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.steps and self.minutes:
+            raise UsageError("Give a budget in steps or in minutes, not both.")
+
+
+@dataclass(frozen=True)
+class Config:
+    env: str | None
+    """None if the environment was given as an object or a function."""
+    algorithm: Algorithm
+    run: RunSettings
+    env_args: Mapping[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def resolve(
+        cls,
+        env: str | None,
+        kind: type[Algorithm],
+        *layers: Layer,
+        preset: str | None = "default",
+    ) -> Self:
+        """Merge the layers, later ones winning, over the environment's preset."""
+        run: dict[str, Any] = {"steps": DEFAULT_STEPS, "num_envs": kind.default_envs}
+        chosen: dict[str, Any] = {}
+        env_args: dict[str, Any] = {}
+        for layer in (_preset(env, kind.name, preset), *layers):
+            own = {name: value for name, value in layer.get("run", {}).items() if value is not None}
+            if own.keys() & {"steps", "minutes"}:
+                run |= {"steps": None, "minutes": None}
+            run |= own
+            chosen |= layer.get(kind.name, {})
+            env_args |= layer.get("env_args", {})
+        for name in run.keys() - _names(RunSettings):
+            raise UsageError(_unknown(name, "run", kind))
+        return cls(env, kind(**chosen), RunSettings(**run), env_args)
+
+    def to_toml(self) -> str:
+        header = {"format": FORMAT_VERSION, "algorithm": self.algorithm.name, "env": self.env}
+        document = _without_none(header) | {
+            "run": _without_none(dataclasses.asdict(self.run)),
+            "env_args": self.env_args,
+            self.algorithm.name: stored_settings(self.algorithm),
+        }
+        try:
+            return tomli_w.dumps(document)
+        except TypeError as error:
+            raise UsageError(
+                f"env_args must be numbers, text, booleans, lists or dicts ({error}). For other "
+                "arguments, pass a function that makes the environment."
+            ) from error
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        """A run's own file, which needs no preset."""
+        document = _parse(path)
+        kind = plugins.load("algorithm", str(document.get("algorithm")))
+        return cls.resolve(document.get("env"), kind, read_layer(path, kind), preset=None)
+
+
+def stored_settings(algorithm: Algorithm) -> dict[str, Any]:
+    """The algorithm's settings as plain values, which the user's own module is not."""
+    names = [name for name in _names(type(algorithm)) if name != "encoder"]
+    return _without_none({name: getattr(algorithm, name) for name in names})
+
+
+def read_layer(path: PathLike, kind: type[Algorithm]) -> Layer:
+    """A config file. Letter case and hyphens are free, and a key needs no section."""
+    sections = {"run": _names(RunSettings), kind.name: _names(kind)}
+    layer: dict[str, dict[str, Any]] = {"run": {}, kind.name: {}, "env_args": {}}
+
+    def place(section: str, key: str, value: Any) -> None:
+        name = _plain(key)
+        if name not in sections[section] or name == "encoder":
+            raise UsageError(f"{path}: {_unknown(name, section, kind)}")
+        if name in layer[section]:
+            raise UsageError(f"{path}: {name} is set twice.")
+        layer[section][name] = (
+            value.lower() if isinstance(value, str) and name != "network" else value
+        )
+
+    for key, value in _parse(path).items():
+        name = _plain(key)
+        if name == "algorithm" and str(value).lower() != kind.name:
+            raise UsageError(f"{path} is for {value}, and this run is {kind.name}.")
+        if name in ("format", "algorithm", "env"):
+            continue
+        if not isinstance(value, dict):
+            place("run" if name in sections["run"] else kind.name, key, value)
+        elif name == "env_args":
+            layer[name] |= value
+        elif name in sections:
+            for item in value.items():
+                place(name, *item)
+        elif name not in plugins.installed("algorithm"):
+            known = [*layer, *plugins.installed("algorithm")]
+            raise UsageError(f"{path}: there is no section [{key}]. {suggest(name, set(known))}")
+        elif kind.name not in map(_plain, _parse(path)):
+            raise UsageError(f"{path} has a section [{key}] but none for {kind.name}.")
+    return layer
+
+
+def _parse(path: PathLike) -> dict[str, Any]:
+    if Path(path).stat().st_size > LARGEST_FILE:
+        raise UsageError(f"{path} is over 1 MB, the limit for a config file.")
+    try:
+        document = tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
+    except UnicodeDecodeError as error:
+        raise UsageError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+    except RecursionError as error:
+        raise UsageError(f"{path} nests lists or tables too deeply.") from error
+    except ValueError as error:
+        raise UsageError(
+            f"{path} is not valid TOML: {error}. Write each setting as name = value, with a "
+            "decimal point, text in quotes, true or false in lower case, and # before comments."
+        ) from error
+    if document.get("format", FORMAT_VERSION) != FORMAT_VERSION:
+        raise UsageError(f"{path} has format {document['format']!r}. Upgrade relive to read it.")
+    return document
+
+
+def _preset(env: str | None, algorithm: str, name: str | None) -> Layer:
+    presets = application_for(env).presets.get(algorithm, {}) if env else {}
+    if name is None or name == "none":
+        return {}
+    if name == "default":
+        return next(iter(presets.values()), {})
+    if name not in presets:
+        known = suggest(name, [*presets, "default", "none"])
+        raise UsageError(f"There is no {algorithm} preset '{name}' for this environment. {known}")
+    return presets[name]
+
+
+def _unknown(name: str, section: str, kind: type[Algorithm]) -> str:
+    for other, settings in (("run", RunSettings), (kind.name, kind)):
+        if other != section and name in _names(settings):
+            return f"{name} belongs to the settings of [{other}], not [{section}]."
+    known = {*_names(RunSettings), *_names(kind)} - {"encoder"}
+    return f"There is no setting '{name}'. {suggest(name, known)}"
+
+
+def _names(settings: type[Settings]) -> list[str]:
+    return [field.name for field in dataclasses.fields(settings)]
+
+
+def _plain(key: str) -> str:
+    return key.strip().lower().replace("-", "_")
+
+
+def _without_none(values: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value is not None}
