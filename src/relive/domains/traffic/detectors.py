@@ -1,0 +1,190 @@
+"""What radars or cameras at the signals would report: where vehicles are and how fast they go.
+
+They do not know where a vehicle is going. Turning shares are counted inside the junction.
+All signals are read together, with two calls to SUMO a vehicle and a few array operations.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from itertools import chain
+from typing import NamedTuple
+
+import libsumo
+import numpy as np
+
+from relive.base.nested import Array
+from relive.domains.traffic.observation import BAND_ENDS, BANDS, LANE_COLUMNS, Lane
+from relive.domains.traffic.roads import Roads, crossing_lanes
+from relive.domains.traffic.signals import Signal
+
+APPROACH_METRES = 300.0  # Time lost up to this far away is the signal's doing.
+EXIT_METRES = 50.0
+METRES_PER_VEHICLE = 7.0
+STANDING_SPEED = 1.0
+FLOW_SECONDS = 240.0
+# Before any have been counted, this many vehicles are taken to have gone straight, made a U-turn
+# and made any other turn.
+ASSUMED_COUNTS, ASSUMED_TURNS = {"s": 2.0, "t": 0.1}, 0.7
+
+
+class Stretch(NamedTuple):
+    """Part of a detection zone: `weight` of each vehicle on `lane` counts in row `row`."""
+
+    lane: str
+    row: int
+    offset: float
+    weight: float = 1.0
+
+
+class Sightings(NamedTuple):
+    """One entry for each vehicle in each zone."""
+
+    row: Array
+    offset: Array
+    weight: Array
+    position: Array
+    speed: Array
+    motion: Array
+
+    def total(self, values: Array | float, rows: int) -> Array:
+        return np.bincount(self.row, self.weight * values, rows)
+
+
+class Zones:
+    """Stretches of road that are read together."""
+
+    def __init__(self, stretches: Iterable[Stretch]) -> None:
+        stretches = list(stretches)
+        self._lanes = [stretch.lane for stretch in stretches]
+        self._rows = np.array([stretch.row for stretch in stretches], np.intp)
+        self._numbers = np.array(
+            [(s.offset, s.weight, libsumo.lane.getMaxSpeed(s.lane)) for s in stretches]
+        ).reshape(-1, 3)
+
+    def read(self) -> Sightings:
+        by_lane = list(map(libsumo.lane.getLastStepVehicleIDs, self._lanes))
+        counts = np.fromiter(map(len, by_lane), np.intp, len(by_lane))
+        vehicles = list(chain.from_iterable(by_lane))
+        position = np.fromiter(map(libsumo.vehicle.getLanePosition, vehicles), float)
+        speed = np.fromiter(map(libsumo.vehicle.getSpeed, vehicles), float)
+        offset, weight, limit = self._numbers.repeat(counts, axis=0).T
+        motion = np.minimum(speed / limit, 1.0)
+        return Sightings(self._rows.repeat(counts), offset, weight, position, speed, motion)
+
+
+class Detectors:
+    """Rows are the lanes of all signals in turn, and likewise their links."""
+
+    def __init__(self, signals: Sequence[Signal], reach: float) -> None:
+        self._reach = reach
+        roads = Roads()
+        lanes = [lane for signal in signals for lane in signal.lanes]
+        links = [link for signal in signals for link in signal.links]
+        row_of = {lane: row for row, lane in enumerate(lanes)}
+        self.link_rows = np.array([row_of[link.lane] for link in links])
+
+        zones = [roads.upstream(lane, APPROACH_METRES) for lane in lanes]
+        sharers = Counter(chain.from_iterable(zones))
+        approaches = [
+            Stretch(lane, row, start, 1 / sharers[lane])
+            for row, zone in enumerate(zones)
+            for lane, start in zone.items()
+        ]
+        self.approach_lanes = list(sharers)
+        self._approaches = Zones(approaches)
+        self._entries = _entries(approaches)
+        crossings = [list(crossing_lanes(link)) for link in links]
+        self._crossings = Zones(
+            Stretch(lane, row, sum(map(libsumo.lane.getLength, crossing)))
+            for row, crossing in enumerate(crossings)
+            for lane in crossing
+        )
+        exits = {exit: row for row, exit in enumerate(dict.fromkeys(k.exit for k in links))}
+        self._exit_rows = np.array([exits[link.exit] for link in links])
+        self._exits = Zones(
+            Stretch(lane, row, start)
+            for exit, row in exits.items()
+            for lane, start in roads.downstream(exit, EXIT_METRES).items()
+        )
+        self._turn_counts = np.array([ASSUMED_COUNTS.get(k.turn, ASSUMED_TURNS) for k in links])
+        self._origins: dict[str, str] = {}
+
+        self.lanes = np.zeros((len(lanes), LANE_COLUMNS))
+        self.lanes[:, Lane.LENGTH] = [min(reach, max(zone.values())) for zone in zones]
+        self.lanes[:, Lane.SPEED_LIMIT] = [libsumo.lane.getMaxSpeed(lane) for lane in lanes]
+        self.turn_shares = np.zeros(len(links))
+        """For each link, its share of its lane's traffic."""
+        self.exit_queues = np.zeros(len(links))
+        self.lost = np.zeros(len(lanes))
+        """Seconds that each lane's traffic loses a second, in sight or not."""
+        self.backlog = np.zeros(len(lanes))
+        """The part of `lost` that is out of sight."""
+        self.queues = np.zeros(len(lanes))
+        """Standing vehicles, in sight or not."""
+
+    def update(self, seconds: float) -> None:
+        """Take a reading, `seconds` after the last."""
+        self._read_approaches(seconds)
+        self._read_crossings(seconds)
+        self._read_exits()
+
+    def _read_approaches(self, seconds: float) -> None:
+        lanes, rows = self.lanes, len(self.lanes)
+        seen = self._approaches.read()
+        distance = seen.offset - seen.position
+        in_sight = distance < self._reach
+        standing = seen.speed < STANDING_SPEED
+
+        cell = seen.row * BANDS + np.searchsorted(BAND_ENDS, distance)
+        weight = seen.weight * in_sight
+        for first, values in (Lane.VEHICLES, weight), (Lane.MOTION, weight * seen.motion):
+            by_band = np.bincount(cell, values, rows * BANDS)
+            lanes[:, first : first + BANDS] = by_band.reshape(rows, BANDS)
+        lanes[:, Lane.STANDING] = seen.total(standing & in_sight, rows)
+        head_stands = seen.total(standing & (distance < METRES_PER_VEHICLE), rows) > 0
+        lanes[:, Lane.WAITED] = (lanes[:, Lane.WAITED] + seconds) * head_stands
+        flow = np.bincount(seen.row, weight * seen.speed, rows) / lanes[:, Lane.LENGTH]
+        lanes[:, Lane.FLOW] += (flow - lanes[:, Lane.FLOW]) * min(1.0, seconds / FLOW_SECONDS)
+
+        outside = self._waiting_to_enter()
+        self.lost = seen.total(1 - seen.motion, rows) + outside
+        self.backlog = seen.total((1 - seen.motion) * ~in_sight, rows) + outside
+        self.queues = seen.total(standing, rows) + outside
+
+    def _read_crossings(self, seconds: float) -> None:
+        rows, links = len(self.lanes), len(self.link_rows)
+        seen = self._crossings.read()
+        # The metres driven across a link, over its length, is the number that have crossed it.
+        self._turn_counts += seen.total(seen.speed * seconds / seen.offset, links)
+        lane_counts = np.bincount(self.link_rows, self._turn_counts, rows)
+        self.turn_shares = self._turn_counts / lane_counts[self.link_rows]
+        lane_rows = self.link_rows[seen.row]
+        self.lanes[:, Lane.INSIDE] = np.bincount(lane_rows, seen.speed < STANDING_SPEED, rows)
+        self.lost += np.bincount(lane_rows, 1 - seen.motion, rows)
+
+    def _read_exits(self) -> None:
+        seen = self._exits.read()
+        jammed = (seen.speed < STANDING_SPEED) & (seen.offset + seen.position < EXIT_METRES)
+        self.exit_queues = seen.total(jammed, len(self.link_rows))[self._exit_rows]
+        jam = self.turn_shares * self.exit_queues * (METRES_PER_VEHICLE / EXIT_METRES)
+        self.lanes[:, Lane.EXIT_JAM] = np.bincount(self.link_rows, jam, len(self.lanes))
+
+    def _waiting_to_enter(self) -> Array:
+        """For each lane, the vehicles that are due but find no room on its approach."""
+        self._origins = {
+            vehicle: self._origins.get(vehicle) or libsumo.vehicle.getRoute(vehicle)[0]
+            for vehicle in libsumo.simulation.getPendingVehicles()
+        }
+        waiting = np.zeros(len(self.lanes))
+        for road, count in Counter(self._origins.values()).items():
+            if rows := self._entries.get(road):
+                waiting[rows] += count / len(rows)
+        return waiting
+
+
+def _entries(approaches: Iterable[Stretch]) -> dict[str, list[int]]:
+    """For each road, the rows to which it leads."""
+    rows: dict[str, set[int]] = {}
+    for stretch in approaches:
+        rows.setdefault(libsumo.lane.getEdgeID(stretch.lane), set()).add(stretch.row)
+    return {road: sorted(found) for road, found in rows.items()}

@@ -1,0 +1,202 @@
+"""Made-up streets with varied junctions, plans and demand."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from itertools import pairwise
+from random import Random
+
+import numpy as np
+
+from relive.domains.traffic.layout import Layout, Plan, Road, Trip, Turn, build
+from relive.domains.traffic.plans import SATURATION_FLOW, phase_loads
+from relive.domains.traffic.scenario import Scenario
+
+MOST_LANES, MOST_PHASES = 16, 8
+EAST, NORTH, WEST, SOUTH = range(4)
+U_TURN, RIGHT, STRAIGHT, LEFT = range(4)  # From arm a, turn t leaves by arm (a + t) % 4.
+SIDE = (LEFT, U_TURN)
+VEHICLES = {
+    "small": {"length": 4.3, "minGap": 1.5},
+    "car": {"length": 5.0, "minGap": 2.5},
+    "slow": {"length": 5.0, "minGap": 2.5, "accel": 2.0},
+    "bus": {"length": 12.0, "minGap": 2.5, "accel": 1.2},
+}
+
+
+def generate(seed: int, signals: int = 1, seconds: int = 3600) -> Scenario:
+    """A town of separate streets, each with up to three signalled junctions."""
+    random, layout = Random(seed), Layout(vehicles=VEHICLES)
+    while missing := signals - len(layout.plans):
+        street = _Street(layout, random, min(missing, random.choice([1, 1, 1, 2, 3])))
+        street.add_traffic(seconds)
+    return build(layout, f"generated:{seed}", seconds)
+
+
+class _Street:
+    """Junctions in a row from west to east, which it adds to a layout."""
+
+    def __init__(self, layout: Layout, random: Random, length: int) -> None:
+        self._layout, self._random = layout, random
+        self._entries: dict[str, float] = {}  # How busy each way in is.
+        self._choices: dict[str, dict[str, float]] = {}  # How likely each next road is.
+        self._yielding: set[Turn] = set()
+        self._protected = random.random() < 0.3
+        """Whether left turns have lanes and phases of their own."""
+        self._speed = random.choice([8.33, 11.11, 13.89, 13.89, 13.89, 16.67, 19.44])
+        self._lanes = random.choice([1, 2, 2, 3]) if not self._protected else random.choice([2, 3])
+
+        first, x = len(layout.plans), 0.0
+        self._junctions = [f"J{first + offset}" for offset in range(length)]
+        for junction in self._junctions:
+            layout.nodes[junction] = x, first * 1000.0
+            x += random.uniform(70, 300)
+        arms = {junction: self._add_arms(junction) for junction in self._junctions}
+        for junction, roads in arms.items():
+            layout.plans[junction] = self._plan(self._add_turns(roads))
+
+    def _add_arms(self, junction: str) -> dict[int, tuple[str, str]]:
+        """For each arm, the road in and the road out."""
+        random, layout = self._random, self._layout
+        place = self._junctions.index(junction)
+        neighbours = {
+            WEST: self._junctions[:place][-1:],
+            EAST: self._junctions[place + 1 :][:1],
+        }
+        sides = [NORTH, SOUTH]
+        if not self._protected and random.random() < 0.45:
+            sides.remove(random.choice(sides))
+        side_lanes = self._lanes if self._protected else random.randint(1, self._lanes)
+        side_speed = random.choice([self._speed, min(self._speed, 13.89), 8.33])
+        side_traffic = random.uniform(0.15, 1.1)
+        arms = {}
+        for arm in (EAST, WEST, *sides):
+            speeds = [side_speed] * side_lanes if arm in sides else [self._speed] * self._lanes
+            if neighbours.get(arm):
+                (far,) = neighbours[arm]
+            else:
+                far = f"{junction}{'ENWS'[arm]}"
+                angle = arm * math.pi / 2 + random.uniform(-0.2, 0.2)
+                metres = random.choice([random.uniform(50, 150), random.uniform(150, 320), 300])
+                x, y = layout.nodes[junction]
+                layout.nodes[far] = x + metres * math.cos(angle), y + metres * math.sin(angle)
+                layout.roads[f"{junction}-{far}"] = Road(junction, far, speeds)
+                busy = len(speeds) * random.lognormvariate(0, 0.5)
+                self._entries[f"{far}-{junction}"] = busy * (side_traffic if arm in sides else 1)
+            arms[arm] = self._add_approach(far, junction, speeds), f"{junction}-{far}"
+        return arms
+
+    def _add_approach(self, far: str, junction: str, speeds: list[float]) -> str:
+        """Add the way in, which may widen by a lane. Returns the road at the stop line."""
+        layout, road = self._layout, f"{far}-{junction}"
+        if self._random.random() > 0.3:
+            layout.roads[road] = Road(far, junction, speeds)
+            return road
+        start, end = np.array(layout.nodes[far]), np.array(layout.nodes[junction])
+        share = min(0.6, self._random.uniform(25, 80) / math.dist(start, end))
+        fork, wide, lanes = f"{road}.fork", f"{road}.wide", len(speeds)
+        layout.nodes[fork] = tuple((end + share * (start - end)).tolist())
+        layout.roads[road] = Road(far, fork, speeds)
+        layout.roads[wide] = Road(fork, junction, [*speeds, speeds[0]])
+        layout.turns[road, wide] = [(lane, lane) for lane in range(lanes)] + [(lanes - 1, lanes)]
+        self._choices[road] = {wide: 1.0}
+        return wide
+
+    def _add_turns(self, arms: dict[int, tuple[str, str]]) -> dict[tuple[int, int], Turn]:
+        """Mark the lanes of a junction. Returns its turns, by arm and direction."""
+        random, layout = self._random, self._layout
+        banned = {RIGHT} if self._protected and random.random() < 0.5 else set()
+        if self._protected or random.random() < 0.6:
+            banned.add(U_TURN)
+        turns = {}
+        for arm, (road, _) in arms.items():
+            ways = [way for way in range(4) if (arm + way) % 4 in arms and way not in banned]
+            lanes = len(layout.roads[road].speeds)
+            own_left = self._protected or (lanes > 1 and random.random() < 0.25 * lanes)
+            self._choices[road] = {}
+            for way in ways:
+                turn = turns[arm, way] = road, arms[(arm + way) % 4][1]
+                width = len(layout.roads[turn[1]].speeds)
+                layout.turns[turn] = _lane_pairs(way, ways, lanes, width, own_left)
+                usual = {STRAIGHT: 0.5 * len(layout.turns[turn]), U_TURN: 0.02}.get(way, 0.2)
+                self._choices[road][turn[1]] = usual * random.lognormvariate(0, 0.7)
+        return turns
+
+    def _plan(self, turns: dict[tuple[int, int], Turn]) -> Plan:
+        random = self._random
+
+        def green(arms: Sequence[int], ways: Sequence[int] = range(4)) -> frozenset[Turn]:
+            return frozenset(turns[a, w] for a in arms for w in ways if (a, w) in turns)
+
+        phases: list[frozenset[Turn]] = []
+        overlaps = random.random() < 0.5
+        for axis in (EAST, WEST), (NORTH, SOUTH):
+            paired = [green(axis, (RIGHT, STRAIGHT)), green(axis, SIDE)]
+            split = [green([arm]) for arm in axis]
+            if not all(split):  # The stem of a T.
+                (stem,) = (arm for arm in axis if green([arm]))
+                phases.append(green(axis) | green([(stem - 1) % 4] * overlaps, [RIGHT]))
+            elif self._protected:
+                phases += random.choice([paired, paired, split, paired + split, paired + split])
+            elif random.random() < 0.1:
+                phases += split
+            else:
+                leading = next(arm for arm in axis if (arm, LEFT) in turns)
+                extra = random.choice([None, paired[1], paired[1], green([leading])])
+                phases += [green(axis), extra] if extra else [green(axis)]
+                self._yielding |= paired[1]
+        greens = [(8 if phase <= self._yielding else 30, phase) for phase in phases]
+        return Plan(greens, *random.choice([(3, 0), (3, 0), (3, 0), (4, 0), (5, 0), (3, 2)]))
+
+    def add_traffic(self, seconds: int) -> None:
+        """Poisson arrivals, each entry with a wave of its own, at a load between light and full."""
+        random = self._random
+        rate = random.uniform(0.15, 0.75) / self._load_of_one_vehicle_a_second()
+        car = random.choice(["small", "car", "slow"])
+        buses, rolling = random.choice([0, 0, 0.03]), random.random() < 0.5
+        for entry, busy in self._entries.items():
+            mean = rate * busy / sum(self._entries.values())
+            swing, period = random.uniform(0, 0.7), random.choice([90, 400, 1500, 3600])
+            shift, time = random.random(), 0.0
+            while (time := time + random.expovariate(mean * (1 + swing))) < seconds:
+                wave = 1 + swing * math.sin(2 * math.pi * (time / period + shift))
+                if random.random() * (1 + swing) < wave:
+                    vehicle = "bus" if random.random() < buses else car
+                    self._layout.trips.append(Trip(time, self._route(entry), vehicle, rolling))
+
+    def _route(self, entry: str) -> list[str]:
+        route = [entry]
+        while choices := self._choices.get(route[-1]):
+            route += self._random.choices(list(choices), list(choices.values()))
+        return route
+
+    def _load_of_one_vehicle_a_second(self, samples: int = 300) -> float:
+        """The share of its time that the busiest junction would need."""
+        entries = self._random.choices(list(self._entries), list(self._entries.values()), k=samples)
+        counts = Counter(turn for entry in entries for turn in pairwise(self._route(entry)))
+        loads = []
+        for junction in self._junctions:
+            phases = [turns for _, turns in self._layout.plans[junction].greens]
+            lanes: dict[tuple[str, int], dict[Turn, float]] = {}
+            for turn in sorted(frozenset[Turn]().union(*phases)):
+                pairs = self._layout.turns[turn]
+                flow = counts[turn] / samples / len(pairs) * (2 if turn in self._yielding else 1)
+                for lane, _ in pairs:
+                    lanes.setdefault((turn[0], lane), {})[turn] = flow
+            serves = np.array([[p.issuperset(lane) for lane in lanes.values()] for p in phases])
+            flows = np.array([sum(lane.values()) for lane in lanes.values()])
+            loads.append(phase_loads(serves, flows / SATURATION_FLOW).sum())
+        return float(max(loads))
+
+
+def _lane_pairs(
+    way: int, ways: Sequence[int], lanes: int, width: int, own_left: bool
+) -> list[tuple[int, int]]:
+    """Which of a road's `lanes` go this `way`, and into which of the exit's `width` lanes."""
+    if way in SIDE:
+        return [(lanes - 1, width - 1)]
+    if way == STRAIGHT:
+        used = lanes - (own_left and LEFT in ways)
+    else:
+        used = 1 if STRAIGHT in ways else max(1, lanes - 1)
+    return [(lane, min(lane, width - 1)) for lane in range(used)]

@@ -1,0 +1,144 @@
+"""A plain description of roads, plans and vehicles, and the SUMO scenario that it becomes."""
+
+import subprocess
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import NamedTuple, TypeAlias
+from xml.etree.ElementTree import Element, ElementTree, SubElement, parse
+
+from relive.base.errors import UsageError, import_extra
+from relive.domains.traffic.scenario import Scenario, sumo_errors
+from relive.domains.traffic.signals import clearance_states
+
+Point: TypeAlias = tuple[float, float]
+Turn: TypeAlias = tuple[str, str]
+"""From one road to the next."""
+
+
+class Road(NamedTuple):
+    start: str
+    end: str
+    speeds: Sequence[float]
+    """The limit of each lane, from the right."""
+    shape: Sequence[Point] = ()
+
+
+class Plan(NamedTuple):
+    greens: Sequence[tuple[float, frozenset[Turn]]]
+    """The seconds and the turns of each phase."""
+    yellow: float
+    all_red: float
+
+
+class Trip(NamedTuple):
+    depart: float
+    route: Sequence[str]
+    vehicle: str
+    rolling: bool = True
+    """Whether it enters at speed, or from a standstill."""
+
+
+@dataclass
+class Layout:
+    nodes: dict[str, Point] = field(default_factory=dict)
+    roads: dict[str, Road] = field(default_factory=dict)
+    turns: dict[Turn, list[tuple[int, int]]] = field(default_factory=dict)
+    """The pairs of lanes that each turn joins."""
+    plans: dict[str, Plan] = field(default_factory=dict)
+    vehicles: dict[str, dict[str, float]] = field(default_factory=dict)
+    """The attributes of SUMO's vehicle types."""
+    trips: list[Trip] = field(default_factory=list)
+
+
+def build(layout: Layout, name: str, seconds: float) -> Scenario:
+    scratch = TemporaryDirectory(prefix="relive-")
+    folder = Path(scratch.name)
+    network = _convert(layout, folder, name)
+    _write_plans(layout, network)
+    ElementTree(network).write(folder / "net.xml", encoding="utf-8")
+    ElementTree(_routes(layout)).write(folder / "routes.xml", encoding="utf-8")
+    options = {"net-file": "net.xml", "route-files": "routes.xml", "end": str(seconds)}
+    return Scenario(name, folder, options, scratch)
+
+
+def _add(parent: Element, tag: str, attributes: dict[str, object]) -> Element:
+    return SubElement(parent, tag, {name: str(value) for name, value in attributes.items()})
+
+
+def _convert(layout: Layout, folder: Path, name: str) -> Element:
+    """Have netconvert work out the junctions' shapes, conflicts and rights of way."""
+    nodes, edges, connections = Element("nodes"), Element("edges"), Element("connections")
+    for id, (x, y) in layout.nodes.items():
+        kind = "traffic_light" if id in layout.plans else "priority"
+        _add(nodes, "node", {"id": id, "x": x, "y": y, "type": kind})
+    continued = {start for start, _ in layout.turns}
+    for id, road in layout.roads.items():
+        edge = _add(edges, "edge", {"id": id, "from": road.start, "to": road.end})
+        edge.attrib |= {"numLanes": str(len(road.speeds)), "speed": str(max(road.speeds))}
+        if road.shape:
+            edge.set("shape", " ".join(f"{x},{y}" for x, y in road.shape))
+        for index, speed in enumerate(road.speeds):
+            _add(edge, "lane", {"index": index, "speed": speed})
+        if id not in continued:
+            _add(connections, "connection", {"from": id})  # Or else netconvert would guess some.
+    for (start, end), pairs in layout.turns.items():
+        for left, entered in pairs:
+            turn = {"from": start, "to": end, "fromLane": left, "toLane": entered}
+            _add(connections, "connection", turn)
+
+    command = [str(Path(import_extra("sumo", "traffic").SUMO_HOME, "bin", "netconvert"))]
+    for kind, root in ("node", nodes), ("edge", edges), ("connection", connections):
+        ElementTree(root).write(folder / f"{kind}s.xml", encoding="utf-8")
+        command.append(f"--{kind}-files={kind}s.xml")
+    command += ["--output-file=net.xml", "--no-turnarounds", "--xml-validation=never", "-W"]
+    result = subprocess.run(command, cwd=folder, capture_output=True, errors="replace")
+    if result.returncode:
+        cause = sumo_errors(result.stderr) or result.stderr
+        raise UsageError(f"{name}: netconvert cannot build the network. {cause}")
+    return parse(folder / "net.xml").getroot()
+
+
+def _write_plans(layout: Layout, network: Element) -> None:
+    """Replace the programmes that netconvert has guessed."""
+    turns: dict[str, dict[int, Turn]] = {}
+    for link in network.iterfind("connection[@tl]"):
+        turn = link.attrib["from"], link.attrib["to"]
+        turns.setdefault(link.attrib["tl"], {})[int(link.attrib["linkIndex"])] = turn
+    junctions = {junction.attrib["id"]: junction for junction in network.iterfind("junction")}
+    for logic in network.iterfind("tlLogic"):
+        id = logic.attrib["id"]
+        plan = layout.plans[id]
+        # Letter j from the right says whether the link gives way to link j.
+        yields = [request.attrib["response"][::-1] for request in junctions[id].iter("request")]
+        states = [
+            _state({link for link, turn in turns[id].items() if turn in green}, yields)
+            for _, green in plan.greens
+        ]
+        del logic[:]
+        for index, state in enumerate(states):
+            _add(logic, "phase", {"duration": plan.greens[index][0], "state": state})
+            between = clearance_states(state, states[(index + 1) % len(states)])
+            for seconds, shown in zip((plan.yellow, plan.all_red), between, strict=True):
+                if seconds and "y" in between[0]:
+                    _add(logic, "phase", {"duration": seconds, "state": shown})
+
+
+def _state(green: set[int], yields: Iterable[str]) -> str:
+    return "".join(
+        "r" if link not in green else "g" if any(row[other] == "1" for other in green) else "G"
+        for link, row in enumerate(yields)
+    )
+
+
+def _routes(layout: Layout) -> Element:
+    routes = Element("routes")
+    for id, attributes in layout.vehicles.items():
+        _add(routes, "vType", {"id": id, **attributes})
+    for number, trip in enumerate(sorted(layout.trips, key=lambda trip: trip.depart)):
+        vehicle = _add(routes, "vehicle", {"id": number, "type": trip.vehicle})
+        vehicle.attrib |= {"depart": f"{trip.depart:.2f}", "departLane": "best"}
+        vehicle.set("departSpeed", "max" if trip.rolling else "0")
+        SubElement(vehicle, "route", edges=" ".join(trip.route))
+    return routes

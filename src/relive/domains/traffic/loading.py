@@ -1,0 +1,54 @@
+"""From what a user names to a scenario that is known to run."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+
+from relive.base.errors import UsageError
+from relive.base.files import PathLike
+from relive.domains.traffic.cityflow import read_cityflow
+from relive.domains.traffic.generator import generate
+from relive.domains.traffic.process import Remote
+from relive.domains.traffic.scenario import Scenario, read_sumocfg
+from relive.domains.traffic.signals import Control
+
+DEMO = "generated:1"
+
+
+def load_scenario(name: PathLike, flow: PathLike | None = None) -> Scenario:
+    """`name` is a .sumocfg, a CityFlow road network, a folder with one of them, `demo`, or
+    `generated:SEED`. `flow` replaces the demand: a SUMO route file or a CityFlow flow.
+    """
+    if made_up := re.fullmatch(r"generated:(\d{1,18})", DEMO if name == "demo" else str(name)):
+        if flow:
+            raise UsageError("A generated scenario brings its own traffic, and takes no flow.")
+        return generate(int(made_up[1]))
+    path, flow = Path(name), Path(flow) if flow else None
+    if not path.exists():
+        raise UsageError(f"The scenario '{path}' does not exist.")
+    if flow and not flow.is_file():
+        raise UsageError(f"The flow file '{flow}' does not exist.")
+    if path.is_dir():
+        path = _scenario_in(path)
+    if path.suffix.lower() == ".json":
+        return read_cityflow(path, flow)
+    if path.name.lower().endswith((".sumocfg", ".sumo.cfg")):
+        return _with_end(read_sumocfg(path, flow))
+    raise UsageError(f"'{path}' is neither a .sumocfg nor a CityFlow road network (.json).")
+
+
+def _scenario_in(folder: Path) -> Path:
+    pattern = re.compile(r".*\.sumocfg|.*roadnet.*\.json", re.IGNORECASE)
+    found = [path for path in sorted(folder.iterdir()) if pattern.fullmatch(path.name)]
+    if len(found) != 1:
+        names = ", ".join(path.name for path in found) or "none"
+        raise UsageError(f"Name one .sumocfg or CityFlow road network. In {folder}: {names}.")
+    return found[0]
+
+
+def _with_end(scenario: Scenario) -> Scenario:
+    if not scenario.options.get("end", "-1").startswith("-"):
+        return scenario
+    with Remote(scenario, Control(), seed=0) as simulation:
+        end, _ = simulation.call("survey")
+    return replace(scenario, options=scenario.options | {"end": str(end)})

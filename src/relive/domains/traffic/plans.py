@@ -1,0 +1,84 @@
+"""Cyclic programmes that SUMO runs by itself: a Webster plan and gap-based actuated control."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from relive.base.nested import Array
+from relive.domains.traffic.signals import GREEN, Signal, Stage, road_of
+
+SATURATION_FLOW = 0.48  # Vehicles a second that leave one lane's queue in SUMO.
+START_UP_LOSS = 1.0
+YIELDING_COST = 1.5  # A vehicle that has to find a gap uses the green time of this many others.
+MOST_LOAD = 0.9  # Webster's cycle has no bound as the load nears 1.
+
+Demand: TypeAlias = Mapping[tuple[str, str], float]
+"""Vehicles a second from one road to the next."""
+
+
+class Programme(NamedTuple):
+    signal: str
+    stages: list[Stage]
+    actuated: bool
+
+
+def actuated(signal: Signal) -> Programme:
+    limits = [(phase.min_green, phase.max_green) for phase in signal.phases]
+    return Programme(signal.id, _cycle(signal, limits), actuated=True)
+
+
+def webster(signal: Signal, demand: Demand) -> Programme:
+    """The signal's own sequence of phases, timed for the demand (Webster, 1958)."""
+    count = len(signal.phases)
+    clearances = sum(s for old in range(count) for _, s in signal.clearance(old, (old + 1) % count))
+    greens = webster_greens(_loads(signal, demand), clearances + START_UP_LOSS * count)
+    seconds = [
+        min(max(round(green + START_UP_LOSS), phase.min_green), phase.max_green)
+        for green, phase in zip(greens.tolist(), signal.phases, strict=True)
+    ]
+    return Programme(signal.id, _cycle(signal, [(s, s) for s in seconds]), actuated=False)
+
+
+def webster_greens(loads: Array, lost: float) -> Array:
+    """Effective greens: a cycle of (1.5 lost + 5) / (1 - total load), shared out by load."""
+    total = float(loads.sum())
+    cycle = (1.5 * lost + 5) / (1 - min(total, MOST_LOAD))
+    return (cycle - lost) * loads / max(total, 1e-9)
+
+
+def phase_loads(serves: Array, lane_loads: Array) -> Array:
+    """The share of the time that each phase needs, given which [phases, lanes] it serves.
+
+    Lanes with the fewest phases to choose from come first. What a later lane still lacks goes to
+    whichever of its phases does most for the lanes that remain.
+    """
+    loads = np.zeros(len(serves))
+    for lane in np.lexsort((-lane_loads, serves.sum(0))):
+        lacking = np.maximum(lane_loads - loads @ serves, 0)
+        if serves[:, lane].any():
+            loads[np.where(serves[:, lane], serves @ lacking, -1).argmax()] += lacking[lane]
+    return loads
+
+
+def _loads(signal: Signal, demand: Demand) -> Array:
+    turns = [(road_of(link.lane), road_of(link.exit)) for link in signal.links]
+    ways = Counter(turns)
+    letters = np.array([[p.state[k.index_in_state] for k in signal.links] for p in signal.phases])
+    flows = np.array([demand.get(turn, 0.0) / ways[turn] for turn in turns])
+    flows *= np.where((letters == "g").any(0), YIELDING_COST, 1.0)
+    on_lane = np.array([[link.lane == lane for lane in signal.lanes] for link in signal.links])
+    lane_flows = flows @ on_lane
+    # A lane moves only while nearly all of its vehicles may go.
+    served = (np.isin(letters, list(GREEN)) * flows) @ on_lane
+    return phase_loads(served >= 0.9 * served.max(0), lane_flows / SATURATION_FLOW)
+
+
+def _cycle(signal: Signal, greens: Sequence[tuple[int, int]]) -> list[Stage]:
+    stages = []
+    for index, (shortest, longest) in enumerate(greens):
+        stages.append(Stage(signal.phases[index].state, shortest, shortest, longest))
+        for state, seconds in signal.clearance(index, (index + 1) % len(greens)):
+            stages.append(Stage(state, seconds, seconds, seconds))
+    return stages

@@ -1,0 +1,68 @@
+"""A picture of a comparison: delay by controller, and where the time is lost."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from relive.base.files import atomic_write
+
+APPROACHES_SHOWN = 8
+COLOURS = {
+    "fixed": "#7f7f7f",
+    "webster": "#cc79a7",
+    "actuated": "#e69f00",
+    "max_pressure": "#009e73",
+    "learned": "#0072b2",
+}
+
+
+def busiest_approaches(controllers: dict[str, Any]) -> list[str]:
+    """The approaches on which most time is lost, over all controllers."""
+    tables = [figures["approaches"] for figures in controllers.values()]
+    roads = sorted(tables[0], key=lambda road: -sum(t[road]["lost_hours"] for t in tables))
+    return roads[:APPROACHES_SHOWN]
+
+
+def plot(summary: dict[str, Any], path: Path) -> None:
+    """Draw `Comparison.summary()` as the PNG, SVG or PDF that the path's suffix asks for."""
+    figure = Figure(figsize=(10, 3.8), layout="constrained")
+    delays, approaches = figure.subplots(1, 2)
+    figure.suptitle(summary["scenario"], parse_math=False, fontweight="bold")
+    _draw_delays(delays, summary["controllers"])
+    _draw_approaches(approaches, summary["controllers"])
+    for axes in delays, approaches:
+        axes.invert_yaxis()
+        axes.spines[["top", "right"]].set_visible(False)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with atomic_write(path) as file:
+        figure.savefig(file, format=path.suffix[1:].lower(), dpi=100)
+
+
+def _draw_delays(axes: Axes, controllers: dict[str, Any]) -> None:
+    for row, (name, figures) in enumerate(controllers.items()):
+        axes.barh(row, figures["mean_delay"], 0.6, color=COLOURS[name])
+        axes.plot(figures["delays"], [row] * len(figures["delays"]), "k.", markersize=5)
+        axes.annotate(
+            f"{figures['mean_delay']:.1f}",
+            (figures["worst_delay"], row),
+            xytext=(6, 0),
+            textcoords="offset points",
+            va="center",
+        )
+    axes.set_yticks(range(len(controllers)), list(controllers))
+    axes.set_xlabel("Mean delay a vehicle (s); a dot for each seed")
+    axes.margins(x=0.12)
+
+
+def _draw_approaches(axes: Axes, controllers: dict[str, Any]) -> None:
+    roads = busiest_approaches(controllers)
+    rows, height = np.arange(len(roads)), 0.8 / len(controllers)
+    for place, (name, figures) in enumerate(controllers.items()):
+        hours = [figures["approaches"][road]["lost_hours"] for road in roads]
+        axes.barh(rows - 0.4 + (place + 0.5) * height, hours, height, color=COLOURS[name])
+    labels = [road if len(road) <= 24 else f"…{road[-23:]}" for road in roads]
+    axes.set_yticks(rows, labels, parse_math=False)
+    axes.set_xlabel("Vehicle-hours lost on the busiest approaches")

@@ -1,0 +1,109 @@
+"""Reading the signals, and the lanes around them, from the network that SUMO has loaded."""
+
+import heapq
+from collections import defaultdict
+from collections.abc import Iterator
+
+import libsumo
+
+from relive.base.errors import UsageError, suggest
+from relive.domains.traffic.signals import Control, Link, Signal, Stage
+
+# Positions in the tuples that `lane.getLinks` returns.
+_TO, _VIA, _TURN = 0, 4, 6
+
+
+def read_signals(control: Control) -> list[Signal]:
+    """The signals to control: those asked for, or else all that have a choice of greens."""
+    known = libsumo.trafficlight.getIDList()
+    if not known:
+        raise UsageError("The network has no traffic signals.")
+    signals = []
+    for id in dict.fromkeys(control.signals or known):
+        if id not in known:
+            raise UsageError(f"The network has no signal '{id}'. {suggest(id, known)}")
+        plan = _plan(id)
+        signal = Signal.from_plan(id, list(_links(id)), plan, control) if plan else None
+        if signal and len(signal.phases) > 1:
+            signals.append(signal)
+        elif control.signals:
+            raise UsageError(f"Signal '{id}' has fewer than two green phases to choose from.")
+    if not signals:
+        raise UsageError("None of the network's traffic signals has two or more green phases.")
+    return signals
+
+
+def _plan(id: str) -> list[Stage]:
+    running = libsumo.trafficlight.getProgram(id)
+    return [
+        Stage(stage.state, stage.duration, stage.minDur, stage.maxDur)
+        for programme in libsumo.trafficlight.getAllProgramLogics(id)
+        if programme.programID == running
+        for stage in programme.phases
+    ]
+
+
+def _links(id: str) -> Iterator[Link]:
+    for index, links in enumerate(libsumo.trafficlight.getControlledLinks(id)):
+        for lane, exit, via in links:
+            if not is_internal(lane):  # Pedestrian crossings start inside the junction.
+                turns = {link[_TO]: link[_TURN] for link in libsumo.lane.getLinks(lane)}
+                yield Link(index, lane, exit, via, turns[exit])
+
+
+def is_internal(lane: str) -> bool:
+    return lane.startswith(":")
+
+
+def next_lanes(lane: str) -> list[str]:
+    """The lanes that follow this one, inside a junction or beyond it. U-turns are left out."""
+    links = libsumo.lane.getLinks(lane)
+    return [link[_VIA] or link[_TO] for link in links if link[_TURN] != "t" or is_internal(lane)]
+
+
+def crossing_lanes(link: Link) -> Iterator[str]:
+    """The lanes on which a link crosses its junction."""
+    lane = link.via
+    while is_internal(lane):
+        yield lane
+        (lane,) = next_lanes(lane)
+
+
+class Roads:
+    """Follows lanes by distance, since the one at a stop line may be shorter than a car."""
+
+    def __init__(self) -> None:
+        lights = libsumo.trafficlight
+        self._signalled = {
+            lane for id in lights.getIDList() for lane in lights.getControlledLanes(id)
+        }
+        self._before: dict[str, list[str]] = defaultdict(list)
+        for lane in libsumo.lane.getIDList():
+            if lane not in self._signalled and libsumo.lane.getAllowed(lane) != ("pedestrian",):
+                for following in next_lanes(lane):
+                    self._before[following].append(lane)
+
+    def upstream(self, lane: str, metres: float) -> dict[str, float]:
+        """The lanes that lead here without passing a signal, and how far away each one starts."""
+        found: dict[str, float] = {}
+        frontier = [(0.0, lane)]
+        while frontier:
+            end, lane = heapq.heappop(frontier)
+            if end < metres and lane not in found:
+                found[lane] = end + libsumo.lane.getLength(lane)
+                for earlier in self._before[lane]:
+                    heapq.heappush(frontier, (found[lane], earlier))
+        return found
+
+    def downstream(self, lane: str, metres: float) -> dict[str, float]:
+        """This lane and its most direct continuation, and how far away each one starts."""
+        found: dict[str, float] = {}
+        start = 0.0
+        while start < metres and lane not in found:
+            found[lane] = start
+            start += libsumo.lane.getLength(lane)
+            links = libsumo.lane.getLinks(lane)
+            ahead = [link for link in links if link[_TURN] == "s" or is_internal(lane)]
+            if ahead and lane not in self._signalled:
+                lane = ahead[0][_VIA] or ahead[0][_TO]
+        return found

@@ -1,0 +1,71 @@
+"""A scenario is a network with its demand, in the form in which SUMO takes it."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from xml.etree import ElementTree
+
+from relive.base.errors import UsageError
+
+MAX_CONFIG_BYTES = 2**20
+_SYNONYMS = {
+    "n": "net-file",
+    "net": "net-file",
+    "r": "route-files",
+    "routes": "route-files",
+    "a": "additional-files",
+    "additional": "additional-files",
+    "b": "begin",
+    "e": "end",
+}
+_INPUTS = {"net-file": "network", "route-files": "route", "additional-files": "additional"}
+# Many episodes run side by side, so none may write the user's outputs or wait for a client.
+_IGNORED_SECTIONS = {"output", "report", "traci_server", "gui_only"}
+_IGNORED_WORDS = {"output", "log", "dump", "remote", "gui"}
+
+
+@dataclass(frozen=True)
+class Scenario:
+    name: str
+    folder: Path
+    """Where SUMO runs; the paths in `options` are relative to it."""
+    options: dict[str, str]
+    scratch: TemporaryDirectory[str] | None = field(default=None, repr=False)
+    """Keeps converted or generated files for as long as the scenario lives."""
+
+
+def read_sumocfg(path: Path, routes: Path | None = None) -> Scenario:
+    """The scenario of a SUMO configuration, with `routes` in place of its own demand if given."""
+    if path.stat().st_size > MAX_CONFIG_BYTES:
+        raise UsageError(f"{path} is over 1 MB, too large for a SUMO configuration.")
+    try:
+        root = ElementTree.parse(path).getroot()
+    except (ElementTree.ParseError, LookupError, ValueError) as error:
+        raise UsageError(f"{path} is not valid XML: {error}.") from None
+    options = {}
+    for section in root:
+        for option in () if section.tag in _IGNORED_SECTIONS else section.iter():
+            value = (option.get("value") or option.get("v") or option.text or "").strip()
+            if value and _IGNORED_WORDS.isdisjoint(option.tag.replace(".", "-").split("-")):
+                options[_SYNONYMS.get(option.tag, option.tag)] = value
+    if routes:
+        options["route-files"] = str(routes.resolve())
+
+    if "net-file" not in options:
+        raise UsageError(f"{path} names no net-file.")
+    if "route-files" not in options and "additional-files" not in options:
+        raise UsageError(f"{path} names no route-files, so there is no traffic.")
+    for option in [option for option in _INPUTS if option in options]:
+        names = [name.strip().replace("\\", "/") for name in options[option].split(",")]
+        options[option] = ",".join(names)
+        for name in names:
+            if not (path.parent / name).is_file():
+                raise UsageError(f"The {_INPUTS[option]} file '{name}' of {path} does not exist.")
+    return Scenario(path.stem, path.parent.resolve(), options)
+
+
+def sumo_errors(output: str) -> str:
+    """The first error messages that a SUMO program has printed, on one line."""
+    _, _, errors = output.partition("Error: ")
+    lines = [line.strip().removeprefix("Error: ") for line in errors.splitlines()]
+    return " ".join([line for line in lines if line and not line.startswith("Quitting")][:4])
