@@ -63,7 +63,10 @@ class CNN(nn.Module):
         return images.reshape(images.shape[0], -1, *images.shape[-2:])
 
     def forward(self, images: Tensor) -> Tensor:
-        planes = self._as_planes(images).to(self.dtype, memory_format=torch.channels_last)
+        # Reordering and narrowing in one call takes over twice as long.
+        planes = (
+            self._as_planes(images).contiguous(memory_format=torch.channels_last).to(self.dtype)
+        )
         with torch.autocast(images.device.type, torch.bfloat16, self.dtype == torch.bfloat16):
             features = self.linear(self.convolutions(planes).permute(0, 2, 3, 1).flatten(1))
         return torch.relu(self.norm(features.float()))

@@ -10,39 +10,32 @@ _NARROW = WIDTH // 8
 """Up to this many columns, most lanes of a tile would be wasted."""
 
 
-@kernel
 def affine(left: Array, right: Array, offset: Array, out: Array) -> None:
     """`out = left @ right + offset[:, None]`. `out` is C-ordered; `left` and `right` may be F."""
-    rows, depth = left.shape
-    columns = right.shape[1]
-    if columns <= _NARROW // 2:
-        dots(left, np.ascontiguousarray(right.T), offset, out)
-        return
-    panel = _aligned(depth)
-    for start in range(0, columns, WIDTH):
-        width = min(WIDTH, columns - start)
-        _pack(right, start, width, panel)
-        if width == WIDTH:
-            _tiles(left, panel, offset, out, start)
-        else:
-            edge = _aligned(rows)
-            _tiles(left, panel, offset, edge, 0)
-            for row in range(rows):
-                for lane in range(width):
-                    out[row, start + lane] = edge[row, lane]
+    rows, columns = out.shape
+    thin = rows <= _NARROW and right.flags.f_contiguous
+    if thin or (columns <= _NARROW and (right.flags.f_contiguous or columns <= _NARROW // 2)):
+        _dots(np.ascontiguousarray(left), np.ascontiguousarray(right.T), offset, out)
+    else:
+        _panels(left, right, offset, out)
 
 
 @kernel
-def outer(left: Array, right: Array, zeros: Array, out: Array) -> None:
-    """`out = left @ right.T` for C-ordered arrays. `zeros` has one for each row of `left`."""
-    if min(len(left), len(right)) <= _NARROW:
-        dots(left, right, zeros, out)
-    else:
-        affine(left, right.T, zeros, out)
+def _panels(left: Array, right: Array, offset: Array, out: Array) -> None:
+    """Take `WIDTH` columns at a time. A narrower last panel goes through a padded copy."""
+    panel, edge = _aligned(len(right)), _aligned(len(out))
+    for start in range(0, out.shape[1], WIDTH):
+        width = min(WIDTH, out.shape[1] - start)
+        _pack(right, start, width, panel)
+        _tiles(left, panel, offset, out if width == WIDTH else edge, start if width == WIDTH else 0)
+        if width < WIDTH:
+            for row in range(len(out)):
+                for lane in range(width):
+                    out[row, np.uintp(start + lane)] = edge[row, lane]
 
 
 @kernel(fastmath={"reassoc", "contract"})
-def dots(left: Array, right: Array, offset: Array, out: Array) -> None:
+def _dots(left: Array, right: Array, offset: Array, out: Array) -> None:
     """`out = left @ right.T + offset[:, None]`, one dot product at a time."""
     for row in range(len(left)):
         for column in range(len(right)):

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from relive.base.compiled import kernel
 from relive.base.masks import as_given
 from relive.base.nested import Array, Nested
-from relive.learners.fused.matmul import affine, outer
+from relive.learners.fused.matmul import affine
 from relive.learners.learner import training
 from relive.policies.encoders import Encoder, Joined
 from relive.policies.inputs import Numbers, Standardized
@@ -20,6 +20,7 @@ from relive.policies.policy import to_tensors
 LINEAR, RELU, TANH = range(3)
 WIDEST = 1024
 """Past this, the products dominate and torch's threads do better."""
+_ZEROS = np.zeros(WIDEST, np.float32)
 
 
 class Layer(NamedTuple):
@@ -68,8 +69,10 @@ class Mlp:
         outputs = self._buffers(inputs.shape[1], 0)
         self._activations = [inputs, *outputs]
         for layer, output in zip(self._layers, outputs, strict=True):
-            _forward(layer.weight, layer.bias, layer.activation, inputs, output)
-            if layer.activation == TANH:
+            affine(layer.weight, inputs, layer.bias, output)
+            if layer.activation == RELU:
+                _rectify(output)
+            elif layer.activation == TANH:
                 np.tanh(output, out=output)  # NumPy's is vectorised; numba's is not.
             inputs = output
         return inputs
@@ -79,48 +82,36 @@ class Mlp:
         below = self._buffers(gradient.shape[1], 1)
         for index in reversed(range(len(self._layers))):
             layer, (given, output) = self._layers[index], self._activations[index : index + 2]
-            _through_activation(layer.activation, output, gradient)
+            sums = layer.bias_gradient if weights else np.empty_like(layer.bias)
+            _through_activation(layer.activation, output, gradient, sums)
             if weights:
-                _to_weights(gradient, given, layer.weight_gradient, layer.bias_gradient)
+                affine(gradient, given.T, _ZEROS, layer.weight_gradient)
             if index or inputs:
-                _to_inputs(gradient, layer.weight, below[index])
+                affine(layer.weight.T, gradient, _ZEROS, below[index])
                 gradient = below[index]
         return gradient
 
 
 @kernel
-def _forward(weight: Array, bias: Array, activation: int, inputs: Array, output: Array) -> None:
-    affine(weight, inputs, bias, output)
-    if activation == RELU:
-        flat = output.ravel()
-        for i in range(len(flat)):
-            flat[i] = np.float32(0) if flat[i] < 0 else flat[i]
-
-
-@kernel
-def _through_activation(activation: int, output: Array, gradient: Array) -> None:
-    values, flat = output.ravel(), gradient.ravel()
-    if activation == RELU:
-        for i in range(len(flat)):
-            flat[i] *= np.float32(values[i] > 0)
-    elif activation == TANH:
-        for i in range(len(flat)):
-            flat[i] *= np.float32(1) - values[i] * values[i]
+def _rectify(output: Array) -> None:
+    for row in range(len(output)):
+        for column in range(output.shape[1]):
+            value = output[row, column]
+            output[row, column] = np.float32(0) if value < 0 else value
 
 
 @kernel(fastmath={"reassoc"})
-def _to_weights(gradient: Array, inputs: Array, weight: Array, bias: Array) -> None:
-    outer(gradient, inputs, np.zeros(len(bias), np.float32), weight)
-    for row in range(len(bias)):
+def _through_activation(activation: int, output: Array, gradient: Array, sums: Array) -> None:
+    """Multiply the gradient by the activation's slope. Its row sums are the bias's gradient."""
+    for row in range(len(output)):
         total = np.float32(0)
-        for column in range(gradient.shape[1]):
+        for column in range(output.shape[1]):
+            value, slope = output[row, column], np.float32(1)
+            if activation != LINEAR:
+                slope = np.float32(value > 0) if activation == RELU else slope - value * value
+            gradient[row, column] *= slope
             total += gradient[row, column]
-        bias[row] = total
-
-
-@kernel
-def _to_inputs(gradient: Array, weight: Array, out: Array) -> None:
-    affine(weight.T, gradient, np.zeros(len(out), np.float32), out)
+        sums[row] = total
 
 
 class Features:
