@@ -38,7 +38,7 @@ class Leaf:
         return math.prod(self.shape) * self.dtype.itemsize
 
     def conform(self, value: Any, rows: int) -> Array:
-        """`value` as the kernels take it: contiguous, of this very dtype, with frames in front."""
+        """`value` as the kernels take it: of this very dtype, and laid out as `empty` is."""
         array = as_numbers(value, self.name)
         if array.shape != (rows, *self.shape):
             raise UsageError(
@@ -53,17 +53,22 @@ class Leaf:
                     f"{self.name} has dtype {array.dtype}, but the store holds {self.dtype}, "
                     "as in its first step. Convert it."
                 )
-        return np.ascontiguousarray(self.frames_first(array), self.dtype).view(self.dtype)
+        return self._frames_back(
+            np.ascontiguousarray(self.frames_first(array), self.dtype).view(self.dtype)
+        )
 
     def frames_first(self, array: Array) -> Array:
         return np.moveaxis(array, self.axis + 1, 1) if self.axis else array
 
     def empty(self, rows: int) -> Array:
-        """An array of this leaf's shape, laid out in memory with its frames in front."""
+        """An array of this leaf's shape that is contiguous once its frames are put first."""
         if not self.axis:
             return np.empty((rows, *self.shape), self.dtype)
         frame = self.shape[: self.axis] + self.shape[self.axis + 1 :]
-        return np.moveaxis(np.empty((rows, self.depth, *frame), self.dtype), 1, self.axis + 1)
+        return self._frames_back(np.empty((rows, self.depth, *frame), self.dtype))
+
+    def _frames_back(self, array: Array) -> Array:
+        return np.moveaxis(array, 1, self.axis + 1) if self.axis else array
 
 
 class Layout:

@@ -91,7 +91,7 @@ class Replay:
     @property
     def nbytes(self) -> int:
         """All the memory that the store has claimed. Only compressed frames make it grow."""
-        return 0 if self._storage is None else self._storage.nbytes + self._all_envs.nbytes
+        return 0 if self._storage is None else self._storage.nbytes
 
     def reserve(self, obs: Nested, action: Nested, *, extras: Nested = None) -> None:
         """Take shapes and dtypes from an example, as the first `add` would, and add nothing.

@@ -29,9 +29,8 @@ CHOOSERS: dict[type, type[Chooser]] = {
 }
 _REFERENCE = np.empty(0, np.int64)
 _SAVED_PARTS = ("counters", "latest", "waiting", "waiting_count", "horizons")
-_FIXED_BYTES = 8192  # More than the parts of any table and sampler that do not grow with them.
-_TYPICAL_COMPRESSION = 32
-_CHUNKS_IF_RAW = 1024
+_TYPICAL_COMPRESSION = 32  # Decides how `max_bytes` is shared between rows and frames.
+_CHUNKS_IF_RAW = 1024  # Frames' memory grows by this fraction of what they would take raw.
 
 
 class Storage:
@@ -74,7 +73,8 @@ class Storage:
     def nbytes(self) -> int:
         small = sum(part.nbytes for part in self.table[1:] if isinstance(part, np.ndarray))
         frames = sum(frames.nbytes for frames in self._frames)
-        return self._rows.nbytes + small + self.chooser.nbytes + frames
+        env_ids = self.table.latest.nbytes  # Its owner keeps a list of all environments.
+        return self._rows.nbytes + small + env_ids + self.chooser.nbytes + frames
 
     def add(self, values: list[Any], envs: Array) -> None:
         """`values` are the layout's arrays, then reward, terminated and truncated."""
@@ -134,12 +134,14 @@ class Storage:
             self._gather(ids, arrays, whole_windows)
             return
         columns, leaves = arrays.copy(), self.layout.leaves
-        for pair in self.layout.stacks:
-            for index in pair:
-                if reused:
-                    columns[index] = np.empty(len(ids), np.int64)
-                else:
-                    arrays[index] = leaves[index].empty(len(ids))
+        for obs, next_obs in self.layout.stacks:
+            if reused:
+                columns[obs], columns[next_obs] = np.empty((2, len(ids)), np.int64)
+            else:
+                # One block, because glibc would return two to the system after every batch, and
+                # the page faults of the next would cost several times as much as the decoding.
+                both = leaves[obs].empty(2 * len(ids))
+                arrays[obs], arrays[next_obs] = both[: len(ids)], both[len(ids) :]
         self._gather(ids, columns, whole_windows)
         for frames, (obs, next_obs) in zip(self._frames, self.layout.stacks, strict=True):
             stacks = (leaves[obs].frames_first(arrays[index]) for index in (obs, next_obs))
@@ -157,9 +159,11 @@ class Storage:
     def _plan(self, options: Options, row_bytes: int) -> int:
         """Set up the frame stores, and return how many steps there will be rows for."""
         stacks = [self.layout.leaves[index] for index, _ in self.layout.stacks]
-        step_bytes = row_bytes + CHOOSERS[type(options.sampler)].bytes_per_step
-        fixed = _FIXED_BYTES + row_bytes + 8 * options.n_step
-        fixed += 8 * options.num_envs * (2 * options.n_step + 2 + len(stacks))
+        chooser = CHOOSERS[type(options.sampler)]
+        step_bytes = row_bytes + chooser.bytes_per_step
+        words = options.num_envs * (2 * options.n_step + 3 + len(stacks))
+        words += options.n_step + 2 * len(self.layout.leaves) + 8
+        fixed = 8 * words + row_bytes + chooser.fixed_bytes  # The table's small arrays, and more.
         scratch = sum(2 * leaf.nbytes + 8 * options.num_envs * leaf.depth for leaf in stacks)
         needed = fixed + scratch + min(options.capacity * step_bytes, self._max_bytes)
         refuse_beyond_machine(f"A store of {options.capacity:,} such steps", needed)
@@ -232,7 +236,8 @@ class Storage:
         self._discard_frames()
         references = []
         for frames, (obs, next_obs) in zip(self._frames, self.layout.stacks, strict=True):
-            pair = frames.append(envs, values[obs], values[next_obs], self._make_room)
+            stacks = (self.layout.leaves[i].frames_first(values[i]) for i in (obs, next_obs))
+            pair = frames.append(envs, *stacks, make_room=self._make_room)
             if pair is None:
                 # No step is left, and the chains of past ones still fill `max_bytes`.
                 self.table.horizons.fill(0)
@@ -248,7 +253,7 @@ class Storage:
         if self.nbytes + frames.chunk_bytes + 8 <= self._max_bytes:
             frames.grow()
         elif len(self) > 0:
-            self.evict(1)
+            self.evict(1 + min(len(self) // 256, len(self.table.latest)))
         else:
             return False
         return True

@@ -128,15 +128,15 @@ def gather(table: Table, ids: Array, batch: list[Array], whole_windows: bool) ->
     rewards, discounts = data_of(batch, columns), data_of(batch, columns + 1)
     terminations, lengths = data_of(batch, columns + 2), data_of(batch, columns + 3)
     far_ends = whole_windows and table.waiting.shape[1] > 1
+    own_bytes = table.offsets[first_next_column if far_ends else columns]
     # A pipeline: a row is requested, later its window's last row, and later still both are read.
     for i in range(-2 * _ROWS_AHEAD, len(ids)):
         if i + 2 * _ROWS_AHEAD < len(ids):
-            _request(_row(table, ids[i + 2 * _ROWS_AHEAD]), table.offsets[columns])
+            _request(_row(table, ids[i + 2 * _ROWS_AHEAD]), own_bytes)
         if far_ends and 0 <= i + _ROWS_AHEAD < len(ids):
             step = ids[i + _ROWS_AHEAD]
-            start = table.offsets[first_next_column]
             end_row = _row(table, step + table.heads[step % capacity].to_window_end)
-            _request(end_row + start, table.offsets[columns] - start)
+            _request(end_row + own_bytes, table.offsets[columns] - own_bytes)
         if i < 0:
             continue
         head = table.heads[ids[i] % capacity]

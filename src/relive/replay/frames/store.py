@@ -53,7 +53,7 @@ class FrameStore:
         return len(self._chunks) * self.chunk_bytes + sum(part.nbytes for part in parts)
 
     def append(
-        self, envs: Array, obs: Array, next_obs: Array, make_room: Callable[["FrameStore"], bool]
+        self, envs: Array, obs: Array, next_obs: Array, *, make_room: Callable[["FrameStore"], bool]
     ) -> Array | None:
         """References [2, envs] to both stacks, or None if `make_room` gave up."""
         references, done = np.empty((2, len(envs)), np.int64), 0

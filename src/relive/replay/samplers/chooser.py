@@ -23,6 +23,8 @@ class Chooser(ABC):
     """
 
     bytes_per_step: ClassVar[float] = 0
+    fixed_bytes: ClassVar[int] = 0
+    """With `bytes_per_step`, an upper bound on `nbytes`."""
     repeats: ClassVar[bool] = True
     """Whether a batch may hold a step twice."""
 

@@ -21,7 +21,8 @@ from relive.replay.table import FIRST_EVICTED, OLDEST, READY, Table
 LOWEST_PRIORITY = 1e-6
 """Smaller errors count as this, so that every step can still be drawn."""
 
-_FAN_OUT = 8
+_FAN_OUT_BITS = 3
+_FAN_OUT = 1 << _FAN_OUT_BITS
 _GROUP = 64  # Draws that walk down together; the lines that they request fit the first cache.
 
 
@@ -39,6 +40,7 @@ class _Tree(NamedTuple):
 
 class ProportionalChooser(Chooser):
     bytes_per_step = 8 * _FAN_OUT / (_FAN_OUT - 1)
+    fixed_bytes = 2048
 
     def __init__(self, settings: Proportional, table: Table, random: Array) -> None:
         super().__init__(settings, table, random)
@@ -151,7 +153,7 @@ def _resum_above(tree: _Tree, ids: Array, count: int) -> None:
     for level in range(1, len(tree.levels)):
         done = -1
         for i in range(count):
-            node = ids[i] % tree.capacity >> 3 * level
+            node = ids[i] % tree.capacity >> _FAN_OUT_BITS * level
             if node != done:
                 _resum(tree, level, node)
                 done = node
@@ -160,7 +162,9 @@ def _resum_above(tree: _Tree, ids: Array, count: int) -> None:
 @inlined
 def _resum_run(tree: _Tree, first_row: int, last_row: int) -> None:
     for level in range(1, len(tree.levels)):
-        for node in range(first_row >> 3 * level, (last_row >> 3 * level) + 1):
+        for node in range(
+            first_row >> _FAN_OUT_BITS * level, (last_row >> _FAN_OUT_BITS * level) + 1
+        ):
             _resum(tree, level, node)
 
 

@@ -29,6 +29,7 @@ class _Ranking(NamedTuple):
 
 class _OrderedChooser(Chooser):
     bytes_per_step = ordering.BYTES_PER_STEP + 8
+    fixed_bytes = 8192
 
     def __init__(self, settings: Rank | Greedy, table: Table, random: Array) -> None:
         super().__init__(settings, table, random)
