@@ -1,15 +1,22 @@
 """`relive train ALGORITHM ENV`."""
 
 import dataclasses
+import shlex
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import tyro
 
 from relive.base import plugins
+from relive.base.errors import UsageError
 from relive.cli.flags import find_local_modules, given, keyword_arguments, parse
+from relive.cli.output import emit
 from relive.cli.progress import progress_bar, report_run
+
+if TYPE_CHECKING:
+    from relive.runs.training import Run
 
 _ABOUT = "A known environment has tuned settings. --config overrides them, and flags override both."
 
@@ -30,6 +37,10 @@ class Arguments:
     """One of the environment's presets by name, or none."""
     init_from: Path | None = None
     """A run folder or weights file to take the first weights from."""
+    seeds: tuple[int, ...] | None = None
+    """Train several runs, in OUT/seed-N: how many, counting from --seed, or a list of seeds."""
+    jobs: int | None = None
+    """How many of those train at once; by default one for each core."""
     json: tyro.conf.FlagCreatePairsOff[bool] = False
     """Print the result as one JSON object."""
 
@@ -42,6 +53,7 @@ def main(argv: list[str]) -> None:
         raise SystemExit(0 if argv else 2)
     kind = plugins.load("algorithm", argv[0].lower())
     from relive.runs.config import RunSettings
+    from relive.runs.seeds import train_seeds
     from relive.runs.training import train
 
     sections = [("run", RunSettings), (kind.name, kind)]
@@ -52,17 +64,56 @@ def main(argv: list[str]) -> None:
         command, argv[1:], f"relive train {kind.name}", f"{kind.__doc__} {_ABOUT}"
     )
     find_local_modules(arguments.env)
-    with progress_bar() as callback:
-        run = train(
-            arguments.env,
-            kind(**given(getattr(arguments, kind.name), argv)),
-            out=arguments.out,
-            callback=callback,
-            init_from=arguments.init_from,
-            env_args=keyword_arguments(arguments.env_args),
-            config=arguments.config,
-            preset=arguments.preset,
-            overwrite=arguments.overwrite,
-            **given(arguments.run, argv),
+    algorithm = kind(**given(getattr(arguments, kind.name), argv))
+    options = {
+        "out": arguments.out,
+        "init_from": arguments.init_from,
+        "env_args": keyword_arguments(arguments.env_args),
+        "config": arguments.config,
+        "preset": arguments.preset,
+        "overwrite": arguments.overwrite,
+        **given(arguments.run, argv),
+    }
+    if arguments.seeds is not None:
+        seeds = _seeds(arguments.seeds, options.pop("seed", None))
+        with progress_bar() as callback:
+            runs = train_seeds(
+                arguments.env, algorithm, seeds, jobs=arguments.jobs, callback=callback, **options
+            )
+        _report_seeds(runs, as_json=arguments.json)
+    elif arguments.jobs is not None:
+        raise UsageError("--jobs says how many of --seeds train at once. Give --seeds too.")
+    else:
+        with progress_bar() as callback:
+            run = train(arguments.env, algorithm, callback=callback, **options)
+        report_run(run, as_json=arguments.json)
+
+
+def _seeds(numbers: tuple[int, ...], first: int | None) -> Sequence[int]:
+    if len(numbers) == 1 and 0 < numbers[0] < 2**31:
+        return range(first or 0, (first or 0) + numbers[0])
+    if len(numbers) < 2 or first is not None:
+        raise UsageError(
+            "Give how many seeds (--seeds 5, counting from --seed), or a list without --seed "
+            "(--seeds 3 7 11)."
         )
-    report_run(run, as_json=arguments.json)
+    return numbers
+
+
+def _report_seeds(runs: "dict[int, Run]", *, as_json: bool) -> None:
+    results: list[dict[str, Any]] = []
+    lines = []
+    for seed, run in runs.items():
+        result = {"seed": seed, "steps": run.steps, "seconds": run.seconds, "out": str(run.folder)}
+        line = f"Seed {seed}: {run.steps:,} steps in {run.seconds:.1f} s"
+        if scores := [
+            metrics["eval_return"] for metrics in run.metrics if "eval_return" in metrics
+        ]:
+            result["best_return"] = max(scores)
+            line += f", best evaluation {max(scores):.5g}"
+        results.append(result)
+        lines.append(line)
+    out = str(next(iter(runs.values())).folder.parent)
+    totals = {name: sum(result[name] for result in results) for name in ("steps", "seconds")}
+    advice = f"To compare them: relive report {shlex.quote(out)}"
+    emit({**totals, "out": out, "runs": results}, *lines, advice, as_json=as_json)

@@ -1,0 +1,37 @@
+"""`relive export DIR --out FILE`."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import tyro
+
+from relive.cli.flags import parse
+from relive.cli.output import emit
+
+
+@dataclass(frozen=True)
+class Arguments:
+    """Write a run's greedy agent as one ONNX file: raw observations in, actions out."""
+
+    dir: tyro.conf.Positional[Path]
+    """The run folder, or a weights file."""
+    out: Path
+    """The file to write, ending in .onnx."""
+    best: bool = True
+    """Use the weights that evaluated best, not the latest."""
+    json: tyro.conf.FlagCreatePairsOff[bool] = False
+    """Print the result as one JSON object."""
+
+
+def main(argv: list[str]) -> None:
+    arguments = parse(Arguments, argv, "relive export")
+    from relive.interop.onnx import export
+
+    signature = export(arguments.dir, arguments.out, best=arguments.best)
+    rows = [
+        f"  {side[:-1]:<7}{name}: {port['dtype']}[{', '.join(map(str, port['shape']))}]"
+        for side, ports in signature.items()
+        for name, port in ports.items()
+    ]
+    result = {"out": str(arguments.out), **signature}
+    emit(result, f"Wrote {arguments.out}", *rows, as_json=arguments.json)

@@ -1,0 +1,45 @@
+"""`relive report DIR...`."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import tyro
+
+from relive.cli.flags import parse
+from relive.cli.output import emit
+
+
+@dataclass(frozen=True)
+class Arguments:
+    """Write one self-contained HTML page that shows runs and compares them."""
+
+    dirs: tyro.conf.Positional[tuple[Path, ...]]
+    """Run folders, or folders that hold runs. They may still be training."""
+    out: Path = Path("report.html")
+    """The page to write."""
+    json: tyro.conf.FlagCreatePairsOff[bool] = False
+    """Print the result as one JSON object."""
+
+
+def main(argv: list[str]) -> None:
+    arguments = parse(Arguments, argv, "relive report")
+    from relive.runs.report import write_report
+
+    groups = write_report(arguments.dirs, arguments.out)
+    emit(
+        {"out": str(arguments.out), "groups": groups},
+        *map(_describe, groups),
+        f"Wrote {arguments.out}",
+        as_json=arguments.json,
+    )
+
+
+def _describe(group: dict[str, Any]) -> str:
+    name = group["name"].encode(errors="replace").decode()
+    text = f"{name}: {group['finished']} of {len(group['runs'])} finished"
+    if estimate := group["eval_return"] or group["return"]:
+        text += f", {'evaluation' if group['eval_return'] else 'return'} {estimate['iqm']:.5g}"
+        if estimate["interval"]:
+            text += " (95% interval {:.5g} to {:.5g})".format(*estimate["interval"])
+    return text

@@ -1,0 +1,58 @@
+"""`relive watch DIR --out FILE`."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import tyro
+
+from relive.cli.flags import find_local_modules, parse
+from relive.cli.output import console, emit
+
+
+@dataclass(frozen=True)
+class Arguments:
+    """Record a run's greedy agent as it plays."""
+
+    dir: tyro.conf.Positional[Path]
+    """The run folder."""
+    out: Path
+    """The file to write, ending in .gif or .mp4."""
+    episodes: int = 1
+    """How many to play, one after another."""
+    seed: int = 0
+    """Decides the episodes."""
+    max_steps: int = 10_000
+    """The film ends after this many steps in all."""
+    fps: float | None = None
+    """Steps to a second of film; by default the environment's own pace."""
+    best: bool = True
+    """Use the weights that evaluated best, not the latest."""
+    env: str | None = None
+    """Another environment with the same spaces, or your own again as module:factory."""
+    json: tyro.conf.FlagCreatePairsOff[bool] = False
+    """Print the result as one JSON object."""
+
+
+def main(argv: list[str]) -> None:
+    arguments = parse(Arguments, argv, "relive watch")
+    from relive.runs.recording import record
+
+    find_local_modules(arguments.env)
+    with console.status("Recording"):
+        returns, steps = record(
+            arguments.dir,
+            arguments.out,
+            arguments.env,
+            episodes=arguments.episodes,
+            seed=arguments.seed,
+            max_steps=arguments.max_steps,
+            fps=arguments.fps,
+            best=arguments.best,
+        )
+    summary = f"Recorded {steps:,} steps in {arguments.out}."
+    if returns:
+        summary += f" Return: {', '.join(f'{value:.5g}' for value in returns)}."
+    if len(returns) < arguments.episodes:
+        summary += " The last episode was cut short; --max-steps allows more."
+    result = {"out": str(arguments.out), "steps": steps, "returns": returns}
+    emit(result, summary, as_json=arguments.json)

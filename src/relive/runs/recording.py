@@ -1,0 +1,146 @@
+"""Filming an agent as it plays."""
+
+import dataclasses
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+from gymnasium.vector import VectorEnv
+from torch import nn
+
+from relive.base.errors import UsageError
+from relive.base.files import PathLike
+from relive.base.masks import as_given, mask_of
+from relive.base.nested import Array
+from relive.collect.collector import Collector
+from relive.collect.env_list import Env
+from relive.collect.environments import EnvLike, Recipe
+from relive.collect.vector import Vector
+from relive.runs.agent import Agent
+from relive.runs.animation import animation, require_format
+from relive.runs.evaluation import require_spaces
+from relive.runs.folder import RunFolder
+from relive.runs.weights import Weights
+
+_MODE = "rgb_array"
+_DEFAULT_FPS = 30
+_CANNOT_DRAW = (
+    f"This environment cannot draw itself. It must take render_mode='{_MODE}', and its render() "
+    "must then return a [height, width, 3] array."
+)
+
+
+class Recording(NamedTuple):
+    returns: list[float]
+    """Of the episodes that ended before `max_steps`."""
+    steps: int
+
+
+def record(
+    run: PathLike,
+    out: PathLike,
+    env: EnvLike | None = None,
+    *,
+    episodes: int = 1,
+    seed: int = 0,
+    max_steps: int = 10_000,
+    fps: float | None = None,
+    encoder: nn.Module | None = None,
+    best: bool = True,
+) -> Recording:
+    """Write a run's greedy agent at play to a `.gif` or `.mp4` file.
+
+    Args:
+        run: The run folder.
+        out: The file.
+        env: Another environment with the same spaces, or your own again.
+        episodes: How many to play, one after another.
+        seed: Decides the episodes.
+        max_steps: The film ends after this many steps in all.
+        fps: Steps to a second of film; by default the environment's own pace.
+        encoder: A module like the one that the run was given, if any.
+        best: The weights that evaluated best, or else the latest.
+    """
+    if episodes < 1 or max_steps < 1 or seed < 0:
+        raise UsageError(
+            "episodes and max_steps must be at least 1 and seed at least 0, "
+            f"not {episodes}, {max_steps} and {seed}."
+        )
+    require_format(out)
+    weights = Weights.read(run, best=best)
+    agent = Agent(weights.build(weights.algorithm(), encoder), weights.spaces)
+    recipe = RunFolder(weights.path.parent).recipe(env)
+
+    with ExitStack() as stack:
+        stage = _build_drawing(recipe)
+        if recipe.repeatable:
+            stack.callback(stage.close)
+        if fps is None:
+            fps = stage.metadata.get("render_fps") or _DEFAULT_FPS
+        add_frame = stack.enter_context(animation(out, fps))
+        if not isinstance(stage, VectorEnv):
+            stage = _ShowsEnding(stage, add_frame)
+        collector = Collector(stage, seed=seed)
+        require_spaces(collector, weights.spaces)
+
+        returns: list[float] = []
+        steps = 0
+        while len(returns) < episodes and steps < max_steps:
+            add_frame(_picture(stage))
+            obs, _, first = collector.waiting
+            agent.reset(first)
+            collector.step(agent.act(as_given(obs), mask_of(obs)))
+            returns += [episode.total_reward for episode in collector.pop_episodes()]
+            steps += 1
+    return Recording(returns, steps)
+
+
+def _build_drawing(recipe: Recipe) -> Env | Vector:
+    """One environment that renders to arrays, whether or not its factory takes `render_mode`."""
+    try:
+        drawing = dataclasses.replace(recipe, args={**recipe.args, "render_mode": _MODE})
+        built = drawing.build(1, training=False)
+    except UsageError as error:
+        if "render_mode" not in str(error):
+            raise
+        built = recipe.build(1, training=False)
+    env = built[0] if isinstance(built, list) else built
+    if not isinstance(env, gym.Env | VectorEnv):
+        raise UsageError(_CANNOT_DRAW)
+    if isinstance(env, VectorEnv) and env.num_envs != 1:
+        raise UsageError(f"A recording shows one environment, not a vector of {env.num_envs}.")
+    if env.render_mode != _MODE and _MODE in env.metadata.get("render_modes", ()):
+        env.unwrapped.render_mode = _MODE
+    return env
+
+
+def _picture(env: Env | Vector) -> Any:
+    try:
+        picture = env.render()
+    except NotImplementedError as error:
+        raise UsageError(_CANNOT_DRAW) from error
+    except gym.error.DependencyNotInstalled as error:
+        raise UsageError(
+            f"Drawing needs another package: {error}. For Gymnasium's own tasks, run in relive's "
+            "folder: pip install '.[video]'"
+        ) from error
+    if isinstance(env, VectorEnv) and picture is not None:
+        picture = picture[0]
+    if picture is None or isinstance(picture, str):
+        raise UsageError(_CANNOT_DRAW)
+    return picture
+
+
+class _ShowsEnding(gym.Wrapper[Any, Any, Any, Any]):
+    """Films an episode's last state, which the collector would reset at once."""
+
+    def __init__(self, env: Env, add_frame: Callable[[Array], None]) -> None:
+        super().__init__(env)
+        self._add_frame = add_frame
+
+    def step(self, action: Any) -> Any:
+        result = self.env.step(action)
+        if any(result[2:4]):
+            self._add_frame(_picture(self.env))
+        return result

@@ -1,0 +1,112 @@
+"""Line charts as inline SVG. The lines stretch with the window, and the text keeps its size."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple, Self
+from xml.etree.ElementTree import Element
+
+import numpy as np
+
+from relive.base.nested import Array
+from relive.runs.report.estimates import Curve, across_seeds
+from relive.runs.report.markup import number, tag, tick_label
+
+_UNITS = 1000
+_MOST_INTERVALS = 6
+_LOGARITHMIC_FROM = 300
+"""The ratio of the largest value to the smallest from which a chart may turn logarithmic."""
+_MOST_SEEDS_DRAWN = 10
+
+
+class Series(NamedTuple):
+    """One group's curves, by the name of each run."""
+
+    name: str
+    style: str
+    curves: dict[str, Curve]
+
+
+class Scale(NamedTuple):
+    low: float
+    high: float
+    ticks: list[float]
+    logarithmic: bool = False
+
+    @classmethod
+    def linear(cls, low: float, high: float, margin: float) -> Self:
+        if high - low <= max(1e-6 * abs(high), 1e-30):
+            reach = 0.1 * abs(high) if abs(high) > 1e-30 else 1
+            low, high = low - reach * bool(margin), high + reach
+        low, high = low - margin * (high - low), high + margin * (high - low)
+        least = (high - low) / _MOST_INTERVALS
+        power = 10.0 ** math.floor(math.log10(least))
+        step = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= least)
+        counts = range(math.ceil(low / step), math.floor(high / step) + 1)
+        return cls(low, high, [count * step for count in counts])
+
+    @classmethod
+    def in_decades(cls, low: float, high: float) -> Self:
+        low, high = math.log10(low) - 0.1, math.log10(high) + 0.1
+        stride = math.ceil((high - low) / _MOST_INTERVALS)
+        powers = range(math.ceil(low), math.floor(high) + 1, stride)
+        return cls(low, high, [10.0**power for power in powers], logarithmic=True)
+
+    def share(self, values: Array | float) -> Array:
+        """How far along the axis the values lie, from 0 to 1."""
+        placed = np.log10(values) if self.logarithmic else np.asarray(values)
+        return (placed - self.low) / (self.high - self.low)
+
+
+def chart(title: str, axis: str, series: Sequence[Series], *, may_be_log: bool) -> Element:
+    """Thin lines for seeds, a thick one for their interquartile mean, a band for its interval."""
+    curves = [curve for one in series for curve in one.curves.values()]
+    low, high = min(c.y.min() for c in curves), max(c.y.max() for c in curves)
+    x = Scale.linear(0, max(0, *(curve.x[-1] for curve in curves)) * 1.01, margin=0)
+    if may_be_log and low > 0 and high > low * _LOGARITHMIC_FROM:
+        y, title = Scale.in_decades(low, high), f"{title} (log scale)"
+    else:
+        y = Scale.linear(low, high, margin=0.04)
+
+    drawings = [_draw(one, x, y) for one in series]
+    area = tag("svg", *drawings, viewBox=f"0 0 {_UNITS} {_UNITS}", preserveAspectRatio="none")
+    axis_label = tag("text", axis, x="50%", y="100%", dy=34, class_="x")
+    plot = tag("svg", *_grid(x, y), axis_label, area, role="img", aria_label=f"{title} by {axis}")
+    return tag("figure", tag("figcaption", title), plot)
+
+
+def _grid(x: Scale, y: Scale) -> list[Element]:
+    parts = []
+    for tick in x.ticks:
+        at = f"{x.share(tick):.2%}"
+        parts.append(tag("line", x1=at, x2=at, y2="100%"))
+        parts.append(tag("text", tick_label(tick), x=at, y="100%", dy=17, class_="x"))
+    for tick in y.ticks:
+        at = f"{1 - y.share(tick):.2%}"
+        parts.append(tag("line", y1=at, y2=at, x2="100%"))
+        parts.append(tag("text", tick_label(tick), y=at, dx=-6, dy=4, class_="y"))
+    return parts
+
+
+def _draw(series: Series, x: Scale, y: Scale) -> Element:
+    def path(curve: Curve, kind: str, name: str) -> Element:
+        across, down = x.share(curve.x) * _UNITS, (1 - y.share(curve.y)) * _UNITS
+        points = " ".join(f"{a:.0f},{b:.0f}" for a, b in zip(across, down, strict=True))
+        if kind != "band":
+            name = f"{name}: {number(curve.y[-1])} at {number(curve.x[-1])}"
+        if len(curve.x) == 1:  # A line without length shows its round ends, as a dot.
+            points, kind = f"{points}h0", f"{kind} dot"
+        return tag("path", tag("title", name), d=f"M{points}", class_=kind)
+
+    drawing = tag("g", class_=series.style)
+    common = across_seeds(list(series.curves.values())) if len(series.curves) > 1 else None
+    for index, (name, curve) in enumerate(series.curves.items()):
+        if common is None:
+            drawing.append(path(curve, "mean", name))
+        elif index < _MOST_SEEDS_DRAWN or curve.x[-1] > 1.5 * common[0][-1]:
+            drawing.append(path(curve, "seed", name))
+    if common:
+        along, (mean, low, high) = common
+        outline = Curve(np.r_[along, along[::-1]], np.r_[low, high[::-1]])
+        drawing.insert(0, path(outline, "band", series.name))
+        drawing.append(path(Curve(along, mean), "mean", series.name))
+    return drawing
