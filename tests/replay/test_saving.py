@@ -5,6 +5,7 @@ import subprocess
 import sys
 import tracemalloc
 import zlib
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,7 +14,7 @@ from relive.base.errors import UsageError
 from relive.base.state import Stateful, decode, encode
 from relive.replay import Greedy, Proportional, Rank, Replay, Shuffled, TaskReplay, Uniform
 
-FILM = np.random.default_rng(0).integers(2, size=(2, 300, 1, 40), dtype=np.uint8).repeat(3, axis=2)
+FILM = (np.arange(2 * 300 * 120).reshape(2, 300, 3, 40) ** 2 % 97 < 9).astype(np.uint8)
 FILM[:, :, 1:] = 5
 
 
@@ -68,6 +69,14 @@ def test_restored_store_goes_on_like_its_twin(sampler, restored, steps, tmp_path
     for ours, theirs in zip(play(replay, later), play(twin, later), strict=True):
         assert encode(ours, np.ndarray.tobytes) == encode(theirs, np.ndarray.tobytes)
     assert twin.nbytes == replay.nbytes
+
+
+def test_file_of_format_version_1_still_loads():
+    loaded, twin = Replay.load(Path(__file__).with_name("version1.replay")), make()
+    play(twin, range(60))
+    for replay in loaded, twin:
+        play(replay, range(60, 65))
+    np.testing.assert_equal(loaded.read(), twin.read())
 
 
 def test_state_of_another_store_is_refused():

@@ -93,6 +93,7 @@ class FrameStore:
     def load_state_dict(self, state: State) -> None:
         """Restore a store that has no chunks yet."""
         for chunk in state["chunks"]:
+            require(chunk.shape == (self.chunk_bytes,), "its frames")
             self._add_chunk(adopt(chunk, (self.chunk_bytes,), np.uint8))
         pool = self._frames.pool
         restore(pool.free, state["free"])
