@@ -1,11 +1,13 @@
 """All that defines a run, gathered from a preset, a config file and the caller, in that order."""
 
+from __future__ import annotations
+
 import dataclasses
 import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias
 
 import tomli_w
 
@@ -14,7 +16,9 @@ from relive.base.errors import UsageError, suggest
 from relive.base.files import PathLike
 from relive.base.settings import Count, Natural, Positive, Settings
 from relive.collect.environments import application_for
-from relive.learners.learner import Algorithm
+
+if TYPE_CHECKING:  # A report reads configs without torch.
+    from relive.learners.learner import Algorithm
 
 FORMAT_VERSION = 1
 DEFAULT_STEPS = 100_000
@@ -109,7 +113,7 @@ class Config:
     @classmethod
     def read(cls, path: Path) -> Self:
         """A run's own file, which needs no preset."""
-        document = _parse(path)
+        document = read_document(path)
         kind = plugins.load("algorithm", str(document.get("algorithm")))
         return cls.resolve(document.get("env"), kind, read_layer(path, kind), preset=None)
 
@@ -135,7 +139,7 @@ def read_layer(path: PathLike, kind: type[Algorithm]) -> Layer:
             value.lower() if isinstance(value, str) and name != "network" else value
         )
 
-    for key, value in _parse(path).items():
+    for key, value in read_document(path).items():
         name = _plain(key)
         if name == "algorithm" and str(value).lower() != kind.name:
             raise UsageError(f"{path} is for {value}, and this run is {kind.name}.")
@@ -151,12 +155,12 @@ def read_layer(path: PathLike, kind: type[Algorithm]) -> Layer:
         elif name not in plugins.installed("algorithm"):
             known = [*layer, *plugins.installed("algorithm")]
             raise UsageError(f"{path}: there is no section [{key}]. {suggest(name, set(known))}")
-        elif kind.name not in map(_plain, _parse(path)):
+        elif kind.name not in map(_plain, read_document(path)):
             raise UsageError(f"{path} has a section [{key}] but none for {kind.name}.")
     return layer
 
 
-def _parse(path: PathLike) -> dict[str, Any]:
+def read_document(path: PathLike) -> dict[str, Any]:
     if Path(path).stat().st_size > LARGEST_FILE:
         raise UsageError(f"{path} is over 1 MB, the limit for a config file.")
     try:

@@ -15,7 +15,6 @@ from relive.base.errors import UsageError
 from relive.base.files import PARTIAL_SUFFIX, atomic_write
 from relive.collect.environments import EnvLike, Recipe
 from relive.runs.config import Config
-from relive.runs.weights import BEST, LATEST
 
 _LOCK = ".lock"
 
@@ -53,11 +52,11 @@ class RunFolder:
 
     @property
     def latest(self) -> Path:
-        return self.path / LATEST
+        return self.path / "weights.safetensors"
 
     @property
     def best(self) -> Path:
-        return self.path / BEST
+        return self.path / "best.safetensors"
 
     @property
     def tensorboard(self) -> Path:

@@ -19,9 +19,9 @@ from relive.base.files import PathLike, atomic_write
 from relive.learners.learner import Algorithm
 from relive.policies.policy import Policy, Spaces
 from relive.runs.config import stored_settings
+from relive.runs.folder import RunFolder
 
 FORMAT_VERSION = 1
-LATEST, BEST = "weights.safetensors", "best.safetensors"
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,8 @@ class Weights:
         """From a file, or from a run folder: its best weights if it has any, or its latest."""
         path = Path(source)
         if path.is_dir():
-            path /= BEST if best and (path / BEST).exists() else LATEST
+            folder = RunFolder(path)
+            path = folder.best if best and folder.best.exists() else folder.latest
         if not path.is_file():
             raise UsageError(f"There is no run at {source}: {path} does not exist.")
         try:

@@ -1,5 +1,6 @@
 """Atari games, through ale-py's native vector environment."""
 
+import functools
 import os
 from typing import Any
 
@@ -10,6 +11,7 @@ from relive.base.errors import import_extra
 from relive.collect.environments import Application
 from relive.collect.vector import Vector
 from relive.domains.atari.presets import PRESETS
+from relive.domains.atari.rendering import WithScreen
 
 # ale-py's own defaults clip rewards and add moves that the agent did not choose.
 _WHOLE_GAME = {"reward_clipping": False, "noop_max": 0, "use_fire_reset": False}
@@ -17,6 +19,8 @@ _WHOLE_GAME = {"reward_clipping": False, "noop_max": 0, "use_fire_reset": False}
 
 def _make(env_id: str, num_envs: int, training: bool, **args: Any) -> Vector:
     """Arguments are `AtariVectorEnv`'s. Those that change the game apply to training only."""
+    if args.pop("render_mode", None):
+        return WithScreen(functools.partial(_make, env_id, num_envs, training), args)
     ale = import_extra("ale_py", "atari")
     ale.ALEInterface.setLoggerMode(ale.LoggerMode.Error)
     gym.spec(env_id)

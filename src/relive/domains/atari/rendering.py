@@ -18,10 +18,10 @@ class WithScreen(VectorWrapper):
     The agent so gets exactly the frames that it was trained on.
     """
 
-    def __init__(self, make: Callable[..., Vector]) -> None:
-        super().__init__(make())
-        self._twin = make(**_WHOLE_SCREEN)
-        frameskip = self.env.spec.kwargs.get("frameskip", 4) if self.env.spec else 4
+    def __init__(self, make: Callable[..., Vector], args: dict[str, Any]) -> None:
+        super().__init__(make(**args))
+        self._twin = make(**args | _WHOLE_SCREEN)
+        frameskip = args.get("frameskip", 4)
         self.metadata = self.env.metadata | {"render_fps": _FRAMES_PER_SECOND / frameskip}
 
     @property

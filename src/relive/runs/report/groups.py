@@ -14,7 +14,7 @@ import numpy as np
 
 from relive.base.errors import UsageError
 from relive.base.nested import Array
-from relive.runs.config import _parse as read_document
+from relive.runs.config import read_document
 from relive.runs.folder import RunFolder
 from relive.runs.metrics import read_metrics
 from relive.runs.report.estimates import Curve, interquartile_mean, thinned
