@@ -2,6 +2,7 @@ import pytest
 import torch
 
 from relive.domains.traffic import observation
+from relive.domains.traffic.env import spaces
 from relive.domains.traffic.frap import Frap, PublishedFrap
 from relive.domains.traffic.observation import Timing
 
@@ -18,12 +19,12 @@ def random_signals(lanes=6, phases=3):
 
 
 def test_the_published_network_has_the_published_size():
-    assert sum(weights.numel() for weights in PublishedFrap().parameters()) == 1369
+    assert sum(weights.numel() for weights in PublishedFrap(*spaces(6, 3)).parameters()) == 1369
 
 
 @pytest.mark.parametrize("kind", [Frap, PublishedFrap])
 def test_values_do_not_depend_on_order_or_padding(kind):
-    seen, network = random_signals(), kind()
+    seen, network = random_signals(), kind(*spaces(6, 3))
     lanes, phases = torch.tensor([7, 0, 3, 1, 8, 4]), torch.tensor([4, 0, 2])
     moved = {
         key: torch.from_numpy(part).float() for key, part in observation.blank(4, 9, 5).items()
@@ -37,7 +38,7 @@ def test_values_do_not_depend_on_order_or_padding(kind):
 
 
 def test_what_detectors_cannot_see_does_not_sway_the_choice():
-    seen, network = random_signals(), Frap()
+    seen, network = random_signals(), Frap(*spaces(6, 3))
     change = network(seen | {"backlog": seen["backlog"] + 500}) - network(seen)
     assert change.abs().min() > 1e-3
     torch.testing.assert_close(change, change[:, :1].expand(-1, 3))

@@ -18,6 +18,7 @@ from relive.domains.traffic.signals import Control
 Act: TypeAlias = Callable[[dict[str, Array]], Array]
 """From the observations of some signals to the phase that each requests."""
 
+APPROACHES_SHOWN = 8
 CONTROLLERS = {
     "fixed": "the existing plan",
     "webster": "the Webster plan",
@@ -124,6 +125,13 @@ def _summary(scores: Sequence[Score]) -> dict[str, Any]:
         "collisions": sum(score.collisions for score in scores),
         "approaches": approaches,
     }
+
+
+def busiest_approaches(controllers: dict[str, Any]) -> list[str]:
+    """The approaches on which most time is lost, over all controllers."""
+    tables = [figures["approaches"] for figures in controllers.values()]
+    roads = sorted(tables[0], key=lambda road: -sum(t[road]["lost_hours"] for t in tables))
+    return roads[:APPROACHES_SHOWN]
 
 
 def verdict(delays: Mapping[str, Sequence[float]]) -> str:

@@ -1,5 +1,6 @@
 """Signals as Gymnasium environments. Nothing here imports torch."""
 
+import math
 import os
 import re
 from collections.abc import Sequence
@@ -19,6 +20,7 @@ from relive.base.state import State
 from relive.domains.traffic import generator, observation
 from relive.domains.traffic.loading import load_scenario
 from relive.domains.traffic.process import Remote
+from relive.domains.traffic.scores import Score
 from relive.domains.traffic.signals import Control, Signal
 
 Observation: TypeAlias = dict[str, Array]
@@ -41,18 +43,21 @@ def spaces(lanes: int, phases: int) -> tuple[gym.spaces.Dict, gym.spaces.Discret
 class _Network:
     """The episodes of one scenario. An episode is restored by repeating its actions."""
 
-    def __init__(self, name: PathLike, flow: PathLike | None, control: Control) -> None:
-        self._control = control
+    def __init__(
+        self, name: PathLike, flow: PathLike | None, control: Control, scored: bool = False
+    ) -> None:
+        self._control, self._scored = control, scored
         self._simulation: Remote | None = None
         self.seed = 0
         self.actions: list[list[int]] = []
         if town := re.fullmatch(r"towns:([1-9]\d{0,2})", str(name)):
-            self._scenario, self.size = None, int(town[1])
+            self._scenario, self.size, self.seconds = None, int(town[1]), float(TOWN_SECONDS)
             self.lanes, self.phases = generator.MOST_LANES, generator.MOST_PHASES
             return
         self._scenario = load_scenario(name, flow)
         with Remote(self._scenario, control, seed=0) as simulation:
             signals: list[Signal] = simulation.call("signals")
+            self.seconds = simulation.call("duration")
         self.size = len(signals)
         self.lanes = max(len(signal.lanes) for signal in signals)
         self.phases = max(len(signal.phases) for signal in signals)
@@ -60,7 +65,7 @@ class _Network:
     def start(self, seed: int) -> None:
         self.close()
         scenario = self._scenario or generator.generate(seed, self.size, TOWN_SECONDS)
-        self._simulation = Remote(scenario, self._control, seed)
+        self._simulation = Remote(scenario, self._control, seed, self._scored)
         self._simulation.send("observe")
         self.seed, self.actions = seed, []
 
@@ -74,6 +79,10 @@ class _Network:
         assert self._simulation is not None
         return self._simulation.receive()
 
+    def scores(self) -> list[Score]:
+        """End the episode. Returns its score, if it has one."""
+        return [self._simulation.call("finish")] if self._simulation and self._scored else []
+
     def close(self) -> None:
         if self._simulation is not None:
             self._simulation.close()
@@ -81,7 +90,7 @@ class _Network:
 
 
 class Signals(VectorEnv[Observation, Array, Array]):
-    """One sub-environment for each controlled signal of one or more scenarios.
+    """One sub-environment for each controlled signal; registered as `relive/Traffic-v0`.
 
     The scenarios are simulated side by side. Besides what `load_scenario` takes, `towns:N` names a
     town of N signals that is generated anew for every episode. An action is the phase to request.
@@ -91,13 +100,19 @@ class Signals(VectorEnv[Observation, Array, Array]):
         self,
         scenarios: PathLike | Sequence[PathLike] = "demo",
         flow: PathLike | None = None,
+        scored: bool = False,
         **control: Any,
     ) -> None:
         names = [scenarios] if isinstance(scenarios, str | os.PathLike) else scenarios
         if not names:
             raise UsageError("Name at least one scenario.")
         self.metadata = {"autoreset_mode": AutoresetMode.SAME_STEP, "render_modes": []}
-        self._networks = [_Network(name, flow, Control(**control)) for name in names]
+        limits = Control(**control)
+        self._networks = [_Network(name, flow, limits, scored) for name in names]
+        self.episode_steps = math.ceil(max(n.seconds for n in self._networks) / limits.interval)
+        """The decisions of each signal in the longest scenario."""
+        self.scores: list[Score] = []
+        """If `scored`, the score of every episode that has ended."""
         ends = np.cumsum([network.size for network in self._networks]).tolist()
         self._rows = [slice(start, end) for start, end in pairwise([0, *ends])]
         self.num_envs = ends[-1]
@@ -132,6 +147,7 @@ class Signals(VectorEnv[Observation, Array, Array]):
             seen = nested.apply(np.copy, seen)
             for network, rows in zip(self._networks, self._rows, strict=True):
                 if over[rows.start]:
+                    self.scores += network.scores()
                     self._restart(network)
                     nested.apply(lambda part, rows=rows: part[rows].fill(0), seen)
                     _place(seen, rows, network.answer())
@@ -169,7 +185,7 @@ def _place(padded: Observation, rows: slice, part: Observation) -> None:
 
 
 class Intersection(gym.Env[Observation, int]):
-    """One signal, registered as `relive/Intersection-v0`. Any others keep their own plans."""
+    """One signal, registered as `relive/TrafficSignal-v0`. Any others keep their own plans."""
 
     def __init__(
         self,
@@ -205,3 +221,8 @@ class Intersection(gym.Env[Observation, int]):
         seen = observation.blank(1, self._network.lanes, self._network.phases)
         _place(seen, slice(1), part)
         return {key: values[0] for key, values in seen.items()}
+
+
+def make_signals(num_envs: int = 1, **arguments: Any) -> Signals:
+    """For `gymnasium.make_vec`. The scenarios decide how many sub-environments there are."""
+    return Signals(**arguments)

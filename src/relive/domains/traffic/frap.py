@@ -4,13 +4,13 @@ No weight depends on the number or the order of lanes or phases, so one set of w
 any signal. Both networks map the observation of `observation.py` to one value a phase.
 """
 
-from typing import Any
-
 import torch
+from gymnasium.spaces import Dict, Discrete
 from torch import Tensor, nn
 from torch.nn.functional import leaky_relu
 
 from relive.domains.traffic.observation import BANDS, LANE_COLUMNS, TIMING_COLUMNS, Lane, Timing
+from relive.policies.q_network import QPolicy
 
 
 class Competition(nn.Module):
@@ -38,11 +38,11 @@ class Competition(nn.Module):
         return scores.new_zeros(exists.numel()).index_add(0, owner, scores[:, 0]).view_as(exists)
 
 
-class PublishedFrap(nn.Module):
+class PublishedFrap(QPolicy):
     """The network of the MetaLight paper: 1,369 weights over each lane's count and light."""
 
-    def __init__(self, *_spaces: Any) -> None:
-        super().__init__()
+    def __init__(self, observation_space: Dict, action_space: Discrete) -> None:
+        super().__init__(action_space)
         self.count, self.light = nn.Linear(1, 4), nn.Embedding(2, 4)
         self.lane = nn.Linear(8, 16)
         self.overlap = nn.Embedding(2, 4)
@@ -60,7 +60,7 @@ class PublishedFrap(nn.Module):
         return values
 
 
-class Frap(nn.Module):
+class Frap(QPolicy):
     """FRAP++ over everything that the detectors report, with a separate value of the state.
 
     Demand is summed over lanes, since two queues press harder than one, and kept apart for greens
@@ -69,8 +69,8 @@ class Frap(nn.Module):
 
     lane_scales: Tensor
 
-    def __init__(self, *_spaces: Any, width: int = 32) -> None:
-        super().__init__()
+    def __init__(self, observation_space: Dict, action_space: Discrete, width: int = 32) -> None:
+        super().__init__(action_space)
         self.lane = nn.Sequential(
             nn.Linear(LANE_COLUMNS + 3 + TIMING_COLUMNS, 2 * width),
             nn.ReLU(),

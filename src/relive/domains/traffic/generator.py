@@ -41,10 +41,12 @@ class _Street:
         self._entries: dict[str, float] = {}  # How busy each way in is.
         self._choices: dict[str, dict[str, float]] = {}  # How likely each next road is.
         self._yielding: set[Turn] = set()
-        self._protected = random.random() < 0.3
+        self._protected = random.random() < 0.25
         """Whether left turns have lanes and phases of their own."""
         self._speed = random.choice([8.33, 11.11, 13.89, 13.89, 13.89, 16.67, 19.44])
-        self._lanes = random.choice([1, 2, 2, 3]) if not self._protected else random.choice([2, 3])
+        self._lanes = (
+            random.choice([1, 1, 2, 2, 3]) if not self._protected else random.choice([2, 3])
+        )
 
         first, x = len(layout.plans), 0.0
         self._junctions = [f"J{first + offset}" for offset in range(length)]
@@ -64,7 +66,7 @@ class _Street:
             EAST: self._junctions[place + 1 :][:1],
         }
         sides = [NORTH, SOUTH]
-        if not self._protected and random.random() < 0.45:
+        if not self._protected and random.random() < 0.35:
             sides.remove(random.choice(sides))
         side_lanes = self._lanes if self._protected else random.randint(1, self._lanes)
         side_speed = random.choice([self._speed, min(self._speed, 13.89), 8.33])
@@ -93,13 +95,21 @@ class _Street:
             layout.roads[road] = Road(far, junction, speeds)
             return road
         start, end = np.array(layout.nodes[far]), np.array(layout.nodes[junction])
-        share = min(0.6, self._random.uniform(25, 80) / math.dist(start, end))
+        share = min(0.6, self._random.uniform(20, 80) / math.dist(start, end))
         fork, wide, lanes = f"{road}.fork", f"{road}.wide", len(speeds)
         layout.nodes[fork] = tuple((end + share * (start - end)).tolist())
         layout.roads[road] = Road(far, fork, speeds)
         layout.roads[wide] = Road(fork, junction, [*speeds, speeds[0]])
         layout.turns[road, wide] = [(lane, lane) for lane in range(lanes)] + [(lanes - 1, lanes)]
         self._choices[road] = {wide: 1.0}
+        if self._random.random() < 0.4:  # A side street joins there, and has to give way.
+            east, north = (end - start) * 80 / math.dist(start, end)
+            side, (x, y) = f"{road}.side", layout.nodes[fork]
+            layout.nodes[side] = x + north, y - east
+            layout.roads[side] = Road(side, fork, [7.0])
+            layout.turns[side, wide] = [(0, 0)]
+            self._choices[side] = {wide: 1.0}
+            self._entries[side] = self._random.uniform(0.1, 0.8)
         return wide
 
     def _add_turns(self, arms: dict[int, tuple[str, str]]) -> dict[tuple[int, int], Turn]:
@@ -108,7 +118,7 @@ class _Street:
         banned = {RIGHT} if self._protected and random.random() < 0.5 else set()
         if self._protected or random.random() < 0.6:
             banned.add(U_TURN)
-        turns = {}
+        turns, unevenness = {}, random.choice([0.5, 1.0, 1.5])
         for arm, (road, _) in arms.items():
             ways = [way for way in range(4) if (arm + way) % 4 in arms and way not in banned]
             lanes = len(layout.roads[road].speeds)
@@ -119,7 +129,7 @@ class _Street:
                 width = len(layout.roads[turn[1]].speeds)
                 layout.turns[turn] = _lane_pairs(way, ways, lanes, width, own_left)
                 usual = {STRAIGHT: 0.5 * len(layout.turns[turn]), U_TURN: 0.02}.get(way, 0.2)
-                self._choices[road][turn[1]] = usual * random.lognormvariate(0, 0.7)
+                self._choices[road][turn[1]] = usual * random.lognormvariate(0, unevenness)
         return turns
 
     def _plan(self, turns: dict[tuple[int, int], Turn]) -> Plan:
@@ -151,7 +161,7 @@ class _Street:
     def add_traffic(self, seconds: int) -> None:
         """Poisson arrivals, each entry with a wave of its own, at a load between light and full."""
         random = self._random
-        rate = random.uniform(0.15, 0.75) / self._load_of_one_vehicle_a_second()
+        rate = random.uniform(0.12, 0.72) / self._load_of_one_vehicle_a_second()
         car = random.choice(["small", "car", "slow"])
         buses, rolling = random.choice([0, 0, 0.03]), random.random() < 0.5
         for entry, busy in self._entries.items():

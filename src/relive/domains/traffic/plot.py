@@ -8,8 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from relive.base.files import atomic_write
+from relive.domains.traffic.comparison import busiest_approaches
 
-APPROACHES_SHOWN = 8
 COLOURS = {
     "fixed": "#7f7f7f",
     "webster": "#cc79a7",
@@ -17,13 +17,6 @@ COLOURS = {
     "max_pressure": "#009e73",
     "learned": "#0072b2",
 }
-
-
-def busiest_approaches(controllers: dict[str, Any]) -> list[str]:
-    """The approaches on which most time is lost, over all controllers."""
-    tables = [figures["approaches"] for figures in controllers.values()]
-    roads = sorted(tables[0], key=lambda road: -sum(t[road]["lost_hours"] for t in tables))
-    return roads[:APPROACHES_SHOWN]
 
 
 def plot(summary: dict[str, Any], path: Path) -> None:

@@ -67,6 +67,9 @@ class Simulation:
     def signals(self) -> list[Signal]:
         return self._signals
 
+    def duration(self) -> float:
+        return float(self._end - self._begin)
+
     def lights(self) -> dict[str, str]:
         """The state of every signal in the network, as SUMO reports it."""
         lights = libsumo.trafficlight

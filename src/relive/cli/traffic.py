@@ -1,0 +1,198 @@
+"""`relive traffic {compare,train,meta-train,adapt}`."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import tyro
+from rich import box
+from rich.table import Table
+
+from relive.base.errors import UsageError, suggest
+from relive.cli.flags import given, parse
+from relive.cli.output import console, emit
+from relive.cli.progress import progress_bar, report_run
+from relive.domains.traffic.signals import Control
+
+Flag = tyro.conf.FlagCreatePairsOff[bool]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Common:
+    flow: Path | None = None
+    """Other demand than the scenario's own: a SUMO route file or a CityFlow flow."""
+    json: Flag = False
+    """Print the result as one JSON object."""
+    control: Control
+
+
+@dataclass(frozen=True, kw_only=True)
+class Compare(Common):
+    """Run the existing plan, three baselines and the learned controller on the same traffic."""
+
+    scenario: tyro.conf.Positional[str]
+    """A .sumocfg, a CityFlow road network, a folder with one of them, demo or generated:SEED."""
+    run: Path | None = None
+    """The run whose weights to use; by default the shipped ones."""
+    seeds: int = 3
+    """Episodes for each controller."""
+    plot: Path | None = None
+    """Where to draw the result, as .png, .svg or .pdf."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    steps: int | None = None
+    """A budget in decisions over all signals, in place of episodes."""
+    minutes: float | None = None
+    """A budget by the clock, in place of episodes."""
+    seed: int = 0
+    """Decides the traffic and the learning."""
+    out: Path | None = None
+    """The run folder; by default a new one under runs/. `relive resume` goes on with it."""
+    overwrite: Flag = False
+    """Replace the run that is in that folder."""
+    config: Path | None = None
+    """A TOML file of further settings."""
+    checkpoint_every: int | None = None
+    """Steps between checkpoints; by default there is one every two minutes."""
+    overlap: Flag = False
+    """Simulate the next step while learning from the last. Faster with a core to spare."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Train(Common):
+    """Train one controller for all signals of the scenarios, with DQN."""
+
+    scenarios: tyro.conf.Positional[tuple[str, ...]] = ("towns:32",)
+    """As for compare; towns:N is a new generated town of N signals for every episode."""
+    episodes: int | None = None
+    """The budget in runs through the scenarios; by default 40."""
+    init_from: Path | None = None
+    """A run folder or weights file to take the first weights from."""
+    options: Options
+
+
+@dataclass(frozen=True, kw_only=True)
+class MetaTrain(Train):
+    """Learn weights that adapt quickly, with MetaLight. Each signal is a task."""
+
+    scenarios: tyro.conf.Positional[tuple[str, ...]] = ("towns:8",)
+    """As for compare; towns:N is a new generated town of N signals for every episode."""
+    episodes: int | None = None
+    """The budget in runs through the scenarios; by default 10, or 100 if published."""
+    published: Flag = False
+    """Use the paper's network, observation, reward and settings."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Adapt(Common):
+    """Fit a trained controller to one scenario."""
+
+    scenario: tyro.conf.Positional[str]
+    """As for compare."""
+    run: Path | None = None
+    """The run to start from; by default the shipped weights."""
+    episodes: int | None = None
+    """The budget in runs through the scenario; by default 1."""
+    options: Options
+
+
+COMMANDS: dict[str, type[Common]] = {
+    "compare": Compare,
+    "train": Train,
+    "meta-train": MetaTrain,
+    "adapt": Adapt,
+}
+
+
+def main(argv: list[str]) -> None:
+    name, *words = argv or ["--help"]
+    if name in ("-h", "--help"):
+        print("usage: relive traffic COMMAND ...\n")
+        print("\n".join(f"  {name:<12}{kind.__doc__}" for name, kind in COMMANDS.items()))
+        raise SystemExit(0 if argv else 2)
+    if name not in COMMANDS:
+        raise UsageError(f"There is no traffic command '{name}'. {suggest(name, COMMANDS)}")
+    command = parse(COMMANDS[name], words, f"relive traffic {name}")
+    if isinstance(command, Compare):
+        _compare(command, words)
+    elif isinstance(command, Train | Adapt):
+        _learn(command, words)
+
+
+def _learn(command: Train | Adapt, words: list[str]) -> None:
+    from relive.domains.traffic.training import adapt, fit
+
+    options = given(command.options, words) | {"control": given(command.control, words)}
+    options |= {"flow": command.flow, "episodes": command.episodes}
+    with progress_bar() as callback:
+        if isinstance(command, Adapt):
+            run = adapt(command.scenario, command.run, callback=callback, **options)
+        else:
+            preset = "train"
+            if isinstance(command, MetaTrain):
+                preset = "published" if command.published else "meta-train"
+            options["init_from"] = command.init_from
+            run = fit(preset, command.scenarios, callback=callback, **options)
+    report_run(run, as_json=command.json)
+
+
+def _compare(command: Compare, words: list[str]) -> None:
+    if command.plot and command.plot.suffix.lower() not in (".png", ".svg", ".pdf"):
+        raise UsageError(f"The plot must be a .png, .svg or .pdf file, not '{command.plot}'.")
+    from relive.domains.traffic.training import compare
+
+    with console.status("Simulating"):
+        summary = compare(
+            command.scenario,
+            flow=command.flow,
+            run=command.run,
+            seeds=command.seeds,
+            **given(command.control, words),
+        ).summary()
+    controllers = summary["controllers"]
+    tables = _overall(controllers), _by_approach(controllers)
+    emit(summary, *tables, summary["verdict"], as_json=command.json)
+    if command.plot:
+        from relive.domains.traffic.plot import plot
+
+        plot(summary, command.plot)
+        console.print(f"The plot is in {command.plot}", soft_wrap=True)
+
+
+def _table(corner: str, controllers: dict[str, Any]) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
+    table.add_column(corner, overflow="fold")
+    for name in controllers:
+        table.add_column(name, justify="right", no_wrap=True)
+    return table
+
+
+def _overall(controllers: dict[str, Any]) -> Table:
+    rows = {
+        "Mean delay (s)": "{mean_delay:.1f}",
+        "Worst seed (s)": "{worst_delay:.1f}",
+        "Travel time (s)": "{mean_travel_time:.1f}",
+        "Mean total queue": "{mean_queue:.1f}",
+        "Longest queue": "{max_queue:.0f}",
+        "Vehicles due": "{vehicles:.0f}",
+        "Unfinished": "{unfinished:.0f}",
+        "Never got in": "{never_inserted:.0f}",
+        "Collisions": "{collisions}",
+        "Teleports": "{teleports}",
+    }
+    table = _table("", controllers)
+    for label, cell in rows.items():
+        table.add_row(label, *(cell.format(**figures) for figures in controllers.values()))
+    return table
+
+
+def _by_approach(controllers: dict[str, Any]) -> Table:
+    from relive.domains.traffic.comparison import busiest_approaches
+
+    table = _table("Hours lost on", controllers)
+    for road in busiest_approaches(controllers):
+        hours = [figures["approaches"][road]["lost_hours"] for figures in controllers.values()]
+        table.add_row(road, *(f"{value:.1f}" for value in hours))
+    return table

@@ -1,0 +1,268 @@
+"""MetaLight (Zang et al., 2020): MAML for Q-learning, to find weights that adapt quickly.
+
+Each environment is a task. All tasks start from the shared weights, and each takes a few
+individual DQN updates on its own experience, acting on its own weights meanwhile. A global update
+then moves the shared weights so that those same updates would have ended better on fresh batches,
+and the tasks start again from the result.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import ClassVar, Literal, NamedTuple, TypeAlias
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from relive.base import nested
+from relive.base.errors import UsageError
+from relive.base.experience import Decision, Transitions, Waiting
+from relive.base.masks import mask_of
+from relive.base.nested import Nested
+from relive.base.settings import Count, Fraction, Natural, Positive
+from relive.base.state import State
+from relive.learners.dqn import DQN
+from relive.learners.equations import of_action, q_target, td_loss
+from relive.learners.learner import Algorithm, Context, Metrics, Part, anneal, restore, snapshot
+from relive.learners.optimizer import Adam
+from relive.policies.policy import Spaces, to_arrays, to_tensors
+from relive.policies.q_network import QPolicy, best_legal
+from relive.replay import TaskReplay
+
+Loss: TypeAlias = Callable[[Tensor], Tensor]
+"""From all weights, as one vector, to a scalar."""
+
+
+def descend(weights: Tensor, loss: Loss, rate: float, clip: float, *, traced: bool) -> Tensor:
+    """One step of SGD, each element of the gradient clipped. Differentiable if `traced`."""
+    weights = weights if traced else weights.detach().requires_grad_()
+    (gradient,) = torch.autograd.grad(loss(weights), weights, create_graph=traced)
+    moved = weights - rate * gradient.clamp(-clip, clip)
+    return moved if traced else moved.detach()
+
+
+def meta_gradient(
+    start: Tensor, inner: Sequence[Loss], outer: Loss, rate: float, clip: float
+) -> tuple[Tensor, Tensor]:
+    """The outer loss after a step on each inner loss, and its gradient at `start`.
+
+    This is MAML's second-order gradient (Finn et al., 2017). The first-order one is the same with
+    the adapted weights as `start`, and no inner losses.
+    """
+    weights = start = start.detach().requires_grad_()
+    for loss in inner:
+        weights = descend(weights, loss, rate, clip, traced=True)
+    value = outer(weights)
+    return value.detach(), torch.autograd.grad(value, start)[0]
+
+
+@dataclass(frozen=True, kw_only=True)
+class MetaLight(Algorithm):
+    """Meta-learning over DQN, for a Discrete action space. Each environment is a task."""
+
+    name: ClassVar[str] = "metalight"
+    default_envs: ClassVar[int] = 4
+
+    hidden: tuple[Count, ...] = (64, 64)
+    """The widths of the layers after the encoder."""
+    individual_updates: Natural = 1
+    """Updates that each task takes before a global one. With 0, the tasks are simply pooled."""
+    individual_learning_rate: Positive = 0.01
+    """The step size of a task's own SGD."""
+    second_order: bool = False
+    """Differentiate through the individual updates. Exact, and about twice as slow."""
+    optimizer: Literal["adam", "sgd"] = "adam"
+    """For the global update."""
+    learning_rate: Positive = 1e-3
+    """The global step size at the start."""
+    final_learning_rate_scale: Fraction = 0.1
+    """The share of learning_rate that is left at the end of the budget; it falls linearly."""
+    clip_gradient: Positive = 1.0
+    """The limit for each element of a gradient, at both levels."""
+    gamma: Fraction = 0.99
+    """The discount. The agent looks about 1 / (1 - gamma) steps ahead."""
+    n_step: Count = 1
+    """Real rewards summed before bootstrapping."""
+    huber: bool = True
+    """Let errors above 1 count linearly, not squared."""
+    batch_size: Count = 32
+    """Steps of one task in one update."""
+    capacity: Count = 20_000
+    """Steps that the store holds for each task."""
+    learning_starts: Natural = 100
+    """Steps of each task before the first update."""
+    train_every: Count = 1
+    """Steps of each task between updates."""
+    target_every: Count = 25
+    """Updates between copies of a task's weights to its target network."""
+    initial_epsilon: Fraction = 1.0
+    """The chance of a random action at the start."""
+    final_epsilon: Fraction = 0.02
+    """The chance of a random action once exploration is over."""
+    exploration_fraction: Fraction = 0.2
+    """The share of the budget over which epsilon falls."""
+
+    def make_policy(self, spaces: Spaces) -> QPolicy:
+        same = DQN(encoder=self.encoder, network=self.network, hidden=self.hidden)
+        return same.make_policy(spaces)
+
+    def make_learner(self, policy: QPolicy, context: Context) -> "MetaLearner":
+        if context.peers.count > 1:
+            raise UsageError("MetaLight does not run on several machines.")
+        return MetaLearner(self, policy, context)
+
+
+class Lesson(NamedTuple):
+    """A batch with its TD targets worked out."""
+
+    obs: Nested
+    action: Tensor
+    target: Tensor
+
+
+class MetaLearner:
+    """The policy holds the shared weights. Each task's own are one row of a matrix."""
+
+    def __init__(self, settings: MetaLight, policy: QPolicy, context: Context) -> None:
+        self._settings, self._policy = settings, policy.eval()
+        self._tasks = range(context.num_envs)
+        self._rng = np.random.default_rng(context.seed)
+        self.replay = TaskReplay(
+            settings.capacity,
+            [1] * context.num_envs,
+            seed=context.seed,
+            n_step=settings.n_step,
+            gamma=settings.gamma,
+        )
+        self._parameters = {name: p for name, p in policy.named_parameters() if p.requires_grad}
+        self._adam = Adam(policy.parameters(), context.peers)
+        self._shared = self._adam.weights
+        self._own = self._shared.repeat(context.num_envs, 1)
+        self._targets = self._own.clone()
+        # What each task has learned from since the last global update, if that will need it.
+        self._lessons: list[list[Lesson]] = [[] for _ in self._tasks]
+        self._steps = self._updates = 0
+        self._progress = 0.0
+
+    @property
+    def _epsilon(self) -> float:
+        settings = self._settings
+        spent = self._progress / max(settings.exploration_fraction, 1e-12)
+        return anneal(settings.initial_epsilon, settings.final_epsilon, spent)
+
+    @torch.no_grad()
+    def act(self, waiting: Waiting) -> Decision:
+        obs = to_tensors(waiting.obs, self._shared.device)
+        if self._updates % max(self._settings.individual_updates, 1) == 0:
+            values = self._policy(obs)  # Every task is at the shared weights.
+        else:
+            values = torch.cat(
+                [
+                    self._values(self._own[task], nested.take(obs, slice(row, row + 1)))
+                    for row, task in enumerate(waiting.env_ids.tolist())
+                ]
+            )
+        noise = torch.from_numpy(self._rng.random((len(values), values.shape[1] + 1))).to(values)
+        values = torch.where(noise[:, :1] < self._epsilon, noise[:, 1:], values)
+        return Decision(to_arrays(best_legal(values, mask_of(obs))) + self._policy.first_action)
+
+    def learn(self, step: Transitions, progress: float) -> Metrics | None:
+        settings = self._settings
+        for row, task in enumerate(step.env_ids.tolist()):
+            self.replay[task].add(*nested.take(step[:6], slice(row, row + 1)))
+        self._steps += len(step.env_ids)
+        self._progress = progress
+        steps_each = self._steps // len(self._tasks)
+        due = (steps_each - settings.learning_starts) // settings.train_every + 1
+        metrics = None
+        while self._updates < due and self.replay.can_sample(settings.batch_size):
+            self._updates += 1
+            if settings.individual_updates:
+                self._update_individually()
+            if self._updates % max(settings.individual_updates, 1) == 0:
+                metrics = self._update_globally()
+            if self._updates % settings.target_every == 0:
+                self._targets.copy_(self._own)
+        return metrics
+
+    def _update_individually(self) -> None:
+        rate, clip = self._settings.individual_learning_rate, self._settings.clip_gradient
+        for task in self._tasks:
+            lesson = self._draw(task)
+            self._own[task] = descend(self._own[task], self._loss(lesson), rate, clip, traced=False)
+            if self._settings.second_order:
+                self._lessons[task].append(lesson)
+
+    def _update_globally(self) -> Metrics:
+        settings = self._settings
+        clip = settings.clip_gradient
+        results = [
+            meta_gradient(
+                self._shared if settings.second_order else self._own[task],
+                [self._loss(lesson) for lesson in self._lessons[task]],
+                self._loss(self._draw(task)),
+                settings.individual_learning_rate,
+                clip,
+            )
+            for task in self._tasks
+        ]
+        loss, gradient = (torch.stack(parts).mean(0) for parts in zip(*results, strict=True))
+        if not gradient.isfinite().all():
+            raise UsageError("The meta-gradient is not finite. Lower the learning rates.")
+        rate = settings.learning_rate * anneal(
+            1, settings.final_learning_rate_scale, self._progress
+        )
+        if settings.optimizer == "adam":
+            self._adam.gradient.copy_(gradient.clamp(-clip, clip))
+            self._adam.step(rate)
+        else:
+            self._shared.sub_(gradient.clamp(-clip, clip), alpha=rate)
+        self._own[:] = self._shared
+        self._lessons = [[] for _ in self._tasks]
+        return {"loss": loss, "epsilon": self._epsilon, "learning_rate": rate}
+
+    @torch.no_grad()
+    def _draw(self, task: int) -> Lesson:
+        batch = self.replay.sample(self._settings.batch_size, task)
+        obs, action, reward, next_obs, discount = to_tensors(
+            (batch.obs, batch.action, batch.reward, batch.next_obs, batch.discount),
+            self._shared.device,
+        )
+        next_values = self._values(self._targets[task], next_obs)
+        target = q_target(reward, discount, next_values, next_values, mask_of(next_obs))
+        return Lesson(obs, action - self._policy.first_action, target)
+
+    def _loss(self, lesson: Lesson) -> Loss:
+        def loss(weights: Tensor) -> Tensor:
+            value = of_action(self._values(weights, lesson.obs), lesson.action)
+            return td_loss(value, lesson.target, huber=self._settings.huber).mean()
+
+        return loss
+
+    def _values(self, weights: Tensor, obs: Nested) -> Tensor:
+        pieces = weights.split([parameter.numel() for parameter in self._parameters.values()])
+        parameters = {
+            name: piece.as_strided(parameter.shape, parameter.stride())
+            for (name, parameter), piece in zip(self._parameters.items(), pieces, strict=True)
+        }
+        values: Tensor = torch.func.functional_call(self._policy, parameters, (obs,))
+        return values
+
+    def _parts(self) -> dict[str, Part]:
+        return {"replay": self.replay, "rng": self._rng, "adam": self._adam}
+
+    def state_dict(self) -> State:
+        return snapshot(self._parts()) | {
+            "weights": to_arrays((self._own, self._targets)),
+            "lessons": [[to_arrays(lesson) for lesson in own] for own in self._lessons],
+            "counts": (self._steps, self._updates, self._progress),
+        }
+
+    def load_state_dict(self, state: State) -> None:
+        restore(self._parts(), state)
+        device = self._shared.device
+        self._own, self._targets = (part.clone() for part in to_tensors(state["weights"], device))
+        self._lessons = [
+            [Lesson(*to_tensors(lesson, device)) for lesson in own] for own in state["lessons"]
+        ]
+        self._steps, self._updates, self._progress = state["counts"]

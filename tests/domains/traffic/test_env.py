@@ -1,0 +1,59 @@
+import subprocess
+import sys
+from contextlib import closing
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from gymnasium.utils.env_checker import data_equivalence
+
+from relive.base.errors import UsageError
+from relive.domains.traffic.env import Signals
+from relive.domains.traffic.generator import MOST_LANES, MOST_PHASES, generate
+from relive.domains.traffic.observation import Lane
+from relive.domains.traffic.process import Remote
+from relive.domains.traffic.signals import Control
+
+
+def test_two_intersections_in_one_process_do_not_disturb_each_other(sumocfg):
+    def make():
+        return gym.make("relive/TrafficSignal-v0", scenario=sumocfg(), signal="J1")
+
+    with make() as first, make() as second:
+        assert data_equivalence(first.reset(seed=3), second.reset(seed=3), exact=True)
+        steps = [[env.step(number % 2) for env in (first, second)] for number in range(30)]
+        assert all(first.observation_space.contains(own[0]) for own, _ in steps)
+    assert all(data_equivalence(*pair, exact=True) for pair in steps)
+    assert [own[3] for own, _ in steps] == [False] * 29 + [True]
+    assert sum(own[1] for own, _ in steps) < 0
+    with pytest.raises(UsageError, match="has 3 signals"):
+        gym.make("relive/TrafficSignal-v0", scenario=sumocfg())
+
+
+def test_scenarios_of_different_sizes_and_lengths_step_together(sumocfg, cityflow, roadnet, flow):
+    with closing(Signals([cityflow(roadnet, flow), sumocfg()], scored=True)) as env:
+        env.reset(seed=0)
+        for _ in range(30):
+            seen, _, _, over, info = env.step(np.zeros(4, int))
+    assert env.observation_space.contains(seen)
+    assert over.tolist() == [False, True, True, True]
+    assert np.count_nonzero(seen["lanes"][0, :, Lane.LENGTH]) == 4
+    assert info["final_obs"][1]["lanes"][:, Lane.FLOW].any()
+    assert not seen["lanes"][1:, :, Lane.FLOW].any()
+    assert len(env.scores) == 1
+
+
+def test_generated_junctions_vary_and_can_serve_every_link():
+    with Remote(generate(seed=0, signals=40, seconds=10), Control(), 0) as simulation:
+        signals = simulation.call("signals")
+    assert len(signals) == 40
+    assert {2, 3, 4, 6} <= {len(s.phases) for s in signals} <= set(range(MOST_PHASES + 1))
+    assert max(len(signal.lanes) for signal in signals) <= MOST_LANES
+    for signal in signals:
+        for letters in zip(*(phase.state for phase in signal.phases), strict=True):
+            assert set(letters) & set("Gg")
+
+
+def test_the_environments_do_not_import_torch():
+    code = "import sys, relive.domains.traffic.env; sys.exit('torch' in sys.modules)"
+    subprocess.run([sys.executable, "-c", code], check=True)
