@@ -5,6 +5,7 @@ each may hold, and a Fenwick tree over their sizes finds the block of a rank. A 
 Once no spare block is left, one pass packs the entries and frees at least a third of the blocks.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -14,13 +15,13 @@ from relive.replay.native import copy, inlined, int64
 
 _KEY = np.dtype([("priority", "f8"), ("step", "i8")], align=True)
 _KEY_BYTES = _KEY.itemsize
-_BLOCK = 128
-_PACKED = _BLOCK * 3 // 4
-BYTES_PER_STEP = 2 * (_KEY_BYTES + (_KEY_BYTES + 24) / _BLOCK)
+_SMALLEST_BLOCK = 128
+BYTES_PER_STEP = 2 * (_KEY_BYTES + (_KEY_BYTES + 24) / _SMALLEST_BLOCK)
 
 
 class Ordering(NamedTuple):
-    keys: Array  # _KEY[blocks * _BLOCK]
+    block_size: int
+    keys: Array  # _KEY[blocks * block_size]
     starts: Array  # int64[blocks]: where in `keys` each listed block starts; then the spare ones
     bounds: Array  # _KEY[blocks]
     sizes: Array  # int64[blocks]
@@ -29,10 +30,13 @@ class Ordering(NamedTuple):
 
 
 def empty_ordering(capacity: int) -> Ordering:
-    blocks = 2 * capacity // _BLOCK + 3
+    # An insertion moves part of a block, and a split part of the directory. This balances them.
+    block_size = max(_SMALLEST_BLOCK, 2 * (math.isqrt(capacity) // 10))
+    blocks = 2 * capacity // block_size + 3
     return Ordering(
-        keys=np.zeros(blocks * _BLOCK, _KEY),
-        starts=np.arange(blocks, dtype=np.int64) * _BLOCK,
+        block_size=block_size,
+        keys=np.zeros(blocks * block_size, _KEY),
+        starts=np.arange(blocks, dtype=np.int64) * block_size,
         bounds=np.zeros(blocks, _KEY),
         sizes=np.zeros(blocks, np.int64),
         fenwick=np.zeros(blocks + 1, np.int64),
@@ -43,7 +47,7 @@ def empty_ordering(capacity: int) -> Ordering:
 @inlined
 def insert(order: Ordering, priority: float, step: int) -> None:
     block = _block_of(order, priority, step)
-    while order.sizes[block] == _BLOCK:
+    while order.sizes[block] == order.block_size:
         if order.listed[0] == len(order.starts):
             _pack(order)
         else:
@@ -139,11 +143,11 @@ def _split(order: Ordering, block: int) -> None:
 
 @inlined
 def _pack(order: Ordering) -> None:
-    """Top up each block to `_PACKED` entries from those after it, and unlist the emptied ones."""
-    last = 0
+    """Top up each block to three quarters from those after it, and unlist the emptied ones."""
+    last, packed = 0, order.block_size * 3 // 4
     for block in range(1, order.listed[0]):
         start, size = order.starts[block], order.sizes[block]
-        moved = min(size, max(_PACKED - order.sizes[last], 0))
+        moved = min(size, max(packed - order.sizes[last], 0))
         _move(order.keys, order.starts[last] + order.sizes[last], start, moved)
         order.sizes[last] += moved
         if moved < size:

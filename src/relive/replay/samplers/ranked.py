@@ -47,7 +47,7 @@ class _OrderedChooser(Chooser):
 
     @property
     def nbytes(self) -> int:
-        return sum(part.nbytes for part in self._ranking.order) + self._ranking.priorities.nbytes
+        return sum(part.nbytes for part in (*self._ranking.order[1:], self._ranking.priorities))
 
     def state_dict(self) -> State:
         priorities = self._ranking.priorities[: self._rows_used()]
