@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
+from relive.base.peers import launched_as
 from relive.cli.output import console, emit
 
 if TYPE_CHECKING:
@@ -22,8 +23,9 @@ def progress_bar() -> Iterator[Callable[[dict[str, float]], None]]:
     text = TextColumn("{task.description}", markup=False)
     latest: dict[str, float] = {}
     printed = time.monotonic()
+    draws = console.is_terminal and launched_as()[0] == 0
 
-    with Progress(*columns, text, console=console, disable=not console.is_terminal) as bar:
+    with Progress(*columns, text, console=console, disable=not draws) as bar:
         task = bar.add_task("starting (a first run compiles its kernels)", total=1)
 
         def show(line: dict[str, float]) -> None:
@@ -45,6 +47,8 @@ def _summary(line: dict[str, float]) -> str:
 
 
 def report_run(run: "Run", *, as_json: bool) -> None:
+    if launched_as()[0] > 0:
+        return
     scores = [line["eval_return"] for line in run.metrics if "eval_return" in line]
     result = {"steps": run.steps, "seconds": run.seconds, "out": str(run.folder)}
     summary = f"Trained for {run.steps:,} steps in {run.seconds:.1f} s."

@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -14,6 +15,7 @@ from relive.base import plugins
 from relive.base.errors import UsageError
 from relive.collect.collector import Collector
 from relive.collect.env_list import Env
+from relive.collect.global_random import with_private_random
 from relive.collect.source import Source
 from relive.collect.vector import Vector
 
@@ -21,6 +23,12 @@ Built: TypeAlias = Env | Vector | Source
 EnvLike: TypeAlias = str | Callable[..., Built] | Built
 Preset: TypeAlias = Mapping[str, Any]
 """The content of a config file: `run`, `env_args` and the algorithm's section."""
+ACTOR_VARIABLE = "RELIVE_ACTOR"
+
+
+def actor_index() -> int | None:
+    """Which actor this process is, or None. Those that evaluate count on from those that train."""
+    return int(os.environ[ACTOR_VARIABLE]) if ACTOR_VARIABLE in os.environ else None
 
 
 @dataclass(frozen=True)
@@ -60,7 +68,10 @@ class Recipe:
         What was made here is closed afterwards. What the user made stays open.
         """
         built = self.build(num_envs, training=training)
-        source = built if isinstance(built, Source) else Collector(built, seed=seed)
+        if isinstance(built, Source):
+            source = built
+        else:
+            source = Collector(with_private_random(built) if training else built, seed=seed)
         try:
             yield source
         finally:

@@ -5,9 +5,14 @@ from typing import Any, Protocol, runtime_checkable
 import numpy as np
 from gymnasium import Space
 
+from relive.base.errors import ReliveError
 from relive.base.experience import Act, Episode, Transitions
 from relive.base.nested import Array
 from relive.base.state import State, Stateful
+
+
+class SourceFailedError(ReliveError):
+    """The source cannot go on, but it can still save its state."""
 
 
 @runtime_checkable
@@ -46,6 +51,13 @@ class EpisodeTracker:
             if end:
                 self._ended.append(Episode(env, self._totals[env], self._lengths[env]))
                 self._totals[env], self._lengths[env] = 0.0, 0
+
+    def truncate(self, env_ids: Array) -> None:
+        """End episodes where they stand."""
+        for env in env_ids.tolist():
+            if self._lengths[env]:
+                self._ended.append(Episode(env, self._totals[env], self._lengths[env]))
+        self.abandon(env_ids)
 
     def abandon(self, env_ids: Array) -> None:
         """Forget episodes that will never end."""

@@ -1,4 +1,4 @@
-"""A state in a folder: blocks named by their content, committed by one atomic manifest.
+"""Each rank's state in a folder: blocks named by their content, and one atomic manifest.
 
 Large arrays are cut into blocks, and the small ones are joined into one more large array. A block
 that is there already is not written again, so the settled part of a store costs one write in all.
@@ -8,13 +8,14 @@ import hashlib
 import json
 import math
 import re
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from relive.base.errors import UsageError
-from relive.base.files import atomic_write
+from relive.base.files import PARTIAL_SUFFIX, atomic_write
 from relive.base.nested import Array
 from relive.base.state import State, decode, encode
 
@@ -22,13 +23,17 @@ FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
 BLOCK = 4 << 20
 _SMALL = 256 << 10
+_BLOCK_NAME = re.compile("[0-9a-f]{32}")
 
 
-def write_checkpoint(folder: Path, state: State) -> None:
+def write_checkpoint(folder: Path, states: Iterable[State]) -> None:
     """Until this has succeeded, the folder's last checkpoint stays whole."""
     folder.mkdir(exist_ok=True)
-    needed, small = {MANIFEST}, bytearray()
-    present = {path.name for path in folder.iterdir()}
+    for leftover in folder.glob(f".*{PARTIAL_SUFFIX}"):
+        leftover.unlink()
+    present = {path.name for path in folder.iterdir() if _BLOCK_NAME.fullmatch(path.name)}
+    needed: set[str] = set()
+    small = bytearray()
 
     def write_blocks(content: memoryview) -> list[str]:
         names = []
@@ -49,21 +54,24 @@ def write_checkpoint(folder: Path, state: State) -> None:
         small.extend(_bytes(array))
         return reference | {"offset": len(small) - array.nbytes}
 
+    content = None
     try:
-        manifest = {"format": FORMAT_VERSION, "state": encode(state, store)}
-        manifest["small"] = write_blocks(memoryview(small))
-    except BaseException:
-        _remove(folder, needed - present)  # On a full disk, give the space back.
+        encoded = [encode(state, store) for state in states]
+        joined = write_blocks(memoryview(small))
+        content = json.dumps({"format": FORMAT_VERSION, "ranks": encoded, "small": joined}).encode()
+        with atomic_write(folder / MANIFEST) as file:
+            file.write(content)
+    except OSError:
+        if not (folder / MANIFEST).exists() or (folder / MANIFEST).read_bytes() != content:
+            _remove(folder, needed - present)  # On a full disk, give the space back.
         raise
-    with atomic_write(folder / MANIFEST) as file:
-        file.write(json.dumps(manifest).encode())
     _remove(folder, present - needed)
 
 
-def read_checkpoint(folder: Path) -> State | None:
-    """The last checkpoint that was committed, if any."""
+def read_checkpoint(folder: Path) -> Iterator[State]:
+    """The states of the last checkpoint that was committed, if any, read one at a time."""
     if not (folder / MANIFEST).exists():
-        return None
+        return
     try:
         manifest = json.loads((folder / MANIFEST).read_bytes())
         if manifest["format"] != FORMAT_VERSION:
@@ -71,12 +79,12 @@ def read_checkpoint(folder: Path) -> State | None:
                 f"{folder} has format {manifest['format']}. Upgrade relive to read it."
             )
         small = b"".join(_read_block(folder, name) for name in manifest["small"])
-        state: State = decode(manifest["state"], lambda entry: _load(folder, small, entry))
+        for state in manifest["ranks"]:
+            yield decode(state, lambda entry: _load(folder, small, entry))
     except UsageError:
         raise
     except (LookupError, TypeError, ValueError, RecursionError) as error:
         raise UsageError(f"{folder / MANIFEST} is damaged: {error!r}") from error
-    return state
 
 
 def _load(folder: Path, small: bytes, entry: dict[str, Any]) -> Array:
@@ -93,7 +101,7 @@ def _load(folder: Path, small: bytes, entry: dict[str, Any]) -> Array:
 
 def _read_block(folder: Path, name: str) -> bytes:
     path = folder / name
-    if re.fullmatch("[0-9a-f]{32}", name) and path.is_file():
+    if _BLOCK_NAME.fullmatch(name) and path.is_file():
         block = path.read_bytes()
         if _name(block) == name:
             return block
@@ -101,7 +109,7 @@ def _read_block(folder: Path, name: str) -> bytes:
 
 
 def _remove(folder: Path, names: set[str]) -> None:
-    for name in names - {MANIFEST}:
+    for name in names:
         (folder / name).unlink(missing_ok=True)
 
 

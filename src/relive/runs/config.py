@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import dataclasses
+import inspect
 import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeAlias
 
 import tomli_w
 
 from relive.base import plugins
 from relive.base.errors import UsageError, suggest
 from relive.base.files import PathLike
-from relive.base.settings import Count, Natural, Positive, Settings
-from relive.collect.environments import application_for
+from relive.base.settings import Count, Natural, Positive, Range, Settings
+from relive.collect.actors.team import Plan
+from relive.collect.environments import EnvLike, Recipe, application_for
 
 if TYPE_CHECKING:  # A report reads configs without torch.
     from relive.learners.learner import Algorithm
@@ -39,6 +41,14 @@ class RunSettings(Settings):
     """The same seed gives the same weights on the same machine."""
     num_envs: Count | None = None
     """Environments stepped together: the preset's, or else 8 for PPO and 1 for the others."""
+    actors: Annotated[int, Range(0, 1024)] = 0
+    """Processes that share the environments out; without a preset or num_envs, one each."""
+    asynchronous: bool = False
+    """Let no actor wait for another or for updates. Such a run is not reproducible."""
+    max_lag: Count | None = None
+    """Updates that an asynchronous step may fall behind: 1,000 for DQN and SAC, or else 4."""
+    actor_timeout: Positive = 60.0
+    """Seconds for one step, after which an actor counts as hung and is replaced."""
     overlap: bool = False
     """Step the environments in a thread during updates. Pays if they release the GIL."""
     device: str = "auto"
@@ -62,6 +72,12 @@ class RunSettings(Settings):
         super().__post_init__()
         if self.steps and self.minutes:
             raise UsageError("Give a budget in steps or in minutes, not both.")
+        if self.asynchronous and not self.actors:
+            raise UsageError("asynchronous is a mode of actors. Say how many: --actors N.")
+
+    @property
+    def actor_plan(self) -> Plan:
+        return Plan(self.actors, self.num_envs or self.actors, self.actor_timeout)
 
 
 @dataclass(frozen=True)
@@ -81,10 +97,11 @@ class Config:
         preset: str | None = "default",
     ) -> Self:
         """Merge the layers, later ones winning, over the environment's preset."""
-        run: dict[str, Any] = {"steps": DEFAULT_STEPS, "num_envs": kind.default_envs}
+        run: dict[str, Any] = {"steps": DEFAULT_STEPS}
         chosen: dict[str, Any] = {}
         env_args: dict[str, Any] = {}
-        for layer in (_preset(env, kind.name, preset), *layers):
+        tuned = _preset(env, kind.name, preset)
+        for layer in (tuned, *layers):
             own = {name: value for name, value in layer.get("run", {}).items() if value is not None}
             if own.keys() & {"steps", "minutes"}:
                 run |= {"steps": None, "minutes": None}
@@ -93,17 +110,28 @@ class Config:
             env_args |= layer.get("env_args", {})
         for name in run.keys() - _names(RunSettings):
             raise UsageError(_unknown(name, "run", kind))
-        return cls(env, kind(**chosen), RunSettings(**run), env_args)
+        settings = RunSettings(**run)
+        # A simulator that we know nothing of may allow only one instance in a process.
+        usual = 1 if settings.actors and not tuned else kind.default_envs
+        num_envs = max(settings.num_envs or usual, settings.actors)
+        return cls(env, kind(**chosen), dataclasses.replace(settings, num_envs=num_envs), env_args)
 
-    def to_toml(self) -> str:
+    def to_document(self) -> dict[str, Any]:
         header = {"format": FORMAT_VERSION, "algorithm": self.algorithm.name, "env": self.env}
-        document = _without_none(header) | {
+        return _without_none(header) | {
             "run": _without_none(dataclasses.asdict(self.run)),
             "env_args": self.env_args,
             self.algorithm.name: stored_settings(self.algorithm),
         }
+
+    @classmethod
+    def from_document(cls, document: Layer) -> Self:
+        kind = plugins.load("algorithm", document["algorithm"])
+        return cls.resolve(document.get("env"), kind, document, preset=None)
+
+    def to_toml(self) -> str:
         try:
-            return tomli_w.dumps(document)
+            return tomli_w.dumps(self.to_document())
         except TypeError as error:
             raise UsageError(
                 f"env_args must be numbers, text, booleans, lists or dicts ({error}). For other "
@@ -116,6 +144,30 @@ class Config:
         document = read_document(path)
         kind = plugins.load("algorithm", str(document.get("algorithm")))
         return cls.resolve(document.get("env"), kind, read_layer(path, kind), preset=None)
+
+    def recipe(self, env: EnvLike | None, run: Path) -> Recipe:
+        """The run's environment, or `env` in its place. Only the user may name a module."""
+        if env is None and self.env is None:
+            raise UsageError(
+                f"{run} was trained on an environment of your own. Pass it again: "
+                "env= in Python, or --env module:factory."
+            )
+        if env is None and ":" in str(self.env):
+            raise UsageError(
+                f"relive does not import a module that a run's files name. If you trust it, pass "
+                f"it again: --env {self.env}, or env= in Python."
+            )
+        if env is None or isinstance(env, str):
+            return Recipe(env or str(self.env), self.env_args)
+        return Recipe(env, self.env_args if _takes(env, self.env_args) else {})
+
+
+def _takes(function: Any, arguments: Mapping[str, Any]) -> bool:
+    try:
+        inspect.signature(function).bind_partial(**arguments)
+    except (TypeError, ValueError):
+        return False
+    return True
 
 
 def stored_settings(algorithm: Algorithm) -> dict[str, Any]:

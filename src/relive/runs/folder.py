@@ -13,10 +13,12 @@ import filelock
 
 from relive.base.errors import UsageError
 from relive.base.files import PARTIAL_SUFFIX, atomic_write
+from relive.collect.actors.recipe import ActorRecipe
 from relive.collect.environments import EnvLike, Recipe
 from relive.runs.config import Config
 
-_LOCK = ".lock"
+_LOCK, _STARTING, _LAUNCH = ".lock", ".starting", ".launch"
+_RUNS = Path("runs")
 
 
 @dataclass(frozen=True)
@@ -30,13 +32,21 @@ class RunFolder:
         """A new folder under `runs/`, named for the environment and the algorithm."""
         env = re.sub(r"[^\w.-]+", "-", config.env or "env")
         for number in itertools.count(1):
-            path = Path("runs", f"{env}-{config.algorithm.name}-{number}")
+            path = _RUNS / f"{env}-{config.algorithm.name}-{number}"
             try:
                 path.mkdir(parents=True)
             except FileExistsError:
                 continue
             return cls(path)
         raise AssertionError
+
+    @classmethod
+    def started_by(cls, launch: str, out: Path | None) -> Self | None:
+        """The run that this same `torchrun` job made before it restarted its ranks, if any."""
+        for mark in out.glob(_LAUNCH) if out else _RUNS.glob(f"*/{_LAUNCH}"):
+            if mark.read_text(encoding="utf-8") == launch and cls(mark.parent).config.exists():
+                return cls(mark.parent)
+        return None
 
     @property
     def config(self) -> Path:
@@ -75,38 +85,39 @@ class RunFolder:
             file.write(config.to_toml().encode())
 
     def recipe(self, env: EnvLike | None) -> Recipe:
-        """The run's environment, or `env` in its place. Only the user may name a module."""
-        if env is not None and not (isinstance(env, str) and self.config.is_file()):
+        """The environment to evaluate in, in actor processes if it trained in them."""
+        if env is not None and not self.config.is_file():
             return Recipe(env)
         config = self.read_config()
-        if env is None and config.env is None:
-            raise UsageError(
-                f"{self.path} was trained on an environment of your own. Pass it again: "
-                "env= in Python, or --env module:factory."
-            )
-        if env is None and ":" in str(config.env):
-            raise UsageError(
-                f"relive does not import a module that a run's files name. If you trust it, pass "
-                f"it again: --env {config.env}, or env= in Python."
-            )
-        return Recipe(env or str(config.env), config.env_args)
+        recipe = config.recipe(env, self.path)
+        if config.run.actors and recipe.repeatable:
+            return ActorRecipe(recipe.env, recipe.args, plan=config.run.actor_plan)
+        return recipe
 
     def require_free(self, *, overwrite: bool) -> None:
         """Refuse to start a run where it would replace anything unasked."""
         if self.path.exists() and not self.path.is_dir():
             raise UsageError(f"{self.path} is a file. Choose another folder for the run.")
-        if not overwrite and any(path.exists() for path in self._contents()):
+        stillborn = (self.path / _STARTING).exists() and not self.config.exists()
+        if not (overwrite or stillborn) and any(path.exists() for path in self._contents()):
             raise UsageError(
                 f"{self.path} already holds a run. Choose another folder, go on with it "
                 f"(relive resume {self.path}), or replace it (--overwrite)."
             )
 
-    def clear(self) -> None:
-        """Delete the run's files and no others."""
-        for path in self._contents():
+    @contextmanager
+    def starting(self, config: Config, launch: str | None) -> Iterator[None]:
+        """Delete an earlier run's files and no others. After the block, the folder is a run."""
+        (self.path / _STARTING).touch()
+        for path in (*self._contents(), self.path / _LAUNCH):
             if path.is_dir():
                 shutil.rmtree(path)
             path.unlink(missing_ok=True)
+        if launch:
+            (self.path / _LAUNCH).write_text(launch, encoding="utf-8")
+        yield
+        self.write_config(config)
+        (self.path / _STARTING).unlink()
 
     def _contents(self) -> list[Path]:
         return [

@@ -1,38 +1,44 @@
-"""The one training loop. It owns the budget, logging, evaluation and checkpoints."""
+"""The one training loop. It owns the budget, and says when to log, evaluate and save."""
 
+import itertools
+import logging
 import math
-import signal
-import statistics
 import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+import zlib
+from contextlib import ExitStack, closing
 from dataclasses import asdict, dataclass
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
+import numpy as np
 import torch
 
 from relive.base.compiled import time_compiling
+from relive.base.errors import ReliveError, UsageError
+from relive.base.peers import Peers
 from relive.base.state import State
-from relive.collect.source import Source
+from relive.collect.actors.source import Asynchronous
+from relive.collect.global_random import GlobalRandom
+from relive.collect.source import Source, SourceFailedError
 from relive.learners.learner import Learner, Part, restore, snapshot
 from relive.policies.policy import Policy
-from relive.runs.checkpoint import write_checkpoint
+from relive.runs.checkpoint import read_checkpoint, write_checkpoint
 from relive.runs.config import RunSettings
 from relive.runs.folder import RunFolder
-from relive.runs.metrics import Line, MetricsLog
-from relive.runs.weights import Blueprint, Weights
+from relive.runs.machine import TorchRandom
+from relive.runs.records import Records
+from relive.runs.signals import deferred_signals
 
-Callback: TypeAlias = Callable[[Line], bool | None]
-"""Gets each line of metrics as it is written. Returning False ends the run."""
+logger = logging.getLogger("relive")
 
 _CHECKPOINT_SECONDS = 120
 _EVALUATIONS = 20
+_SECONDS_BETWEEN_MEETINGS = 0.5
 
 
 @dataclass
 class Clock:
-    """How far a run has come."""
+    """How far a run has come. Steps count over all ranks, and the times are rank 0's."""
 
     horizon_steps: int | None
     horizon_seconds: float | None
@@ -58,34 +64,56 @@ class Parts(NamedTuple):
     source: Source
     learner: Learner
     policy: Policy
-    blueprint: Blueprint
-    evaluate: Callable[[], list[float]] | None
+    peers: Peers
+    lagging: Asynchronous | None
+    """The actors behind the source, if they need to hear of updates."""
 
 
 class Loop:
+    """Every rank runs one. `records` is None on all but the first."""
+
     def __init__(
-        self, parts: Parts, folder: RunFolder, settings: RunSettings, callback: Callback | None
+        self, parts: Parts, settings: RunSettings, folder: RunFolder, records: Records | None
     ) -> None:
-        self.folder, self.settings, self.callback = folder, settings, callback
-        self.source, self.learner, self.policy, self.blueprint, self.evaluate = parts
+        self._source, self._learner, self._policy, self._peers, self._lagging = parts
+        self._settings, self.folder, self._records = settings, folder, records
+        self._evaluates = self._peers.broadcast(bool(records and records.evaluate))
         self._budget = settings.steps, settings.minutes and settings.minutes * 60
         self.clock = Clock(*self._budget)
-        self._log = MetricsLog(folder.metrics, folder.tensorboard if settings.tensorboard else None)
 
     def run(self) -> None:
         """Spend the budget. On Ctrl-C or SIGTERM, save first and raise KeyboardInterrupt."""
-        self._log.open(self.clock.steps)
-        with closing(self._log), _deferred_signals() as interrupted:
-            self._saved_at = self.clock.elapsed
-            finished = self._spent() >= 1
-            while not finished and not interrupted.is_set():
-                steps_before = self.clock.steps
-                with time_compiling(self._discount_start_up):
-                    self._train(interrupted)
-                finished = self._keep_records(steps_before)
+        with ExitStack() as stack:
+            if self._records:
+                self._records.log.open(self.clock.steps)
+                stack.enter_context(closing(self._records.log))
+            interrupted = stack.enter_context(deferred_signals())
+            try:
+                self._spend_budget(interrupted)
+            except SourceFailedError as failure:
+                if self._peers.count > 1:  # The others are not here to save with.
+                    raise
+                self._save()
+                raise SourceFailedError(f"{failure} {self._how_to_resume()}") from None
             self._save()
         if interrupted.is_set():
+            if self._records:
+                logger.warning(self._how_to_resume())
             raise KeyboardInterrupt
+
+    def _how_to_resume(self) -> str:
+        return f"Saved at step {self.clock.steps:,}. To go on: relive resume {self.folder.path}"
+
+    def _spend_budget(self, interrupted: threading.Event) -> None:
+        self._saved_at = self.clock.elapsed
+        over = self._spent() >= 1
+        while not over:
+            steps_before = self.clock.steps
+            with time_compiling(self._discount_start_up):
+                self._train(interrupted)
+            if stopping := self._meet(interrupted.is_set()):
+                interrupted.set()
+            over = self._keep_records(steps_before, stopping=stopping)
 
     def _discount_start_up(self, seconds: float) -> None:
         """Kernels compile on their first call, which is neither training nor budget."""
@@ -97,32 +125,49 @@ class Loop:
 
     def _train(self, interrupted: threading.Event) -> None:
         """Collect and learn until something else is due."""
-        clock, source, learner, settings = self.clock, self.source, self.learner, self.settings
-        periods = settings.log_every, self._eval_period(), settings.checkpoint_every
-        last_step = min(
-            settings.steps or math.inf,
-            *((clock.steps // period + 1) * period for period in periods if period),
-        )
+        clock, source, learner, ranks = self.clock, self._source, self._learner, self._peers.count
+        last_step = self._next_stop()
         deadline = min(self._budget[1] or math.inf, self._saved_at + _CHECKPOINT_SECONDS)
         before = clock.elapsed
         origin = time.perf_counter() - before
-        while True:
+        while clock.steps < last_step:
             step = source.collect(learner.act)
-            clock.steps += len(step.env_ids)
+            clock.steps += len(step.env_ids) * ranks
             if metrics := learner.learn(step, clock.progress):
-                self._log.note(metrics)
-            clock.elapsed = time.perf_counter() - origin
-            if clock.steps >= last_step or clock.elapsed >= deadline or interrupted.is_set():
-                break
+                if self._records:
+                    self._records.log.note(metrics)
+                if self._lagging:
+                    self._lagging.note_update()
+            if ranks == 1:  # Several ranks heed the time and signals only when they meet.
+                clock.elapsed = time.perf_counter() - origin
+                if clock.elapsed >= deadline or interrupted.is_set():
+                    break
+        clock.elapsed = time.perf_counter() - origin
         clock.seconds += clock.elapsed - before
+
+    def _next_stop(self) -> float:
+        clock, settings = self.clock, self._settings
+        periods = settings.log_every, self._eval_period(), settings.checkpoint_every
+        stops = [(clock.steps // period + 1) * period for period in periods if period]
+        if self._peers.count > 1:
+            stride = clock.steps / max(clock.seconds, 1) * _SECONDS_BETWEEN_MEETINGS
+            stops.append(clock.steps + 1 + int(stride))
+        return min(settings.steps or math.inf, *stops)
+
+    def _meet(self, stopping: bool) -> bool:
+        """Take rank 0's times, and find out whether any rank wants to stop."""
+        clock, leads = self.clock, self._peers.rank == 0
+        own = np.array([stopping, clock.seconds * leads, clock.elapsed * leads])
+        votes, clock.seconds, clock.elapsed = self._peers.sum(own).tolist()
+        return bool(votes)
 
     def _eval_period(self) -> int | None:
         horizon = self.clock.horizon_steps
-        return self.settings.eval_every or (horizon and -(-horizon // _EVALUATIONS))
+        return self._settings.eval_every or (horizon and -(-horizon // _EVALUATIONS))
 
-    def _keep_records(self, steps_before: int) -> bool:
+    def _keep_records(self, steps_before: int, *, stopping: bool) -> bool:
         """Evaluate, log and save where they are due. Returns whether the run is over."""
-        clock, settings, started = self.clock, self.settings, time.perf_counter()
+        clock, settings, started = self.clock, self._settings, time.perf_counter()
 
         def passed(period: int | None) -> bool:
             return period is not None and clock.steps // period > steps_before // period
@@ -130,35 +175,24 @@ class Loop:
         period = self._eval_period()
         evaluations = clock.steps // period if period else int(clock.progress * _EVALUATIONS)
         finished = self._spent() >= 1
-        evaluates = self.evaluate is not None and (finished or evaluations > clock.evaluations)
+        evaluating = self._evaluates and (finished or evaluations > clock.evaluations)
         clock.evaluations = evaluations
-        if finished or evaluates or passed(settings.log_every):
-            line = self._write_line(self._evaluate() if evaluates else {})
-            if self.callback and self.callback(line) is False and not finished:
-                finished = True
-                if not evaluates:
-                    self._evaluate()
+        if finished or evaluating or passed(settings.log_every):
+            stopping |= self._write_line(evaluating=evaluating)
+        over = self._meet(finished or stopping)
 
         overdue = clock.elapsed >= self._saved_at + _CHECKPOINT_SECONDS
-        if passed(settings.checkpoint_every) or (overdue and not settings.checkpoint_every):
-            if not finished:
-                self._save()
+        if not over and (
+            passed(settings.checkpoint_every) if settings.checkpoint_every else overdue
+        ):
+            self._save()
         elif overdue:
             self._saved_at = clock.elapsed
         clock.elapsed += time.perf_counter() - started
-        return finished
+        return self._meet(over)
 
-    def _evaluate(self) -> Line:
-        """Score the policy, and keep its weights unless earlier ones did better."""
-        if self.evaluate is None:
-            return {}
-        score, best = statistics.fmean(self.evaluate()), self.folder.best
-        record = Weights.read(best).description["score"] if best.exists() else None
-        if record is None or score >= record:
-            self.blueprint.save(best, self.policy, self.clock.steps, score)
-        return {"eval_return": score}
-
-    def _write_line(self, evaluation: Line) -> Line:
+    def _write_line(self, *, evaluating: bool) -> bool:
+        """Returns whether the callback ends the run."""
         clock = self.clock
         rate = (clock.steps - clock.logged_steps) / (clock.seconds - clock.logged_seconds)
         clock.logged_steps, clock.logged_seconds = clock.steps, clock.seconds
@@ -167,55 +201,62 @@ class Loop:
             "seconds": round(clock.seconds, 3),
             "steps_per_second": round(rate, 1),
             "progress": round(min(self._spent(), 1), 6),
+            **(self._lagging.pop_lag() if self._lagging else {}),
         }
-        return self._log.write(head | evaluation, self.source.pop_episodes())
-
-    def _save(self) -> None:
-        write_checkpoint(self.folder.checkpoint, self.state_dict())
-        self.blueprint.save(self.folder.latest, self.policy, self.clock.steps)
-        if self.evaluate is None:
-            self.blueprint.save(self.folder.best, self.policy, self.clock.steps)
-        self._saved_at = self.clock.elapsed
+        episodes = self._source.pop_episodes()
+        if self._records is None:
+            return False
+        return self._records.write_line(head, episodes, evaluating=evaluating)
 
     def _stateful(self) -> dict[str, Part]:
-        return {
-            "policy": self.policy,
-            "learner": self.learner,
-            "source": self.source,
-            "log": self._log,
+        """The generators come after the source, which may draw from them as it is restored."""
+        parts: dict[str, Part] = {
+            "policy": self._policy,
+            "learner": self._learner,
+            "source": self._source,
+            "random": GlobalRandom(),
+            "torch": TorchRandom(self._policy.device),
         }
+        return parts | ({"log": self._records.log} if self._records else {})
 
-    def state_dict(self) -> State:
-        device = self.policy.device
-        return snapshot(self._stateful()) | {
+    def _save(self) -> None:
+        self._require_same_weights()
+        state = snapshot(self._stateful()) | {
             "clock": asdict(self.clock),
-            "torch": torch.get_rng_state().numpy(),
-            "cuda": torch.cuda.get_rng_state(device).numpy() if device.type == "cuda" else None,
+            "ranks": self._peers.count,
         }
+        states = self._peers.gather(state)
+        if self._records:
+            write_checkpoint(self.folder.checkpoint, states)
+            self._records.write_weights(self.clock.steps)
+        self._saved_at = self.clock.elapsed
+        self._peers.broadcast(None)  # No rank goes on, or reads the folder, before it is written.
 
-    def load_state_dict(self, state: State) -> None:
+    def _require_same_weights(self) -> None:
+        if self._peers.count == 1:
+            return
+        checksum = 0
+        for tensor in self._policy.state_dict().values():
+            checksum = zlib.crc32(tensor.cpu().reshape(-1).view(torch.uint8).numpy(), checksum)
+        if self._peers.sum(np.array([float(checksum != self._peers.broadcast(checksum))])):
+            raise ReliveError(
+                "The ranks' weights have drifted apart. Give all ranks the same command, the same "
+                "versions of relive and torch, and the same kind of processor."
+            )
+
+    def load(self) -> bool:
+        """Go back to the folder's checkpoint. Returns whether there is one."""
+        states = read_checkpoint(self.folder.checkpoint) if self._records else iter(())
+        first: State | None = next(states, None)
+        ranks = self._peers.broadcast(first and first["ranks"])
+        if ranks is None:
+            return False
+        if ranks != self._peers.count:
+            raise UsageError(
+                f"{self.folder.path} was trained by {ranks} rank(s), and needs as many to go on, "
+                f"not {self._peers.count}. A new run can start from its weights, with init_from."
+            )
+        state = self._peers.scatter(itertools.chain([first], states))
         restore(self._stateful(), state)
         self.clock = Clock(**state["clock"])
-        torch.set_rng_state(torch.from_numpy(state["torch"]))
-        if state["cuda"] is not None and self.policy.device.type == "cuda":
-            torch.cuda.set_rng_state(torch.from_numpy(state["cuda"]), self.policy.device)
-
-
-@contextmanager
-def _deferred_signals() -> Iterator[threading.Event]:
-    """Turn Ctrl-C and SIGTERM into a flag. A second one interrupts at once."""
-    received = threading.Event()
-
-    def handle(*_: object) -> None:
-        if received.is_set():
-            raise KeyboardInterrupt
-        received.set()
-
-    in_main = threading.current_thread() is threading.main_thread()
-    numbers = (signal.SIGINT, signal.SIGTERM) if in_main else ()
-    previous = {number: signal.signal(number, handle) for number in numbers}
-    try:
-        yield received
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
+        return True

@@ -1,5 +1,6 @@
 """Fitting a policy to the machine: its device, its precision and torch's threads."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -7,6 +8,7 @@ import torch
 from torch import nn
 
 from relive.base.errors import UsageError
+from relive.base.state import State
 from relive.policies.encoders import use_bfloat16
 from relive.policies.policy import Policy
 from relive.runs.config import RunSettings
@@ -24,6 +26,22 @@ def private_torch(seed: int) -> Iterator[None]:
             torch.set_num_threads(threads)
 
 
+class TorchRandom:
+    """The generators that torch draws from for a policy on this device."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._gpu = device if device.type == "cuda" else None
+
+    def state_dict(self) -> State:
+        cuda = torch.cuda.get_rng_state(self._gpu).numpy() if self._gpu else None
+        return {"cpu": torch.get_rng_state().numpy(), "cuda": cuda}
+
+    def load_state_dict(self, state: State) -> None:
+        torch.set_rng_state(torch.from_numpy(state["cpu"]))
+        if self._gpu and state["cuda"] is not None:
+            torch.cuda.set_rng_state(torch.from_numpy(state["cuda"]), self._gpu)
+
+
 def place(policy: Policy, settings: RunSettings) -> None:
     large = sum(parameter.numel() for parameter in policy.parameters()) > 1_000_000 or any(
         isinstance(module, nn.Conv2d | nn.Conv3d) for module in policy.modules()
@@ -34,13 +52,16 @@ def place(policy: Policy, settings: RunSettings) -> None:
         settings.precision == "auto" and device.type == "cpu" and _has_bfloat16()
     ):
         use_bfloat16(policy)
-    spare = max(1, torch.get_num_threads() - settings.overlap)
+    busy = settings.actors * settings.asynchronous if settings.actors else settings.overlap
+    spare = max(1, torch.get_num_threads() - busy)
     torch.set_num_threads(settings.threads or (spare if large else 1))
 
 
 def _device(name: str, large: bool) -> torch.device:
     if name == "auto":
-        return torch.device("cuda" if large and torch.cuda.is_available() else "cpu")
+        name = "cuda" if large and torch.cuda.is_available() else "cpu"
+    if name == "cuda" and "LOCAL_RANK" in os.environ and torch.cuda.is_available():
+        name = f"cuda:{int(os.environ['LOCAL_RANK']) % torch.cuda.device_count()}"
     kind, _, index = name.partition(":")
     if name != "cpu" and (kind != "cuda" or not (index or "0").isdecimal()):
         raise UsageError(f"device must be auto, cpu, cuda or cuda:N, not '{name}'.")

@@ -19,8 +19,8 @@ from relive.base.errors import ReliveError, UsageError
 from relive.learners.learner import Algorithm
 from relive.runs.config import Config, RunSettings
 from relive.runs.folder import RunFolder
-from relive.runs.loop import _deferred_signals as deferred_signals
 from relive.runs.metrics import Line
+from relive.runs.signals import deferred_signals
 from relive.runs.training import Run, train
 
 MOST_SEEDS = 1_000

@@ -1,31 +1,29 @@
-"""Starting and resuming runs: putting the loop's parts together."""
+"""Starting and resuming runs. Under `torchrun` every rank comes here, and rank 0 has the folder."""
 
 import dataclasses
 import functools
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from torch import nn
 
-from relive.base.errors import UsageError, import_extra
+from relive.base.errors import UsageError
 from relive.base.files import PathLike
-from relive.collect.collector import Collector, Overlapped
 from relive.collect.environments import EnvLike, Recipe
-from relive.learners.learner import Algorithm, Context
-from relive.policies.policy import Spaces
+from relive.learners.learner import Algorithm
 from relive.runs.agent import Agent
-from relive.runs.checkpoint import read_checkpoint
+from relive.runs.assembly import Assembly, assembled
 from relive.runs.config import Config, read_layer
-from relive.runs.evaluation import require_spaces, score
+from relive.runs.evaluation import require_spaces
 from relive.runs.folder import RunFolder
-from relive.runs.loop import Callback, Loop, Parts
-from relive.runs.machine import place, private_torch
-from relive.runs.metrics import Line, read_metrics
-from relive.runs.weights import Blueprint, Weights
+from relive.runs.loop import Loop
+from relive.runs.metrics import Line, MetricsLog, read_metrics
+from relive.runs.ranks import joined
+from relive.runs.records import Callback, Records
+from relive.runs.weights import Weights
 
 
 @dataclass(frozen=True)
@@ -93,19 +91,29 @@ def train(
     name = env if isinstance(env, str) else None
     resolved = Config.resolve(name, kind, from_file, given, preset=preset)
     resolved.to_toml()  # Whatever cannot be stored is refused before any work.
-    initial = None if init_from is None else Weights.read(init_from)
-    chosen = None if out is None else RunFolder(Path(out))
-    if chosen:
-        chosen.require_free(overwrite=overwrite)
 
-    with _assembled(resolved, Recipe(env, resolved.env_args), eval_env, initial) as parts:
-        folder = chosen or RunFolder.unused(resolved)
-        with folder.locked():
-            folder.require_free(overwrite=overwrite)
-            folder.clear()
-            parts.blueprint.save(folder.latest, parts.policy, step=0)
-            folder.write_config(resolved)
-            return _finish(Loop(parts, folder, resolved.run, callback))
+    with joined() as peers, ExitStack() as stack:
+        folder = restarted = initial = None
+        if peers.rank == 0:
+            initial = None if init_from is None else Weights.read(init_from)
+            path = None if out is None else Path(out)
+            restarted = RunFolder.started_by(peers.launch, path) if peers.launch else None
+            folder = restarted or (path and RunFolder(path))
+            if folder and not restarted:
+                folder.require_free(overwrite=overwrite)
+        recipe = Recipe(env, resolved.env_args)
+        assembly = stack.enter_context(assembled(resolved, recipe, eval_env, initial, peers))
+        if peers.rank == 0:
+            folder = folder or RunFolder.unused(resolved)
+            stack.enter_context(folder.locked())
+            if not restarted:
+                folder.require_free(overwrite=overwrite)
+                with folder.starting(resolved, peers.launch):
+                    assembly.blueprint.save(folder.latest, assembly.parts.policy, step=0)
+        folder = RunFolder(Path(peers.broadcast(folder and str(folder.path))))
+        loop = _loop(assembly, resolved, folder, callback)
+        loop.load()
+        return _finish(loop, resolved)
 
 
 def resume(
@@ -128,67 +136,52 @@ def resume(
         callback: As for `train`.
     """
     folder = RunFolder(Path(run))
-    folder.require_run()
-    with folder.locked():
-        config, weights = folder.read_config(), Weights.read(folder.latest)
-        settings = config.run
-        if steps is not None:
-            settings = dataclasses.replace(settings, steps=steps, minutes=None)
-        algorithm = weights.with_encoder(config.algorithm, encoder)
-        config = dataclasses.replace(config, algorithm=algorithm, run=settings)
-        with _assembled(config, folder.recipe(env), eval_env, weights) as parts:
-            require_spaces(parts.source, weights.spaces)
-            loop = Loop(parts, folder, settings, callback)
-            if state := read_checkpoint(folder.checkpoint):
-                loop.load_state_dict(state)
-            del state  # It can be as large as the store.
-            if steps is not None and steps < loop.clock.steps - parts.source.num_envs:
-                raise UsageError(
-                    f"The run has taken {loop.clock.steps:,} steps already. steps is the new "
-                    "total, so give more than that."
-                )
+    with joined() as peers, ExitStack() as stack:
+        weights = document = None
+        if peers.rank == 0:
+            folder.require_run()
+            stack.enter_context(folder.locked())
+            stored, weights = folder.read_config(), Weights.read(folder.latest)
+            weights.with_encoder(stored.algorithm, encoder)
+            document = stored.to_document()
+        config = _continued(Config.from_document(peers.broadcast(document)), steps, encoder)
+        recipe = config.recipe(env, folder.path)
+        assembly = stack.enter_context(assembled(config, recipe, eval_env, weights, peers))
+        if weights:
+            require_spaces(assembly.parts.source, weights.spaces)
+        loop = _loop(assembly, config, folder, callback)
+        if not loop.load() and weights and weights.description["step"]:
+            raise UsageError(
+                f"{folder.path} has lost its checkpoint. A new run can start from its weights, "
+                "with init_from."
+            )
+        if steps and steps <= loop.clock.steps - assembly.parts.source.num_envs * peers.count:
+            raise UsageError(
+                f"The run has taken {loop.clock.steps:,} steps already. steps is the new "
+                "total, so give more than that."
+            )
+        if steps and peers.rank == 0:
             folder.write_config(config)
-            return _finish(loop)
+        return _finish(loop, config)
 
 
-def _finish(loop: Loop) -> Run:
-    loop.run()
-    return Run(loop.folder.path, loop.clock.steps, loop.clock.seconds, loop.blueprint.algorithm)
-
-
-@contextmanager
-def _assembled(
-    config: Config, recipe: Recipe, eval_env: EnvLike | None, initial: Weights | None
-) -> Iterator[Parts]:
-    """Build everything that can fail, without touching the run folder."""
+def _continued(config: Config, steps: int | None, encoder: nn.Module | None) -> Config:
     settings = config.run
-    if settings.tensorboard:
-        import_extra("tensorboard", "tensorboard")
-    seeds = np.random.SeedSequence(settings.seed).generate_state(4).tolist()
-    env_seed, torch_seed, learner_seed, eval_seed = seeds
+    if steps is not None:
+        settings = dataclasses.replace(settings, steps=steps, minutes=None)
+    algorithm = dataclasses.replace(config.algorithm, encoder=encoder)
+    return dataclasses.replace(config, algorithm=algorithm, run=settings)
 
-    with ExitStack() as stack:
-        stack.enter_context(private_torch(torch_seed))
-        source = stack.enter_context(recipe.opened(settings.num_envs or 1, env_seed))
-        if settings.overlap and isinstance(source, Collector):
-            source = stack.enter_context(closing(Overlapped(source)))
-        spaces = Spaces(source.observation_space, source.action_space)
-        blueprint = Blueprint(config.algorithm, spaces)
-        policy = blueprint.build()
-        if initial:
-            initial.load_into(policy)
-        place(policy, settings)
-        context = Context(spaces, source.num_envs, learner_seed)
-        learner = config.algorithm.make_learner(policy, context)
 
-        evaluate = None
-        if settings.eval_episodes and (eval_env is not None or recipe.repeatable):
-            if eval_env is not None and eval_env is recipe.env and not recipe.repeatable:
-                raise UsageError("eval_env must be another environment than the one that trains.")
-            if eval_env is not None:
-                recipe = Recipe(eval_env, recipe.args if eval_env == recipe.env else {})
-                with recipe.opened(1, eval_seed, training=False) as trial:
-                    require_spaces(trial, spaces)
-            episodes = settings.eval_episodes
-            evaluate = functools.partial(score, policy, spaces, recipe, episodes, eval_seed)
-        yield Parts(source, learner, policy, blueprint, evaluate)
+def _loop(assembly: Assembly, config: Config, folder: RunFolder, callback: Callback | None) -> Loop:
+    parts, blueprint, evaluate = assembly
+    records = None
+    if parts.peers.rank == 0:
+        log = MetricsLog(folder.metrics, folder.tensorboard if config.run.tensorboard else None)
+        records = Records(folder, log, parts.policy, blueprint, evaluate, callback)
+    return Loop(parts, config.run, folder, records)
+
+
+def _finish(loop: Loop, config: Config) -> Run:
+    loop.run()
+    return Run(loop.folder.path, loop.clock.steps, loop.clock.seconds, config.algorithm)

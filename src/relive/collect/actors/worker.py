@@ -1,0 +1,156 @@
+"""The program that an actor process runs: a collector, driven by the trainer's commands.
+
+An empty message asks for a step, and an empty answer says that it went well. Any other message is
+the name of a `Host` method with its arguments, and any other answer is an `Answer`.
+"""
+
+import contextlib
+import fcntl
+import logging
+import os
+import pickle
+import signal
+import sys
+import traceback
+from multiprocessing.connection import Connection
+from typing import Any
+
+import cloudpickle
+from gymnasium import Space
+
+from relive.base import nested
+from relive.base.errors import UsageError
+from relive.base.state import State
+from relive.collect.actors.board import map_board
+from relive.collect.actors.process import Answer
+from relive.collect.actors.shipping import Parcel, unpack
+from relive.collect.collector import Collector
+from relive.collect.global_random import GlobalRandom, with_private_random
+from relive.collect.source import Source
+
+
+class Host:
+    def __init__(self, memory: int) -> None:
+        self._memory = memory
+        self._random = GlobalRandom()
+
+    def build(
+        self, parcel: Parcel, num_envs: int, training: bool, seed: int
+    ) -> tuple[Space[Any], Space[Any], int]:
+        self._random.seed(seed)
+        built = unpack(parcel).build(num_envs, training=training)
+        if isinstance(built, Source):
+            raise UsageError("Actors step Gymnasium environments, and this is none. Use no actors.")
+        self._envs = with_private_random(built) if training else built
+        self._collector = collector = Collector(self._envs, seed=seed)
+        return collector.observation_space, collector.action_space, collector.num_envs
+
+    def attach(self, observation: Space[Any], action: Space[Any], total: int, start: int) -> None:
+        self._board = map_board(self._memory, observation, action, total)
+        self._rows = slice(start, start + self._collector.num_envs)
+        self._post_waiting()
+
+    def restart(self, seed: int) -> None:
+        self._random.seed(seed)
+        self._collector = Collector(self._envs, seed=seed)
+        self._post_waiting()
+
+    def step(self) -> None:
+        rows = self._waiting_rows
+        step = self._collector.step(
+            nested.apply(lambda leaf: leaf[rows].copy(), self._board.action)
+        )
+        nested.put(self._board.outcome, rows, step[2:6])
+        self._collector.pop_episodes()  # The trainer keeps its own count.
+        self._post_waiting()
+
+    def _post_waiting(self) -> None:
+        board, (obs, env_ids, first) = self._board, self._collector.waiting
+        self._waiting_rows: Any = self._rows
+        if len(env_ids) < self._collector.num_envs:
+            self._waiting_rows = env_ids + self._rows.start
+            board.wanted[self._rows] = False
+        board.wanted[self._waiting_rows] = True
+        board.first[self._waiting_rows] = first
+        nested.put(board.obs, self._waiting_rows, obs)
+
+    def save(self) -> State:
+        return {"collector": self._collector.state_dict(), "random": self._random.state_dict()}
+
+    def load(self, state: State) -> None:
+        self._collector.load_state_dict(state["collector"])
+        self._random.load_state_dict(state["random"])
+        self._post_waiting()
+
+    def close(self) -> None:
+        if hasattr(self, "_collector"):
+            self._collector.close()
+
+
+class _Warnings(logging.Handler):
+    """Keeps them for the trainer, which says each once however many actors have it."""
+
+    def __init__(self) -> None:
+        super().__init__(logging.WARNING)
+        self.messages: list[str] = []
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.messages.append(record.getMessage())
+
+
+def serve(connection: Connection, host: Host) -> None:
+    logger, warnings = logging.getLogger("relive"), _Warnings()
+    logger.addHandler(warnings)
+    logger.propagate = False
+    while True:
+        message, value, failure = connection.recv_bytes(), None, None
+        try:
+            if message:
+                method, arguments = pickle.loads(message)
+                value = getattr(host, method)(*arguments)
+            else:
+                host.step()
+        except Exception as error:
+            failure = _pickled(error), traceback.format_exc()
+        if message or failure or warnings.messages:
+            connection.send_bytes(cloudpickle.dumps(Answer(value, failure, warnings.messages)))
+            warnings.messages = []
+        else:
+            connection.send_bytes(b"")
+
+
+def _pickled(error: Exception) -> bytes:
+    try:
+        return bytes(cloudpickle.dumps(error))
+    except Exception:
+        return b""
+
+
+def _die_with_trainer(lifeline: int) -> None:
+    """When the trainer's end of this pipe closes, kill this process and all that it started.
+
+    On Linux the kernel does so itself, which works even while an environment hangs in native code.
+    """
+    signal.signal(signal.SIGIO, lambda *_: os.killpg(0, signal.SIGKILL))
+    if hasattr(fcntl, "F_SETSIG"):
+        fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
+    fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpid())
+    fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC | os.O_NONBLOCK)
+    with contextlib.suppress(BlockingIOError):
+        os.read(lifeline, 1)
+        raise SystemExit  # It has closed already.
+
+
+def main(socket: int, lifeline: int, memory: int) -> None:
+    # A scheduler signals every process of a job, and the trainer needs its actors to save.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: None)
+    for descriptor in (socket, lifeline, memory):
+        os.set_inheritable(descriptor, False)
+    _die_with_trainer(lifeline)
+    with contextlib.closing(Host(memory)) as host, contextlib.suppress(EOFError, ConnectionError):
+        serve(Connection(socket), host)
+
+
+if __name__ == "__main__":
+    main(*map(int, sys.argv[1:]))

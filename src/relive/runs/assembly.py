@@ -1,0 +1,135 @@
+"""Building everything that a run needs and that can fail, without touching its folder."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from relive.base.errors import UsageError, import_extra
+from relive.base.peers import Peers
+from relive.collect.actors.recipe import ActorRecipe
+from relive.collect.actors.source import Asynchronous
+from relive.collect.collector import Collector, Overlapped
+from relive.collect.environments import EnvLike, Recipe
+from relive.collect.global_random import seeded_globals
+from relive.learners.learner import Context, Learner, restore, snapshot
+from relive.learners.off_policy import OffPolicy
+from relive.learners.ppo import PPO
+from relive.policies.policy import Policy, Spaces
+from relive.runs.config import Config
+from relive.runs.evaluation import require_spaces, score
+from relive.runs.loop import Parts
+from relive.runs.machine import place, private_torch
+from relive.runs.rounds import RoundLearner, RoundSource
+from relive.runs.weights import Blueprint, Weights
+
+_ON_POLICY_LAG, _OFF_POLICY_LAG = 4, 1_000
+
+
+class Assembly(NamedTuple):
+    parts: Parts
+    blueprint: Blueprint
+    evaluate: Callable[[], list[float]] | None
+
+
+@contextmanager
+def assembled(
+    config: Config, recipe: Recipe, eval_env: EnvLike | None, initial: Weights | None, peers: Peers
+) -> Iterator[Assembly]:
+    settings = config.run
+    if settings.tensorboard:
+        import_extra("tensorboard", "tensorboard")
+    _require_shareable(config, peers)
+    sequence = np.random.SeedSequence(settings.seed, spawn_key=(peers.rank,) if peers.rank else ())
+    env_seed, torch_seed, learner_seed, eval_seed = sequence.generate_state(4).tolist()
+
+    with ExitStack() as stack:
+        stack.enter_context(private_torch(peers.broadcast(torch_seed)))
+        stack.enter_context(seeded_globals(env_seed))
+        training = _for_training(recipe, config, peers.rank)
+        source = stack.enter_context(training.opened(settings.num_envs or 1, env_seed))
+        lagging = source if isinstance(source, Asynchronous) else None
+        if settings.overlap and isinstance(source, Collector):
+            source = stack.enter_context(closing(Overlapped(source)))
+        spaces = Spaces(source.observation_space, source.action_space)
+        blueprint = Blueprint(config.algorithm, spaces)
+        policy = blueprint.build()
+        if initial:
+            initial.load_into(policy)
+        if peers.count > 1:
+            _start_alike(policy, source.num_envs, peers)
+            torch.manual_seed(torch_seed + 1)
+        place(policy, settings)
+        context = Context(spaces, source.num_envs, learner_seed, peers)
+        learner: Learner = config.algorithm.make_learner(policy, context)
+        if peers.count > 1:
+            source, learner = RoundSource(source, peers), RoundLearner(learner, policy, peers)
+
+        evaluate = None
+        if peers.rank == 0 and (judge := _for_evaluation(recipe, eval_env, config, peers, stack)):
+            evaluate = functools.partial(
+                _score, policy, spaces, judge, settings.eval_episodes, eval_seed
+            )
+            if eval_env is not None:
+                with seeded_globals(eval_seed), judge.opened(1, eval_seed, training=False) as trial:
+                    require_spaces(trial, spaces)
+        yield Assembly(Parts(source, learner, policy, peers, lagging), blueprint, evaluate)
+
+
+def _for_training(recipe: Recipe, config: Config, rank: int) -> Recipe:
+    settings = config.run
+    if not settings.actors:
+        return recipe
+    usual = _OFF_POLICY_LAG if isinstance(config.algorithm, OffPolicy) else _ON_POLICY_LAG
+    return ActorRecipe(
+        recipe.env,
+        recipe.args,
+        plan=dataclasses.replace(settings.actor_plan, first_index=rank * settings.actors),
+        max_lag=(settings.max_lag or usual) if settings.asynchronous else None,
+    )
+
+
+def _for_evaluation(
+    recipe: Recipe, eval_env: EnvLike | None, config: Config, peers: Peers, stack: ExitStack
+) -> Recipe | None:
+    settings = config.run
+    if not settings.eval_episodes or (eval_env is None and not recipe.repeatable):
+        return None
+    if eval_env is recipe.env and not recipe.repeatable:
+        raise UsageError("eval_env must be another environment than the one that trains.")
+    if eval_env is not None:
+        recipe = Recipe(eval_env, recipe.args if eval_env == recipe.env else {})
+    if not (settings.actors and recipe.repeatable):
+        return recipe
+    plan = dataclasses.replace(settings.actor_plan, first_index=peers.count * settings.actors)
+    in_actors = ActorRecipe(recipe.env, recipe.args, plan=plan, keeps_actors=True)
+    return stack.enter_context(closing(in_actors))
+
+
+def _score(policy: Policy, spaces: Spaces, recipe: Recipe, episodes: int, seed: int) -> list[float]:
+    """Whatever an evaluation draws, training does not notice."""
+    with seeded_globals(seed), torch.random.fork_rng(devices=[]):
+        return score(policy, spaces, recipe, episodes, seed)
+
+
+def _require_shareable(config: Config, peers: Peers) -> None:
+    """Ranks stay in step only if a learner's updates follow from its count of steps."""
+    if peers.count == 1:
+        return
+    if not isinstance(config.algorithm, PPO | OffPolicy):
+        raise UsageError(f"{config.algorithm.name} cannot train on several ranks.")
+    if peers.broadcast(config.to_toml()) != config.to_toml():
+        raise UsageError("The ranks have different settings. Give them all the same command.")
+
+
+def _start_alike(policy: Policy, num_envs: int, peers: Peers) -> None:
+    if (expected := peers.broadcast(num_envs)) != num_envs:
+        raise UsageError(
+            f"All ranks need as many environments: rank 0 has {expected}, "
+            f"and rank {peers.rank} has {num_envs}."
+        )
+    restore({"policy": policy}, peers.broadcast(snapshot({"policy": policy})))
