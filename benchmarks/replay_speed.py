@@ -28,7 +28,8 @@ from replay_peers import (
     tianshou_buffer,
 )
 
-from relive.replay import Greedy, Proportional, Rank, Shuffled, Uniform
+from relive.replay import Proportional, Uniform
+from relive.replay.samplers import SAMPLERS
 
 ROUNDS, ROUND_SECONDS = 7, 0.03
 PRIORITISED = Proportional(ALPHA, BETA)
@@ -37,6 +38,8 @@ PRIORITISED = Proportional(ALPHA, BETA)
 @dataclass(frozen=True)
 class Arguments:
     parts: tuple[Literal["vectors", "scale", "atari"], ...] = ("vectors", "scale", "atari")
+    samplers: tuple[str, ...] = tuple(SAMPLERS)
+    """Those that `scale` measures at 100k, 1M and 10M steps."""
     games: tuple[str, ...] = ("pong", "breakout", "seaquest", "ms_pacman", "enduro", "zaxxon")
     recorded: int = 8_000
     """Steps played of each game. They are repeated to fill the buffers."""
@@ -124,14 +127,14 @@ def vectors(_: Arguments) -> None:
         report(f"Vectors, 1M steps, {kind} add of {NUM_ENVS}", race(adds))
 
 
-def scale(_: Arguments) -> None:
+def scale(arguments: Arguments) -> None:
     steps = vector_steps()
     for capacity in 100_000, 1_000_000, 10_000_000:
-        for sampler in Uniform(), Shuffled(), PRIORITISED, Rank(), Greedy():
-            contestant = relive_buffer(steps, capacity, sampler=sampler)[0]
+        for name in arguments.samplers:
+            contestant = relive_buffer(steps, capacity, sampler=SAMPLERS[name]())[0]
             calls = {f"batch of {n}": sampling({"": contestant}, n)[""] for n in (32, 256)}
             calls[f"add of {NUM_ENVS}"] = contestant.add
-            report(f"Vectors, {capacity:,} steps, {type(sampler).__name__}", race(calls))
+            report(f"Vectors, {capacity:,} steps, {name}", race(calls))
             del contestant, calls
 
 
