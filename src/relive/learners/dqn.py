@@ -8,7 +8,6 @@ import torch
 from gymnasium.spaces import Discrete
 from torch import Tensor
 
-from relive.actions.masks import require_legal
 from relive.base.errors import UsageError
 from relive.base.experience import Decision, Waiting
 from relive.base.masks import mask_of
@@ -20,7 +19,7 @@ from relive.learners.learner import Context, Metrics, Part, anneal, training
 from relive.learners.off_policy import OffPolicy, ReplayLearner
 from relive.learners.optimizer import Adam, Target
 from relive.policies.encoders import Encoder
-from relive.policies.policy import Spaces, to_arrays, to_tensors
+from relive.policies.policy import Spaces, legal_actions, to_arrays, to_tensors
 from relive.policies.q_network import QNetwork, QPolicy, expected
 from relive.replay import Batch
 
@@ -102,7 +101,7 @@ class DQNLearner(ReplayLearner):
             explores = noise[:, :1] < self._epsilon
             scores = np.where(explores, scores, self._q.values(waiting.obs))
         if (mask := mask_of(waiting.obs)) is not None:
-            scores = np.where(_legal(mask, scores.shape), scores, -np.inf)
+            scores = np.where(legal_actions(mask, self._action_count), scores, -np.inf)
         return Decision(scores.argmax(1) + self._first_action)
 
     def _update(self, batch: Batch, learning_rate: float) -> tuple[Any, Metrics]:
@@ -117,14 +116,6 @@ class DQNLearner(ReplayLearner):
 
     def _parts(self) -> dict[str, Part]:
         return super()._parts() | {"optimizer": self._optimizer, "target": self._target.network}
-
-
-def _legal(mask: Nested, shape: tuple[int, ...]) -> Array:
-    if not isinstance(mask, np.ndarray) or mask.shape != shape:
-        raise UsageError(f"DQN's action mask must be one flag for each of the {shape[1]} actions.")
-    if not mask.any(1).all():
-        require_legal("action", torch.from_numpy(mask != 0))
-    return mask
 
 
 class AutogradQ:

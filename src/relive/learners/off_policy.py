@@ -72,6 +72,9 @@ class ReplayLearner:
         self.replay = _make_store(settings, context, int(self._rng.integers(2**31)))
         self.replay.reserve(create_empty_array(context.spaces.observation), action)
         self._prioritized = SAMPLERS[settings.sampler].prioritised
+        # Peers must update together, so none may start sooner because its episodes ended early.
+        surely_drawable = settings.batch_size + context.num_envs * settings.n_step
+        self._earliest = surely_drawable if context.peers.count > 1 else 0
         self._steps = self._updates = 0
         self._progress = 0.0
 
@@ -97,7 +100,9 @@ class ReplayLearner:
         self._progress = progress
         bursts = (self._steps - settings.learning_starts) // settings.train_every + 1
         due = bursts * settings.updates
-        if due <= self._updates or not self.replay.can_sample(settings.batch_size):
+        if due <= self._updates or self._steps < self._earliest:
+            return None
+        if not self.replay.can_sample(settings.batch_size):
             return None
         if not self._updates and settings.normalize_observations:
             self._measure_observations()

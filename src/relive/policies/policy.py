@@ -7,7 +7,9 @@ import torch
 from gymnasium import Space
 from torch import Tensor, nn
 
+from relive.actions.masks import flags, require_legal
 from relive.base import nested
+from relive.base.masks import MASK
 from relive.base.nested import Array, Nested
 
 
@@ -30,6 +32,13 @@ class Policy(nn.Module):
     @property
     def device(self) -> torch.device:
         return next(self.parameters()).device
+
+
+def legal_actions(mask: Nested, count: int) -> Array:
+    """A NumPy batch of masks for a Discrete space, checked. Only a faulty one waits for torch."""
+    if not (isinstance(mask, np.ndarray) and mask.shape[1:] == (count,) and mask.any(1).all()):
+        require_legal(MASK, flags(MASK, to_tensors(mask, torch.device("cpu")), count))
+    return np.asarray(mask)
 
 
 def to_tensors(arrays: Nested, device: torch.device) -> Nested:

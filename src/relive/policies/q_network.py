@@ -6,7 +6,8 @@ import torch
 from gymnasium.spaces import Discrete
 from torch import Tensor, nn
 
-from relive.base.masks import mask_of
+from relive.actions.masks import flags, require_legal
+from relive.base.masks import MASK, mask_of
 from relive.base.nested import Nested
 from relive.policies.encoders import Encoder, mlp
 from relive.policies.policy import Policy
@@ -28,7 +29,9 @@ class QPolicy(Policy):
         if not deterministic:
             explores = torch.rand_like(values[:, :1]) < self.EXPLORATION
             values = torch.where(explores, torch.rand_like(values), values)
-        return best_legal(values, mask_of(obs)) + self.first_action, memory
+        if (mask := mask_of(obs)) is not None:
+            require_legal(MASK, flags(MASK, mask, self.action_count))
+        return best_legal(values, mask) + self.first_action, memory
 
 
 class QNetwork(QPolicy):

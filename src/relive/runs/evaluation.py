@@ -68,8 +68,11 @@ def require_spaces(source: Source, spaces: Spaces) -> None:
 def _play(policy: Policy, source: Source, episodes: int) -> list[float]:
     device = policy.device
     memory = torch.zeros(source.num_envs, policy.memory_size, device=device)
+    totals, lengths = np.zeros(source.num_envs), np.zeros(source.num_envs, int)
 
     def act(waiting: Waiting) -> Decision:
+        opening = waiting.env_ids[waiting.first]
+        totals[opening] = lengths[opening] = 0  # A replaced actor's episodes stop without an end.
         obs, env_ids, first = to_tensors(waiting, device)
         if not policy.memory_size:
             action, _ = policy.decide(obs, memory[: len(env_ids)], deterministic=True)
@@ -81,7 +84,6 @@ def _play(policy: Policy, source: Source, episodes: int) -> list[float]:
     # Each environment owes a fixed number: the first to finish would be the shortest episodes.
     owed = np.bincount(np.arange(episodes) % source.num_envs, minlength=source.num_envs)
     returns: list[list[float]] = [[] for _ in owed]
-    totals, lengths = np.zeros(len(owed)), np.zeros(len(owed), int)
     while owed.any():
         step = source.collect(act)
         totals[step.env_ids] += step.reward

@@ -7,14 +7,13 @@ gradient by those two and returns its gradient by the outputs.
 import math
 
 import numpy as np
-import torch
 from gymnasium.spaces import Box, Discrete
 from torch import Tensor
 
-from relive.actions.masks import require_legal
 from relive.base.compiled import kernel
 from relive.base.nested import Array
 from relive.learners.fused.mlp import views
+from relive.policies.policy import legal_actions
 
 _ILLEGAL = np.float32(-1e30)  # Finite, so that its probability of 0 times it is 0.
 _LOG_ROOT_TAU = 0.5 * math.log(2 * math.pi)
@@ -25,8 +24,8 @@ class Categorical:
         self._start, self._rng = int(space.start), rng
 
     def sample(self, logits: Array, mask: Array | None) -> tuple[Array, Array]:
-        if mask is not None and not mask.any(1).all():
-            require_legal("action", torch.from_numpy(mask != 0))
+        if mask is not None:
+            mask = legal_actions(mask, len(logits))
         return _draw(_masked(logits, mask), self._rng.random(logits.shape[1]), self._start)
 
     def forward(self, logits: Array, mask: Array | None, action: Array) -> tuple[Array, float]:

@@ -82,15 +82,13 @@ def _surrogate(
     gradient = np.zeros(count, np.float32)
     loss = kl = clipped = 0.0
     for i in range(count):
-        log_ratio = log_prob[i] - old_log_prob[i]
+        log_ratio = np.float64(log_prob[i] - old_log_prob[i])
         ratio = math.exp(log_ratio)
-        free = ratio * advantage[i]
-        objective = min(free, min(max(ratio, 1 - clip), 1 + clip) * advantage[i])
-        if dual_clip and advantage[i] < 0:
-            objective = max(objective, dual_clip * advantage[i])
-        if objective == free or math.isnan(free):
-            gradient[i] = -free / count
-        loss -= objective
+        low, high = (0.0, 1 + clip) if advantage[i] >= 0 else (1 - clip, dual_clip or math.inf)
+        held = low if ratio < low else high if ratio > high else ratio
+        if not (ratio < low or ratio > high):  # Written so that a NaN reaches the optimiser.
+            gradient[i] = -ratio * advantage[i] / count
+        loss -= held * advantage[i]
         kl += ratio - 1 - log_ratio
         clipped += abs(ratio - 1) > clip
     return gradient, loss / count, kl / count, clipped / count

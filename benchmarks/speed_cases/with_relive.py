@@ -1,0 +1,60 @@
+from functools import partial
+
+import relive
+from speed_cases.common import OwnModule, mean_return
+
+
+def train(case, variant, job):
+    own = {"encoder": OwnModule(), "hidden": (64,)} if variant == "own" else {}
+    raw = {"normalize_observations": False, "normalize_rewards": False}
+    run = {"num_envs": 8 if case.algorithm == "ppo" else 1, "preset": None}
+    if variant == "preset":
+        algorithm, run = getattr(relive, case.algorithm.upper())(), {}
+    elif case.env == "ALE/Pong-v5":
+        run = {"preset": "nature", "precision": variant, "num_envs": run["num_envs"]}
+        algorithm = relive.PPO(final_learning_rate_scale=1.0)
+        if case.algorithm == "dqn":
+            algorithm = relive.DQN(learning_starts=100, capacity=10_000, target_every=250)
+    elif case.algorithm == "ppo":
+        algorithm = relive.PPO(
+            rollout_steps=32,
+            batch_size=256,
+            epochs=20,
+            gamma=0.98,
+            gae_lambda=0.8,
+            entropy_weight=0.0,
+            final_learning_rate_scale=0.0,
+            final_clip_scale=0.0,
+            **raw,
+            **own,
+        )
+    elif case.algorithm == "dqn":
+        algorithm = relive.DQN(
+            learning_rate=2.3e-3,
+            final_learning_rate_scale=1.0,
+            train_every=256,
+            updates=128,
+            target_every=128,
+            double=False,
+            final_epsilon=0.04,
+            exploration_fraction=0.16,
+            **own,
+        )
+    else:
+        algorithm = relive.SAC(learning_starts=100)
+
+    def watch(line):
+        job.observe(line["seconds"], line.get("return"))
+
+    result = relive.train(
+        case.env,
+        algorithm,
+        steps=job.steps,
+        seed=job.seed,
+        out=job.folder,
+        callback=watch,
+        threads=1,
+        eval_episodes=0,
+        **run,
+    )
+    return result.steps, result.seconds, partial(mean_return, case.env, result.agent.act)

@@ -1,0 +1,95 @@
+import time
+from functools import partial
+
+import gymnasium as gym
+import numpy as np
+import stable_baselines3 as sb3
+from stable_baselines3.common.env_util import make_atari_env, make_vec_env
+from stable_baselines3.common.logger import configure
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
+from stable_baselines3.common.vec_env import VecFrameStack
+
+from speed_cases.common import OwnModule, mean_return
+
+
+class OwnExtractor(BaseFeaturesExtractor):
+    def __init__(self, space):
+        super().__init__(space, 64)
+        self.module = OwnModule()
+
+    def forward(self, obs):
+        return self.module(obs)
+
+
+def train(case, variant, job):
+    num_envs = 8 if case.algorithm == "ppo" else 1
+    own = {"features_extractor_class": OwnExtractor, "net_arch": [64]} if variant == "own" else {}
+    if case.env == "ALE/Pong-v5":
+        import ale_py
+
+        gym.register_envs(ale_py)
+        env = make_atari_env(case.env, num_envs, job.seed, env_kwargs={"frameskip": 1})
+        env, policy = VecFrameStack(env, 4), "CnnPolicy"
+        settings = {
+            "ppo": {
+                "n_steps": 128,
+                "n_epochs": 4,
+                "batch_size": 256,
+                "learning_rate": 2.5e-4,
+                "clip_range": 0.1,
+                "ent_coef": 0.01,
+            },
+            "dqn": {
+                "buffer_size": 10_000,
+                "learning_starts": 100,
+                "target_update_interval": 1_000,
+                "exploration_final_eps": 0.01,
+            },
+        }
+    else:
+        env, policy = make_vec_env(case.env, num_envs, job.seed), "MlpPolicy"
+        settings = {
+            "ppo": {
+                "n_steps": 32,
+                "batch_size": 256,
+                "n_epochs": 20,
+                "gamma": 0.98,
+                "gae_lambda": 0.8,
+                "learning_rate": lambda left: 1e-3 * max(left, 0),
+                "clip_range": lambda left: 0.2 * max(left, 0),
+                "policy_kwargs": own,
+            },
+            "dqn": {
+                "learning_rate": 2.3e-3,
+                "batch_size": 64,
+                "buffer_size": 100_000,
+                "learning_starts": 1_000,
+                "train_freq": 256,
+                "gradient_steps": 128,
+                "target_update_interval": 10,
+                "exploration_fraction": 0.16,
+                "exploration_final_eps": 0.04,
+                "policy_kwargs": own or {"net_arch": [256, 256]},
+            },
+            "sac": {"learning_rate": 1e-3},
+        }
+    kind = getattr(sb3, case.algorithm.upper())
+    model = kind(policy, env, seed=job.seed, device="cpu", **settings[case.algorithm])
+    model.set_logger(configure(job.folder, ["csv"]))
+    returns = []
+
+    def watch(local, _):
+        returns.extend(info["episode"]["r"] for info in local["infos"] if "episode" in info)
+        if model.num_timesteps % 1_000 < num_envs:
+            job.observe(time.perf_counter() - started, np.mean(returns) if returns else None)
+            returns.clear()
+        return True
+
+    started = time.perf_counter()
+    model.learn(job.steps, callback=watch)
+    seconds = time.perf_counter() - started
+
+    def act(obs):
+        return model.predict(obs, deterministic=True)[0]
+
+    return model.num_timesteps, seconds, partial(mean_return, case.env, act)

@@ -1,0 +1,61 @@
+import numpy as np
+import pytest
+
+import relive
+from relive.base.errors import UsageError
+from relive.base.experience import Decision
+from relive.collect.environments import Recipe
+from relive.domains.atari.presets import PRESETS
+from relive.replay import Replay
+
+pytest.importorskip("ale_py")
+FAST = PRESETS["dqn"]["fast"]["env_args"]
+
+
+def fire(waiting):
+    return Decision(np.ones(len(waiting.env_ids), int))
+
+
+def test_evaluation_is_whole_games_with_real_scores_and_sticky_actions():
+    recipe = Recipe("ALE/SpaceInvaders-v5", FAST | {"reward_clipping": True})
+    assert recipe.build(1, training=False).spec.kwargs["repeat_action_probability"] == 0.25
+    firsts = {}
+    for training in (True, False):
+        with recipe.opened(1, seed=0, training=training) as source:
+            while not (episodes := source.pop_episodes()):
+                source.collect(fire)
+            firsts[training] = episodes[0]
+    assert firsts[False].length > 1.5 * firsts[True].length
+    assert firsts[False].total_reward >= 5 * firsts[True].total_reward > 0
+
+
+def test_frames_come_back_exactly_through_lost_lives_and_time_limits():
+    replay, steps = Replay(1_000, frame_stack=4), []
+    with Recipe("ALE/Breakout-v5", FAST | {"max_num_frames_per_episode": 240}).opened(
+        1, 0
+    ) as source:
+        for _ in range(150):
+            steps.append(source.collect(fire))
+            replay.add(**steps[-1]._asdict())
+    held = replay.read()
+    assert np.array_equal(held.obs, np.concatenate([step.obs for step in steps]))
+    assert np.array_equal(held.next_obs, np.concatenate([step.next_obs for step in steps]))
+    cut = [step for step in steps if step.truncated[0]]
+    assert cut
+    assert held.terminated.any()
+    assert all(np.array_equal(step.next_obs[0, :3], step.obs[0, 1:]) for step in cut)
+
+
+@pytest.mark.parametrize("preset", PRESETS["dqn"])
+def test_a_preset_trains_on_pixels(preset, tmp_path):
+    algorithm = relive.DQN(learning_starts=32, capacity=1_000, batch_size=8, train_every=16)
+    run = relive.train(
+        "ALE/Pong-v5", algorithm, preset=preset, steps=64, num_envs=1, eval_episodes=0, out=tmp_path
+    )
+    assert run.metrics[-1]["loss"] > 0
+    assert 0 <= run.agent.act(run.agent.observation_space.sample()) < 6
+
+
+def test_an_unknown_game_suggests_the_nearest():
+    with pytest.raises(UsageError, match="Did you mean: `Pong`"):
+        Recipe("ALE/Pongg-v5").build(1)

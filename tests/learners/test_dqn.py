@@ -1,0 +1,82 @@
+from functools import partial
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from toy_envs import Forever, Match
+
+import relive
+from relive.base.experience import Transitions
+from relive.learners.learner import Context
+from relive.policies.policy import Spaces
+
+QUICK = {"hidden": (32,), "learning_starts": 100, "learning_rate": 5e-3, "batch_size": 32}
+
+
+def train(env, out, steps=800, **settings):
+    return relive.train(env, relive.DQN(**QUICK | settings), steps=steps, out=out, eval_episodes=0)
+
+
+@pytest.mark.parametrize(
+    ("env", "settings"),
+    [
+        ({"shown": "number"}, {"sampler": "shuffled"}),
+        ({"shown": "nested"}, {"sampler": "rank", "normalize_observations": True}),
+        ({"shown": "image"}, {"frame_stack": 1, "learning_rate": 1e-3, "train_every": 4}),
+        ({"shown": "vector", "masks": "method"}, {"sampler": "greedy", "dueling": True}),
+        (
+            {"shown": "vector", "masks": "key"},
+            {"sampler": "proportional", "dueling": True, "quantiles": 5, "n_step": 3},
+        ),
+    ],
+)
+def test_it_learns_with_options_combined(env, settings, tmp_path):
+    train(partial(Match, **env), tmp_path, **settings)
+    assert relive.evaluate(tmp_path, partial(Match, **env), episodes=30) == [1] * 30
+
+
+def test_it_trains_the_users_module(tmp_path):
+    torch.manual_seed(0)
+    encoder = nn.Sequential(nn.Linear(3, 16), nn.BatchNorm1d(16), nn.Dropout(0.1), nn.ReLU())
+    before = encoder[0].weight.clone()
+    train(partial(Match, "vector"), tmp_path, encoder=encoder, hidden=())
+    assert not torch.equal(encoder[0].weight, before)
+    assert relive.evaluate(tmp_path, partial(Match, "vector"), encoder=encoder) == [1] * 10
+
+
+@pytest.mark.parametrize("quantiles", [0, 3])
+@pytest.mark.parametrize(("truncates", "expected"), [(True, 1 / (1 - 0.5)), (False, 1)])
+def test_truncation_bootstraps_and_termination_does_not(truncates, expected, quantiles, tmp_path):
+    run = train(
+        partial(Forever, truncates), tmp_path, gamma=0.5, target_every=10, quantiles=quantiles
+    )
+    values = run.agent.policy(torch.ones(1, 1)).detach()
+    assert values.numpy() == pytest.approx(expected, abs=0.05)
+
+
+@pytest.mark.parametrize("quantiles", [0, 3])
+def test_priorities_are_the_errors_of_the_action_taken(quantiles, monkeypatch):
+    env = Forever(truncates=False)
+    spaces = Spaces(env.observation_space, env.action_space)
+    settings = relive.DQN(sampler="greedy", batch_size=2, learning_starts=2, quantiles=quantiles)
+    policy = settings.make_policy(spaces)
+    learner = settings.make_learner(policy, Context(spaces, num_envs=2, seed=0))
+    values = policy(torch.ones(1, 1)).detach().reshape(2, -1).mean(1).numpy()
+    updates = {}
+    monkeypatch.setattr(
+        learner.replay, "update_priorities", lambda *pair: updates.update(zip(*pair, strict=True))
+    )
+    obs, ended = np.ones((2, 1), np.float32), np.ones(2, bool)
+    step = Transitions(
+        obs, np.array([1, 0]), np.array([0.0, 7.0]), obs, ended, ~ended, np.arange(2)
+    )
+    learner.learn(step, 0.0)
+    assert np.abs([updates[0], updates[1]]) == pytest.approx(
+        [abs(values[1]), 7 - values[0]], abs=1e-5
+    )
+
+
+def test_the_cartpole_preset_solves_it(tmp_path):
+    relive.train("CartPole-v1", relive.DQN(), out=tmp_path)
+    assert np.mean(relive.evaluate(tmp_path, episodes=20)) >= 475

@@ -1,0 +1,199 @@
+"""The fused updates against autograd, under every option that they accept."""
+
+import itertools
+
+import numpy as np
+import pytest
+import torch
+from gymnasium import spaces
+from gymnasium.vector.utils import batch_space
+from hypothesis import given
+from hypothesis import strategies as st
+from torch import nn
+
+from relive import DQN, PPO, SAC
+from relive.base.masks import join_mask
+from relive.base.peers import Peers
+from relive.collect.stepper import space_with_mask
+from relive.learners.dqn import AutogradQ
+from relive.learners.equations import Objective
+from relive.learners.fused.dqn import FusedQ
+from relive.learners.fused.matmul import affine
+from relive.learners.fused.ppo import FusedActorCritic
+from relive.learners.fused.sac import FusedSoft
+from relive.learners.optimizer import Adam, Target
+from relive.learners.ppo import AutogradActorCritic
+from relive.learners.rollout import Minibatch
+from relive.learners.sac import AutogradSoft
+from relive.policies.inputs import update_statistics
+from relive.policies.policy import Spaces
+from relive.replay import Batch
+
+ROWS = 70
+VECTOR = spaces.Box(-3, 5, (11,))
+DISCRETE, BOX = spaces.Discrete(4, start=2), spaces.Box(-1, 1, (3, 1))
+FRONTS = {
+    "vector": lambda: (VECTOR, {"normalize_observations": False}),
+    "normalised": lambda: (VECTOR, {"normalize_observations": True}),
+    "dict": lambda: (spaces.Dict(a=VECTOR, b=spaces.Discrete(3)), {}),
+    "own": lambda: (VECTOR, {"encoder": nn.Sequential(nn.Linear(11, 9), nn.GELU())}),
+}
+
+
+class Case:
+    """A policy with random weights, and random data for it."""
+
+    def __init__(self, kind, front, action_space, masked=False, **settings):
+        torch.manual_seed(0)
+        self.rng, self.masked = np.random.default_rng(0), masked
+        self.space, more = FRONTS[front]()
+        full = space_with_mask(self.space, np.ones(4)) if masked else self.space
+        self.spaces = Spaces(full, action_space)
+        self.policy = kind(**{"hidden": (67, 20)} | settings | more).make_policy(self.spaces).eval()
+        update_statistics(self.policy, self.obs(), Peers())
+
+    def optimize(self, network):
+        optimizer = Adam(network.parameters(), Peers())
+        target = Target(network, optimizer)
+        optimizer.weights += 0.1 * torch.randn_like(optimizer.weights)
+        return optimizer, target.network
+
+    def draw(self, space):
+        batched = batch_space(space, ROWS)
+        batched.seed(int(self.rng.integers(1000)))
+        return batched.sample()
+
+    def obs(self, final=False):
+        if not self.masked:
+            return self.draw(self.space)
+        mask = self.rng.random((ROWS, 4)) < 0.4
+        mask[:, 3] |= not final
+        return join_mask(self.draw(self.space), mask)
+
+    def numbers(self, *shape, low=-2.0):
+        return self.rng.uniform(low, 2, (ROWS, *shape)).astype(np.float32)
+
+    def batch(self):
+        return Batch(
+            self.obs(), self.draw(self.spaces.action), self.numbers(), self.obs(final=True),
+            self.numbers(low=0), None, None, self.numbers(low=0), None, None,
+        )  # fmt: skip
+
+
+def assert_alike(optimizer, fused, autograd):
+    """Both calls leave the same gradient and return the same values."""
+    outcomes = []
+    for call in (fused, autograd):
+        optimizer.gradient.zero_()
+        outcomes.append([*map(np.asarray, call()), optimizer.gradient.numpy().copy()])
+    assert np.abs(outcomes[1][-1]).max() > 1e-3
+    for ours, theirs in zip(*outcomes, strict=True):
+        np.testing.assert_allclose(
+            ours, theirs, rtol=1e-4, atol=2e-5 * max(1, np.abs(theirs).max())
+        )
+
+
+sizes = st.sampled_from([1, 2, 3, 4, 5, 8, 9, 16, 17, 63, 64, 65, 130])
+
+
+@given(sizes, sizes, sizes, st.sampled_from(["CC", "FC", "CF"]))
+def test_affine_matches_numpy_and_stays_in_bounds(rows, depth, columns, orders):
+    rng = np.random.default_rng(0)
+    left = np.asarray(rng.normal(size=(rows, depth)), np.float32, order=orders[0])
+    right = np.asarray(rng.normal(size=(depth, columns)), np.float32, order=orders[1])
+    offset, out = (
+        rng.normal(size=rows).astype(np.float32),
+        np.zeros((rows + 2, columns), np.float32),
+    )
+    affine(left, right, offset, out[1:-1])
+    np.testing.assert_allclose(out[1:-1], left @ right + offset[:, None], atol=1e-4)
+    assert not out[[0, -1]].any()
+
+
+@pytest.mark.parametrize("front", FRONTS)
+def test_dqn(front):
+    for dueling, masked, double, huber in itertools.product([False, True], repeat=4):
+        case = Case(DQN, front, DISCRETE, masked, dueling=dueling)
+        optimizer, target = case.optimize(case.policy)
+        assert FusedQ.accepts(case.policy)
+        batch = case.batch()
+
+        def through(kind, case=case, batch=batch, arguments=(target, double, huber)):
+            q = kind(case.policy, *arguments)
+            return lambda: (q.values(batch.obs).copy(), *q.gradients(batch))
+
+        assert_alike(optimizer, through(FusedQ), through(AutogradQ))
+
+
+@pytest.mark.parametrize("front", FRONTS)
+@pytest.mark.parametrize(
+    ("action_space", "masked"), [(DISCRETE, False), (DISCRETE, True), (BOX, False)]
+)
+@pytest.mark.parametrize(
+    ("activation", "hidden"), [("tanh", (67, 20)), ("relu", (5,)), ("tanh", ())]
+)
+def test_ppo(front, action_space, masked, activation, hidden):
+    case = Case(PPO, front, action_space, masked, activation=activation, hidden=hidden)
+    optimizer, _ = case.optimize(case.policy)
+    assert FusedActorCritic.accepts(case.policy, case.spaces)
+    fused, autograd = FusedActorCritic(case.policy, case.rng), AutogradActorCritic(case.policy)
+    obs, memory = case.obs(), np.zeros((ROWS, 0), np.float32)
+    action, log_prob, value, _ = fused.act(obs, memory)
+
+    fresh = Minibatch(obs, action, log_prob, value, case.numbers(), value, memory)
+    diagnosis = autograd.gradients(fresh, None, Objective(0.2, 0, 0, 1, 0))
+    assert (diagnosis.kl, diagnosis.value_loss) == pytest.approx((0, 0), abs=1e-6)
+
+    stale = fresh._replace(
+        log_prob=log_prob + case.numbers(), value=value + case.numbers(), target=case.numbers()
+    )
+    for options in itertools.product([0, 1.5], [0, 0.7], [0.5], [0, 0.3]):
+        arguments = stale, None, Objective(0.2, *options)
+        assert_alike(
+            optimizer,
+            lambda arguments=arguments: fused.gradients(*arguments),
+            lambda arguments=arguments: autograd.gradients(*arguments),
+        )
+
+
+def test_ppo_samples_by_its_probabilities():
+    case = Case(PPO, "vector", DISCRETE, masked=True)
+    case.optimize(case.policy)
+    obs = join_mask(
+        np.ones((20_000, 11), np.float32), np.tile([True, False, True, True], (20_000, 1))
+    )
+    action, log_prob, *_ = FusedActorCritic(case.policy, case.rng).act(obs, None)
+    actions, first, counts = np.unique(action, return_index=True, return_counts=True)
+    assert actions.tolist() == [2, 4, 5]
+    assert counts / 20_000 == pytest.approx(np.exp(log_prob[first]), abs=0.015)
+
+
+@pytest.mark.parametrize("front", FRONTS)
+@pytest.mark.parametrize("log_std_bias", [0.0, 2.0])
+def test_sac(front, log_std_bias):
+    case = Case(SAC, front, BOX)
+    critic_optimizer, target = case.optimize(case.policy.critics)
+    actor_optimizer, _ = case.optimize(case.policy.actor)
+    actor_optimizer.weights[-3:] += log_std_bias  # Puts some rows beyond the clamp.
+    assert FusedSoft.accepts(case.policy)
+    both = FusedSoft(case.policy, target), AutogradSoft(case.policy, target)
+    batch, noise = case.batch(), 0.3 * case.numbers(3)
+    action = batch.action.reshape(ROWS, 3)
+
+    np.testing.assert_allclose(*(soft.act(batch.obs, noise) for soft in both), atol=1e-5)
+    critics = [lambda soft=soft: soft.critic_gradients(batch, action, noise, 0.3) for soft in both]
+    assert_alike(critic_optimizer, *critics)
+    critic_optimizer.gradient.zero_()
+    actors = [lambda soft=soft: soft.actor_gradients(batch.obs, noise, 0.3) for soft in both]
+    assert_alike(actor_optimizer, *actors)
+    assert not critic_optimizer.gradient.any()
+
+
+def test_what_is_not_recognised_is_left_to_autograd():
+    assert not FusedQ.accepts(Case(DQN, "vector", DISCRETE, quantiles=3).policy)
+    assert not FusedQ.accepts(Case(DQN, "vector", DISCRETE, hidden=(2000,)).policy)
+    for case in (
+        Case(PPO, "vector", DISCRETE, memory=4),
+        Case(PPO, "vector", spaces.MultiDiscrete([2, 2])),
+    ):
+        assert not FusedActorCritic.accepts(case.policy, case.spaces)

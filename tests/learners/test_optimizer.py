@@ -1,0 +1,58 @@
+import copy
+
+import pytest
+import torch
+from torch import nn
+
+from relive.base.errors import UsageError
+from relive.base.peers import Peers
+from relive.learners.optimizer import Adam, Target
+
+
+def network():
+    torch.manual_seed(0)
+    layers = nn.Conv2d(3, 4, 2), nn.BatchNorm2d(4, affine=False), nn.Flatten(), nn.Linear(16, 2)
+    result = nn.Sequential(*layers).to(memory_format=torch.channels_last)
+    result[0].bias.requires_grad_(False)
+    return result
+
+
+@pytest.mark.parametrize("compiled", [True, False])
+@pytest.mark.parametrize("max_norm", [0.0, 0.1])
+def test_adam_matches_torch(max_norm, compiled):
+    ours = network()
+    theirs = copy.deepcopy(ours)
+    optimizer = Adam(ours.parameters(), Peers(), max_norm=max_norm, epsilon=1e-3)
+    if not compiled:
+        optimizer._arrays = None  # The path that a GPU takes.
+    reference = torch.optim.Adam(theirs.parameters(), 0.01, eps=1e-3)
+    for images in torch.randn(10, 5, 3, 3, 3):
+        reference.zero_grad()
+        for model in (ours, theirs):
+            model(images).square().sum().backward()
+        if max_norm:
+            nn.utils.clip_grad_norm_(theirs.parameters(), max_norm)
+        reference.step()
+        optimizer.step(0.01)
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
+
+
+def test_a_gradient_that_is_not_finite_is_an_error_that_spares_the_weights():
+    optimizer = Adam(network().parameters(), Peers())
+    before = optimizer.weights.clone()
+    optimizer.gradient[3] = torch.inf
+    with pytest.raises(UsageError, match=r"not finite.*Lower learning_rate"):
+        optimizer.step(0.01)
+    assert torch.equal(optimizer.weights, before)
+
+
+def test_a_target_follows_weights_by_its_rate_and_buffers_at_once():
+    online = network()
+    target = Target(online, Adam(online.parameters(), Peers()))
+    before = target.network[3].bias.clone()
+    online(torch.randn(5, 3, 3, 3))
+    with torch.no_grad():
+        online[3].bias += 1
+    target.follow(0.25)
+    torch.testing.assert_close(target.network[3].bias, before + 0.25)
+    assert torch.equal(target.network[1].running_mean, online[1].running_mean)
