@@ -8,6 +8,7 @@ from typing import Any, SupportsFloat
 import gymnasium as gym
 import numpy as np
 from gymnasium.vector import SyncVectorEnv
+from numpy.random.mtrand import get_bit_generator, set_bit_generator
 
 from relive.base.state import State
 
@@ -76,14 +77,14 @@ class PrivateRandom(gym.Wrapper[Any, Any, Any, Any]):
 
     def _privately(self, method: Callable[..., Any], *arguments: Any, **named: Any) -> Any:
         before = None if self._draws else self._fingerprint()
-        outer_numpy, outer_python = np.random.get_bit_generator(), random.getstate()
-        np.random.set_bit_generator(self._numpy)
+        outer_numpy, outer_python = get_bit_generator(), random.getstate()
+        set_bit_generator(self._numpy)
         random.setstate(self._python)
         try:
             return method(*arguments, **named)
         finally:
             self._python = random.getstate()
-            np.random.set_bit_generator(outer_numpy)
+            set_bit_generator(outer_numpy)
             random.setstate(outer_python)
             self._draws = self._draws or self._fingerprint() != before
 

@@ -79,6 +79,8 @@ def read_checkpoint(folder: Path) -> Iterator[State]:
                 f"{folder} has format {manifest['format']}. Upgrade relive to read it."
             )
         small = b"".join(_read_block(folder, name) for name in manifest["small"])
+        if not manifest["ranks"]:
+            raise ValueError("it holds no state")
         for state in manifest["ranks"]:
             yield decode(state, lambda entry: _load(folder, small, entry))
     except UsageError:
