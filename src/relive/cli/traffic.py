@@ -124,8 +124,10 @@ def main(argv: list[str]) -> None:
 def _learn(command: Train | Adapt, words: list[str]) -> None:
     from relive.domains.traffic.training import adapt, fit
 
-    options = given(command.options, words) | {"control": given(command.control, words)}
-    options |= {"flow": command.flow, "episodes": command.episodes}
+    options = given(command.options, words)
+    options.update(
+        control=given(command.control, words), flow=command.flow, episodes=command.episodes
+    )
     with progress_bar() as callback:
         if isinstance(command, Adapt):
             run = adapt(command.scenario, command.run, callback=callback, **options)

@@ -70,3 +70,7 @@ def test_a_lane_with_two_phases_is_paid_for_once():
     serves = np.array([[1, 1, 0], [0, 1, 1]], bool)
     assert plans.phase_loads(serves, np.array([0.1, 0.25, 0.2])) == pytest.approx([0.1, 0.2])
     assert plans.phase_loads(serves, np.array([0.1, 0.5, 0.2])).sum() == pytest.approx(0.5)
+
+
+def test_a_yellow_that_spans_stages_counts_in_full():
+    assert signal_of(("ryr", 2), ("rrG", 30), ("rry", 3), ("GGr", 30), ("yyr", 3)).yellow == 5

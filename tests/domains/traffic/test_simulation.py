@@ -115,3 +115,10 @@ def test_mistakes_in_a_scenario_are_named(sumocfg, cityflow, roadnet, flow, tmp_
     roadnet["intersections"][-1]["virtual"] = True
     with pytest.raises(UsageError, match="no traffic signals"):
         run(cityflow(roadnet, flow))
+
+
+def test_vehicles_that_are_listed_out_of_order_still_count(sumocfg, tmp_path):
+    trips = [f'<trip id="{t}" depart="{t}" from="J0-J0W" to="J0-J0W"/>' for t in (30, 900, 5)]
+    (tmp_path / "unsorted.xml").write_text(f"<routes>{''.join(trips)}</routes>")
+    scenario = load_scenario(sumocfg(routes="unsorted.xml"))
+    assert run_controllers(scenario, ["fixed"], [0], Control()).scores["fixed"][0].vehicles == 2

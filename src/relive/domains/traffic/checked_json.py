@@ -43,7 +43,7 @@ class Value:
         return _MalformedError(f"{self.place.lstrip('.') or 'the top level'} {problem}")
 
     def _expected(self, what: str) -> _MalformedError:
-        found = {dict: "an object", list: "a list"}.get(type(self.value))
+        found = {"dict": "an object", "list": "a list"}.get(type(self.value).__name__)
         return self.error(f"must be {what}, not {found or json.dumps(self.value)[:60]}")
 
     def get(self, key: str, default: Any = None) -> "Value":

@@ -30,7 +30,7 @@ TRAINING_SEEDS = 10**6, 2**31
 TOWN_SECONDS = 1200
 
 
-def spaces(lanes: int, phases: int) -> tuple[gym.spaces.Dict, gym.spaces.Discrete]:
+def spaces(lanes: int, phases: int) -> tuple[gym.Space[Any], gym.Space[Any]]:
     """The observation and action spaces of a signal."""
     parts: dict[str, gym.Space[Any]] = {
         key: gym.spaces.Box(0, np.finfo(np.float32).max, part.shape[1:])

@@ -34,7 +34,7 @@ class Competition(nn.Module):
         pairs = self.own(demand).flatten(0, 1).index_select(0, owner)
         pairs = pairs + self.rival(demand).flatten(0, 1).index_select(0, row * phases + rival)
         shared = relation.flatten(0, 2).index_select(0, owner * phases + rival)
-        scores = self.score(leaky_relu(pairs) * leaky_relu(self.relation(shared)))
+        scores: Tensor = self.score(leaky_relu(pairs) * leaky_relu(self.relation(shared)))
         return scores.new_zeros(exists.numel()).index_add(0, owner, scores[:, 0]).view_as(exists)
 
 
@@ -111,8 +111,9 @@ class Frap(QPolicy):
 
         backlog = (observation["backlog"] / 10).log1p()
         summary = [phases[current], (phases * exists[..., None]).sum(1) / count, total, backlog]
-        value: Tensor = self.value(torch.cat(summary, -1))
-        return 4 * value + advantages
+        value = self.value(torch.cat(summary, -1))
+        values: Tensor = 4 * value + advantages
+        return values
 
     def _demands(self, lanes: Tensor, greens: Tensor, timing: Tensor) -> Tensor:
         """Each lane's readings, green and timing as [B, L, width]; zero for padding."""

@@ -48,6 +48,8 @@ def read_sumocfg(path: Path, routes: Path | None = None) -> Scenario:
             value = (option.get("value") or option.get("v") or option.text or "").strip()
             if value and _IGNORED_WORDS.isdisjoint(option.tag.replace(".", "-").split("-")):
                 options[_SYNONYMS.get(option.tag, option.tag)] = value
+    # Unless it loads all routes at the start, SUMO drops vehicles that are listed out of order.
+    options["route-steps"] = "0"
     if routes:
         options["route-files"] = str(routes.resolve())
 
@@ -55,12 +57,12 @@ def read_sumocfg(path: Path, routes: Path | None = None) -> Scenario:
         raise UsageError(f"{path} names no net-file.")
     if "route-files" not in options and "additional-files" not in options:
         raise UsageError(f"{path} names no route-files, so there is no traffic.")
-    for option in [option for option in _INPUTS if option in options]:
-        names = [name.strip().replace("\\", "/") for name in options[option].split(",")]
-        options[option] = ",".join(names)
+    for key in [key for key in _INPUTS if key in options]:
+        names = [name.strip().replace("\\", "/") for name in options[key].split(",")]
+        options[key] = ",".join(names)
         for name in names:
             if not (path.parent / name).is_file():
-                raise UsageError(f"The {_INPUTS[option]} file '{name}' of {path} does not exist.")
+                raise UsageError(f"The {_INPUTS[key]} file '{name}' of {path} does not exist.")
     return Scenario(path.stem, path.parent.resolve(), options)
 
 

@@ -81,17 +81,15 @@ class Signal:
     ) -> "Signal":
         """Take the greens and the clearance times from the signal's existing programme."""
         phases: dict[str, Phase] = {}
-        yellows, all_reds = [], [0.0]
+        all_reds = [0.0]
         for before, stage in zip([plan[-1], *plan], plan, strict=False):
-            if "y" in stage.state.lower():
-                yellows.append(stage.duration)
-            elif _is_all_red(before, stage):
+            if _is_all_red(before, stage):
                 all_reds.append(stage.duration)
-            elif "u" not in stage.state and any(letter in GREEN for letter in stage.state):
+            elif set(stage.state) & set(GREEN) and not set(stage.state) & set("yYu"):
                 # Stages that differ only for pedestrians are one phase, in which they may walk.
                 for_vehicles = "".join(stage.state[link.index_in_state] for link in links)
                 phases.setdefault(for_vehicles, _limited(stage, control))
-        yellow = control.yellow or math.ceil(max(yellows, default=USUAL_YELLOW))
+        yellow = control.yellow or math.ceil(_longest_yellow(plan)) or USUAL_YELLOW
         all_red = math.ceil(max(all_reds)) if control.all_red is None else control.all_red
         return cls(id, tuple(links), tuple(phases.values()), yellow, all_red)
 
@@ -116,6 +114,16 @@ def clearance_states(old: str, new: str) -> tuple[str, str]:
         for was, will in zip(old, new, strict=True)
     )
     return yellow, yellow.replace("y", "r")
+
+
+def _longest_yellow(plan: Sequence[Stage]) -> float:
+    """Of any link. One yellow may span several stages, and the end of the cycle."""
+    longest, running = 0.0, [0.0] * len(plan[0].state)
+    for stage in [*plan, *plan]:
+        lights = zip(running, stage.state, strict=False)
+        running = [so_far + stage.duration if light in "yY" else 0 for so_far, light in lights]
+        longest = max(longest, *running)
+    return longest
 
 
 def _is_all_red(before: Stage, stage: Stage) -> bool:
