@@ -1,5 +1,6 @@
 """`relive watch DIR --out FILE`."""
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -37,6 +38,8 @@ def main(argv: list[str]) -> None:
     arguments = parse(Arguments, argv, "relive watch")
     from relive.runs.recording import record
 
+    for driver in ("SDL_VIDEODRIVER", "SDL_AUDIODRIVER"):  # pygame needs no screen or speaker here.
+        os.environ.setdefault(driver, "dummy")
     find_local_modules(arguments.env)
     with console.status("Recording"):
         returns, steps = record(

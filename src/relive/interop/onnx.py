@@ -1,13 +1,15 @@
 """A trained agent as one ONNX file, which does all that `Agent.act` does."""
 
+import inspect
 import json
 import logging
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from copy import deepcopy
 from pathlib import Path
 from typing import Any, TypeAlias
+from unittest import mock
 
 import numpy as np
 import torch
@@ -102,7 +104,7 @@ class _Graph(nn.Module):
 
     def examples(self, count: int) -> dict[str, Array]:
         """Random inputs. Their masks forbid nothing, as a random one could forbid everything."""
-        inputs = {}
+        inputs: dict[str, Array] = {}
         wrapped = isinstance(self.template, dict) and WRAPPED in self.template
         for index, (path, space) in enumerate(nested.items(self.template)):
             batch = batch_space(deepcopy(space), count)
@@ -129,9 +131,10 @@ class _Graph(nn.Module):
 
 
 def _moderate(values: Array, space: Box) -> Array:
-    """Many environments write "unbounded" as the largest float, which no network can read."""
-    ordinary = np.random.default_rng(0).normal(size=values.shape).clip(space.low, space.high)
-    return np.where(np.abs(values) > 1e6, ordinary, values).astype(values.dtype)
+    """Where a space states no real bounds, small positive numbers: any network can read those."""
+    ordinary = np.random.default_rng(0).uniform(size=values.shape).clip(space.low, space.high)
+    unbounded = np.maximum(-space.low, space.high).astype(float) > 1e9
+    return np.where(unbounded, ordinary, values).astype(values.dtype)
 
 
 def _name(root: str, path: KeyPath, taken: dict[str, Array]) -> str:
@@ -163,20 +166,21 @@ def _to_env(space: Space[Any], action: Nested) -> Nested:
 def _convert(graph: _Graph) -> Any:
     inputs = graph.examples(_TRACED_BATCH)
     outputs = graph.expected(inputs)
+    tensors = to_tensors(tuple(inputs.values()), torch.device("cpu"))
     batch = torch.export.Dim("batch")
+    shapes = (tuple({0: batch} for _ in inputs),)
     try:
         with _quiet():
             program = torch.onnx.export(
-                graph,
-                to_tensors(tuple(inputs.values()), torch.device("cpu")),
+                _trace(graph, tensors, shapes),
                 input_names=list(inputs),
                 output_names=list(outputs),
-                dynamic_shapes=(tuple({0: batch} for _ in inputs),),
+                dynamic_shapes=shapes,
                 opset_version=OPSET,
                 dynamo=True,
                 verbose=False,
             )
-    except torch.onnx.OnnxExporterError as error:
+    except Exception as error:  # Tracing runs the user's code, which may raise anything.
         raise UsageError(f"ONNX cannot hold this network. {_first_cause(error)}") from error
     assert program is not None
     model = program.model_proto
@@ -185,11 +189,31 @@ def _convert(graph: _Graph) -> Any:
     return model
 
 
+def _trace(graph: _Graph, inputs: tuple[Tensor, ...], shapes: Any) -> torch.export.ExportedProgram:
+    """Python's `len` gives a plain number, which would freeze the batch size in the graph.
+
+    So the files that define the network get one that lets a tensor's size stay a symbol.
+    """
+
+    def length(value: Any) -> Any:
+        return value.shape[0] if isinstance(value, Tensor) else len(value)
+
+    homes = {inspect.getmodule(type(module)) for module in graph.policy.modules()}
+    with ExitStack() as stack:
+        for home in filter(None, homes):
+            if not hasattr(home, "len"):
+                stack.enter_context(mock.patch.object(home, "len", length, create=True))
+        return torch.export.export(graph, inputs, dynamic_shapes=shapes, strict=False)
+
+
 def _first_cause(error: BaseException) -> str:
     """The exporter wraps the error that names the operation in pages of general advice."""
     while error.__cause__:
         error = error.__cause__
-    return f"{type(error).__name__}: {str(error).strip().splitlines()[0]}"
+    summary = str(error).strip().partition("\n")[0]
+    if "Constraints violated" in summary:
+        return "It works for one batch size only, as when it loops over the rows of a batch."
+    return f"{type(error).__name__}: {summary}"
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """Filming an agent as it plays."""
 
 import dataclasses
+import warnings
 from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any, NamedTuple
@@ -100,7 +101,9 @@ def _build_drawing(recipe: Recipe) -> Env | Vector:
     """One environment that renders to arrays, whether or not its factory takes `render_mode`."""
     try:
         drawing = dataclasses.replace(recipe, args={**recipe.args, "render_mode": _MODE})
-        built = drawing.build(1, training=False)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", message=".*render_mode")
+            built = drawing.build(1, training=False)
     except UsageError as error:
         if "render_mode" not in str(error):
             raise

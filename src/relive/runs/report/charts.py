@@ -61,7 +61,7 @@ def chart(title: str, axis: str, series: Sequence[Series], *, may_be_log: bool) 
     """Thin lines for seeds, a thick one for their interquartile mean, a band for its interval."""
     curves = [curve for one in series for curve in one.curves.values()]
     low, high = min(c.y.min() for c in curves), max(c.y.max() for c in curves)
-    x = Scale.linear(0, max(0, *(curve.x[-1] for curve in curves)) * 1.01, margin=0)
+    x = Scale.linear(0, max(curve.x[-1] for curve in curves) * 1.01, margin=0)
     if may_be_log and low > 0 and high > low * _LOGARITHMIC_FROM:
         y, title = Scale.in_decades(low, high), f"{title} (log scale)"
     else:
@@ -70,7 +70,9 @@ def chart(title: str, axis: str, series: Sequence[Series], *, may_be_log: bool) 
     drawings = [_draw(one, x, y) for one in series]
     area = tag("svg", *drawings, viewBox=f"0 0 {_UNITS} {_UNITS}", preserveAspectRatio="none")
     axis_label = tag("text", axis, x="50%", y="100%", dy=34, class_="x")
-    plot = tag("svg", *_grid(x, y), axis_label, area, role="img", aria_label=f"{title} by {axis}")
+    plot = tag(
+        "svg", *_grid(x, y), axis_label, area, role="img", aria_label=f"A line chart by {axis}"
+    )
     return tag("figure", tag("figcaption", title), plot)
 
 

@@ -49,7 +49,8 @@ def _resampled_weights(count: int) -> Array:
     """
     ranks = np.sort(np.random.default_rng(0).integers(count, size=(RESAMPLES, count)))
     kept = ranks[:, _middle(count)]
-    return np.stack([np.bincount(row, minlength=count) for row in kept]) / kept.shape[1]
+    counts: Array = np.stack([np.bincount(row, minlength=count) for row in kept])
+    return counts / len(kept[0])
 
 
 def thinned(curve: Curve, weights: Array) -> Curve:

@@ -61,7 +61,7 @@ class History:
         if metric not in self.columns or axis not in self.columns:
             return None
         x, y = self.columns[axis], self.columns[metric]
-        rows = np.flatnonzero(~np.isnan(x + y))
+        rows = np.flatnonzero((x >= 0) & ~np.isnan(y))
         rows = rows[np.argsort(x[rows], kind="stable")]
         weights = np.ones(len(rows))
         if metric in ("return", "length") and "episodes" in self.columns:
