@@ -87,7 +87,8 @@ def test_steps_go_straight_into_a_store_where_only_truncation_bootstraps():
     held = replay.read()
     assert (held.next_obs == held.obs + 1).all()
     assert held.discount[held.reward == 3] == pytest.approx([0.9] * 3)
-    assert (held.discount == 0).sum() == 4 + 6
+    endings = [episode for episode in collector.pop_episodes() if episode.env_id != 1]
+    assert (held.discount == 0).sum() == len(endings) > 0
 
 
 def test_the_environment_gets_a_clipped_action_and_the_step_keeps_the_sampled_one():

@@ -34,6 +34,7 @@ from relive.policies.encoders import Activation, Encoder, initialize_orthogonall
 from relive.policies.inputs import update_statistics
 from relive.policies.moments import Moments
 from relive.policies.policy import Spaces, to_arrays, to_tensors
+from relive.policies.scaling import ActionScale
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -106,7 +107,7 @@ class PPO(Algorithm):
         encoder = Encoder(spaces.observation, custom, normalize=self.normalize_observations)
         if custom is None:
             initialize_orthogonally(encoder)
-        return ActorCritic(
+        policy = ActorCritic(
             encoder,
             spaces.action,
             self.hidden,
@@ -114,6 +115,8 @@ class PPO(Algorithm):
             memory=self.memory,
             autoregressive=self.autoregressive,
         )
+        policy.scale = ActionScale.if_needed(spaces.action)
+        return policy
 
     def make_learner(self, policy: ActorCriticPolicy, context: Context) -> "PPOLearner":
         return PPOLearner(self, policy, context)
@@ -131,6 +134,7 @@ class PPOLearner:
             if FusedActorCritic.accepts(policy, context.spaces)
             else AutogradActorCritic(policy)
         )
+        self._scale = policy.scale
         self._rollout = Rollout()
         self._rollout_size = settings.rollout_steps * context.num_envs
         self._memory = np.zeros((context.num_envs, policy.memory_size), np.float32)
@@ -145,7 +149,8 @@ class PPOLearner:
         else:
             memory = self._memory[env_ids] * ~first[:, None]
             action, log_prob, value, self._memory[env_ids] = self._network.act(obs, memory)
-        return Decision(action, (log_prob, value, memory, first))
+        scaled = action if self._scale is None else self._scale.forward(action)
+        return Decision(scaled, (action, log_prob, value, memory, first))
 
     def learn(self, step: Transitions, progress: float) -> Metrics | None:
         self._rollout.add(step)
@@ -160,7 +165,7 @@ class PPOLearner:
     def _assess(self, steps: Transitions) -> tuple[Minibatch, Array]:
         """The rollout with its advantages, and the links along its episodes."""
         settings = self._settings
-        log_prob, value, memory, first = steps.extras
+        action, log_prob, value, memory, first = steps.extras
         ended = steps.terminated | steps.truncated
         following = link(steps.env_ids, first, ended, len(self._returns))
 
@@ -172,9 +177,7 @@ class PPOLearner:
         td_error = self._scaled_rewards(steps, first) + settings.gamma * next_value - value
         decay = settings.gamma * settings.gae_lambda
         advantage = equations.generalized_advantages(td_error, following, decay).astype(np.float32)
-        rows = Minibatch(
-            steps.obs, steps.action, log_prob, value, advantage, advantage + value, memory
-        )
+        rows = Minibatch(steps.obs, action, log_prob, value, advantage, advantage + value, memory)
         return rows, following
 
     def _scaled_rewards(self, steps: Transitions, first: Array) -> Array:

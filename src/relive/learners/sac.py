@@ -62,12 +62,9 @@ class SAC(OffPolicy):
 
 class SACLearner(ReplayLearner):
     def __init__(self, settings: SAC, policy: SquashedPolicy, context: Context) -> None:
-        super().__init__(settings, policy, context, policy.center.numpy(force=True)[None])
+        super().__init__(settings, policy, context, policy.scale.arrays[0][None])
         self._settings = settings
-        self._center, self._radius = (
-            policy.center.numpy(force=True),
-            policy.radius.numpy(force=True),
-        )
+        self._scale, self._size = policy.scale, policy.action_size
         self._log_temperature = nn.ParameterList([torch.tensor([math.log(settings.temperature)])])
 
         def adam(network: nn.Module) -> Adam:
@@ -81,20 +78,21 @@ class SACLearner(ReplayLearner):
         self._networks = kind(policy, self._target.network)
 
     def _noise(self, count: int) -> Array:
-        return self._rng.standard_normal((count, self._center.size), np.float32)
+        return self._rng.standard_normal((count, self._size), np.float32)
 
     def act(self, waiting: Waiting) -> Decision:
         count = len(waiting.env_ids)
         if self._warming_up:
-            unit = self._rng.uniform(-1, 1, (count, self._center.size)).astype(np.float32)
+            unit = self._rng.uniform(-1, 1, (count, self._size)).astype(np.float32)
         else:
             unit = self._networks.act(waiting.obs, self._noise(count))
-        return Decision(self._center + self._radius * unit.reshape(count, *self._center.shape))
+        return Decision(self._scale.forward(unit))
 
     def _update(self, batch: Batch, learning_rate: float) -> tuple[Any, Metrics]:
         settings, count = self._settings, len(batch.reward)
         temperature = math.exp(self._temperature_optimizer.weights.item())
-        unit = ((batch.action - self._center) / np.maximum(self._radius, 1e-30)).reshape(count, -1)
+        center, radius = self._scale.arrays
+        unit = ((batch.action - center) / np.maximum(radius, 1e-30)).reshape(count, -1)
 
         errors, critic_loss = self._networks.critic_gradients(
             batch, unit, self._noise(count), temperature
@@ -105,7 +103,7 @@ class SACLearner(ReplayLearner):
         )
         self._actor_optimizer.step(learning_rate)
         if settings.learn_temperature:
-            excess = entropy - settings.target_entropy * self._center.size
+            excess = entropy - settings.target_entropy * self._size
             self._temperature_optimizer.gradient.fill_(excess)
             self._temperature_optimizer.step(learning_rate)
         self._target.follow(settings.tau)

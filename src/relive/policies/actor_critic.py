@@ -13,6 +13,7 @@ from relive.base.nested import Nested
 from relive.policies.action_head import ActionHead
 from relive.policies.encoders import Activation, Encoder, initialize_orthogonally, mlp
 from relive.policies.policy import Policy
+from relive.policies.scaling import ActionScale
 
 
 class Memory(nn.Module):
@@ -42,6 +43,8 @@ class ActorCriticPolicy(Policy):
     def __init__(self) -> None:
         super().__init__()
         self.memory: Memory | None = None
+        self.scale: ActionScale | None = None
+        """If set, it lies between the distribution and the environment."""
 
     def encode(self, obs: Nested) -> Tensor:
         raise NotImplementedError
@@ -61,7 +64,8 @@ class ActorCriticPolicy(Policy):
     def decide(self, obs: Nested, memory: Tensor, *, deterministic: bool) -> tuple[Nested, Tensor]:
         features, memory = self.perceive(obs, memory)
         distribution = self.distribution(features, mask_of(obs))
-        return distribution.mode() if deterministic else distribution.sample(), memory
+        action = distribution.mode() if deterministic else distribution.sample()
+        return action if self.scale is None else self.scale(action), memory
 
 
 class ActorCritic(ActorCriticPolicy):

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 
-import numpy as np
 import torch
 from gymnasium.spaces import Box
 from torch import Tensor, nn
@@ -12,6 +11,7 @@ from torch.nn.functional import softplus
 from relive.base.nested import Nested
 from relive.policies.encoders import Encoder, mlp
 from relive.policies.policy import Policy
+from relive.policies.scaling import BoxScale
 
 LOG_STD_RANGE = (-20.0, 2.0)
 
@@ -50,22 +50,17 @@ class Critics(nn.Module):
 class SquashedPolicy(Policy):
     """Its networks work on flat actions in (-1, 1); `decide` scales them to the space."""
 
-    center: Tensor
-    radius: Tensor
-
     def __init__(self, encoder: Encoder, action_space: Box, hidden: Sequence[int]) -> None:
         super().__init__()
         self.action_size = math.prod(action_space.shape)
         self.critics = Critics(encoder, self.action_size, hidden)
         self.actor = mlp(encoder.size, hidden, "relu")
         self.actor.append(nn.Linear((encoder.size, *hidden)[-1], 2 * self.action_size))
-        low, high = action_space.low.astype(np.float32), action_space.high.astype(np.float32)
-        self.register_buffer("center", torch.tensor((high + low) / 2), persistent=False)
-        self.register_buffer("radius", torch.tensor((high - low) / 2), persistent=False)
+        self.scale = BoxScale(action_space)
 
     def decide(self, obs: Nested, memory: Tensor, *, deterministic: bool) -> tuple[Tensor, Tensor]:
         outputs = self.actor(self.critics.encoder(obs))
         unit = outputs[:, : self.action_size].tanh()
         if not deterministic:
             unit, _ = squashed_gaussian(outputs, torch.randn_like(unit))
-        return self.center + self.radius * unit.reshape(-1, *self.center.shape), memory
+        return self.scale(unit), memory
