@@ -130,7 +130,7 @@ def test_rewards_worked_out_by_hand():
         [TAP, (at(30, 4),), (at(60, 4),)], [(2, 2, 2, DOWN), (4, 30, 30, DOWN), (0, 9, 9, DOWN)]
     )
     assert score["strays"] == 1
-    assert score["return"] == pytest.approx((1 - 2 / 5.5) + 1 - 0.5 - 0.25)
+    assert score["return"] == pytest.approx((1 - 2 / 5.5) + 1 - 0.5 - 0.1)
 
 
 @pytest.mark.parametrize("cycle", [[DOWN], [FLICK], [DOWN, UP], [DOWN, FLICK], [DOWN, *[UP] * 5]])

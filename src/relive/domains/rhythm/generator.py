@@ -6,6 +6,7 @@ from typing import Annotated
 
 import numpy as np
 
+from relive.base.errors import UsageError
 from relive.base.settings import Fraction, Range, Settings
 from relive.domains.rhythm.chart import MAX_LANES, MAX_SECONDS, Chart, Point, Stroke
 
@@ -34,6 +35,8 @@ def generate_chart(
     chords, flicks, slides and curved slides more common.
     """
     request = _Request(difficulty, seconds, lanes, fingers)
+    if isinstance(seed, int) and seed < 0:
+        raise UsageError(f"seed must be at least 0, not {seed}.")
     return _Composer(request, np.random.default_rng(seed)).compose()
 
 

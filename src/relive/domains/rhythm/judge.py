@@ -18,7 +18,7 @@ GRADES = ("perfect", "great", "good", "bad", "miss")
 PERFECT, GREAT, GOOD, BAD, MISS = range(5)
 WAITING, HELD, DONE = range(3)
 MISS_REWARD = -0.5
-STRAY_REWARD = -0.25
+STRAY_REWARD = -0.1
 
 POINT = np.dtype([("time", "f8"), ("lane", "f8"), ("visible", "i8")])
 STROKE = np.dtype(

@@ -1,0 +1,93 @@
+"""Playing one chart from start to end."""
+
+from collections.abc import Callable
+from contextlib import nullcontext
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+from relive.actions import Choose
+from relive.base.errors import UsageError
+from relive.base.files import PathLike
+from relive.base.nested import Array, Nested
+from relive.domains.rhythm import views
+from relive.domains.rhythm.chart import Chart
+from relive.domains.rhythm.env import RhythmEnv
+from relive.domains.rhythm.judge import GRADES
+from relive.domains.rhythm.rules import STEPS_PER_SECOND, Rules
+from relive.domains.rhythm.scripted import ScriptedPlayer
+from relive.runs.animation import animation
+
+SHIPPED_PLAYER = Path(__file__).with_name("player.safetensors")
+_STEPS_PER_FRAME = 2
+_PANEL_HEIGHT, _PANEL_WIDTH = 28, 336
+_FONT = ImageFont.load_default(14)
+
+Player = Callable[[Array], Nested]
+
+
+def play(
+    chart: Chart,
+    weights: PathLike | None = SHIPPED_PLAYER,
+    *,
+    fingers: int = 2,
+    out: PathLike | None = None,
+) -> dict[str, int]:
+    """The count of each grade, stray touches, the longest combo and the life that is left.
+
+    Args:
+        weights: A run folder or weights file, or None for the scripted player.
+        fingers: A learned player need not have been trained with as many.
+        out: A .gif or .mp4 file for an animation.
+    """
+    env, act = _scripted(chart, fingers) if weights is None else _learned(chart, fingers, weights)
+    with animation(out, STEPS_PER_SECOND / _STEPS_PER_FRAME) if out else nullcontext() as film:
+        (observation, score), screens, ended = env.reset(), [], False
+        while not ended:
+            observation, _, ended, _, score = env.step(act(observation))
+            if film:
+                screens.append(env.render())
+                if ended or len(screens) == _STEPS_PER_FRAME:
+                    film(_frame(screens, score))
+                    screens.clear()
+    kept = (*GRADES, "max_combo", "strays", "life")
+    return {"notes": len(chart.notes)} | {key: score[key] for key in kept}
+
+
+def _scripted(chart: Chart, fingers: int) -> tuple[RhythmEnv, Player]:
+    return RhythmEnv(chart=chart, fingers=fingers), ScriptedPlayer(fingers).act
+
+
+def _learned(chart: Chart, fingers: int, source: PathLike) -> tuple[RhythmEnv, Player]:
+    from relive.policies.policy import Spaces
+    from relive.runs.agent import Agent
+    from relive.runs.weights import Blueprint, Weights
+
+    weights = Weights.read(source)
+    trained = weights.spaces
+    if not isinstance(trained.action, Choose):
+        raise UsageError(f"{source} was not trained on the rhythm game. Use relive rhythm train.")
+    observation = "pixels" if trained.observation.dtype == np.uint8 else "notes"
+    env = RhythmEnv(chart=chart, fingers=fingers, observation=observation)
+    spaces = Spaces(env.observation_space, env.action_space)
+    policy = Blueprint(weights.algorithm(), spaces).build()
+    weights.load_into(policy)
+    return env, Agent(policy, spaces).act
+
+
+def _frame(screens: list[Array], score: dict[str, int]) -> Array:
+    """The last screen, with the touches of all, under a panel with the score and a bar for life."""
+    screen = screens[-1]
+    height, width = screen.shape[:2]
+    pad = slice(height * views.PAD_ROW // views.HEIGHT, None)
+    screen[pad] = np.max([shown[pad] for shown in screens], 0)
+    frame = Image.new("RGB", (max(width, _PANEL_WIDTH), _PANEL_HEIGHT + height))
+    frame.paste(Image.fromarray(screen), ((frame.width - width) // 2, _PANEL_HEIGHT))
+    draw = ImageDraw.Draw(frame)
+    judged = sum(score[grade] for grade in GRADES)
+    text = f"combo {score['combo']}    perfect {score['perfect']} of {judged}"
+    draw.text((6, 4), text, font=_FONT)
+    life = frame.width * score["life"] // Rules.life
+    draw.rectangle((-1, _PANEL_HEIGHT - 4, life - 1, _PANEL_HEIGHT - 1), fill=(90, 220, 130))
+    return np.asarray(frame)
