@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 import torch
 
 from relive.base.errors import ReliveError, UsageError
+from relive.base.peers import launched_as
 from relive.learners.learner import Algorithm
 from relive.runs.config import Config, RunSettings
 from relive.runs.folder import RunFolder
@@ -91,6 +92,8 @@ def train_seeds(
 
 
 def _check(seeds: Sequence[int], jobs: int | None) -> None:
+    if launched_as()[1] > 1:
+        raise UsageError("Under torchrun, all ranks train one run. Launch each seed on its own.")
     if not 1 <= len(seeds) <= MOST_SEEDS:
         raise UsageError(f"Train from 1 to {MOST_SEEDS:,} seeds at a time, not {len(seeds):,}.")
     if len(set(seeds)) < len(seeds) or min(seeds) < 0:

@@ -67,7 +67,7 @@ def test_seeds_are_pooled_and_only_the_settings_that_differ_are_shown(tmp_path):
     results, differing = toy.findall("div/table")
     assert rows(results)[1][:2] == ["a", "15 [0, 1,000]"]
     assert rows(differing) == [
-        ["Setting", "a", "b"],
+        ["", "a", "b"],
         ["algorithm", "ppo", "dqn"],
         ["gamma", "0.9", "0.5"],
     ]

@@ -15,7 +15,7 @@ _UNITS = 1000
 _MOST_INTERVALS = 6
 _LOGARITHMIC_FROM = 300
 """The ratio of the largest value to the smallest from which a chart may turn logarithmic."""
-_MOST_SEEDS_DRAWN = 10
+_MOST_THIN_LINES = 24
 
 
 class Series(NamedTuple):
@@ -67,7 +67,7 @@ def chart(title: str, axis: str, series: Sequence[Series], *, may_be_log: bool) 
     else:
         y = Scale.linear(low, high, margin=0.04)
 
-    drawings = [_draw(one, x, y) for one in series]
+    drawings = [_draw(one, x, y, crowded=len(curves) > _MOST_THIN_LINES) for one in series]
     area = tag("svg", *drawings, viewBox=f"0 0 {_UNITS} {_UNITS}", preserveAspectRatio="none")
     axis_label = tag("text", axis, x="50%", y="100%", dy=34, class_="x")
     plot = tag(
@@ -89,7 +89,9 @@ def _grid(x: Scale, y: Scale) -> list[Element]:
     return parts
 
 
-def _draw(series: Series, x: Scale, y: Scale) -> Element:
+def _draw(series: Series, x: Scale, y: Scale, *, crowded: bool) -> Element:
+    """A crowded chart shows only those seeds that are far ahead of their group."""
+
     def path(curve: Curve, kind: str, name: str) -> Element:
         across, down = x.share(curve.x) * _UNITS, (1 - y.share(curve.y)) * _UNITS
         points = " ".join(f"{a:.0f},{b:.0f}" for a, b in zip(across, down, strict=True))
@@ -101,10 +103,10 @@ def _draw(series: Series, x: Scale, y: Scale) -> Element:
 
     drawing = tag("g", class_=series.style)
     common = across_seeds(list(series.curves.values())) if len(series.curves) > 1 else None
-    for index, (name, curve) in enumerate(series.curves.items()):
+    for name, curve in series.curves.items():
         if common is None:
             drawing.append(path(curve, "mean", name))
-        elif index < _MOST_SEEDS_DRAWN or curve.x[-1] > 1.5 * common[0][-1]:
+        elif not crowded or curve.x[-1] > 1.5 * common[0][-1]:
             drawing.append(path(curve, "seed", name))
     if common:
         along, (mean, low, high) = common

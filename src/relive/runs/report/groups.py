@@ -214,7 +214,7 @@ def _pattern(runs: list[History]) -> str:
     """`ppo` for `ppo/seed-0` and `ppo/seed-1`; `ppo-*` for `ppo-1` and `ppo-2`."""
     names = [re.sub(f"/{_SEED_FOLDER.pattern}$", "", run.name) for run in runs]
     if len(set(names)) == 1:
-        return names[0]
+        return names[0] if len(runs) > 1 else runs[0].name
     head = _common_start(names)
     tail = _common_start([name[len(head) :][::-1] for name in names])[::-1]
     return f"{head}*{tail}"

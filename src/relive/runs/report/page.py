@@ -175,8 +175,13 @@ def _differing(groups: list[Group]) -> list[str]:
 
 
 def _settings(groups: list[Group], names: list[str]) -> Element:
-    rows = [_row(name, [_shown(group.settings.get(name)) for group in groups]) for name in names]
-    return _table(["Setting", *(group.name for group in groups)], rows, "settings")
+    """The longer of the two lists runs down the page."""
+    grid = [["", *names]]
+    grid += [
+        [group.name, *(_shown(group.settings.get(name)) for name in names)] for group in groups
+    ]
+    heads, *rows = grid if len(groups) > len(names) else map(list, zip(*grid, strict=True))
+    return _table(heads, [_row(head, cells) for head, *cells in rows], "settings")
 
 
 def _shown(value: Any) -> str:
