@@ -19,7 +19,10 @@ def kernel(function: Any = None, /, **options: Any) -> Any:
 
     def compile_(function: Function) -> Function:
         settings = {"cache": True, "nogil": True, "error_model": "numpy"} | options
-        return cast(Function, numba.njit(**settings)(function))
+        try:
+            return cast(Function, numba.njit(**settings)(function))
+        except RuntimeError:  # Neither the package's folder nor the user's can hold a cache.
+            return cast(Function, numba.njit(**settings | {"cache": False})(function))
 
     return compile_ if function is None else compile_(function)
 

@@ -7,29 +7,30 @@ from relive.collect.environments import Application
 
 def _tuned(**algorithms: tuple[dict[str, Any], dict[str, Any]]) -> Application:
     """From each algorithm's run settings and own settings."""
-    return Application(
-        presets={
-            name: {"tuned": {"run": run, name: own}} for name, (run, own) in algorithms.items()
-        }
-    )
+    presets = {
+        name: {"tuned": {"run": {"eval_episodes": 20, **run}, name: own}}
+        for name, (run, own) in algorithms.items()
+    }
+    return Application(presets=presets)
 
+
+_DQN = {
+    "hidden": (128, 128),
+    "dueling": True,
+    "huber": False,
+    "normalize_observations": True,
+    "n_step": 10,
+    "learning_rate": 2e-3,
+    "final_learning_rate_scale": 0.02,
+    "train_every": 32,
+    "updates": 8,
+    "target_every": 50,
+}
 
 CARTPOLE = _tuned(
-    dqn=(
-        {"steps": 50_000, "eval_episodes": 20},
-        {
-            "n_step": 5,
-            "train_every": 256,
-            "updates": 128,
-            "target_every": 128,
-            "learning_rate": 1e-3,
-            "final_learning_rate_scale": 0.02,
-            "huber": False,
-            "double": False,
-        },
-    ),
+    dqn=({"steps": 50_000, "num_envs": 4}, _DQN | {"gamma": 0.995}),
     ppo=(
-        {"steps": 100_000, "eval_episodes": 20, "eval_every": 10_000},
+        {"steps": 100_000, "eval_every": 10_000},
         {
             "rollout_steps": 32,
             "batch_size": 256,
@@ -44,31 +45,15 @@ CARTPOLE = _tuned(
     ),
 )
 ACROBOT = _tuned(
-    dqn=(
-        {"steps": 100_000, "num_envs": 4, "eval_episodes": 20},
-        {
-            "hidden": (128, 128),
-            "n_step": 3,
-            "train_every": 4,
-            "batch_size": 128,
-            "normalize_observations": True,
-        },
-    ),
-    ppo=({"steps": 200_000, "eval_episodes": 20}, {}),
+    dqn=({"steps": 100_000, "num_envs": 4, "eval_every": 10_000}, _DQN | {"n_step": 5}),
+    ppo=({"steps": 150_000, "eval_every": 25_000}, {}),
 )
 MOUNTAIN_CAR = _tuned(
-    dqn=(
-        {"steps": 200_000, "num_envs": 4, "eval_episodes": 20},
-        {
-            "hidden": (128, 128),
-            "n_step": 5,
-            "train_every": 4,
-            "batch_size": 128,
-            "normalize_observations": True,
-            "capacity": 50_000,
-        },
-    ),
+    dqn=({"steps": 150_000, "num_envs": 4, "eval_every": 10_000}, _DQN | {"n_step": 5}),
 )
 PENDULUM = _tuned(
-    sac=({"steps": 15_000, "eval_episodes": 20}, {"learning_starts": 500, "gamma": 0.98})
+    sac=(
+        {"steps": 12_000, "num_envs": 2, "eval_every": 2_000},
+        {"hidden": (128, 128), "learning_rate": 2e-3, "learning_starts": 500, "n_step": 2},
+    ),
 )
