@@ -18,12 +18,12 @@ _PPO = {
 PRESETS = {
     "ppo": {
         "notes": {
-            "run": _RUN | {"steps": 3_000_000},
+            "run": _RUN | {"steps": 3_000_000, "eval_every": 150_000},
             "env_args": {"difficulty": 1.0},
             "ppo": _PPO,
         },
         "pixels": {
-            "run": _RUN | {"steps": 1_500_000},
+            "run": _RUN | {"steps": 500_000, "eval_every": 100_000},
             "env_args": {"difficulty": 1.0, "observation": "pixels"},
             "ppo": _PPO | {"learning_rate": 2e-3},
         },
