@@ -1,0 +1,1 @@
+"""Compiled improvement searches. They need neither torch nor a full distance matrix."""

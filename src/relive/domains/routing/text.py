@@ -1,0 +1,21 @@
+"""What the readers share: a file's text, and numbers in it."""
+
+from pathlib import Path
+
+from relive.base.errors import UsageError
+
+MAX_BYTES = 256 * 2**20
+
+
+def read_text(path: Path) -> str:
+    if path.stat().st_size > MAX_BYTES:
+        raise UsageError(f"The file is larger than the limit of {MAX_BYTES >> 20} MB.")
+    text = path.read_text(encoding="utf-8-sig", errors="replace")
+    if "\0" in text:
+        raise UsageError("This is not UTF-8 text. From a spreadsheet, save it as 'CSV UTF-8'.")
+    return text
+
+
+def quoted(text: str) -> str:
+    """A piece of the user's file, short enough for a message."""
+    return repr(text if len(text) <= 40 else text[:40] + "...")

@@ -1,0 +1,33 @@
+"""Training the policy: a few choices, turned into a run of the core's loop."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal
+
+from relive.base.errors import UsageError
+from relive.domains.routing.application import ENV_ID
+from relive.learners.imitation import Imitation
+from relive.learners.reinforce import Reinforce
+from relive.runs.training import Run, train
+
+Learner = Literal["imitation", "reinforce", "reinforce-critic"]
+
+
+def train_policy(learner: Learner, maps: Mapping[str, Any], **options: Any) -> Run:
+    """`maps` holds the fields of `Maps` that the user chose, and `options` go to `train`."""
+    maps = dict(maps)
+    if "labels" in maps and (others := maps.keys() - {"labels"}):
+        raise UsageError(f"The labels bring their own maps and routes. Leave out {min(others)}.")
+    if "labels" in maps:
+        maps["labels"] = str(Path(maps["labels"]).resolve())  # so that resume works from anywhere
+    if "stops" in maps:
+        maps = {"max_stops": maps["stops"], "layout": "uniform", "paths": 0.0} | maps
+    if learner == "imitation":
+        return train(ENV_ID, Imitation(), env_args=maps, **options)
+    preset = "shared" if learner == "reinforce" else "critic"
+    return train(ENV_ID, Reinforce(), env_args=maps, preset=preset, **options)
+
+
+def gaps(run: Run) -> list[float]:
+    """How much longer the greedy policy's routes were than the teacher's, at each evaluation."""
+    return [-line["eval_return"] for line in run.metrics if "eval_return" in line]

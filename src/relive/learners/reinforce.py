@@ -1,0 +1,190 @@
+"""REINFORCE (Williams, 1992): whole episodes, against a critic or a shared baseline."""
+
+from dataclasses import dataclass
+from typing import ClassVar, Literal
+
+import numpy as np
+import torch
+from gymnasium.spaces import Dict, Discrete
+
+from relive.base import nested
+from relive.base.experience import Decision, Transitions, Waiting
+from relive.base.masks import as_given, mask_of
+from relive.base.nested import Array, Nested
+from relive.base.settings import Count, Fraction, NonNegative
+from relive.base.state import State
+from relive.learners.equations import generalized_advantages
+from relive.learners.learner import Context, Metrics, Part, restore, snapshot, training
+from relive.learners.policy_algorithm import TASK, PolicyAlgorithm
+from relive.learners.rollout import Rollout, link
+from relive.policies.actor_critic import ActorCriticPolicy
+from relive.policies.policy import to_arrays, to_tensors
+
+DOUBT = 0.2  # A step may be skipped if all other actions together were less likely than this.
+LONGEST_TASK = 10_000  # steps, after which a task's episodes are compared without waiting for more
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reinforce(PolicyAlgorithm):
+    """REINFORCE, for tasks whose episodes end."""
+
+    name: ClassVar[str] = "reinforce"
+    default_envs: ClassVar[int] = 8
+
+    baseline: Literal["critic", "shared"] = "critic"
+    """A learned value, or the mean return of the other episodes with the same
+    observation["task"], which an environment plays in a row (POMO; Kwon et al., 2020)."""
+    rollout_size: Count = 512
+    """Steps of finished episodes that an update waits for."""
+    minibatches: Count = 1
+    """Gradient steps that those are dealt into."""
+    gamma: Fraction = 1.0
+    """The discount, with a critic. A shared baseline compares whole returns."""
+    value_weight: NonNegative = 0.5
+    """The weight of the critic's loss."""
+    entropy_weight: NonNegative = 0.0
+    """The bonus for keeping options open. Raise it if the policy settles too early."""
+
+    def make_learner(self, policy: ActorCriticPolicy, context: Context) -> "ReinforceLearner":
+        return ReinforceLearner(self, policy, context)
+
+
+def shared_advantages(returns: Array, tasks: Array) -> Array:
+    """Each episode's return less the mean of the others on its task; 0 if it is the only one."""
+    _, group, counts = np.unique(tasks, return_inverse=True, return_counts=True)
+    others = (np.bincount(group, returns)[group] - returns) / np.maximum(counts[group] - 1, 1)
+    return np.where(counts[group] > 1, returns - others, 0.0)
+
+
+def last_rows(following: Array) -> Array:
+    """For each row, the last row of its episode, given each row's next one or -1."""
+    last = np.where(following < 0, np.arange(len(following)), 0).astype(np.float64)
+    return generalized_advantages(last, following, 1.0).astype(np.int64)
+
+
+class ReinforceLearner:
+    def __init__(self, settings: Reinforce, policy: ActorCriticPolicy, context: Context) -> None:
+        self._settings, self._policy = settings, policy
+        self._optimizer = settings.make_optimizer(policy, context)
+        self._rng = np.random.default_rng(context.seed)
+        self._discrete = isinstance(context.spaces.action, Discrete)
+        given = as_given(context.spaces.observation)
+        has_tasks = isinstance(given, Dict) and TASK in given.spaces
+        self._by_task = has_tasks and settings.baseline == "shared"
+        self._rollout = Rollout()
+        # By environment: its latest task, and its steps whose episode or task is not yet over.
+        self._task = np.zeros(context.num_envs, np.int64)
+        self._open = np.zeros(context.num_envs, np.int64)
+
+    @torch.no_grad()
+    def act(self, waiting: Waiting) -> Decision:
+        obs = to_tensors(waiting.obs, self._policy.device)
+        features = self._policy.encode(obs)
+        distribution = self._policy.distribution(features, mask_of(obs))
+        action = distribution.sample()
+        extras = distribution.log_prob(action), self._policy.value(features)
+        return Decision(to_arrays(action), (*to_arrays(extras), waiting.first))
+
+    def learn(self, step: Transitions, progress: float) -> Metrics | None:
+        self._rollout.add(step)
+        envs, over = step.env_ids, step.terminated | step.truncated
+        self._open[envs] += 1
+        if self._by_task:
+            task = self._task_of(step.obs)
+            self._open[envs[task != self._task[envs]]] = 1
+            self._task[envs] = task
+            over &= self._open[envs] >= LONGEST_TASK
+        self._open[envs[over]] = 0
+        if self._rollout.size - self._open.sum() < self._settings.rollout_size:
+            return None
+        return self._update(self._pop_finished(), progress)
+
+    def _task_of(self, obs: Nested) -> Array:
+        task: Array = as_given(obs)[TASK].reshape(-1).astype(np.int64)
+        return task
+
+    def _pop_finished(self) -> Transitions:
+        steps = self._rollout.pop()
+        finished = np.ones(len(steps.env_ids), bool)
+        for env in self._open.nonzero()[0]:
+            finished[(steps.env_ids == env).nonzero()[0][-self._open[env] :]] = False
+        if not finished.all():
+            self._rollout.add(Transitions(*nested.take(steps, ~finished)))
+        return Transitions(*nested.take(steps, finished))
+
+    def _assess(self, steps: Transitions) -> tuple[Array, Array]:
+        """Each step's return from there on, and its advantage."""
+        _, value, first = steps.extras
+        ended = steps.terminated | steps.truncated
+        following = link(steps.env_ids, first, ended, len(self._open))
+        reward = steps.reward.astype(np.float64)
+        if self._settings.baseline == "critic":
+            gamma = self._settings.gamma
+            if len(cut := ((following < 0) & ~steps.terminated).nonzero()[0]):
+                with torch.no_grad():
+                    obs = to_tensors(nested.take(steps.next_obs, cut), self._policy.device)
+                    reward[cut] += gamma * to_arrays(self._policy.value(self._policy.encode(obs)))
+            returns = generalized_advantages(reward, following, gamma)
+            return returns, returns - value
+        last, episode = np.unique(last_rows(following), return_inverse=True)
+        totals = np.bincount(episode, reward)
+        tasks = self._task_of(steps.obs)[last] if self._by_task else np.zeros(len(last))
+        whole, advantage = ended[last], np.zeros(len(last))  # A lost actor leaves episodes open.
+        advantage[whole] = shared_advantages(totals[whole], tasks[whole])
+        return totals[episode], advantage[episode]
+
+    def _update(self, steps: Transitions, progress: float) -> Metrics:
+        settings, policy = self._settings, self._policy
+        returns, advantage = self._assess(steps)
+        spread = float(np.sqrt(np.mean(advantage**2))) + 1e-8
+        # A near-certain action has next to no gradient. Keeping it only now and then, with a
+        # weight that makes up for that, saves most of the work and biases nothing.
+        chance = np.ones(len(returns))
+        if self._discrete and settings.baseline == "shared":
+            chance = np.clip(-np.expm1(steps.extras[0]) / DOUBT, 0.02, 1)
+        kept = self._rng.permutation((self._rng.random(len(chance)) < chance).nonzero()[0])
+        weight = settings.minibatches / len(returns) / chance
+        numbers = tuple(array.astype(np.float32) for array in (returns, advantage / spread, weight))
+
+        rate = settings.rate_at(progress)
+        metrics: dict[str, torch.Tensor] = {}
+        for rows in np.array_split(kept, settings.minibatches):
+            if len(rows):
+                batch = nested.take((steps.obs, steps.action, *numbers), rows)
+                metrics = self._gradients(*to_tensors(batch, policy.device), spread)
+            self._optimizer.step(rate)
+        return {**metrics, "advantage_spread": spread, "learning_rate": rate}
+
+    def _gradients(
+        self,
+        obs: Nested,
+        action: Nested,
+        returns: torch.Tensor,
+        advantage: torch.Tensor,
+        weight: torch.Tensor,
+        spread: float,
+    ) -> dict[str, torch.Tensor]:
+        settings, policy = self._settings, self._policy
+        with training(policy):
+            features = policy.encode(obs)
+            distribution = policy.distribution(features, mask_of(obs))
+            terms = {
+                "policy_loss": -(weight * advantage * distribution.log_prob(action)).sum(),
+                "entropy": (weight * distribution.entropy(action)).sum(),
+            }
+            loss = terms["policy_loss"] - settings.entropy_weight * terms["entropy"]
+            if settings.baseline == "critic":
+                terms["value_loss"] = (weight * (policy.value(features) - returns) ** 2).sum()
+                loss = loss + settings.value_weight * terms["value_loss"] / spread**2
+        loss.backward()
+        return {name: term.detach() for name, term in terms.items()}
+
+    def _parts(self) -> dict[str, Part]:
+        return {"rng": self._rng, "optimizer": self._optimizer, "rollout": self._rollout}
+
+    def state_dict(self) -> State:
+        return snapshot(self._parts()) | {"task": self._task, "open": self._open}
+
+    def load_state_dict(self, state: State) -> None:
+        restore(self._parts(), state)
+        self._task, self._open = state["task"].copy(), state["open"].copy()
