@@ -158,7 +158,7 @@ def test_a_full_disk_leaves_the_last_checkpoint_usable(room, unbroken, tmp_path,
         real(descriptor)
 
     fill = at(200, lambda: monkeypatch.setattr(os, "fsync", fsync))
-    with pytest.raises(OSError, match="No space"):
+    with pytest.raises(OSError, match=r"No space.*relive resume"):
         relive.train(Walk, dqn(), out=tmp_path, callback=fill, **RUN)
     monkeypatch.undo()
     with (tmp_path / "metrics.jsonl").open("a") as metrics:

@@ -38,7 +38,7 @@ class Application:
     Actor processes import it, so its module must not import torch.
     """
 
-    make: Callable[..., Built] | None = None
+    make: Callable[..., Built | list[Env]] | None = None
     """`make(env_id, num_envs, training, **env_args)`. Without it, ids go to `gymnasium.make`."""
     presets: Mapping[str, Mapping[str, Preset]] = field(default_factory=dict)
     """By algorithm, then by name. An algorithm's first preset is its default."""

@@ -1,9 +1,11 @@
 """Environments that draw from `numpy.random` or `random`, not from their own `np_random`."""
 
+import functools
 import random
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, SupportsFloat
+from dataclasses import asdict, dataclass
+from typing import Any, SupportsFloat, TypeVar
 
 import gymnasium as gym
 import numpy as np
@@ -12,7 +14,7 @@ from numpy.random.mtrand import get_bit_generator, set_bit_generator
 
 from relive.base.state import State
 
-WATCHED_STEPS = 1_000
+Result = TypeVar("Result")
 
 
 class GlobalRandom:
@@ -42,73 +44,97 @@ def seeded_globals(seed: int) -> Iterator[None]:
         generators.load_state_dict(before)
 
 
+@dataclass
+class _Habits:
+    """What the copies of an environment have been seen to draw from."""
+
+    numpy: bool = False
+    python: bool = False
+    steps_to_watch: int = 200
+
+
 class PrivateRandom(gym.Wrapper[Any, Any, Any, Any]):
     """Gives each episode global generators of its own, so that its seed and actions replay it.
 
-    Swapping them in costs more than a simple environment's step, so that ends if the environment
-    has not drawn from them within `WATCHED_STEPS` steps.
+    Swapping `random`'s state costs more than a simple environment's step. So after the first steps
+    a generator is swapped only if it has been drawn from.
     """
 
-    def __init__(self, env: gym.Env[Any, Any]) -> None:
+    def __init__(self, env: gym.Env[Any, Any], habits: _Habits) -> None:
         super().__init__(env)
-        self._draws, self._watch = False, WATCHED_STEPS
-        self._seed(0)
-
-    def _seed(self, seed: int) -> None:
-        self._numpy, self._python = np.random.MT19937(seed), random.Random(seed).getstate()
+        self._habits = habits
+        self._numpy, self._python = np.random.MT19937(0), random.getstate()
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
-        if not (self._draws or self._watch):
-            return self.env.reset(seed=seed, options=options)
-        if seed is not None:
-            self._seed(seed)
-        result: tuple[Any, dict[str, Any]] = self._privately(
-            self.env.reset, seed=seed, options=options
-        )
-        return result
+        return self._privately(lambda: self.env.reset(seed=seed, options=options), seed)
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
-        if not (self._draws or self._watch):
+        habits = self._habits
+        if not (habits.numpy or habits.python or habits.steps_to_watch):
             return self.env.step(action)
-        self._watch = max(self._watch - 1, 0)
-        return self._privately(self.env.step, action)  # type: ignore[no-any-return]
+        result = self._privately(lambda: self.env.step(action))
+        habits.steps_to_watch = max(habits.steps_to_watch - 1, 0)
+        return result
 
-    def _privately(self, method: Callable[..., Any], *arguments: Any, **named: Any) -> Any:
-        before = None if self._draws else self._fingerprint()
-        outer_numpy, outer_python = get_bit_generator(), random.getstate()
+    def _privately(self, call: Callable[[], Result], seed: int | None = None) -> Result:
+        habits = self._habits
+        if habits.numpy or habits.steps_to_watch:
+            call = functools.partial(self._with_numpy, call, seed)
+        return self._with_python(call, seed) if habits.python or habits.steps_to_watch else call()
+
+    def _with_numpy(self, call: Callable[[], Result], seed: int | None) -> Result:
+        outer = get_bit_generator()
         set_bit_generator(self._numpy)
-        random.setstate(self._python)
         try:
-            return method(*arguments, **named)
+            if seed is not None:
+                np.random.seed(seed)
+            if self._habits.numpy:
+                return call()
+            before, result = self._numpy_position(), call()
+            self._habits.numpy = self._numpy_position() != before
+            return result
+        finally:
+            set_bit_generator(outer)
+
+    def _numpy_position(self) -> tuple[int, int]:
+        state = self._numpy.state["state"]
+        return state["pos"], int(state["key"][0])
+
+    def _with_python(self, call: Callable[[], Result], seed: int | None) -> Result:
+        outer = random.getstate()
+        before = self._python if seed is None else random.Random(seed).getstate()
+        random.setstate(before)
+        try:
+            return call()
         finally:
             self._python = random.getstate()
-            set_bit_generator(outer_numpy)
-            random.setstate(outer_python)
-            self._draws = self._draws or self._fingerprint() != before
-
-    def _fingerprint(self) -> tuple[Any, ...]:
-        state = self._numpy.state["state"]
-        return state["pos"], state["key"][0], self._python
+            self._habits.python = self._habits.python or self._python != before
+            random.setstate(outer)
 
     def state_dict(self) -> State:
-        generators = self._numpy.state, _packed(self._python)
-        return {"draws": self._draws, "watch": self._watch, "generators": generators}
+        return {
+            "habits": asdict(self._habits),
+            "numpy": self._numpy.state,
+            "python": _packed(self._python),
+        }
 
     def load_state_dict(self, state: State) -> None:
-        self._draws, self._watch = state["draws"], state["watch"]
-        self._numpy.state, python = state["generators"]
-        self._python = _unpacked(python)
+        vars(self._habits).update(state["habits"])
+        self._numpy.state, self._python = state["numpy"], _unpacked(state["python"])
 
 
 def with_private_random(built: Any) -> Any:
     """What a recipe built, with `PrivateRandom` around each single environment that may need it."""
+    habits = _Habits()
+
+    def wrapped(env: Any) -> Any:
+        return PrivateRandom(env, habits) if isinstance(env, gym.Env) and _is_foreign(env) else env
+
     if type(built) is SyncVectorEnv:
         built = built.envs
-    if isinstance(built, list):
-        return [with_private_random(env) for env in built]
-    return PrivateRandom(built) if isinstance(built, gym.Env) and _is_foreign(built) else built
+    return [wrapped(env) for env in built] if isinstance(built, list) else wrapped(built)
 
 
 def _is_foreign(env: gym.Env[Any, Any]) -> bool:

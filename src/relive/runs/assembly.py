@@ -1,6 +1,5 @@
 """Building everything that a run needs and that can fail, without touching its folder."""
 
-import dataclasses
 import functools
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
@@ -88,7 +87,7 @@ def _for_training(recipe: Recipe, config: Config, rank: int) -> Recipe:
     return ActorRecipe(
         recipe.env,
         recipe.args,
-        plan=dataclasses.replace(settings.actor_plan, first_index=rank * settings.actors),
+        plan=settings.actor_plan(rank),
         max_lag=(settings.max_lag or usual) if settings.asynchronous else None,
     )
 
@@ -105,7 +104,7 @@ def _for_evaluation(
         recipe = Recipe(eval_env, recipe.args if eval_env == recipe.env else {})
     if not (settings.actors and recipe.repeatable):
         return recipe
-    plan = dataclasses.replace(settings.actor_plan, first_index=peers.count * settings.actors)
+    plan = settings.actor_plan(peers.count)
     in_actors = ActorRecipe(recipe.env, recipe.args, plan=plan, keeps_actors=True)
     return stack.enter_context(closing(in_actors))
 

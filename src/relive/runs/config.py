@@ -75,9 +75,9 @@ class RunSettings(Settings):
         if self.asynchronous and not self.actors:
             raise UsageError("asynchronous is a mode of actors. Say how many: --actors N.")
 
-    @property
-    def actor_plan(self) -> Plan:
-        return Plan(self.actors, self.num_envs or self.actors, self.actor_timeout)
+    def actor_plan(self, team: int) -> Plan:
+        """Each rank has a team of actors, and the one after the last evaluates."""
+        return Plan(self.actors, self.num_envs or 1, self.actor_timeout, team * self.actors)
 
 
 @dataclass(frozen=True)

@@ -91,7 +91,7 @@ class RunFolder:
         config = self.read_config()
         recipe = config.recipe(env, self.path)
         if config.run.actors and recipe.repeatable:
-            return ActorRecipe(recipe.env, recipe.args, plan=config.run.actor_plan)
+            return ActorRecipe(recipe.env, recipe.args, plan=config.run.actor_plan(1))
         return recipe
 
     def require_free(self, *, overwrite: bool) -> None:

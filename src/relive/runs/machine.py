@@ -7,6 +7,7 @@ from contextlib import contextmanager
 import torch
 from torch import nn
 
+from relive.base.allocator import reuse_freed_memory
 from relive.base.errors import UsageError
 from relive.base.state import State
 from relive.policies.encoders import use_bfloat16
@@ -48,6 +49,8 @@ def place(policy: Policy, settings: RunSettings) -> None:
     )
     device = _device(settings.device, large)
     policy.to(device)
+    if large:
+        reuse_freed_memory()
     if settings.precision == "bf16" or (
         settings.precision == "auto" and device.type == "cpu" and _has_bfloat16()
     ):

@@ -21,6 +21,8 @@ from relive.base.state import decode, encode
 
 _PATIENCE = timedelta(hours=1)
 """The others wait while rank 0 evaluates. A rank that dies is noticed at once."""
+_SMALL_SUM = 1 << 20
+"""Up to these bytes in all, adding up on rank 0 is several times faster than gloo's ring."""
 _trainings = itertools.count()
 
 
@@ -66,7 +68,18 @@ class Ranks(Peers):
 
     def sum(self, array: Array) -> Array:
         total = np.require(array, requirements="CW")
-        self._complete("allreduce", total)
+        if total.nbytes * self.count > _SMALL_SUM:
+            self._complete("allreduce", total)
+        elif self.rank > 0:
+            self._complete("send", total, 0, 0)
+            self._complete("recv", total, 0, 0)
+        else:
+            part = np.empty_like(total)
+            for rank in range(1, self.count):
+                self._complete("recv", part, rank, 0)
+                total += part
+            for rank in range(1, self.count):
+                self._complete("send", total, rank, 0)
         return total
 
     def broadcast(self, value: Any) -> Any:

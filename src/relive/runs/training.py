@@ -1,6 +1,7 @@
 """Starting and resuming runs. Under `torchrun` every rank comes here, and rank 0 has the folder."""
 
 import dataclasses
+import errno
 import functools
 from collections.abc import Mapping
 from contextlib import ExitStack
@@ -183,5 +184,11 @@ def _loop(assembly: Assembly, config: Config, folder: RunFolder, callback: Callb
 
 
 def _finish(loop: Loop, config: Config) -> Run:
-    loop.run()
+    try:
+        loop.run()
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        advice = f"Make room, then go on from the last checkpoint: relive resume {loop.folder.path}"
+        raise OSError(error.errno, f"{error.strerror}. {advice}") from error
     return Run(loop.folder.path, loop.clock.steps, loop.clock.seconds, config.algorithm)
