@@ -5,7 +5,7 @@ import math
 import numbers
 import types
 from dataclasses import dataclass, fields
-from typing import Annotated, Any, Literal, Self, Union, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, Literal, Self, Union, cast, get_args, get_origin, get_type_hints
 
 from relive.base.errors import UsageError
 
@@ -48,7 +48,7 @@ class Settings:
         return {name: getattr(self, name) for name in vars(self)["_chosen"]}
 
     def __post_init__(self) -> None:
-        hints = _hints(type(self))
+        hints = _hints(cast(type, type(self)))
         for field in fields(self):
             value = getattr(self, field.name)
             try:

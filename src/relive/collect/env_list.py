@@ -110,7 +110,7 @@ class EnvList:
 
     def _save_episode(self, index: int) -> State:
         actions, layers = self._actions[index], _layers(self._envs[index])
-        batch = create_empty_array(self.action_space, len(actions))
+        batch: Nested = create_empty_array(self.action_space, len(actions))
         return {
             "seed": self._seeds[index],
             "actions": concatenate(self.action_space, actions, batch) if actions else None,

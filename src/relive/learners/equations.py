@@ -33,7 +33,7 @@ def q_target(
 
 def td_loss(value: Tensor, target: Tensor, *, huber: bool) -> Tensor:
     """Half the squared error, growing only linearly beyond 1 if `huber`. All are `[B]`."""
-    return huber_loss(value, target, reduction="none") if huber else 0.5 * (value - target) ** 2
+    return huber_loss(value, target, reduction="none") if huber else (value - target).square() / 2
 
 
 def quantile_loss(quantiles: Tensor, target: Tensor) -> Tensor:

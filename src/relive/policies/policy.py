@@ -45,7 +45,7 @@ def to_tensors(arrays: Nested, device: torch.device) -> Nested:
     """Tensors of the same dtypes, so that frames cross to a GPU as bytes, through pinned memory."""
 
     def convert(array: Array) -> Tensor:
-        tensor = torch.from_numpy(np.require(array, requirements="CW"))
+        tensor = torch.from_numpy(np.require(array, requirements=["C", "W"]))
         return tensor if device.type == "cpu" else tensor.pin_memory().to(device, non_blocking=True)
 
     return nested.apply(convert, arrays)

@@ -26,7 +26,8 @@ class Categorical:
     def sample(self, logits: Array, mask: Array | None) -> tuple[Array, Array]:
         if mask is not None:
             mask = legal_actions(mask, len(logits))
-        return _draw(_masked(logits, mask), self._rng.random(logits.shape[1]), self._start)
+        uniform = self._rng.random(int(logits.shape[1]))
+        return _draw(_masked(logits, mask), uniform, self._start)
 
     def forward(self, logits: Array, mask: Array | None, action: Array) -> tuple[Array, float]:
         self._index = action - self._start
