@@ -47,11 +47,11 @@ class Arguments:
     data: Path = Path(os.environ.get("RELIVE_DATA", "data"))
     """The folder that holds rhythm/."""
     run: Path = SHIPPED_PLAYER
-    seconds: float = 40
+    seconds: float = 30
     """Of CPU time, for each training."""
     seeds: int = 3
     mlp_learning_rate: float = 3e-3
-    mlp_width: int = 64
+    mlp_width: int = 128
 
 
 def train_relive(seed: int, seconds: float, game: dict[str, int], **settings: Any) -> Trained:

@@ -1,5 +1,6 @@
 """A batch of games: the state behind both the single and the vector environment."""
 
+import functools
 import os
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
@@ -98,7 +99,11 @@ class Games:
         return features
 
     def render(self) -> Array:
-        return self._draw(slice(None), views.empty_screen(self.action_space.n, _RENDER_SCALE))
+        return self._draw(slice(None), self._large_screen)
+
+    @functools.cached_property
+    def _large_screen(self) -> Array:
+        return views.empty_screen(self.action_space.n, _RENDER_SCALE)
 
     def scores(self) -> dict[str, Array]:
         """The count of each grade so far, stray touches, combo and life, for every game."""

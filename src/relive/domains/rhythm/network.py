@@ -64,7 +64,8 @@ class LaneNetwork(ActorCriticPolicy):
             # Nearness changes little in a step, so each feature also gets a peak where it is due.
             due = (1 - (obs - 1).abs() * (views.HORIZON / _DUE_STEPS)).relu()
             inputs = torch.cat([obs, 4 * due], 2).float()
-        return self.trunk.forward(inputs)
+        features: Tensor = self.trunk(inputs)
+        return features
 
     def distribution(self, features: Tensor, mask: Nested | None) -> Distribution:
         """Bids have a floor and gestures a bound, so that every move keeps being tried.

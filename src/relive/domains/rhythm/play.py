@@ -11,7 +11,6 @@ from relive.actions import Choose
 from relive.base.errors import UsageError
 from relive.base.files import PathLike
 from relive.base.nested import Array, Nested
-from relive.domains.rhythm import views
 from relive.domains.rhythm.chart import Chart
 from relive.domains.rhythm.env import RhythmEnv
 from relive.domains.rhythm.judge import GRADES
@@ -20,7 +19,6 @@ from relive.domains.rhythm.scripted import ScriptedPlayer
 from relive.runs.animation import animation
 
 SHIPPED_PLAYER = Path(__file__).with_name("player.safetensors")
-_STEPS_PER_FRAME = 2
 _PANEL_HEIGHT, _PANEL_WIDTH = 28, 336
 _FONT = ImageFont.load_default(14)
 
@@ -42,15 +40,12 @@ def play(
         out: A .gif or .mp4 file for an animation.
     """
     env, act = _scripted(chart, fingers) if weights is None else _learned(chart, fingers, weights)
-    with animation(out, STEPS_PER_SECOND / _STEPS_PER_FRAME) if out else nullcontext() as film:
-        (observation, score), screens, ended = env.reset(), [], False
+    with animation(out, STEPS_PER_SECOND) if out else nullcontext() as film:
+        (observation, score), ended = env.reset(), False
         while not ended:
             observation, _, ended, _, score = env.step(act(observation))
             if film:
-                screens.append(env.render())
-                if ended or len(screens) == _STEPS_PER_FRAME:
-                    film(_frame(screens, score))
-                    screens.clear()
+                film(_with_score(env.render(), score))
     kept = (*GRADES, "max_combo", "strays", "life")
     return {"notes": len(chart.notes)} | {key: score[key] for key in kept}
 
@@ -76,12 +71,9 @@ def _learned(chart: Chart, fingers: int, source: PathLike) -> tuple[RhythmEnv, P
     return env, Agent(policy, spaces).act
 
 
-def _frame(screens: list[Array], score: dict[str, int]) -> Array:
-    """The last screen, with the touches of all, under a panel with the score and a bar for life."""
-    screen = screens[-1]
+def _with_score(screen: Array, score: dict[str, int]) -> Array:
+    """The screen under a panel with the score and a bar for life."""
     height, width = screen.shape[:2]
-    pad = slice(height * views.PAD_ROW // views.HEIGHT, None)
-    screen[pad] = np.max([shown[pad] for shown in screens], 0)
     frame = Image.new("RGB", (max(width, _PANEL_WIDTH), _PANEL_HEIGHT + height))
     frame.paste(Image.fromarray(screen), ((frame.width - width) // 2, _PANEL_HEIGHT))
     draw = ImageDraw.Draw(frame)
