@@ -72,8 +72,6 @@ class RunSettings(Settings):
         super().__post_init__()
         if self.steps and self.minutes:
             raise UsageError("Give a budget in steps or in minutes, not both.")
-        if self.asynchronous and not self.actors:
-            raise UsageError("asynchronous is a mode of actors. Say how many: --actors N.")
 
     def actor_plan(self, team: int) -> Plan:
         """Each rank has a team of actors, and the one after the last evaluates."""
@@ -111,6 +109,8 @@ class Config:
         for name in run.keys() - _names(RunSettings):
             raise UsageError(_unknown(name, "run", kind))
         settings = RunSettings(**run)
+        if settings.asynchronous and not settings.actors:
+            raise UsageError("asynchronous is a mode of actors. Say how many: --actors N.")
         # A simulator that we know nothing of may allow only one instance in a process.
         usual = 1 if settings.actors and not tuned else kind.default_envs
         num_envs = max(settings.num_envs or usual, settings.actors)

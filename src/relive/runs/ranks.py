@@ -54,7 +54,7 @@ class Ranks(Peers):
         logs = Path(os.environ.get("TORCHELASTIC_ERROR_FILE", "")).parents
         self.launch = f"{logs[2]} {number}" if len(logs) > 2 else None
         # The store outlives a restart, with the addresses of the dead in it.
-        store = dist.PrefixStore(f"relive/{attempt}/{number}", _store())
+        store = dist.PrefixStore(f"relive/{attempt}/{number}", _store())  # type: ignore[attr-defined]
         self._group: Any = dist.ProcessGroupGloo(store, rank, count, _PATIENCE)
 
     def leave(self) -> None:
@@ -67,7 +67,7 @@ class Ranks(Peers):
             raise ReliveError(f"Rank {self.rank} has lost another rank: {error}") from error
 
     def sum(self, array: Array) -> Array:
-        total = np.require(array, requirements="CW")
+        total = np.require(array, requirements=["C", "W"])
         if total.nbytes * self.count > _SMALL_SUM:
             self._complete("allreduce", total)
         elif self.rank > 0:
@@ -111,7 +111,7 @@ class Ranks(Peers):
         header = np.frombuffer(json.dumps(encode(value, describe)).encode(), np.uint8)
         for array in (np.array([len(header)]), header, *arrays):
             if array.size:
-                self._complete("send", _bytes(np.require(array, requirements="CW")), rank, 0)
+                self._complete("send", _bytes(np.require(array, requirements=["C", "W"])), rank, 0)
 
     def _receive(self, rank: int) -> Any:
         def receive(description: Any) -> Array:
