@@ -26,10 +26,12 @@ def relive(capsys, tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
 
     def run(line, status=0):
-        assert main([*line.split(), "--json"]) == status
+        with pytest.raises(SystemExit) as ended:
+            sys.exit(main([*line.split(), "--json"]))
+        assert ended.value.code == status
         out, err = capsys.readouterr()
         assert "Traceback" not in err
-        return err if status else json.loads(out)
+        return " ".join(err.split()) if status else json.loads(out)
 
     return run
 

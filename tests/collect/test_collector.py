@@ -125,6 +125,11 @@ def test_episodes_in_flight_are_restored_by_replay():
     assert histories(twin, 30) == histories(original, 30)
 
 
+def test_a_reward_may_be_an_array_of_one_entry():
+    env = gym.wrappers.TransformReward(Counter(), lambda reward: np.array([reward]))
+    assert Collector(env).step(np.zeros(1, int)).reward.tolist() == [1]
+
+
 class Broken(gym.Env):
     observation_space = spaces.Dict(
         lanes=spaces.Tuple([spaces.Box(0, 1, (3,))]), phase=spaces.Discrete(2)
@@ -156,6 +161,7 @@ def stepping(obs, reward=0.0):
         (stepping({"phase": "red"}), r"\['phase'\] is not numeric"),
         (stepping({"extra": 1}), "keys.*'extra'"),
         (stepping({}, reward=np.nan), "reward that is NaN"),
+        (stepping({}, reward=np.ones(2)), "reward must be a single value"),
         (stepping({})[:4], r"step\(\) must return"),
     ],
 )

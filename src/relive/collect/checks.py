@@ -70,6 +70,9 @@ def check_step(result: Any) -> None:
             "The environment's step() must return (observation, reward, terminated, truncated, "
             "info), as Gymnasium defines it."
         )
+    for name, value in zip(("reward", "terminated", "truncated"), result[1:4], strict=True):
+        if value is None or np.size(value) != 1:
+            raise UsageError(f"The environment's {name} must be a single value, not {value!r}.")
 
 
 def check_reset(result: Any) -> None:

@@ -57,8 +57,9 @@ class EnvList:
     def step(self, action: Nested) -> Outcome:
         next_obs = nested.apply(np.empty_like, self._blank)
         flat = isinstance(next_obs, np.ndarray)
-        reward = np.empty(self.num_envs)
-        terminated, truncated = np.empty(self.num_envs, bool), np.empty(self.num_envs, bool)
+        # Columns, because arithmetic on a Box action often leaves arrays of one entry.
+        reward, terminated = np.empty((self.num_envs, 1)), np.empty((self.num_envs, 1), bool)
+        truncated = np.empty(self.num_envs, bool)
         for index, (env, own) in enumerate(zip(self._envs, self._split(action), strict=True)):
             self._actions[index].append(own)
             result = env.step(own if type(own) is int else nested.apply(_copy, own))
@@ -69,16 +70,17 @@ class EnvList:
             if flat:
                 next_obs[index] = obs
             else:
-                nested.put(next_obs, index, self._with_mask(index, obs, terminated[index]))
+                nested.put(next_obs, index, self._with_mask(index, obs, terminated.item(index)))
         self._unchecked = False
 
-        obs, ended = next_obs, terminated | truncated
+        outcome = Outcome(reward.ravel(), next_obs, terminated.ravel(), truncated)
+        obs, ended = next_obs, outcome.terminated | truncated
         if restarting := ended.nonzero()[0].tolist():
             obs = nested.apply(np.copy, next_obs)
             for index in restarting:
                 nested.put(obs, index, self._begin_episode(index))
         self.waiting = Waiting(obs, self._ids, ended)
-        return Outcome(reward, next_obs, terminated, truncated)
+        return outcome
 
     def _split(self, action: Nested) -> list[Nested]:
         if isinstance(self.action_space, gym.spaces.Discrete):

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from gymnasium.vector import AutoresetMode, VectorEnv
 
 import relive
 from relive.base.errors import UsageError
@@ -54,6 +55,12 @@ def test_a_preset_trains_on_pixels(preset, tmp_path):
     )
     assert run.metrics[-1]["loss"] > 0
     assert 0 <= run.agent.act(run.agent.observation_space.sample()) < 6
+
+
+def test_other_vector_environments_keep_their_mode(monkeypatch):
+    monkeypatch.setattr(VectorEnv, "metadata", {})
+    env = Recipe("ALE/Pong-v5").build(1)
+    assert (VectorEnv.metadata, env.metadata["autoreset_mode"]) == ({}, AutoresetMode.SAME_STEP)
 
 
 def test_an_unknown_game_suggests_the_nearest():

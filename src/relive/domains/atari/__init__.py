@@ -5,7 +5,7 @@ import os
 from typing import Any
 
 import gymnasium as gym
-from gymnasium.vector import AutoresetMode
+from gymnasium.vector import AutoresetMode, VectorEnv
 
 from relive.base.errors import import_extra
 from relive.collect.environments import Application
@@ -24,11 +24,18 @@ def _make(env_id: str, num_envs: int, training: bool, **args: Any) -> Vector:
     ale = import_extra("ale_py", "atari")
     ale.ALEInterface.setLoggerMode(ale.LoggerMode.Error)
     gym.spec(env_id)
-    threads = min(num_envs, max(1, (os.cpu_count() or 1) // 2) if training else os.cpu_count() or 1)
-    options = {"num_threads": threads, **_WHOLE_GAME, **args}
+    cores = (os.cpu_count() or 1) // (2 if training else 1)  # The learner needs the other half.
+    options = {"num_threads": min(num_envs, max(1, cores)), **_WHOLE_GAME, **args}
     if not training:
         options |= _WHOLE_GAME | {"episodic_life": False, "life_loss_info": False}
-    return gym.make_vec(env_id, num_envs, autoreset_mode=AutoresetMode.SAME_STEP, **options)
+    # ale-py writes its mode into the metadata that all vector environments inherit.
+    shared, VectorEnv.metadata = VectorEnv.metadata, dict(VectorEnv.metadata)
+    try:
+        env = gym.make_vec(env_id, num_envs, autoreset_mode=AutoresetMode.SAME_STEP, **options)
+        env.metadata = VectorEnv.metadata
+    finally:
+        VectorEnv.metadata = shared
+    return env
 
 
 APPLICATION = Application(_make, PRESETS)
