@@ -201,8 +201,6 @@ class PPOLearner:
         )
         diagnoses = []
         for batch, lengths in self._minibatches(rows, following):
-            if settings.normalize_advantages:
-                batch = batch._replace(advantage=equations.standardize(batch.advantage))
             diagnoses.append(self._network.gradients(batch, lengths, objective))
             if settings.target_kl and self._agreed(diagnoses[-1].kl) > 1.5 * settings.target_kl:
                 self._optimizer.gradient.zero_()
@@ -220,21 +218,27 @@ class PPOLearner:
     ) -> Iterator[tuple[Minibatch, Array | None]]:
         """Every epoch's minibatches. With memory, each is whole sequences of the given lengths."""
         settings = self._settings
+
+        def pick(order: Array | slice) -> Minibatch:
+            batch = Minibatch(*nested.take(rows, order))
+            if not settings.normalize_advantages:
+                return batch
+            return batch._replace(advantage=equations.standardize(batch.advantage))
+
         count = -(-self._rollout_size // settings.batch_size)
         if self._policy.memory_size:
             runs = list(sequences(following, settings.sequence_length))
             count = min(count, -(-self._rollout_size // settings.sequence_length))
-        for _ in range(settings.epochs):
-            if self._policy.memory_size:
+            for _ in range(settings.epochs):
                 for share in np.array_split(self._rng.permutation(len(runs)), count):
                     order = np.concatenate([runs[run] for run in share])
-                    lengths = np.array([len(runs[run]) for run in share])
-                    yield Minibatch(*nested.take(rows, order)), lengths
-            elif count == 1:
-                yield rows, None
-            else:
+                    yield pick(order), np.array([len(runs[run]) for run in share])
+        elif count == 1:
+            yield from [(pick(slice(None)), None)] * settings.epochs
+        else:
+            for _ in range(settings.epochs):
                 for order in np.array_split(self._rng.permutation(len(following)), count):
-                    yield Minibatch(*nested.take(rows, order)), None
+                    yield pick(order), None
 
     def _parts(self) -> dict[str, Part]:
         return {

@@ -56,13 +56,20 @@ def _aligned(rows: int) -> Array:
 @kernel
 def _pack(source: Array, start: int, width: int, panel: Array) -> None:
     """Copy `width` columns into the panel, and zero its other lanes."""
+    whole_rows = width == WIDTH and source.flags.c_contiguous
     for k in range(len(panel)):
-        if width == WIDTH and source.flags.c_contiguous:
-            store(panel, k, 0, load(source, k, start))
-            continue
-        store(panel, k, 0, splat(np.float32(0)))
-        for lane in range(width):
-            panel[k, lane] = source[k, np.uintp(start + lane)]
+        store(panel, k, 0, load(source, k, start) if whole_rows else splat(np.float32(0)))
+    if whole_rows:
+        return
+    # Eight lanes at a time: all of them at once, a power of two apart, would evict one another.
+    grouped = width - width % 8
+    for group in range(0, grouped, 8):
+        for k in range(len(panel)):
+            for lane in range(8):
+                panel[k, np.uintp(group + lane)] = source[k, np.uintp(start + group + lane)]
+    for lane in range(grouped, width):
+        for k in range(len(panel)):
+            panel[k, np.uintp(lane)] = source[k, np.uintp(start + lane)]
 
 
 @kernel
