@@ -57,7 +57,7 @@ _FOLLOWER, _ANCHOR = range(2)
 _LINK_BITS = 8
 _LINK_MASK = (1 << _LINK_BITS) - 1
 _LONGEST_GAP = 255
-_LONGEST_CHAIN = 24
+_LONGEST_CHAIN = 10  # Longer chains are a little smaller, and much slower to decode.
 _KEYS_TRIED = 8
 _RENT_IN_FRAMES = 2  # A new key frame is due once anchors have cost this many whole frames.
 
@@ -105,10 +105,15 @@ def discard(frames: Frames, horizons: Array) -> None:
 @entry
 def decode(frames: Frames, references: Array, later: Array, obs: Array, next_obs: Array) -> None:
     """Fill `obs` with the stacks that `references` name, and `next_obs` with the `later` ones."""
-    depth, size = frames.recent.shape[1], frames.frame_bytes
+    pool, depth, size = frames.pool, frames.recent.shape[1], frames.frame_bytes
     for i in range(len(references)):
+        # A chain's second page is known only once its first has arrived. A log's last page links
+        # to some other page of the pool, which does no harm to fetch.
+        if i + 2 < len(references):
+            _request(pool, references[i + 2] >> _LINK_BITS)
         if i + 1 < len(references):
-            _request(frames.pool, references[i + 1] >> _LINK_BITS)
+            anchor = references[i + 1] >> _LINK_BITS
+            _request(pool, after_reading(pool, anchor, pages.room_at(pool, anchor)))
         stack = int64(obs.ctypes.data) + i * depth * size
         next_stack = int64(next_obs.ctypes.data) + i * depth * size
         place, shared = _decode_stack(frames, references[i], stack, later[i])
