@@ -46,8 +46,8 @@ def or_tools(problem: Problem, seconds: float, seed: int) -> list[list[int]] | N
         demands = model.RegisterUnaryTransitVector(problem.demands.astype(int).tolist())
         model.AddDimension(demands, 0, int(problem.capacity), True, "load")
     options = pywrapcp.DefaultRoutingSearchParameters()
-    first = routing_enums_pb2.FirstSolutionStrategy
-    options.first_solution_strategy = first.SAVINGS if fleet else first.PATH_CHEAPEST_ARC
+    # With a capacity too, this start ends better than SAVINGS.
+    options.first_solution_strategy = routing_enums_pb2.FirstSolutionStrategy.PATH_CHEAPEST_ARC
     options.local_search_metaheuristic = (
         routing_enums_pb2.LocalSearchMetaheuristic.GUIDED_LOCAL_SEARCH
     )

@@ -14,7 +14,7 @@ from relive.base.nested import Array, Nested
 from relive.base.settings import Count, Fraction, NonNegative
 from relive.base.state import State
 from relive.learners.equations import generalized_advantages
-from relive.learners.learner import Context, Metrics, Part, restore, snapshot, training
+from relive.learners.learner import Context, Metrics, Part, anneal, restore, snapshot, training
 from relive.learners.policy_algorithm import TASK, PolicyAlgorithm
 from relive.learners.rollout import Rollout, link
 from relive.policies.actor_critic import ActorCriticPolicy
@@ -43,7 +43,7 @@ class Reinforce(PolicyAlgorithm):
     value_weight: NonNegative = 0.5
     """The weight of the critic's loss."""
     entropy_weight: NonNegative = 0.0
-    """The bonus for keeping options open. Raise it if the policy settles too early."""
+    """The bonus for keeping options open, which falls to 0. Raise it if the policy settles early."""
 
     def make_learner(self, policy: ActorCriticPolicy, context: Context) -> "ReinforceLearner":
         return ReinforceLearner(self, policy, context)
@@ -146,33 +146,29 @@ class ReinforceLearner:
         weight = settings.minibatches / len(returns) / chance
         numbers = tuple(array.astype(np.float32) for array in (returns, advantage / spread, weight))
 
-        rate = settings.rate_at(progress)
+        rate, bonus = settings.rate_at(progress), anneal(settings.entropy_weight, 0, progress)
         metrics: dict[str, torch.Tensor] = {}
         for rows in np.array_split(kept, settings.minibatches):
             if len(rows):
-                batch = nested.take((steps.obs, steps.action, *numbers), rows)
-                metrics = self._gradients(*to_tensors(batch, policy.device), spread)
+                batch = nested.take((steps.obs, steps.action, steps.extras[0], *numbers), rows)
+                metrics = self._gradients(to_tensors(batch, policy.device), spread, bonus)
             self._optimizer.step(rate)
         return {**metrics, "advantage_spread": spread, "learning_rate": rate}
 
-    def _gradients(
-        self,
-        obs: Nested,
-        action: Nested,
-        returns: torch.Tensor,
-        advantage: torch.Tensor,
-        weight: torch.Tensor,
-        spread: float,
-    ) -> dict[str, torch.Tensor]:
+    def _gradients(self, batch: Nested, spread: float, bonus: float) -> dict[str, torch.Tensor]:
+        obs, action, old_log_prob, returns, advantage, weight = batch
         settings, policy = self._settings, self._policy
         with training(policy):
             features = policy.encode(obs)
             distribution = policy.distribution(features, mask_of(obs))
+            # The ratio is 1, with the gradient of the log-probability, until an earlier minibatch
+            # or update has moved the policy. Then it corrects for that, up to a limit.
+            ratio = (distribution.log_prob(action) - old_log_prob).clamp(max=1).exp()
             terms = {
-                "policy_loss": -(weight * advantage * distribution.log_prob(action)).sum(),
+                "policy_loss": -(weight * advantage * ratio).sum(),
                 "entropy": (weight * distribution.entropy(action)).sum(),
             }
-            loss = terms["policy_loss"] - settings.entropy_weight * terms["entropy"]
+            loss = terms["policy_loss"] - bonus * terms["entropy"]
             if settings.baseline == "critic":
                 terms["value_loss"] = (weight * (policy.value(features) - returns) ** 2).sum()
                 loss = loss + settings.value_weight * terms["value_loss"] / spread**2

@@ -103,6 +103,7 @@ def test_stops_as_spreadsheets_save_them(read, text):
         ("lat,lon,demand\n0,0,0\n120,30,1\n", "Stop 2 has a latitude beyond 90"),
         ('name,x,y,demand\n"a,0,0,0\nb,1,1,1\n', "Row 2"),
         ('x,y,demand,name\n0,0,0,a\n1,1,1,"b\n2,2,2,c\n', "Row 3 cannot be read"),
+        (STOPS + "Total,-2.5,2.25,5\n", "Row 5 looks like a total"),
         ("0,0\n1,1\n", "No header row"),
         ("", "No header row"),
         ("x,y\n", "1 to 200,000 rows"),
@@ -113,6 +114,11 @@ def test_stops_as_spreadsheets_save_them(read, text):
 def test_bad_stops_are_refused_with_their_cause(read, text, message):
     with pytest.raises(UsageError, match=message):
         read(text, capacity=5)
+
+
+@pytest.mark.parametrize("cell", ["1,234,567.5", "1.234.567,5", "1 234\u202f567,5", "1'234'567.5"])
+def test_thousands_that_cannot_be_decimals(read, cell):
+    assert read(f"x;y\n{cell};0\n").points[0, 0] == 1234567.5
 
 
 def test_depot_and_start_go_by_name_or_number(read):

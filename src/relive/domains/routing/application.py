@@ -4,6 +4,7 @@ from dataclasses import fields
 from typing import Any
 
 from relive.base.errors import UsageError, suggest
+from relive.collect.env_list import Env
 from relive.collect.environments import Application, Preset
 from relive.domains.routing.env import Maps, RouteEnv
 
@@ -21,15 +22,26 @@ IMITATION: Preset = {
 REINFORCE: Preset = {
     "run": {"steps": 1_000_000, "num_envs": 32, **_RECORDS},
     "env_args": {"starts": 4},
-    "reinforce": {**_POINTER, "baseline": "shared", "minibatches": 8, "learning_rate": 3e-3},
+    "reinforce": {
+        **_POINTER,
+        "baseline": "shared",
+        "minibatches": 8,
+        "learning_rate": 1e-3,
+        "entropy_weight": 0.05,
+    },
 }
 REINFORCE_CRITIC: Preset = {
     "run": REINFORCE["run"],
-    "reinforce": {**REINFORCE["reinforce"], "baseline": "critic", "value_weight": 0.1},
+    "reinforce": {
+        **REINFORCE["reinforce"],
+        "baseline": "critic",
+        "minibatches": 2,
+        "value_weight": 0.1,
+    },
 }
 
 
-def _make(env_id: str, num_envs: int, training: bool, **args: Any) -> list[RouteEnv]:
+def _make(env_id: str, num_envs: int, training: bool, **args: Any) -> list[Env]:
     if env_id != ENV_ID:
         raise UsageError(f"There is no environment '{env_id}'. {suggest(env_id, [ENV_ID])}")
     if args.pop("render_mode", None):

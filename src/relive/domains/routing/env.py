@@ -73,7 +73,9 @@ class RouteEnv(gym.Env[Observation, int]):
         self._teaches = maps.labelled and not scored
         self._episodes, self._task = 0, 0
         # Both routes have the form that `view.look` takes. With a teacher they are in its order.
-        self._points = self._whole_route = self._route = np.empty(0)
+        self._whole_route: Array = np.empty(0, np.int64)
+        self._route = self._whole_route
+        self._points: Array = np.empty((0, 2))
         self._slots = np.empty(view.SLOTS, np.int64)
 
     def reset(

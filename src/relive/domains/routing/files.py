@@ -9,7 +9,7 @@ from relive.base.errors import UsageError, suggest
 from relive.base.files import PathLike, atomic_write
 from relive.domains.routing import stops, tsplib
 from relive.domains.routing.problem import Problem, Solution
-from relive.domains.routing.text import read_text
+from relive.domains.routing.text import read_text, tidy
 
 TSPLIB_SUFFIXES = (".tsp", ".atsp", ".vrp")
 PICTURE_SUFFIXES = (".png", ".svg", ".pdf")
@@ -90,8 +90,8 @@ def write_solution(path: PathLike, problem: Problem, solution: Solution) -> None
 
 def _position(stop: str, fields: dict[str, Any]) -> int:
     """The stop of that name or, failing that, of that number."""
-    size = len(fields.get("matrix", fields.get("points")))
-    names, wanted = fields.get("names") or [], " ".join(stop.split())
+    size = len(fields["matrix" if "matrix" in fields else "points"])
+    names, wanted = fields.get("names") or [], tidy(stop)
     matches = [index for index, name in enumerate(names) if name == wanted] or [
         index for index, name in enumerate(names) if name.casefold() == wanted.casefold()
     ]

@@ -100,7 +100,7 @@ class Pointer(ActorCriticPolicy):
 
 
 def table_of(features: Tensor) -> Tensor:
-    return features[:, 1:].unflatten(1, (ROWS, ROWS))
+    return features[:, 1:].reshape(-1, ROWS, ROWS)
 
 
 class Block(nn.Module):
@@ -123,8 +123,8 @@ class Block(nn.Module):
         weights = torch.baddbmm(bias, query, key.mT, alpha=query.shape[-1] ** -0.5).softmax(-1)
         mixed = (weights @ value).unflatten(0, (-1, len(FALLOFFS))).transpose(1, 2).flatten(2)
         state = state + self.merge(mixed)
-        fed: Tensor = self.contract(self.expand(self.feed_norm(state)).relu_())
-        return state + fed
+        output: Tensor = state + self.contract(self.expand(self.feed_norm(state)).relu_())
+        return output
 
 
 def _inputs(rows: Tensor, log_distance: Tensor, hidden: Tensor) -> Tensor:

@@ -34,9 +34,9 @@ def draw(problem: Problem, solution: Solution, picture_format: str) -> bytes:
     if problem.start is not None:
         axes.plot(*points[problem.start], "k^", markersize=9, label="start")
     if len(problem) <= MAX_NAMED:
-        beside = {"xytext": (5, 4), "textcoords": "offset points", "fontsize": 7}
         for stop, point in enumerate(points):
-            axes.annotate(problem.name(stop)[:30], point, parse_math=False, **beside)
+            name = problem.name(stop)[:30]
+            axes.annotate(name, point, (5, 4), textcoords="offset points", size=7, parse_math=False)
     axes.margins(0.08)
     axes.legend(frameon=False, loc="lower right", bbox_to_anchor=(1, 1), ncols=2)
     axes.set_title(problem.describe(solution), loc="left")

@@ -135,11 +135,9 @@ class Problem:
         usable = f"a number between -{MAX_MAGNITUDE:g} and {MAX_MAGNITUDE:g}"
         if self.matrix is not None:
             np.fill_diagonal(self.matrix, 0)
-            wrong = ~(np.abs(self.matrix) <= MAX_MAGNITUDE).all(axis=1)
-            self._refuse(wrong, f"has a distance that is not {usable}")
+            self._refuse(_unusable_rows(self.matrix), f"has a distance that is not {usable}")
         if self.points is not None:
-            wrong = ~(np.abs(self.points) <= MAX_MAGNITUDE).all(axis=1)
-            self._refuse(wrong, f"has a coordinate that is not {usable}")
+            self._refuse(_unusable_rows(self.points), f"has a coordinate that is not {usable}")
             if self.rule == "great_circle":
                 latitude, longitude = np.abs(self.points.T)
                 self._refuse(latitude > 90, "has a latitude beyond 90 degrees")
@@ -190,6 +188,10 @@ class Problem:
     def _refuse(self, wrong: Array, fault: str) -> None:
         if wrong.any():
             raise UsageError(f"Stop {self.name(int(wrong.argmax()))} {fault}.")
+
+
+def _unusable_rows(values: Array) -> Array:
+    return np.asarray(~(np.abs(values) <= MAX_MAGNITUDE).all(axis=1))
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ import numpy as np
 
 from relive.base.errors import UsageError
 from relive.domains.routing.problem import MAX_STOPS, Problem
-from relive.domains.routing.text import quoted
+from relive.domains.routing.text import quoted, tidy
 
 SEPARATORS = ",;\t|"
 MAX_TITLE_ROWS = 50
@@ -31,12 +31,17 @@ HEADINGS = {
 # Words that may stand beside a heading, as in "Stop name" or "X coordinate".
 FILLERS = {"stop", "customer", "client", "location", "vehicle", "coord", "coordinate", "gps", "pos"}
 UNITS = {"deg", "degrees", "dd", "m", "km", "mi", "miles", "kg", "t", "lb", "lbs", "units"}
+TOTALS = {"total", "totals", "total:", "grand total", "sum"}
 CONSTRAINT = re.compile(
     r"\b(windows?|tw|earliest|latest|ready|due|deadline|opens?|opening|closes?|closing|pick ?ups?"
     r"|backhaul|precedence|skills?|duration|times?|timewindows?)\b|^service( min| minutes)?$"
 )
 NUMBER = re.compile(r"[+-]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][+-]?[0-9]+)?")
 GROUPED = re.compile(r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}")
+
+# Groups that cannot be taken for decimals: 1 200 or 1'200,5, and 1,200.5 or 1.200,5
+SPACED = re.compile(r"[+-]?[0-9]{1,3}((?P<mark>[ '])[0-9]{3})+([.,][0-9]*)?")
+DOUBLY_MARKED = re.compile(r"[+-]?[0-9]{1,3}((?P<mark>[.,])[0-9]{3})+(?!(?P=mark))[.,][0-9]*")
 
 Row = tuple[int, list[str]]  # the number of a line, and its cells
 
@@ -57,6 +62,8 @@ def parse_stops(text: str) -> dict[str, Any]:
             )
         cells += [""] * (len(header) - len(cells))
     _refuse_constraints(header, table)
+    if TOTALS.intersection(map(str.lower, table[-1][1])):
+        raise UsageError(f"Row {table[-1][0]} looks like a total, not a stop. Remove or rename it.")
 
     sheet = _Sheet(table, columns, separator)
     on_globe = "latitude" in columns
@@ -111,7 +118,7 @@ def _rows(stream: io.StringIO, separator: str, *, strict: bool) -> Iterator[Row]
     line = first = 1 + stream.getvalue().count("\n", 0, stream.tell())
     try:
         for cells in reader:
-            if any(cells := [" ".join(cell.split()) for cell in cells]):
+            if any(cells := list(map(tidy, cells))):
                 yield line, cells
             line = first + reader.line_num
     except csv.Error as error:
@@ -182,12 +189,21 @@ def _refuse_constraints(header: list[str], table: list[Row]) -> None:
                     )
 
 
+def _ungrouped(number: str) -> str:
+    if grouped := SPACED.fullmatch(number) or DOUBLY_MARKED.fullmatch(number):
+        return number.replace(grouped["mark"], "")
+    return number
+
+
 class _Sheet:
     """The rows below the header, by the roles of their columns."""
 
     def __init__(self, table: list[Row], columns: dict[str, int], separator: str) -> None:
         self._lines = [line for line, _ in table]
-        self._cells = {role: [row[index] for _, row in table] for role, index in columns.items()}
+        self._cells = {
+            role: [row[index] if role == "name" else _ungrouped(row[index]) for _, row in table]
+            for role, index in columns.items()
+        }
         self.names = None
         if "name" in columns:
             named = zip(self._lines, self._cells.pop("name"), strict=True)

@@ -1,5 +1,6 @@
-"""What the readers share: a file's text, and numbers in it."""
+"""What the readers share: a file's text, and pieces of it."""
 
+import unicodedata
 from pathlib import Path
 
 from relive.base.errors import UsageError
@@ -14,6 +15,11 @@ def read_text(path: Path) -> str:
     if "\0" in text:
         raise UsageError("This is not UTF-8 text. From a spreadsheet, save it as 'CSV UTF-8'.")
     return text
+
+
+def tidy(text: str) -> str:
+    """Text on one line, with single spaces, accents in one form and no codes for a terminal."""
+    return unicodedata.normalize("NFC", " ".join(text.replace("\x1b", "").split()))
 
 
 def quoted(text: str) -> str:
