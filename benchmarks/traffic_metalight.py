@@ -39,8 +39,10 @@ class Arguments:
     """The folder that holds traffic/cityflow."""
     out: Path = Path("runs/metalight-study")
     seeds: int = 3
-    episodes: int = 4
+    episodes: int = 3
     """Hours of each training scenario."""
+    tests: int = 2
+    """Scenarios of each kind, 1 or 2."""
 
 
 def roadnet(data: Path, name: str) -> Path:
@@ -89,7 +91,7 @@ def one_seed(arguments: Arguments, seed: int) -> dict[tuple[str, str], dict[str,
             seed=seed,
         )
     results = {}
-    for test in (test for tests in TESTS.values() for test in tests):
+    for test in (test for tests in TESTS.values() for test in tests[: arguments.tests]):
         scenario = roadnet(arguments.data, test)
         for name in (*algorithms, "scratch"):
             start, run = (out / name if name in algorithms else None), out / test / name
@@ -104,7 +106,8 @@ def main(arguments: Arguments) -> None:
     by_seed = [one_seed(arguments, seed) for seed in range(arguments.seeds)]
     print("Seconds of delay a vehicle: mean (lowest to highest seed)\n")
     print("| Test | Start | Not adapted | While adapting | Adapted |\n|---|---|---|---|---|")
-    for group, tests in TESTS.items():
+    for group, known in TESTS.items():
+        tests = known[: arguments.tests]
         for name in "MetaLight", "pooled", "scratch":
             cells = []
             for stage in "before", "during", "after":
