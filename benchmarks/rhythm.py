@@ -52,6 +52,7 @@ class Arguments:
     seeds: int = 3
     mlp_learning_rate: float = 3e-3
     mlp_width: int = 128
+    mlp_entropy_weight: float = 0.02
 
 
 def train_relive(seed: int, seconds: float, game: dict[str, int], **settings: Any) -> Trained:
@@ -96,7 +97,9 @@ class Flattened(DummyVecEnv):
         return observations, rewards, ended, [{} for _ in ended]
 
 
-def train_sb3(seed: int, seconds: float, learning_rate: float, width: int) -> Trained:
+def train_sb3(
+    seed: int, seconds: float, learning_rate: float, width: int, entropy: float
+) -> Trained:
     """With the preset's settings and the same normalisation as relive's MLP."""
     stop, own = time.process_time() + seconds, PRESET["ppo"]
     flattened = Flattened(PRESET["run"]["num_envs"], seed)
@@ -110,7 +113,7 @@ def train_sb3(seed: int, seconds: float, learning_rate: float, width: int) -> Tr
         n_epochs=own["epochs"],
         gamma=own["gamma"],
         gae_lambda=own["gae_lambda"],
-        ent_coef=own["entropy_weight"],
+        ent_coef=entropy,
         policy_kwargs={"net_arch": [width, width]},
         seed=seed,
         device="cpu",
@@ -155,11 +158,13 @@ def compare(
 
 def against_sb3(arguments: Arguments) -> None:
     rate, width = arguments.mlp_learning_rate, arguments.mlp_width
-    mlp = {"network": "auto", "hidden": (width, width), "learning_rate": rate}
+    entropy = arguments.mlp_entropy_weight
+    mlp = {"hidden": (width, width), "learning_rate": rate, "entropy_weight": entropy}
+    sb3 = {"width": width, "learning_rate": rate, "entropy": entropy}
     trainers = {
         "relive, lane network": functools.partial(train_relive, game={}),
-        "relive, MLP": functools.partial(train_relive, game={}, **mlp),
-        "SB3, MLP, 189 actions": functools.partial(train_sb3, learning_rate=rate, width=width),
+        "relive, MLP": functools.partial(train_relive, game={}, network="auto", **mlp),
+        "SB3, MLP, 189 actions": functools.partial(train_sb3, **sb3),
     }
     compare(trainers, {}, arguments)
 

@@ -11,7 +11,6 @@ _PPO = {
     # A touch has all its effects within a few steps.
     "gamma": 0.9,
     "gae_lambda": 0.8,
-    "entropy_weight": 0.02,
     "final_entropy_scale": 0.0,
 }
 
@@ -20,12 +19,13 @@ PRESETS = {
         "notes": {
             "run": _RUN | {"steps": 3_000_000, "eval_every": 150_000},
             "env_args": {"difficulty": 1.0},
-            "ppo": _PPO,
+            # With less entropy, some seeds settle on tapping and never find holding.
+            "ppo": _PPO | {"entropy_weight": 0.15},
         },
         "pixels": {
             "run": _RUN | {"steps": 500_000, "eval_every": 100_000},
             "env_args": {"difficulty": 1.0, "observation": "pixels"},
-            "ppo": _PPO | {"learning_rate": 2e-3},
+            "ppo": _PPO | {"entropy_weight": 0.02, "learning_rate": 2e-3},
         },
     }
 }
