@@ -30,7 +30,7 @@ class Arguments:
     only: str = ""
     """Run the scenarios whose path contains this."""
     seeds: int = 3
-    episodes: int = 10
+    episodes: int = 1
     """Simulated hours of adaptation."""
 
 

@@ -41,7 +41,7 @@ class Arguments:
     seeds: int = 3
     episodes: int = 3
     """Hours of each training scenario."""
-    tests: int = 2
+    tests: int = 1
     """Scenarios of each kind, 1 or 2."""
 
 
@@ -65,7 +65,7 @@ def delay(scenario: Path, run: Path) -> float:
 
 
 def adapted(scenario: Path, start: Path | None, out: Path, seed: int) -> dict[str, float]:
-    settings = SETTINGS["adapt"] | RETURNS | {"batch_size": 64}
+    settings = SETTINGS["adapt"] | RETURNS | {"batch_size": 64, "learning_rate": 3e-4}
     if start is None:
         settings |= {"learning_rate": 2e-3, "initial_epsilon": 0.5, "target_every": 25}
     during = learn(

@@ -58,7 +58,7 @@ PRESETS: dict[str, dict[str, Preset]] = {
             "run": _RUN,
             "dqn": _DQN
             | {
-                "learning_rate": 3e-4,
+                "learning_rate": 4e-5,
                 "batch_size": 96,
                 "learning_starts": 0,
                 "initial_epsilon": 0.02,
