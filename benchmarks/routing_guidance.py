@@ -1,6 +1,6 @@
 """Does the network help the search? Three ways to use it, against the plain search.
 
-    python benchmarks/routing_guidance.py [--seconds 0.25] [--maps 30] [--seeds 5]
+    python benchmarks/routing_guidance.py [--seconds 0.2] [--maps 30] [--seeds 5]
 
 Every arm gets the same CPU time on one thread, inference included. The maps are generated, with
 200 to 600 stops in mixed layouts. A gap is to the shortest tour that any arm found, and the
@@ -83,7 +83,7 @@ def solve(use, network, problem, seconds, seed):
 
 @dataclass(frozen=True)
 class Options:
-    seconds: float = 0.25
+    seconds: float = 0.2
     maps: int = 30
     seeds: int = 5
     run: Path | None = None

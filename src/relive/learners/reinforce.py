@@ -43,7 +43,7 @@ class Reinforce(PolicyAlgorithm):
     value_weight: NonNegative = 0.5
     """The weight of the critic's loss."""
     entropy_weight: NonNegative = 0.0
-    """The bonus for keeping options open, which falls to 0. Raise it if the policy settles early."""
+    """The bonus for keeping options open; it falls to 0. Raise it if the policy settles early."""
 
     def make_learner(self, policy: ActorCriticPolicy, context: Context) -> "ReinforceLearner":
         return ReinforceLearner(self, policy, context)

@@ -20,7 +20,7 @@ IMITATION: Preset = {
     "imitation": {**_POINTER, "batch_size": 256, "learning_rate": 5e-3},
 }
 REINFORCE: Preset = {
-    "run": {"steps": 1_000_000, "num_envs": 32, **_RECORDS},
+    "run": {"steps": 1_100_000, "num_envs": 32, **_RECORDS},
     "env_args": {"starts": 4},
     "reinforce": {
         **_POINTER,
