@@ -12,6 +12,7 @@ from relive.domains.routing.decode import SHIPPED, complete, decode_routes, load
 from relive.domains.routing.env import Maps, RouteEnv
 from relive.domains.routing.instances import length_of
 from relive.domains.routing.labels import Labelling, Labels
+from relive.domains.routing.network import Pointer
 from relive.domains.routing.search.budget import Budget
 from relive.domains.routing.teachers import teach
 from relive.learners.imitation import Imitation
@@ -172,13 +173,15 @@ def test_the_shipped_policy_is_small_and_good():
     "kind", [{}, {"start": 7}, {"demands": np.arange(12) % 3, "capacity": 4}], ids=str
 )
 def test_further_passes_improve_on_a_weak_greedy_one(kind, monkeypatch):
-    monkeypatch.setattr("relive.domains.routing.decode.MAX_ROUNDS", 2)
-    network = load_network(None)
+    monkeypatch.setattr("relive.domains.routing.decode.MAX_ROUNDS", 1)
+    env = RouteEnv(Maps())
+    network = Pointer(env.observation_space, env.action_space)
     for weights in network.point.parameters():
         weights.data.zero_()  # It now goes by distance alone.
-    problem = Problem(np.random.default_rng(4).random((12, 2)), depot=3, **kind)
+    maps = np.random.default_rng(0).random((4, 12, 2))
+    problems = [Problem(points, depot=3, **kind) for points in maps]
     greedy, *others = (
-        problem.cost(decode_routes(network, problem, decoding, Budget(), 0))
+        sum(p.cost(decode_routes(network, p, decoding, Budget(), 0)) for p in problems)
         for decoding in ("greedy", "sample", "multistart")
     )
     assert max(others) < greedy
