@@ -41,7 +41,7 @@ def quantile_loss(quantiles: Tensor, target: Tensor) -> Tensor:
     count = quantiles.shape[1]
     levels = (torch.arange(count, device=quantiles.device) + 0.5) / count
     estimate, sample = torch.broadcast_tensors(quantiles[:, :, None], target[:, None, :])
-    weight = (levels[:, None] - (sample < estimate).float()).abs()
+    weight: Tensor = (levels[:, None] - (sample < estimate).float()).abs()
     return (weight * huber_loss(estimate, sample, reduction="none")).mean((1, 2))
 
 
