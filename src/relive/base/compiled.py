@@ -27,6 +27,12 @@ def kernel(function: Any = None, /, **options: Any) -> Any:
     return compile_ if function is None else compile_(function)
 
 
+inlined = kernel(
+    _nrt=False, cache=False, forceinline=True, no_cfunc_wrapper=True, no_cpython_wrapper=True
+)
+"""Marks a step of other kernels. It counts no references, so it cannot allocate."""
+
+
 def time_compiling(report: Callable[[float], None]) -> AbstractContextManager[Any]:
     """After the block, report any seconds that it spent on compiling or loading kernels."""
     return cast(AbstractContextManager[Any], event.install_timer("numba:compiler_lock", report))

@@ -16,17 +16,13 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import NativeValue, intrinsic, models, register_model, unbox
 
-from relive.base.compiled import kernel
+from relive.base.compiled import inlined, kernel
 from relive.base.nested import Array
 
 # No kernel allocates, so none needs numba's reference counting, which costs more than the work.
 # They keep the GIL because they read Python lists.
 entry = kernel(_nrt=False, nogil=False, no_cfunc_wrapper=True)
 """Marks a kernel that Python calls."""
-inlined = kernel(
-    _nrt=False, cache=False, forceinline=True, no_cfunc_wrapper=True, no_cpython_wrapper=True
-)
-"""Marks a step of other kernels."""
 
 CACHE_LINE = 64
 

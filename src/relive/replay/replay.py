@@ -6,6 +6,7 @@ import numpy as np
 
 from relive.base import nested
 from relive.base.archive import open_archive, write_archive
+from relive.base.chance import random_state
 from relive.base.errors import UsageError
 from relive.base.files import PathLike
 from relive.base.nested import Array, Nested
@@ -67,7 +68,7 @@ class Replay:
         self._options = options = Options(
             capacity, num_envs, frame_stack, stack_axis, n_step, gamma, sampler, max_bytes, seed
         )
-        self._random = np.random.SeedSequence(options.seed).generate_state(1, np.uint64)
+        self._random = random_state(options.seed)
         self._all_envs = np.arange(options.num_envs, dtype=np.int64)
         self._beta: float = getattr(sampler, "beta", 0.0)
         self._repeats = CHOOSERS[type(sampler)].repeats

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from relive.base.compiled import inlined
 from relive.base.nested import Array
 from relive.replay.native import (
     CACHE_LINE,
@@ -19,7 +20,6 @@ from relive.replay.native import (
     copy,
     data_of,
     entry,
-    inlined,
     int64,
     load_float32,
     load_float64,

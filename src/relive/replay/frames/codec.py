@@ -18,6 +18,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from relive.base.compiled import inlined
 from relive.base.nested import Array
 from relive.replay.frames import pages
 from relive.replay.frames.pages import (
@@ -33,7 +34,6 @@ from relive.replay.native import (
     CACHE_LINE,
     copy,
     entry,
-    inlined,
     int64,
     load_int32,
     load_uint8,

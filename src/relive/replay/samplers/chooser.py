@@ -1,4 +1,4 @@
-"""What the store asks of a sampler, and the random numbers that samplers draw."""
+"""What the store asks of a sampler."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -9,7 +9,7 @@ import numpy as np
 
 from relive.base.nested import Array
 from relive.base.state import State
-from relive.replay.native import direct, inlined, int64
+from relive.replay.native import direct
 from relive.replay.table import NEXT, Table
 
 IDS, WEIGHTS, ERRORS = (np.empty(0, dtype) for dtype in (np.int64, np.float32, np.float64))
@@ -58,18 +58,3 @@ class Chooser(ABC):
 def bound(function: Any, state: Any, *examples: Any) -> Callable[..., Any]:
     """A kernel with its first argument filled in."""
     return partial(direct(function, state, *examples), state)
-
-
-@inlined
-def random_fraction(random: Array) -> float:
-    """The next number in [0, 1) from SplitMix64 (Steele et al., 2014), whose state is one word."""
-    random[0] += np.uint64(0x9E3779B97F4A7C15)
-    bits = random[0]
-    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return float(int64((bits ^ (bits >> np.uint64(31))) >> np.uint64(11))) * 2.0**-53
-
-
-@inlined
-def random_below(random: Array, limit: int) -> int:
-    return int(random_fraction(random) * limit)

@@ -10,8 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from relive.base.compiled import inlined
 from relive.base.nested import Array
-from relive.replay.native import copy, inlined, int64
+from relive.replay.native import copy, int64
 
 _KEY = np.dtype([("priority", "f8"), ("step", "i8")], align=True)
 _KEY_BYTES = _KEY.itemsize

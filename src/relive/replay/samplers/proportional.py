@@ -10,12 +10,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from relive.base.chance import random_fraction
+from relive.base.compiled import inlined
 from relive.base.nested import Array
 from relive.base.state import State
 from relive.replay.memory import aligned_zeros, require, restore
-from relive.replay.native import entry, inlined, int64, prefetch
+from relive.replay.native import entry, int64, prefetch
 from relive.replay.samplers import Proportional
-from relive.replay.samplers.chooser import ERRORS, IDS, WEIGHTS, Chooser, bound, random_fraction
+from relive.replay.samplers.chooser import ERRORS, IDS, WEIGHTS, Chooser, bound
 from relive.replay.table import FIRST_EVICTED, OLDEST, READY, Table
 
 LOWEST_PRIORITY = 1e-6

@@ -5,12 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from relive.base.chance import random_fraction
+from relive.base.compiled import inlined
 from relive.base.nested import Array
 from relive.base.state import State
 from relive.replay.memory import require, restore
-from relive.replay.native import entry, inlined
+from relive.replay.native import entry
 from relive.replay.samplers import Greedy, Rank, ordering
-from relive.replay.samplers.chooser import ERRORS, IDS, WEIGHTS, Chooser, bound, random_fraction
+from relive.replay.samplers.chooser import ERRORS, IDS, WEIGHTS, Chooser, bound
 from relive.replay.samplers.ordering import Ordering, insert, remove, step_at
 from relive.replay.table import DRAWABLE, FIRST_EVICTED, OLDEST, READY, Table
 

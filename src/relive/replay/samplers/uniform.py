@@ -4,12 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from relive.base.chance import random_below
+from relive.base.compiled import inlined
 from relive.base.nested import Array
 from relive.base.state import State
 from relive.replay.memory import restore, restore_count
-from relive.replay.native import entry, inlined
+from relive.replay.native import entry
 from relive.replay.samplers import Shuffled, Uniform
-from relive.replay.samplers.chooser import IDS, WEIGHTS, Chooser, bound, random_below
+from relive.replay.samplers.chooser import IDS, WEIGHTS, Chooser, bound
 from relive.replay.table import DRAWABLE, FIRST_EVICTED, NEXT, OLDEST, READY, Table
 
 

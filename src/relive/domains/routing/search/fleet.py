@@ -7,11 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from relive.base.chance import random_below, random_fraction, random_state
 from relive.base.compiled import kernel
 from relive.base.nested import Array
 from relive.domains.routing.distances import Metric, distance, faster, hot, inlined
 from relive.domains.routing.problem import Problem
-from relive.domains.routing.search.chance import below, random_state, tolerated_loss, uniform
+from relive.domains.routing.search.annealing import tolerated_loss
 
 NEIGHBORS = 64
 MEAN_REMOVED = 10
@@ -125,15 +126,15 @@ def _ruin(rules: Rules, routes: Routes, removed: Array, random: Array) -> int:
     """Remove a string from each of a few routes near a random stop. Returns the stops' number."""
     size = len(rules.demands)
     longest = min(LONGEST_STRING, (size - 1) / routes.ledger[0]["routes"])
-    strings = 1 + int(uniform(random) * (4 * MEAN_REMOVED / (1 + longest) - 1))
-    centre, count = below(random, size), 0
+    strings = 1 + int(random_fraction(random) * (4 * MEAN_REMOVED / (1 + longest) - 1))
+    centre, count = random_below(random, size), 0
     for rank in range(-1, rules.neighbors.shape[1]):
         stop = centre if rank < 0 else rules.neighbors[centre, rank]
         route = routes.route[stop]
         for index in range(count):
             route = -1 if removed[index]["route"] == route else route
         if route >= 0:
-            length = 1 + int(uniform(random) * min(routes.size[route], longest))
+            length = 1 + int(random_fraction(random) * min(routes.size[route], longest))
             count = _remove_string(rules, routes, stop, length, removed, count, random)
             strings -= 1
             if not strings:
@@ -148,12 +149,12 @@ def _remove_string(
     """Remove `length` stops around one. Half of the time, some in their midst are spared."""
     size, route = len(rules.demands), routes.route[stop]
     spared, gap = 0, length
-    if 1 < length < routes.size[route] and uniform(random) < 0.5:
-        spared, gap = 1, 1 + below(random, length - 1)
-        while length + spared < routes.size[route] and uniform(random) > 0.1:
+    if 1 < length < routes.size[route] and random_fraction(random) < 0.5:
+        spared, gap = 1, 1 + random_below(random, length - 1)
+        while length + spared < routes.size[route] and random_fraction(random) > 0.1:
             spared += 1
     first = last = stop
-    backwards = below(random, length + spared)
+    backwards = random_below(random, length + spared)
     for step in range(length + spared - 1):
         if routes.after[last] >= size or (step < backwards and routes.before[first] < size):
             first = routes.before[first]
@@ -174,13 +175,13 @@ def _sort(
     rules: Rules, removed: Array, count: int, waiting: Array, keys: Array, random: Array
 ) -> None:
     """Order the removed stops at random, by demand, or by their distance from the depot."""
-    rule = below(random, 11)
+    rule = random_below(random, 11)
     for index in range(count):
         stop = removed[index]["stop"]
         if rule < 4:
-            key = uniform(random)
+            key = random_fraction(random)
         elif rule < 8:
-            key = uniform(random) - rules.demands[stop]
+            key = random_fraction(random) - rules.demands[stop]
         else:
             key = distance(rules.metric, rules.depot, stop) * (-1 if rule < 10 else 1)
         while index and keys[index - 1] > key:
@@ -234,7 +235,7 @@ def _try_beside(
 def _cheaper(
     cheapest: tuple[float, int], added: float, place: int, random: Array
 ) -> tuple[float, int]:
-    if added < cheapest[0] and uniform(random) >= SKIPPED_SHARE:
+    if added < cheapest[0] and random_fraction(random) >= SKIPPED_SHARE:
         return added, place
     return cheapest
 

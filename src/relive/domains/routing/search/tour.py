@@ -2,11 +2,12 @@
 
 import numpy as np
 
+from relive.base.chance import random_below, random_state
 from relive.base.nested import Array
 from relive.domains.routing.distances import distances, faster, hot, inlined
 from relive.domains.routing.problem import Problem
 from relive.domains.routing.search import moves
-from relive.domains.routing.search.chance import below, random_state, tolerated_loss
+from relive.domains.routing.search.annealing import tolerated_loss
 from relive.domains.routing.search.moves import Graph, Tour, stop_at, wrap
 
 FIRST_TEMPERATURE = 0.8  # in mean legs of the first tour; it falls to 0
@@ -102,7 +103,7 @@ def _kick(graph: Graph, tour: Tour, random: Array) -> float:
     No single local move undoes this double bridge. Returns the change in length.
     """
     size = len(tour.order)
-    origin = below(random, size)
+    origin = random_below(random, size)
     cuts = _choose_cuts(graph, tour, origin, random)
     if not cuts[0] < cuts[1] < cuts[2] < cuts[3]:
         return 0.0
@@ -126,16 +127,16 @@ def _kick(graph: Graph, tour: Tour, random: Array) -> float:
 def _choose_cuts(graph: Graph, tour: Tour, origin: int, random: Array) -> tuple[int, int, int, int]:
     """Four offsets from a position: close along the tour, or else close on the map."""
     size = len(tour.order)
-    if below(random, 2):
+    if random_below(random, 2):
         span = min(KICK_SPAN, (size - 1) // 3)
-        a = 1 + below(random, span)
-        b = a + 1 + below(random, span)
-        return 0, a, b, b + 1 + below(random, span)
+        a = 1 + random_below(random, span)
+        b = a + 1 + random_below(random, span)
+        return 0, a, b, b + 1 + random_below(random, span)
     a = b = c = 0
     stop = tour.order[origin]
     for _ in range(3):
         for _ in range(KICK_SPAN):
-            other = graph.candidates[stop, below(random, graph.candidates.shape[1])]
+            other = graph.candidates[stop, random_below(random, graph.candidates.shape[1])]
             stop = other if other >= 0 else stop
         a, b, c = b, c, wrap(tour.position[stop] - origin, size)
     low, high = min(a, b, c), max(a, b, c)

@@ -1,0 +1,13 @@
+"""The rule of simulated annealing."""
+
+import numpy as np
+
+from relive.base.chance import random_fraction
+from relive.base.compiled import inlined
+from relive.base.nested import Array
+
+
+@inlined
+def tolerated_loss(random: Array, temperature: float) -> float:
+    """How much worse a change may be and still be kept."""
+    return float(-temperature * np.log(1 - random_fraction(random)))
