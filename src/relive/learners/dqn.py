@@ -14,18 +14,19 @@ from relive.base.masks import mask_of
 from relive.base.nested import Array, Nested
 from relive.base.settings import Count, Fraction, Natural
 from relive.learners.equations import of_action, q_target, quantile_loss, td_loss
+from relive.learners.exploration import EpsilonGreedy, epsilon_at, epsilon_greedy
 from relive.learners.fused.dqn import FusedQ
-from relive.learners.learner import Context, Metrics, Part, anneal, training
+from relive.learners.learner import Context, Metrics, Part, training
 from relive.learners.off_policy import OffPolicy, ReplayLearner
 from relive.learners.optimizer import Adam, Target
 from relive.policies.encoders import Encoder
-from relive.policies.policy import Spaces, legal_actions, to_arrays, to_tensors
+from relive.policies.policy import Spaces, to_arrays, to_tensors
 from relive.policies.q_network import QNetwork, QPolicy, expected
 from relive.replay import Batch
 
 
 @dataclass(frozen=True, kw_only=True)
-class DQN(OffPolicy):
+class DQN(EpsilonGreedy, OffPolicy):
     """Deep Q-learning, for a Discrete action space."""
 
     name: ClassVar[str] = "dqn"
@@ -44,12 +45,6 @@ class DQN(OffPolicy):
     """Learn this many quantiles of the return in place of its mean. 0 turns that off."""
     huber: bool = True
     """Let errors above 1 count linearly, not squared. Quantiles always do."""
-    initial_epsilon: Fraction = 1.0
-    """The chance of a random action at the start."""
-    final_epsilon: Fraction = 0.02
-    """The chance of a random action once exploration is over."""
-    exploration_fraction: Fraction = 0.2
-    """The share of the budget over which epsilon falls."""
 
     def make_policy(self, spaces: Spaces) -> QPolicy:
         if not isinstance(spaces.action, Discrete):
@@ -85,31 +80,22 @@ class DQNLearner(ReplayLearner):
         arguments = policy, self._target.network, settings.double, settings.huber
         self._q = FusedQ(*arguments) if FusedQ.accepts(policy) else AutogradQ(*arguments)
 
-    @property
-    def _epsilon(self) -> float:
-        settings = self._settings
-        if self._progress >= settings.exploration_fraction:
-            return settings.final_epsilon
-        spent = self._progress / settings.exploration_fraction
-        return anneal(settings.initial_epsilon, settings.final_epsilon, spent)
-
     def act(self, waiting: Waiting) -> Decision:
-        count = len(waiting.env_ids)
-        noise = self._rng.random((count, self._action_count + 1))
-        scores = noise[:, 1:]
-        if not self._warming_up:
-            explores = noise[:, :1] < self._epsilon
-            scores = np.where(explores, scores, self._q.values(waiting.obs))
-        if (mask := mask_of(waiting.obs)) is not None:
-            scores = np.where(legal_actions(mask, self._action_count), scores, -np.inf)
-        return Decision(scores.argmax(1) + self._first_action)
+        if self._warming_up:
+            epsilon, values = 1.0, np.zeros((len(waiting.env_ids), self._action_count))
+        else:
+            epsilon = epsilon_at(self._progress, self._settings)
+            values = self._q.values(waiting.obs)
+        chosen = epsilon_greedy(values, mask_of(waiting.obs), epsilon, self._rng)
+        return Decision(chosen + self._first_action)
 
     def _update(self, batch: Batch, learning_rate: float) -> tuple[Any, Metrics]:
         errors, loss, value = self._q.gradients(batch)
         self._optimizer.step(learning_rate)
         if self._updates % self._settings.target_every == 0:
             self._sync_target()
-        return errors, {"loss": loss, "value": value, "epsilon": self._epsilon}
+        epsilon = epsilon_at(self._progress, self._settings)
+        return errors, {"loss": loss, "value": value, "epsilon": epsilon}
 
     def _sync_target(self) -> None:
         self._target.follow()

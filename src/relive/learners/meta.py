@@ -23,10 +23,11 @@ from relive.base.settings import Count, Fraction, Natural, Positive
 from relive.base.state import State
 from relive.learners.dqn import DQN
 from relive.learners.equations import of_action, q_target, td_loss
-from relive.learners.learner import Algorithm, Context, Metrics, Part, anneal, restore, snapshot
+from relive.learners.exploration import EpsilonGreedy, epsilon_at, epsilon_greedy
+from relive.learners.learner import Context, Metrics, Part, anneal, restore, snapshot
 from relive.learners.optimizer import Adam
 from relive.policies.policy import Spaces, to_arrays, to_tensors
-from relive.policies.q_network import QPolicy, best_legal
+from relive.policies.q_network import QPolicy
 from relive.replay import TaskReplay
 
 Loss: TypeAlias = Callable[[Tensor], Tensor]
@@ -57,7 +58,7 @@ def meta_gradient(
 
 
 @dataclass(frozen=True, kw_only=True)
-class MetaLight(Algorithm):
+class MetaLight(EpsilonGreedy):
     """Meta-learning over DQN, for a Discrete action space. Each environment is a task."""
 
     name: ClassVar[str] = "metalight"
@@ -95,12 +96,6 @@ class MetaLight(Algorithm):
     """Steps of each task between updates."""
     target_every: Count = 25
     """Updates between copies of a task's weights to its target network."""
-    initial_epsilon: Fraction = 1.0
-    """The chance of a random action at the start."""
-    final_epsilon: Fraction = 0.02
-    """The chance of a random action once exploration is over."""
-    exploration_fraction: Fraction = 0.2
-    """The share of the budget over which epsilon falls."""
 
     def make_policy(self, spaces: Spaces) -> QPolicy:
         same = DQN(encoder=self.encoder, network=self.network, hidden=self.hidden)
@@ -144,12 +139,6 @@ class MetaLearner:
         self._steps = self._updates = 0
         self._progress = 0.0
 
-    @property
-    def _epsilon(self) -> float:
-        settings = self._settings
-        spent = self._progress / max(settings.exploration_fraction, 1e-12)
-        return anneal(settings.initial_epsilon, settings.final_epsilon, spent)
-
     @torch.no_grad()
     def act(self, waiting: Waiting) -> Decision:
         obs = to_tensors(waiting.obs, self._shared.device)
@@ -162,9 +151,9 @@ class MetaLearner:
                     for row, task in enumerate(waiting.env_ids.tolist())
                 ]
             )
-        noise = torch.from_numpy(self._rng.random((len(values), values.shape[1] + 1))).to(values)
-        values = torch.where(noise[:, :1] < self._epsilon, noise[:, 1:], values)
-        return Decision(to_arrays(best_legal(values, mask_of(obs))) + self._policy.first_action)
+        epsilon = epsilon_at(self._progress, self._settings)
+        chosen = epsilon_greedy(to_arrays(values), mask_of(waiting.obs), epsilon, self._rng)
+        return Decision(chosen + self._policy.first_action)
 
     def learn(self, step: Transitions, progress: float) -> Metrics | None:
         settings = self._settings
@@ -219,7 +208,8 @@ class MetaLearner:
             self._shared.sub_(gradient.clamp(-clip, clip), alpha=rate)
         self._own[:] = self._shared
         self._lessons = [[] for _ in self._tasks]
-        return {"loss": loss, "epsilon": self._epsilon, "learning_rate": rate}
+        epsilon = epsilon_at(self._progress, settings)
+        return {"loss": loss, "epsilon": epsilon, "learning_rate": rate}
 
     @torch.no_grad()
     def _draw(self, task: int) -> Lesson:
