@@ -27,10 +27,14 @@ def kernel(function: Any = None, /, **options: Any) -> Any:
     return compile_ if function is None else compile_(function)
 
 
+hot = kernel(_nrt=False, no_cfunc_wrapper=True)
+"""Marks a kernel that allocates nothing, and so can do without numba's reference counts. They can
+cost more than the work itself, each time a tuple of arrays is passed on."""
+
 inlined = kernel(
     _nrt=False, cache=False, forceinline=True, no_cfunc_wrapper=True, no_cpython_wrapper=True
 )
-"""Marks a step of other kernels. It counts no references, so it cannot allocate."""
+"""Like `hot`, for a step of other kernels that Python never calls."""
 
 
 def time_compiling(report: Callable[[float], None]) -> AbstractContextManager[Any]:

@@ -91,7 +91,7 @@ def _accessors(kind: Any) -> tuple[Any, Any]:
 
 load_uint8, store_uint8 = _accessors(types.uint8)
 load_int32, store_int32 = _accessors(types.int32)
-load_int64, store_int64 = _accessors(types.int64)
+load_int64, _ = _accessors(types.int64)
 load_float32, store_float32 = _accessors(types.float32)
 load_float64, _ = _accessors(types.float64)
 

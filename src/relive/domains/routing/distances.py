@@ -5,13 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from relive.base.compiled import kernel
+from relive.base.compiled import hot, inlined, kernel
 from relive.base.nested import Array
-
-# Kernels that allocate nothing can do without numba's reference counts, which otherwise cost more
-# than the search itself each time a tuple of arrays is passed on.
-hot = kernel(_nrt=False, no_cfunc_wrapper=True)
-inlined = kernel(_nrt=False, forceinline=True, no_cfunc_wrapper=True)
 
 MATRIX, EUCLIDEAN, ROUNDED, CEILING, PSEUDO_EUCLIDEAN, TSPLIB_GEO, GREAT_CIRCLE = range(7)
 RULES = {

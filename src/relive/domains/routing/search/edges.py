@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from relive.base.compiled import kernel
+from relive.base.compiled import inlined, kernel
 from relive.base.nested import Array
-from relive.domains.routing.distances import Metric, distance, distances, inlined
+from relive.domains.routing.distances import Metric, distance, distances
 from relive.domains.routing.problem import Problem
 
 FIRST_STEP, LAST_STEP = 0.2, 0.005  # of the penalties, in mean tree edges

@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from relive.base.compiled import hot, inlined
 from relive.base.nested import Array
-from relive.domains.routing.distances import Metric, distance, hot, inlined
+from relive.domains.routing.distances import Metric, distance
 
 MAX_DEPTH = 6
 BREADTH = (5, 2)  # options tried at the first levels of a chain; deeper levels try one

@@ -4,9 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from relive.base.compiled import kernel
+from relive.base.compiled import hot, inlined, kernel
 from relive.base.nested import Array
-from relive.domains.routing.distances import hot, inlined
 from relive.domains.routing.problem import Problem
 
 LEAF_SIZE = 12

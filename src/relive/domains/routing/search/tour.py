@@ -3,8 +3,9 @@
 import numpy as np
 
 from relive.base.chance import random_below, random_state
+from relive.base.compiled import hot, inlined
 from relive.base.nested import Array
-from relive.domains.routing.distances import distances, faster, hot, inlined
+from relive.domains.routing.distances import distances, faster
 from relive.domains.routing.problem import Problem
 from relive.domains.routing.search import moves
 from relive.domains.routing.search.annealing import tolerated_loss
