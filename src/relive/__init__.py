@@ -10,9 +10,22 @@ if TYPE_CHECKING:
     from relive.learners.sac import SAC
     from relive.runs.agent import Agent, load
     from relive.runs.evaluation import evaluate
+    from relive.runs.recording import record
     from relive.runs.training import Run, resume, train
 
-__all__ = ["DQN", "PPO", "SAC", "Agent", "Collector", "Run", "evaluate", "load", "resume", "train"]
+__all__ = [
+    "DQN",
+    "PPO",
+    "SAC",
+    "Agent",
+    "Collector",
+    "Run",
+    "evaluate",
+    "load",
+    "record",
+    "resume",
+    "train",
+]
 
 # Found on first use, so that the store, the actors and `relive --help` never wait for torch.
 _HOMES = {
@@ -23,6 +36,7 @@ _HOMES = {
     "Agent": "runs.agent",
     "load": "runs.agent",
     "evaluate": "runs.evaluation",
+    "record": "runs.recording",
     "Run": "runs.training",
     "resume": "runs.training",
     "train": "runs.training",

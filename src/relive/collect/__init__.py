@@ -1,5 +1,6 @@
 """Environments in, transitions out."""
 
 from relive.collect.collector import Collector
+from relive.collect.environments import Application, actor_index
 
-__all__ = ["Collector"]
+__all__ = ["Application", "Collector", "actor_index"]
