@@ -72,6 +72,18 @@ def test_a_budget_in_minutes_ends_the_run(tmp_path):
     assert run.metrics[-1]["progress"] == 1
 
 
+def test_first_weights_stay_the_best_if_training_spoils_them(tmp_path):
+    def spiteful():
+        return gym.wrappers.TransformReward(Match(), lambda reward: -reward)
+
+    quick = relive.PPO(rollout_steps=8, hidden=(8,), learning_rate=0.03)
+    good = tiny(Match, tmp_path / "good", quick, steps=256, eval_every=256)
+    options = {"steps": 1024, "eval_every": 1024, "eval_env": Match}
+    spoilt = tiny(spiteful, tmp_path / "spoilt", quick, init_from=good.folder, **options)
+    assert relive.evaluate(spoilt.folder, Match, best=False) != [1] * 10
+    assert relive.evaluate(spoilt.folder, Match) == [1] * 10
+
+
 def test_init_from_starts_from_those_weights(tmp_path):
     first = tiny(Match, tmp_path / "first")
     second = tiny(Match, tmp_path / "second", steps=8, seed=5, init_from=first.folder)

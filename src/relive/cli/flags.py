@@ -3,15 +3,30 @@
 import dataclasses
 import sys
 import tomllib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
 import tyro
 
-from relive.base.errors import UsageError
+from relive.base.errors import UsageError, suggest
 
 Parsed = TypeVar("Parsed")
+
+
+def pick_verb(
+    command: str, verbs: Mapping[str, type], argv: Sequence[str]
+) -> tuple[str, list[str]]:
+    """The verb that the words start with, and the rest. Help lists the verbs' docstrings."""
+    verb, *words = argv or ["--help"]
+    if verb in ("-h", "--help"):
+        print(f"usage: relive {command} {{{','.join(verbs)}}} ...      (each takes --help)\n")
+        width = max(map(len, verbs)) + 2
+        print("\n".join(f"  {name:<{width}}{kind.__doc__}" for name, kind in verbs.items()))
+        raise SystemExit(0 if argv else 2)
+    if verb not in verbs:
+        raise UsageError(f"There is no verb '{command} {verb}'. {suggest(verb, verbs)}")
+    return verb, words
 
 
 def parse(kind: type[Parsed], argv: Sequence[str], prog: str, about: str | None = None) -> Parsed:

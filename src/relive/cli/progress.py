@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
@@ -46,13 +46,21 @@ def _summary(line: dict[str, float]) -> str:
     return "  ".join([f"{line['step']:,} steps", f"{line['steps_per_second']:,.0f}/s", *scores])
 
 
-def report_run(run: "Run", *, as_json: bool) -> None:
-    if launched_as()[0] > 0:
-        return
-    scores = [line["eval_return"] for line in run.metrics if "eval_return" in line]
+def outcome(run: "Run") -> tuple[dict[str, Any], str]:
+    """How a run ended, for `--json` and in words."""
+    from relive.runs.weights import Weights
+
     result = {"steps": run.steps, "seconds": run.seconds, "out": str(run.folder)}
     summary = f"Trained for {run.steps:,} steps in {run.seconds:.1f} s."
-    if scores:
-        result["best_return"] = max(scores)
-        summary += f" The best evaluation scored {max(scores):.5g}."
-    emit(result, summary, f"The run is in {run.folder}", as_json=as_json)
+    best = Weights.read(run.folder).description
+    if best["score"] is not None:
+        result["best_return"] = best["score"]
+        summary += f" The best evaluation scored {best['score']:.5g}."
+        if best["step"] == 0:
+            summary += " That was before training, so the best weights are the first ones."
+    return result, summary
+
+
+def report_run(run: "Run", *, as_json: bool) -> None:
+    if launched_as()[0] == 0:
+        emit(*outcome(run), f"The run is in {run.folder}", as_json=as_json)

@@ -6,8 +6,8 @@ from typing import Literal
 
 import tyro
 
-from relive.base.errors import UsageError, suggest
-from relive.cli.flags import given, parse
+from relive.base.errors import UsageError
+from relive.cli.flags import given, parse, pick_verb
 from relive.cli.output import console, emit
 from relive.cli.progress import progress_bar, report_run
 
@@ -61,14 +61,8 @@ class Train:
 
 
 def main(argv: list[str]) -> None:
-    verbs = {"play": _play, "train": _train}
-    if not argv or argv[0] in ("-h", "--help"):
-        print("usage: relive rhythm {play,train} ...      (each takes --help)\n")
-        print(f"  play   {Play.__doc__}\n  train  {Train.__doc__}")
-        raise SystemExit(0 if argv else 2)
-    if argv[0] not in verbs:
-        raise UsageError(f"There is no verb 'rhythm {argv[0]}'. {suggest(argv[0], verbs)}")
-    verbs[argv[0]](argv[1:])
+    verb, words = pick_verb("rhythm", {"play": Play, "train": Train}, argv)
+    {"play": _play, "train": _train}[verb](words)
 
 
 def _play(argv: list[str]) -> None:

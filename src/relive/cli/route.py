@@ -9,10 +9,10 @@ import tyro
 from rich.progress import Progress
 from rich.table import Column, Table
 
-from relive.base.errors import UsageError, suggest
-from relive.cli.flags import given, parse
+from relive.base.errors import UsageError
+from relive.cli.flags import given, parse, pick_verb
 from relive.cli.output import console, emit
-from relive.cli.progress import progress_bar
+from relive.cli.progress import outcome, progress_bar
 
 if TYPE_CHECKING:
     from relive.domains.routing import Problem, Solution
@@ -83,14 +83,8 @@ class Train:
 
 
 def main(argv: list[str]) -> None:
-    verbs = {"solve": (Solve, _solve), "label": (Label, _label), "train": (Train, _train)}
-    if not argv or argv[0] in ("-h", "--help"):
-        print("usage: relive route {solve,label,train} ...      (each takes --help)\n")
-        print("\n".join(f"  {name}  {kind.__doc__}" for name, (kind, _) in verbs.items()))
-        raise SystemExit(0 if argv else 2)
-    if argv[0] not in verbs:
-        raise UsageError(f"There is no verb 'route {argv[0]}'. {suggest(argv[0], verbs)}")
-    verbs[argv[0]][1](argv[1:])
+    verb, words = pick_verb("route", {"solve": Solve, "label": Label, "train": Train}, argv)
+    {"solve": _solve, "label": _label, "train": _train}[verb](words)
 
 
 def _parse_with(verb: type, settings: type, argv: list[str]) -> Any:
@@ -154,7 +148,7 @@ def _label(argv: list[str]) -> None:
 
 def _train(argv: list[str]) -> None:
     arguments = parse(Train, argv, "relive route train")
-    from relive.domains.routing.training import gaps, train_policy
+    from relive.domains.routing.training import train_policy
 
     options = given(arguments, argv)
     options.pop("learner", None), options.pop("json", None)
@@ -170,7 +164,7 @@ def _train(argv: list[str]) -> None:
                 )
 
         run = train_policy(arguments.learner, maps, callback=callback, **options)
-    gap = min(gaps(run))
+    gap = -outcome(run)[0]["best_return"]
     emit(
         {"steps": run.steps, "seconds": run.seconds, "gap": gap, "out": str(run.folder)},
         f"Trained for {run.steps:,} steps in {run.seconds:.1f} s. "

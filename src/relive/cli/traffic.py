@@ -8,8 +8,8 @@ import tyro
 from rich import box
 from rich.table import Table
 
-from relive.base.errors import UsageError, suggest
-from relive.cli.flags import given, parse
+from relive.base.errors import UsageError
+from relive.cli.flags import given, parse, pick_verb
 from relive.cli.output import console, emit
 from relive.cli.progress import progress_bar, report_run
 from relive.domains.traffic.signals import Control
@@ -107,13 +107,7 @@ COMMANDS: dict[str, type[Common]] = {
 
 
 def main(argv: list[str]) -> None:
-    name, *words = argv or ["--help"]
-    if name in ("-h", "--help"):
-        print("usage: relive traffic COMMAND ...\n")
-        print("\n".join(f"  {name:<12}{kind.__doc__}" for name, kind in COMMANDS.items()))
-        raise SystemExit(0 if argv else 2)
-    if name not in COMMANDS:
-        raise UsageError(f"There is no traffic command '{name}'. {suggest(name, COMMANDS)}")
+    name, words = pick_verb("traffic", COMMANDS, argv)
     command = parse(COMMANDS[name], words, f"relive traffic {name}")
     if isinstance(command, Compare):
         _compare(command, words)

@@ -13,7 +13,7 @@ from relive.base import plugins
 from relive.base.errors import UsageError
 from relive.cli.flags import find_local_modules, given, keyword_arguments, parse
 from relive.cli.output import emit
-from relive.cli.progress import progress_bar, report_run
+from relive.cli.progress import outcome, progress_bar, report_run
 
 if TYPE_CHECKING:
     from relive.runs.training import Run
@@ -104,15 +104,9 @@ def _report_seeds(runs: "dict[int, Run]", *, as_json: bool) -> None:
     results: list[dict[str, Any]] = []
     lines = []
     for seed, run in runs.items():
-        result = {"seed": seed, "steps": run.steps, "seconds": run.seconds, "out": str(run.folder)}
-        line = f"Seed {seed}: {run.steps:,} steps in {run.seconds:.1f} s"
-        if scores := [
-            metrics["eval_return"] for metrics in run.metrics if "eval_return" in metrics
-        ]:
-            result["best_return"] = max(scores)
-            line += f", best evaluation {max(scores):.5g}"
-        results.append(result)
-        lines.append(line)
+        result, summary = outcome(run)
+        results.append({"seed": seed, **result})
+        lines.append(f"Seed {seed}: {summary}")
     out = str(next(iter(runs.values())).folder.parent)
     totals = {name: sum(result[name] for result in results) for name in ("steps", "seconds")}
     advice = f"To compare them: relive report {shlex.quote(out)}"

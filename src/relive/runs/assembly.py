@@ -1,6 +1,7 @@
 """Building everything that a run needs and that can fail, without touching its folder."""
 
 import functools
+import statistics
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from typing import NamedTuple
@@ -32,7 +33,8 @@ _ON_POLICY_LAG, _OFF_POLICY_LAG = 4, 1_000
 class Assembly(NamedTuple):
     parts: Parts
     blueprint: Blueprint
-    evaluate: Callable[[], list[float]] | None
+    evaluate: Callable[[], float] | None
+    """Gives the mean return of the policy as it then is."""
 
 
 @contextmanager
@@ -109,10 +111,10 @@ def _for_evaluation(
     return stack.enter_context(closing(in_actors))
 
 
-def _score(policy: Policy, spaces: Spaces, recipe: Recipe, episodes: int, seed: int) -> list[float]:
+def _score(policy: Policy, spaces: Spaces, recipe: Recipe, episodes: int, seed: int) -> float:
     """Whatever an evaluation draws, training does not notice."""
     with seeded_globals(seed), torch.random.fork_rng(devices=[]):
-        return score(policy, spaces, recipe, episodes, seed)
+        return statistics.fmean(score(policy, spaces, recipe, episodes, seed))
 
 
 def _require_shareable(config: Config, peers: Peers) -> None:

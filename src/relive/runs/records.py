@@ -1,6 +1,5 @@
 """What a run shows of itself: metrics, evaluations and weights. Only rank 0 keeps them."""
 
-import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
@@ -21,7 +20,7 @@ class Records:
     log: MetricsLog
     policy: Policy
     blueprint: Blueprint
-    evaluate: Callable[[], list[float]] | None
+    evaluate: Callable[[], float] | None
     callback: Callback | None
 
     def write_line(self, head: Line, episodes: Sequence[Episode], *, evaluating: bool) -> bool:
@@ -37,7 +36,7 @@ class Records:
         """Score the policy, and keep its weights unless earlier ones did better."""
         if self.evaluate is None:
             return {}
-        score, best = statistics.fmean(self.evaluate()), self.folder.best
+        score, best = self.evaluate(), self.folder.best
         record = Weights.read(best).description["score"] if best.exists() else None
         if record is None or score >= record:
             self.blueprint.save(best, self.policy, step, score)

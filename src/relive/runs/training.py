@@ -73,7 +73,8 @@ def train(
         out: The run folder; by default a new one under `runs/`.
         callback: Gets each line of metrics, as a dict. Returning False ends the run.
         eval_env: Where to evaluate, if not in further copies of `env`.
-        init_from: A run folder or weights file to take the first weights from.
+        init_from: A run folder or weights file to take the first weights from. They are evaluated
+            too, and stay the best ones unless training improves on them.
         env_args: Keyword arguments for the environment.
         config: A TOML file of settings.
         preset: The name of one of the environment's presets, or None for none.
@@ -109,8 +110,7 @@ def train(
             stack.enter_context(folder.locked())
             if not restarted:
                 folder.require_free(overwrite=overwrite)
-                with folder.starting(resolved, peers.launch):
-                    assembly.blueprint.save(folder.latest, assembly.parts.policy, step=0)
+                _start(folder, resolved, assembly, trained=initial is not None)
         folder = RunFolder(Path(peers.broadcast(folder and str(folder.path))))
         loop = _loop(assembly, resolved, folder, callback)
         loop.load()
@@ -164,6 +164,15 @@ def resume(
         if steps and peers.rank == 0:
             folder.write_config(config)
         return _finish(loop, config)
+
+
+def _start(folder: RunFolder, config: Config, assembly: Assembly, *, trained: bool) -> None:
+    parts, blueprint, evaluate = assembly
+    score = evaluate() if trained and evaluate else None
+    with folder.starting(config, parts.peers.launch):
+        blueprint.save(folder.latest, parts.policy, step=0)
+        if score is not None:
+            blueprint.save(folder.best, parts.policy, 0, score)
 
 
 def _continued(config: Config, steps: int | None, encoder: nn.Module | None) -> Config:

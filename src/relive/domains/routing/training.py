@@ -26,8 +26,3 @@ def train_policy(learner: Learner, maps: Mapping[str, Any], **options: Any) -> R
         return train(ENV_ID, Imitation(), env_args=maps, **options)
     preset = "shared" if learner == "reinforce" else "critic"
     return train(ENV_ID, Reinforce(), env_args=maps, preset=preset, **options)
-
-
-def gaps(run: Run) -> list[float]:
-    """How much longer the greedy policy's routes were than the teacher's, at each evaluation."""
-    return [-line["eval_return"] for line in run.metrics if "eval_return" in line]
