@@ -30,13 +30,15 @@ from relive.policies.policy import Spaces
 from relive.replay import Batch
 
 ROWS = 70
-VECTOR = spaces.Box(-3, 5, (11,))
+VECTOR, FRAMES = spaces.Box(-3, 5, (11,)), spaces.Box(0, 255, (4, 9, 8), np.uint8)
 DISCRETE, BOX = spaces.Discrete(4, start=2), spaces.Box(-1, 1, (3, 1))
 FRONTS = {
     "vector": lambda: (VECTOR, {"normalize_observations": False}),
     "normalised": lambda: (VECTOR, {"normalize_observations": True}),
     "dict": lambda: (spaces.Dict(a=VECTOR, b=spaces.Discrete(3)), {}),
     "own": lambda: (VECTOR, {"encoder": nn.Sequential(nn.Linear(11, 9), nn.GELU())}),
+    "frames": lambda: (FRAMES, {"normalize_observations": True}),
+    "raw-frames": lambda: (FRAMES, {"normalize_observations": False}),
 }
 
 

@@ -6,7 +6,8 @@ import numpy as np
 
 from relive.base.masks import mask_of
 from relive.base.nested import Array, Nested
-from relive.learners.fused.mlp import Features, Mlp, fits
+from relive.learners.fused.features import Features
+from relive.learners.fused.mlp import Mlp, fits
 from relive.policies.q_network import QNetwork, QPolicy
 from relive.replay import Batch
 

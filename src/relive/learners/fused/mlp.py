@@ -1,4 +1,4 @@
-"""The forward and backward pass of an MLP, and the bridge to the encoder in front of it."""
+"""The forward and backward pass of an MLP."""
 
 import functools
 from collections.abc import Iterable
@@ -9,13 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from relive.base.compiled import kernel
-from relive.base.masks import as_given
-from relive.base.nested import Array, Nested
+from relive.base.nested import Array
 from relive.learners.fused.matmul import affine
-from relive.learners.learner import training
-from relive.policies.encoders import Encoder, Joined
-from relive.policies.inputs import Numbers, Standardized
-from relive.policies.policy import to_tensors
 
 LINEAR, RELU, TANH = range(3)
 WIDEST = 1024
@@ -112,50 +107,3 @@ def _through_activation(activation: int, output: Array, gradient: Array, sums: A
             gradient[row, column] *= slope
             total += gradient[row, column]
         sums[row] = total
-
-
-class Features:
-    """An encoder's output as `[features, batch]`: from NumPy for one vector, else from torch."""
-
-    def __init__(self, encoder: Encoder) -> None:
-        self._encoder = encoder
-        self.learns = any(parameter.requires_grad for parameter in encoder.parameters())
-        reader, *others = encoder.inputs.parts
-        single = not others and not isinstance(encoder.inputs.spaces, dict | tuple)
-        plain = single and isinstance(encoder.module, Joined) and not list(encoder.parameters())
-        self._as_is = plain and isinstance(reader, Numbers) and reader.scale == 1
-        self._statistics = None
-        if plain and isinstance(reader, Standardized):
-            self._statistics = reader.shift.numpy().ravel(), reader.scale.numpy().ravel()
-
-    def forward(self, obs: Nested, *, learn: bool = False) -> Array:
-        if self._as_is or self._statistics:
-            obs = as_given(obs)
-            features: Array = np.ascontiguousarray(obs.reshape(len(obs), -1).T, np.float32)
-            return _standardized(features, *self._statistics) if self._statistics else features
-        tensors = to_tensors(obs, torch.device("cpu"))
-        if learn and self.learns:
-            with training(self._encoder.module):
-                output = self._output = self._encoder.forward(tensors)
-        else:
-            with torch.no_grad():
-                output = self._encoder.forward(tensors)
-        return np.ascontiguousarray(output.detach().numpy().T, np.float32)
-
-    def backward(self, gradient: Array) -> None:
-        """Carry the features' gradient on into the encoder, if it `learns`."""
-        if self.learns:
-            self._output.backward(torch.from_numpy(np.ascontiguousarray(gradient.T)))
-
-
-_LIMIT = np.float32(Standardized.LIMIT)
-
-
-@kernel
-def _standardized(values: Array, shift: Array, scale: Array) -> Array:
-    out = np.empty_like(values)
-    for row in range(len(values)):
-        for column in range(values.shape[1]):
-            value = (values[row, column] - shift[row]) * scale[row]
-            out[row, column] = -_LIMIT if value < -_LIMIT else _LIMIT if value > _LIMIT else value
-    return out

@@ -11,7 +11,8 @@ from relive.base.masks import mask_of
 from relive.base.nested import Array, Nested
 from relive.learners.equations import Diagnosis, Objective
 from relive.learners.fused.distributions import Categorical, Gaussian
-from relive.learners.fused.mlp import Features, Mlp, fits
+from relive.learners.fused.features import Features
+from relive.learners.fused.mlp import Mlp, fits
 from relive.learners.rollout import Minibatch
 from relive.policies.actor_critic import ActorCritic, ActorCriticPolicy
 from relive.policies.policy import Spaces

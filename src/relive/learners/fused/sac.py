@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from relive.base.nested import Array, Nested
-from relive.learners.fused.mlp import Features, Mlp, fits
+from relive.learners.fused.features import Features
+from relive.learners.fused.mlp import Mlp, fits
 from relive.policies.squashed import LOG_STD_RANGE, SquashedPolicy
 from relive.replay import Batch
 
