@@ -65,7 +65,7 @@ class Train(Common):
     """Train one controller for all signals of the scenarios, with DQN."""
 
     scenarios: tyro.conf.Positional[tuple[str, ...]] = ("towns:32",)
-    """As for compare; towns:N is a new generated town of N signals for every episode."""
+    """As for compare, or N signals generated for each episode: towns:N, or overloaded jams:N."""
     episodes: int | None = None
     """The budget in runs through the scenarios; by default 40."""
     init_from: Path | None = None
@@ -78,7 +78,7 @@ class MetaTrain(Train):
     """Learn weights that adapt quickly, with MetaLight. Each signal is a task."""
 
     scenarios: tyro.conf.Positional[tuple[str, ...]] = ("towns:8",)
-    """As for compare; towns:N is a new generated town of N signals for every episode."""
+    """As for compare, or N signals generated for each episode: towns:N, or overloaded jams:N."""
     episodes: int | None = None
     """The budget in runs through the scenarios; by default 10, or 100 if published."""
     published: Flag = False

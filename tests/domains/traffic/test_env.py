@@ -54,6 +54,26 @@ def test_generated_junctions_vary_and_can_serve_every_link():
             assert set(letters) & set("Gg")
 
 
+def test_a_jam_is_the_same_street_as_a_town_with_more_traffic():
+    seen = {}
+    for name in ("towns:1", "jams:1"):
+        with closing(Signals(name)) as env:
+            env.reset(seed=0)
+            seen[name] = [env.step(np.zeros(1, int))[0]["lanes"][0] for _ in range(100)][-1]
+    town, jam = seen.values()
+    np.testing.assert_array_equal(town[:, Lane.LENGTH], jam[:, Lane.LENGTH])
+    assert jam[:, Lane.STANDING].sum() > 1.5 * town[:, Lane.STANDING].sum() > 0
+
+
 def test_the_environments_do_not_import_torch():
     code = "import sys, relive.domains.traffic.env; sys.exit('torch' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_the_reward_in_hours_adds_up_to_the_delay_that_sumo_reports(cityflow, roadnet, flow):
+    flow[1] |= {"endTime": 200}
+    with closing(Signals(cityflow(roadnet, flow), scored=True, reward="hours")) as env:
+        env.reset(seed=0)
+        hours = -sum(env.step(np.zeros(1, int))[1].item() for _ in range(env.episode_steps))
+    (score,) = env.scores
+    assert hours * 3600 == pytest.approx(score.delay * score.vehicles, rel=0.15)

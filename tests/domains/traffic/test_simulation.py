@@ -7,6 +7,7 @@ import pytest
 from relive.base.errors import UsageError
 from relive.domains.traffic import plans
 from relive.domains.traffic.comparison import run_controllers
+from relive.domains.traffic.detectors import LONGEST_WAIT
 from relive.domains.traffic.loading import load_scenario
 from relive.domains.traffic.observation import BANDS, Lane
 from relive.domains.traffic.process import Remote
@@ -86,7 +87,7 @@ def test_delay_counts_vehicles_that_never_finish_or_enter(cityflow, roadnet, flo
     # At 7.5 m a vehicle, detectors that reach 150 m see 20 of them.
     lane = seen["lanes"][0, seen["lanes"][0, :, Lane.STANDING].argmax()]
     assert lane[Lane.STANDING] == lane[:BANDS].sum() == 20
-    assert lane[Lane.WAITED] > 250
+    assert lane[Lane.WAITED] == LONGEST_WAIT
 
 
 def test_a_scenario_without_an_end_runs_until_its_traffic_has_left(sumocfg):

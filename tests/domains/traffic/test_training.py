@@ -40,9 +40,25 @@ def test_the_shipped_weights_beat_fixed_plans_on_a_real_crossing(data):
     assert scores["learned"][0].delay < 0.7 * scores["webster"][0].delay
 
 
+def test_the_shipped_weights_do_not_starve_an_overloaded_approach(data):
+    scenario = data / "traffic/cityflow/ngsim_lsr_inter_4_3600_1364"
+    scores = compare(scenario, seeds=1, controllers=["actuated", "learned"]).scores
+    assert scores["learned"][0].delay < 1.5 * scores["actuated"][0].delay
+
+
 def test_the_verdict_is_plain_whoever_wins():
     text = verdict({"fixed": [50, 52], "actuated": [20, 22], "learned": [30, 31]})
     assert "beats the existing plan: 30.5 s of delay a vehicle against 51.0 s" in text
     assert "loses to actuated control, the best baseline" in text
     assert text.endswith("Lowest mean delay: actuated control, 21.0 s.")
     assert "not clearly better or worse" in verdict({"fixed": [50, 52], "learned": [20, 60]})
+
+
+def test_adapting_keeps_the_first_weights_unless_it_improves_on_them(sumocfg, tmp_path):
+    config = tmp_path / "ruinous.toml"
+    config.write_text("learning_rate = 1\nbatch_size = 8\neval_episodes = 3")
+    run = adapt(sumocfg(end=200), config=config, out=tmp_path / "run")
+    torch.testing.assert_close(weights(run.folder), weights(SHIPPED), rtol=0, atol=0)
+    assert sum(relive.evaluate(run.folder, episodes=3)) > sum(
+        relive.evaluate(run.folder, episodes=3, best=False)
+    )

@@ -1,8 +1,12 @@
 """Traffic-signal control on SUMO networks. Importing this package registers its environments."""
 
+from typing import Any
+
 import gymnasium as gym
 
+from relive.collect.env_list import Env
 from relive.collect.environments import Application
+from relive.collect.vector import Vector
 from relive.domains.traffic.presets import PRESETS
 
 SIGNALS = "relive/Traffic-v0"
@@ -10,4 +14,13 @@ SIGNALS = "relive/Traffic-v0"
 gym.register("relive/TrafficSignal-v0", entry_point=f"{__name__}.env:Intersection")
 gym.register(SIGNALS, vector_entry_point=f"{__name__}.env:make_signals")
 
-APPLICATION = Application(presets=PRESETS)
+
+def _make(env_id: str, num_envs: int, training: bool, **args: Any) -> Vector | list[Env]:
+    """Whatever reward a run learns from, it is evaluated on the time that vehicles lose."""
+    args |= {} if training else {"reward": "hours"}
+    if env_id == SIGNALS:
+        return gym.make_vec(env_id, **args)
+    return [gym.make(env_id, disable_env_checker=True, **args) for _ in range(num_envs)]
+
+
+APPLICATION = Application(_make, PRESETS)

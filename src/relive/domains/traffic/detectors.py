@@ -22,6 +22,7 @@ EXIT_METRES = 50.0
 METRES_PER_VEHICLE = 7.0
 STANDING_SPEED = 1.0
 FLOW_SECONDS = 240.0
+LONGEST_WAIT = 120.0  # Longer ones are too rare in training for a network to know them.
 # Before any have been counted, this many vehicles are taken to have gone straight, made a U-turn
 # and made any other turn.
 ASSUMED_COUNTS, ASSUMED_TURNS = {"s": 2.0, "t": 0.1}, 0.7
@@ -142,7 +143,8 @@ class Detectors:
             lanes[:, first : first + BANDS] = by_band.reshape(rows, BANDS)
         lanes[:, Lane.STANDING] = seen.total(standing & in_sight, rows)
         head_stands = seen.total(standing & (distance < METRES_PER_VEHICLE), rows) > 0
-        lanes[:, Lane.WAITED] = (lanes[:, Lane.WAITED] + seconds) * head_stands
+        waited = np.minimum(lanes[:, Lane.WAITED] + seconds, LONGEST_WAIT)
+        lanes[:, Lane.WAITED] = waited * head_stands
         flow = np.bincount(seen.row, weight * seen.speed, rows) / lanes[:, Lane.LENGTH]
         lanes[:, Lane.FLOW] += (flow - lanes[:, Lane.FLOW]) * min(1.0, seconds / FLOW_SECONDS)
 

@@ -16,6 +16,9 @@ MOST_LANES, MOST_PHASES = 16, 8
 EAST, NORTH, WEST, SOUTH = range(4)
 U_TURN, RIGHT, STRAIGHT, LEFT = range(4)  # From arm a, turn t leaves by arm (a + t) % 4.
 SIDE = (LEFT, U_TURN)
+CLEARANCES = (3, 0), (3, 0), (3, 0), (4, 0), (5, 0), (3, 2), (3, 2)  # Yellow and all-red.
+# Loads: the share of its time for which a street's busiest junction would have to show green.
+USUAL_LOADS, JAM_LOADS = (0.12, 0.72), (0.72, 1.4)
 VEHICLES = {
     "small": {"length": 4.3, "minGap": 1.5},
     "car": {"length": 5.0, "minGap": 2.5},
@@ -24,12 +27,12 @@ VEHICLES = {
 }
 
 
-def generate(seed: int, signals: int = 1, seconds: int = 3600) -> Scenario:
+def generate(seed: int, signals: int = 1, seconds: int = 3600, *, jammed: bool = False) -> Scenario:
     """A town of separate streets, each with up to three signalled junctions."""
     random, layout = Random(seed), Layout(vehicles=VEHICLES)
     while missing := signals - len(layout.plans):
         street = _Street(layout, random, min(missing, random.choice([1, 1, 1, 2, 3])))
-        street.add_traffic(seconds)
+        street.add_traffic(seconds, random.uniform(*(JAM_LOADS if jammed else USUAL_LOADS)))
     return build(layout, f"generated:{seed}", seconds)
 
 
@@ -41,7 +44,7 @@ class _Street:
         self._entries: dict[str, float] = {}  # How busy each way in is.
         self._choices: dict[str, dict[str, float]] = {}  # How likely each next road is.
         self._yielding: set[Turn] = set()
-        self._protected = random.random() < 0.25
+        self._protected = random.random() < 0.35
         """Whether left turns have lanes and phases of their own."""
         self._speed = random.choice([8.33, 11.11, 13.89, 13.89, 13.89, 16.67, 19.44])
         self._lanes = (
@@ -147,7 +150,7 @@ class _Street:
                 (stem,) = (arm for arm in axis if green([arm]))
                 phases.append(green(axis) | green([(stem - 1) % 4] * overlaps, [RIGHT]))
             elif self._protected:
-                phases += random.choice([paired, paired, split, paired + split, paired + split])
+                phases += random.choice([paired, paired, split, split] + 2 * [paired + split])
             elif random.random() < 0.1:
                 phases += split
             else:
@@ -156,12 +159,12 @@ class _Street:
                 phases += [green(axis), extra] if extra else [green(axis)]
                 self._yielding |= paired[1]
         greens = [(8 if phase <= self._yielding else 30, phase) for phase in phases]
-        return Plan(greens, *random.choice([(3, 0), (3, 0), (3, 0), (4, 0), (5, 0), (3, 2)]))
+        return Plan(greens, *random.choice(CLEARANCES))
 
-    def add_traffic(self, seconds: int) -> None:
-        """Poisson arrivals, each entry with a wave of its own, at a load between light and full."""
+    def add_traffic(self, seconds: int, load: float) -> None:
+        """Poisson arrivals, each entry with a wave of its own."""
         random = self._random
-        rate = random.uniform(0.12, 0.72) / self._load_of_one_vehicle_a_second()
+        rate = load / self._load_of_one_vehicle_a_second()
         car = random.choice(["small", "car", "slow"])
         buses, rolling = random.choice([0, 0, 0.03]), random.random() < 0.5
         for entry, busy in self._entries.items():

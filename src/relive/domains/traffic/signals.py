@@ -31,8 +31,8 @@ class Control(Settings):
     """The time between two decisions of the learned controller."""
     reach: Annotated[float, Range(100, 300)] = 150
     """How many metres up each approach its detectors see."""
-    reward: Literal["delay", "queue"] = "delay"
-    """What learning reduces: all time lost, or standing vehicles as in the MetaLight paper."""
+    reward: Literal["delay", "hours", "queue"] = "delay"
+    """What learning reduces: time lost, shaped or in plain hours, or MetaLight's queue length."""
 
     def __post_init__(self) -> None:
         super().__post_init__()

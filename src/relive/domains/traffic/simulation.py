@@ -23,6 +23,7 @@ from relive.domains.traffic.signals import Control, Interlock, Signal
 
 LONGEST_EPISODE = 24 * 3600
 BASELINE_INTERVAL = 2
+SHORT_QUEUE, DOUBLING_QUEUE, MOST_BACKLOG = 5, 15, 20  # Vehicles on one lane.
 # With SUMO's defaults, greens end while a queue is still starting and go on while one is blocked.
 ACTUATION = {"detector-gap": "1", "max-gap": "3", "jam-threshold": "5"}
 # Nothing may leave the count or jump a queue, and the seed alone decides what is random.
@@ -194,7 +195,7 @@ class _Observer:
     def observe(self) -> dict[str, Array]:
         detectors, seen = self._detectors, observation.blank(*self._shape)
         seen["lanes"][self._signal_of_row, self._lane_of_row] = detectors.lanes
-        seen["backlog"][:, 0] = np.bincount(self._signal_of_row, detectors.backlog)
+        seen["backlog"][:, 0] = np.bincount(self._signal_of_row, self._backlog())
         service = seen["service"].reshape(-1)
         shares = detectors.turn_shares[self._green_links]
         service[:] = np.bincount(self._green_cells, shares, service.size)
@@ -214,6 +215,18 @@ class _Observer:
     def rewards(self) -> Array:
         if self._control.reward == "queue":
             return -0.25 * np.bincount(self._signal_of_row, self._detectors.queues)
+        if self._control.reward == "hours":
+            hours = self._control.interval / 3600
+            return -hours * np.bincount(self._signal_of_row, self._detectors.lost)
+        in_sight = self._detectors.lost - self._detectors.backlog
+        lost = in_sight + self._backlog()
+        # A learner that looks a minute ahead would starve a long queue for the sake of two short
+        # ones, so standing in a long queue counts for more.
+        costs = lost + in_sight * np.maximum(lost - SHORT_QUEUE, 0) / DOUBLING_QUEUE
         # The logarithm makes a tenth less delay worth about as much at a quiet signal as at a
         # busy one, so that jams do not drown out everything else that there is to learn.
-        return -0.25 * np.log1p(np.bincount(self._signal_of_row, self._detectors.lost) / 10)
+        return -0.25 * np.log1p(np.bincount(self._signal_of_row, costs) / 10)
+
+    def _backlog(self) -> Array:
+        """Capped, or else nothing that a signal does in a jam would show in its reward."""
+        return np.minimum(self._detectors.backlog, MOST_BACKLOG)

@@ -29,6 +29,8 @@ from relive.runs.weights import Weights
 
 SHIPPED = Path(__file__).with_name("weights.safetensors")
 EPISODES = {"train": 40, "adapt": 1, "meta-train": 10, "published": 100, "published-adapt": 1}
+TRIALS, TRIAL_EVERY = 3, 4
+"""While adapting, the weights are tried on this many episodes, after every so many."""
 
 
 def fit(
@@ -59,6 +61,13 @@ def fit(
         if episodes < 1:
             raise UsageError(f"episodes must be at least 1, not {episodes}.")
         options["steps"] = episodes * episode_steps * signals
+    if preset == "adapt":
+        # One unlucky jam can spoil good weights, so the run keeps those that evaluate best.
+        trials = {
+            "eval_episodes": TRIALS * signals,
+            "eval_every": TRIAL_EVERY * episode_steps * signals,
+        }
+        options = {name: trials[name] for name in trials.keys() - from_file["run"].keys()} | options
     # One update for each step of the simulation, however many signals it has.
     scaled = kind is DQN and "train_every" not in from_file[kind.name]
     algorithm = DQN(train_every=signals) if scaled else kind()
