@@ -104,6 +104,7 @@ def main(
     libraries: tuple[str, ...] = CLASSIC,
     seeds: int = 5,
     scale: float = 1.0,
+    bf16: bool = True,
 ):
     """Compare the libraries. SB3 must be among them.
 
@@ -112,12 +113,14 @@ def main(
         libraries: Which to run them with.
         seeds: Runs of each, with seeds from 0.
         scale: A share of each case's steps, for a quick look at speed alone.
+        bf16: Include the bfloat16 runs, which only a processor with AVX-512 bf16 gains from.
     """
     columns = {"rate": ",.0f", "solved": ".1f", "score": ".0f", "start_up": ".1f", "peak": ".0f"}
     print("| Case | Library | Against SB3 | Steps/s | Solved, s | Score | Start-up, s | Peak MB |")
     print("|---|---|" + "--:|" * 6)
     for name in cases:
         runs = [run for run in CASES[name].runs if run.partition(":")[0] in libraries]
+        runs = [run for run in runs if bf16 or not run.endswith("bf16")]
         results = {run: [] for run in runs}
         for seed in range(seeds):
             for run in runs:
