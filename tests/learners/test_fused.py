@@ -7,30 +7,31 @@ import pytest
 import torch
 from gymnasium import spaces
 from gymnasium.vector.utils import batch_space
-from hypothesis import given
-from hypothesis import strategies as st
 from torch import nn
 
 from relive import DQN, PPO, SAC
 from relive.base.masks import join_mask
 from relive.base.peers import Peers
 from relive.collect.stepper import space_with_mask
+from relive.domains.atari.networks import small
 from relive.learners.dqn import AutogradQ
 from relive.learners.equations import Objective
 from relive.learners.fused.dqn import FusedQ
-from relive.learners.fused.matmul import affine
 from relive.learners.fused.ppo import FusedActorCritic
 from relive.learners.fused.sac import FusedSoft
 from relive.learners.optimizer import Adam, Target
 from relive.learners.ppo import AutogradActorCritic
 from relive.learners.rollout import Minibatch
 from relive.learners.sac import AutogradSoft
+from relive.policies.encoders import use_bfloat16
 from relive.policies.inputs import update_statistics
 from relive.policies.policy import Spaces
 from relive.replay import Batch
+from relive.runs.machine import private_torch
 
 ROWS = 70
 VECTOR, FRAMES = spaces.Box(-3, 5, (11,)), spaces.Box(0, 255, (4, 9, 8), np.uint8)
+SCREENS = spaces.Box(0, 255, (4, 45, 38), np.uint8)
 DISCRETE, BOX = spaces.Discrete(4, start=2), spaces.Box(-1, 1, (3, 1))
 FRONTS = {
     "vector": lambda: (VECTOR, {"normalize_observations": False}),
@@ -40,6 +41,18 @@ FRONTS = {
     "frames": lambda: (FRAMES, {"normalize_observations": True}),
     "raw-frames": lambda: (FRAMES, {"normalize_observations": False}),
 }
+STRIDED = {
+    "nature": lambda: (SCREENS, {}),
+    "atari-small": lambda: (SCREENS, {"encoder": small(SCREENS, DISCRETE)}),
+}
+
+
+@pytest.fixture(autouse=True)
+def one_thread():
+    """With more, convolutions are left to torch."""
+    with private_torch(0):
+        torch.set_num_threads(1)
+        yield
 
 
 class Case:
@@ -48,7 +61,7 @@ class Case:
     def __init__(self, kind, front, action_space, masked=False, **settings):
         torch.manual_seed(0)
         self.rng, self.masked = np.random.default_rng(0), masked
-        self.space, more = FRONTS[front]()
+        self.space, more = (FRONTS | STRIDED)[front]()
         full = space_with_mask(self.space, np.ones(4)) if masked else self.space
         self.spaces = Spaces(full, action_space)
         self.policy = kind(**{"hidden": (67, 20)} | settings | more).make_policy(self.spaces).eval()
@@ -82,7 +95,7 @@ class Case:
         )  # fmt: skip
 
 
-def assert_alike(optimizer, fused, autograd):
+def assert_alike(optimizer, fused, autograd, rounding=2e-5):
     """Both calls leave the same gradient and return the same values."""
     outcomes = []
     for call in (fused, autograd):
@@ -91,25 +104,8 @@ def assert_alike(optimizer, fused, autograd):
     assert np.abs(outcomes[1][-1]).max() > 1e-3
     for ours, theirs in zip(*outcomes, strict=True):
         np.testing.assert_allclose(
-            ours, theirs, rtol=1e-4, atol=2e-5 * max(1, np.abs(theirs).max())
+            ours, theirs, rtol=1e-4, atol=rounding * max(1, np.abs(theirs).max())
         )
-
-
-sizes = st.sampled_from([1, 2, 3, 4, 5, 8, 9, 16, 17, 63, 64, 65, 130])
-
-
-@given(sizes, sizes, sizes, st.sampled_from(["CC", "FC", "CF"]))
-def test_affine_matches_numpy_and_stays_in_bounds(rows, depth, columns, orders):
-    rng = np.random.default_rng(0)
-    left = np.asarray(rng.normal(size=(rows, depth)), np.float32, order=orders[0])
-    right = np.asarray(rng.normal(size=(depth, columns)), np.float32, order=orders[1])
-    offset, out = (
-        rng.normal(size=rows).astype(np.float32),
-        np.zeros((rows + 2, columns), np.float32),
-    )
-    affine(left, right, offset, out[1:-1])
-    np.testing.assert_allclose(out[1:-1], left @ right + offset[:, None], atol=1e-4)
-    assert not out[[0, -1]].any()
 
 
 @pytest.mark.parametrize("front", FRONTS)
@@ -125,6 +121,24 @@ def test_dqn(front):
             return lambda: (q.values(batch.obs).copy(), *q.gradients(batch))
 
         assert_alike(optimizer, through(FusedQ), through(AutogradQ))
+
+
+@pytest.mark.parametrize("front", STRIDED)
+@pytest.mark.parametrize("bfloat16", [False, True])
+def test_strided_convolutions_are_fused_in_float32(front, bfloat16):
+    case = Case(DQN, front, DISCRETE, normalize_observations=True)
+    if bfloat16:
+        use_bfloat16(case.policy)
+    optimizer, target = case.optimize(case.policy)
+    fused, autograd = (kind(case.policy, target, True, True) for kind in (FusedQ, AutogradQ))
+    batch, calls = case.batch(), []
+    both = lambda: fused.gradients(batch), lambda: autograd.gradients(batch)
+    assert_alike(optimizer, *both, rounding=2**-8 if bfloat16 else 2e-5)
+
+    first = next(module for module in case.policy.modules() if isinstance(module, nn.Conv2d))
+    first.register_forward_hook(lambda *arguments: calls.append(arguments))
+    fused.gradients(batch)
+    assert bool(calls) == bfloat16
 
 
 @pytest.mark.parametrize("front", FRONTS)

@@ -68,8 +68,11 @@ class CNN(nn.Module):
             self._as_planes(images).contiguous(memory_format=torch.channels_last).to(self.dtype)
         )
         with torch.autocast(images.device.type, torch.bfloat16, self.dtype == torch.bfloat16):
-            features = self.linear(self.convolutions(planes).permute(0, 2, 3, 1).flatten(1))
-        return torch.relu(self.norm(features.float()))
+            return self.project(self.convolutions(planes).permute(0, 2, 3, 1).flatten(1))
+
+    def project(self, maps: Tensor) -> Tensor:
+        """From the convolutions' outputs, flattened with their channels last, to the features."""
+        return torch.relu(self.norm(self.linear(maps).float()))
 
 
 def _convolutions_for(side: int) -> Convolutions:

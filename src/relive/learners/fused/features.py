@@ -1,21 +1,19 @@
 """The bridge between an MLP and the encoder in front of it."""
 
-from typing import cast
-
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from relive.base.compiled import kernel
 from relive.base.masks import as_given
 from relive.base.nested import Array, Nested
+from relive.learners.fused.frames import Frames
 from relive.learners.learner import training
-from relive.policies.encoders import CNN, Encoder, Joined
-from relive.policies.inputs import Centered, Numbers, Standardized, is_image
+from relive.policies.encoders import Encoder, Joined
+from relive.policies.inputs import Numbers, Standardized
 from relive.policies.policy import to_tensors
 
 _LIMIT = np.float32(Standardized.LIMIT)
-_STACK = 4  # Only with a constant number of frames does the compiler use vector shuffles.
 
 
 class Features:
@@ -55,51 +53,6 @@ class Features:
         if self._frames:
             return self._frames.encode(as_given(obs))
         return self._encoder.forward(to_tensors(obs, torch.device("cpu")))
-
-
-class Frames:
-    """Scales stacked frames and puts their channels last in one pass, where torch takes four."""
-
-    @staticmethod
-    def accepts(encoder: Encoder) -> bool:
-        space = encoder.inputs.spaces
-        return (
-            is_image(space)
-            and space.dtype == np.uint8
-            and space.shape[:-2] == (_STACK,)
-            and type(_only_part(encoder)) is CNN
-            and torch.get_num_threads() == 1
-        )
-
-    def __init__(self, encoder: Encoder) -> None:
-        self._cnn, reader = _only_part(encoder), encoder.inputs.parts[0]
-        if isinstance(reader, Centered):
-            shift, scale = reader.shift.numpy(), reader.SCALE
-        else:
-            shift = np.zeros(encoder.inputs.spaces.shape, np.float32)
-            scale = cast(Numbers, reader).scale
-        self._shift, self._scale = shift.reshape(_STACK, -1), np.float32(scale)
-
-    def encode(self, frames: Array) -> Tensor:
-        count, _, height, width = frames.shape
-        pixels = torch.empty(count, height, width, _STACK)
-        planes = frames.reshape(count, *self._shift.shape)
-        _interleave(planes, self._shift, self._scale, pixels.numpy().reshape(count, -1))
-        features: Tensor = self._cnn(pixels.permute(0, 3, 1, 2))
-        return features
-
-
-def _only_part(encoder: Encoder) -> nn.Module:
-    return encoder.module.parts[0] if type(encoder.module) is Joined else encoder.module
-
-
-@kernel
-def _interleave(planes: Array, shift: Array, scale: np.float32, out: Array) -> None:
-    for image in range(len(planes)):
-        for pixel in range(shift.shape[1]):
-            for frame in range(_STACK):
-                value = planes[image, frame, pixel] - shift[frame, pixel]
-                out[image, _STACK * pixel + frame] = value * scale
 
 
 @kernel

@@ -66,7 +66,7 @@ class Mlp:
         for layer, output in zip(self._layers, outputs, strict=True):
             affine(layer.weight, inputs, layer.bias, output)
             if layer.activation == RELU:
-                _rectify(output)
+                rectify(output)
             elif layer.activation == TANH:
                 np.tanh(output, out=output)  # NumPy's is vectorised; numba's is not.
             inputs = output
@@ -88,7 +88,7 @@ class Mlp:
 
 
 @kernel
-def _rectify(output: Array) -> None:
+def rectify(output: Array) -> None:
     for row in range(len(output)):
         for column in range(output.shape[1]):
             value = output[row, column]

@@ -1,7 +1,8 @@
-"""A wide float32 vector for numba kernels, which LLVM spreads over a few registers.
+"""Float32 vectors for numba kernels, which LLVM spreads over as many registers as they need.
 
 The compiler will not keep a tile of a matrix product in registers by itself, and the BLAS that
-comes with NumPy or torch runs small products at half speed on some processors.
+comes with NumPy or torch runs small products at half speed on some processors. A kernel that takes
+a vector as an argument is compiled for each number of lanes that it is called with.
 """
 
 from typing import Any
@@ -11,64 +12,92 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
-WIDTH = 64 if binding.get_host_cpu_features().get("avx512f") else 16
-"""Four of these and one more fit in the vector registers."""
+_AVX512 = binding.get_host_cpu_features().get("avx512f")
+REGISTER = 16 if _AVX512 else 8
+"""The lanes of one register."""
+TILE = 256 if _AVX512 else 64
+"""The lanes of half the registers, which is what the sums of a product may take."""
 
-_LANES = ir.VectorType(ir.FloatType(), WIDTH)
 _INDEX = ir.IntType(32)
 
 
 class _Vector(types.Type):  # type: ignore[misc]
-    pass
+    def __init__(self, lanes: int) -> None:
+        super().__init__(f"float32x{lanes}")
+        self.lanes = lanes
 
 
-_vector = _Vector(f"float32x{WIDTH}")
-register_model(_Vector)(lambda manager, kind: models.PrimitiveModel(manager, kind, _LANES))
+def _machine_type(vector: _Vector) -> Any:
+    return ir.VectorType(ir.FloatType(), vector.lanes)
+
+
+register_model(_Vector)(
+    lambda manager, kind: models.PrimitiveModel(manager, kind, _machine_type(kind))
+)
 
 
 def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    """A vector pointer to `array[row, column]`, the first three arguments."""
+    """A pointer to `array[index]`, the first two arguments, of the third one's type."""
     kind = signature.args[0]
     array = context.make_array(kind)(context, builder, arguments[0])
-    element = cgutils.get_item_pointer(context, builder, kind, array, arguments[1:3])
-    return builder.bitcast(element, _LANES.as_pointer())
+    index = cgutils.unpack_tuple(builder, arguments[1]) if kind.ndim > 1 else [arguments[1]]
+    element = cgutils.get_item_pointer(context, builder, kind, array, index)
+    return builder.bitcast(element, arguments[2].type.as_pointer())
 
 
-def _splat(_: Any, scalar: Any) -> Any:
+def _spread(builder: Any, scalar: Any, like: Any) -> Any:
+    first = builder.insert_element(like.type(ir.Undefined), scalar, _INDEX(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(_INDEX, like.type.count)(None))
+
+
+def _zeros(_: Any, lanes: Any) -> Any:
+    vector = _Vector(lanes.literal_value)
+    return vector(lanes), lambda *_: _machine_type(vector)(None)
+
+
+def _lanes_of(_: Any, vector: Any) -> Any:
+    return types.intp(vector), lambda context, *_: context.get_constant(types.intp, vector.lanes)
+
+
+def _splat(_: Any, scalar: Any, like: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        lanes = builder.insert_element(_LANES(ir.Undefined), arguments[0], _INDEX(0))
-        return builder.shuffle_vector(lanes, lanes, ir.VectorType(_INDEX, WIDTH)(None))
+        return _spread(builder, *arguments)
 
-    return _vector(types.float32), generate
+    return like(types.float32, like), generate
 
 
-def _load(_: Any, array: Any, row: Any, column: Any) -> Any:
+def _load(_: Any, array: Any, index: Any, like: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.load(_address(context, builder, signature, arguments), align=4, typ=_LANES)
+        address = _address(context, builder, signature, arguments)
+        return builder.load(address, align=4, typ=arguments[2].type)
 
-    return _vector(array, types.intp, types.intp), generate
+    return like(array, index, like), generate
 
 
-def _store(_: Any, array: Any, row: Any, column: Any, lanes: Any) -> Any:
+def _store(_: Any, array: Any, index: Any, vector: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        builder.store(arguments[3], _address(context, builder, signature, arguments), align=4)
+        builder.store(arguments[2], _address(context, builder, signature, arguments), align=4)
 
-    return types.void(array, types.intp, types.intp, _vector), generate
+    return types.void(array, index, vector), generate
 
 
-def _multiply_add(_: Any, left: Any, right: Any, total: Any) -> Any:
+def _multiply_add(_: Any, scalar: Any, vector: Any, total: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        product = builder.fmul(arguments[0], arguments[1], flags=["contract"])
+        product = builder.fmul(_spread(builder, *arguments[:2]), arguments[1], flags=["contract"])
         return builder.fadd(product, arguments[2], flags=["contract"])
 
-    return _vector(_vector, _vector, _vector), generate
+    return total(types.float32, vector, total), generate
 
 
+zeros = intrinsic(prefer_literal=True)(_zeros)
+"""`zeros(lanes)`: a vector with this constant number of lanes."""
+lanes_of = intrinsic(_lanes_of)
+"""`lanes_of(vector)`: that number, as a constant."""
 splat = intrinsic(_splat)
-"""`splat(scalar)`: the scalar in every lane."""
+"""`splat(scalar, like)`: the scalar in as many lanes as the vector `like` has."""
 load = intrinsic(_load)
-"""`load(array, row, column)`: `WIDTH` values of a C-ordered array. Bounds are not checked."""
+"""`load(array, index, like)`: a vector's worth of a C-ordered array. Bounds are not checked."""
 store = intrinsic(_store)
-"""`store(array, row, column, vector)`: the inverse of `load`."""
+"""`store(array, index, vector)`: the inverse of `load`."""
 multiply_add = intrinsic(_multiply_add)
-"""`multiply_add(a, b, c)`: `a * b + c`."""
+"""`multiply_add(scalar, vector, total)`: `scalar * vector + total`."""
