@@ -141,6 +141,16 @@ def test_strided_convolutions_are_fused_in_float32(front, bfloat16):
     assert bool(calls) == bfloat16
 
 
+def test_one_observation_is_read_in_float32_whatever_the_precision():
+    case = Case(DQN, "nature", DISCRETE)
+    _, target = case.optimize(case.policy)
+    one = case.obs()[:1]
+    expected = AutogradQ(case.policy, target, True, True).values(one)
+    use_bfloat16(case.policy)
+    values = FusedQ(case.policy, target, True, True).values(one)
+    np.testing.assert_allclose(values, expected, rtol=1e-4)
+
+
 @pytest.mark.parametrize("front", FRONTS)
 @pytest.mark.parametrize(
     ("action_space", "masked"), [(DISCRETE, False), (DISCRETE, True), (BOX, False)]

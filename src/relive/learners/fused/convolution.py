@@ -13,8 +13,9 @@ from torch import nn
 
 from relive.base.compiled import kernel
 from relive.base.nested import Array
+from relive.learners.fused.activations import rectify
 from relive.learners.fused.matmul import aligned
-from relive.learners.fused.mlp import rectify, views
+from relive.learners.fused.mlp import views
 from relive.learners.fused.scattered import Layout, add_product
 from relive.learners.fused.simd import REGISTER, load, multiply_add, store, zeros
 

@@ -31,9 +31,8 @@ class Categorical:
 
     def forward(self, logits: Array, mask: Array | None, action: Array) -> tuple[Array, float]:
         self._index = action - self._start
-        self._saved = log_probs, _, entropies = _softmax(_masked(logits, mask))
-        count = len(action)
-        return log_probs[self._index, np.arange(count)], entropies.sum() / count
+        self._saved, log_prob, entropy = _assess(_masked(logits, mask), self._index)
+        return log_prob, entropy
 
     def backward(self, to_log_prob: Array, to_entropy: float) -> Array:
         return _logit_gradient(*self._saved, self._index, to_log_prob, to_entropy)
@@ -62,6 +61,16 @@ def _softmax(logits: Array) -> tuple[Array, Array, Array]:
             probs[a, i] /= total
             entropies[i] -= probs[a, i] * log_probs[a, i]
     return log_probs, probs, entropies
+
+
+@kernel
+def _assess(logits: Array, index: Array) -> tuple[tuple[Array, Array, Array], Array, float]:
+    """The softmax, the log-probability of each column's `index`, and the mean entropy."""
+    log_probs, probs, entropies = _softmax(logits)
+    taken = np.empty(len(index), np.float32)
+    for i in range(len(index)):
+        taken[i] = log_probs[index[i], i]
+    return (log_probs, probs, entropies), taken, entropies.mean()
 
 
 @kernel

@@ -13,6 +13,7 @@ from relive.policies.encoders import CNN, Encoder, Joined
 from relive.policies.inputs import Centered, Numbers, is_image
 
 _STACK = 4  # Only with a constant number of frames does the compiler use vector shuffles.
+_FEW_PIXELS = 2**17  # Up to here, narrowing the weights to bfloat16 costs more than it saves.
 
 
 class Frames:
@@ -40,14 +41,15 @@ class Frames:
         self._shift, self._scale = shift.reshape(_STACK, -1), np.float32(scale)
         self._shape = *shift.shape[1:], _STACK
         self._convolutions = None
-        if self._cnn.dtype == torch.float32 and Convolutions.accepts(self._cnn.convolutions):
+        if Convolutions.accepts(self._cnn.convolutions):
             self._convolutions = Convolutions(self._cnn.convolutions, self._shape)
 
     def encode(self, frames: Array) -> Tensor:
-        if self._convolutions is None:
+        learn = torch.is_grad_enabled()
+        narrow = self._cnn.dtype != torch.float32 and (learn or frames.size > _FEW_PIXELS)
+        if narrow or self._convolutions is None:
             images = torch.from_numpy(self._as_images(frames)).unflatten(1, self._shape)
             return self._cnn.forward(images.permute(0, 3, 1, 2))
-        learn = torch.is_grad_enabled()
         maps = torch.from_numpy(self._convolutions.forward(frames, self._as_images, learn=learn))
         if learn:
             maps.requires_grad_().register_hook(self._backward)

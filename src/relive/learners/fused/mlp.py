@@ -10,9 +10,16 @@ from torch import Tensor, nn
 
 from relive.base.compiled import kernel
 from relive.base.nested import Array
-from relive.learners.fused.matmul import affine
+from relive.learners.fused.activations import (
+    LINEAR,
+    RELU,
+    TANH,
+    rectify,
+    squash,
+    through_activation,
+)
+from relive.learners.fused.matmul import affine, aligned
 
-LINEAR, RELU, TANH = range(3)
 WIDEST = 1024
 """Past this, the products dominate and torch's threads do better."""
 _ZEROS = np.zeros(WIDEST, np.float32)
@@ -56,7 +63,7 @@ class Mlp:
 
         @functools.lru_cache(maxsize=8)
         def buffers(batch: int, axis: int) -> list[Array]:
-            return [np.empty((shape[axis], batch), np.float32) for shape in shapes]
+            return [aligned(shape[axis] * batch).reshape(shape[axis], batch) for shape in shapes]
 
         self._buffers = buffers  # Fresh arrays of this size would cost more in page faults.
 
@@ -64,11 +71,7 @@ class Mlp:
         outputs = self._buffers(inputs.shape[1], 0)
         self._activations = [inputs, *outputs]
         for layer, output in zip(self._layers, outputs, strict=True):
-            affine(layer.weight, inputs, layer.bias, output)
-            if layer.activation == RELU:
-                rectify(output)
-            elif layer.activation == TANH:
-                np.tanh(output, out=output)  # NumPy's is vectorised; numba's is not.
+            _forward(layer.weight, layer.bias, layer.activation, inputs, output)
             inputs = output
         return inputs
 
@@ -78,7 +81,7 @@ class Mlp:
         for index in reversed(range(len(self._layers))):
             layer, (given, output) = self._layers[index], self._activations[index : index + 2]
             sums = layer.bias_gradient if weights else np.empty_like(layer.bias)
-            _through_activation(layer.activation, output, gradient, sums)
+            through_activation(layer.activation, output, gradient, sums)
             if weights:
                 affine(gradient, given.T, _ZEROS, layer.weight_gradient)
             if index or inputs:
@@ -88,22 +91,9 @@ class Mlp:
 
 
 @kernel
-def rectify(output: Array) -> None:
-    for row in range(len(output)):
-        for column in range(output.shape[1]):
-            value = output[row, column]
-            output[row, column] = np.float32(0) if value < 0 else value
-
-
-@kernel(fastmath={"reassoc"})
-def _through_activation(activation: int, output: Array, gradient: Array, sums: Array) -> None:
-    """Multiply the gradient by the activation's slope. Its row sums are the bias's gradient."""
-    for row in range(len(output)):
-        total = np.float32(0)
-        for column in range(output.shape[1]):
-            value, slope = output[row, column], np.float32(1)
-            if activation != LINEAR:
-                slope = np.float32(value > 0) if activation == RELU else slope - value * value
-            gradient[row, column] *= slope
-            total += gradient[row, column]
-        sums[row] = total
+def _forward(weight: Array, bias: Array, activation: int, inputs: Array, output: Array) -> None:
+    affine(weight, inputs, bias, output)
+    if activation == RELU:
+        rectify(output)
+    elif activation == TANH:
+        squash(output)

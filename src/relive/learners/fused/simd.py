@@ -19,6 +19,7 @@ TILE = 256 if _AVX512 else 64
 """The lanes of half the registers, which is what the sums of a product may take."""
 
 _INDEX = ir.IntType(32)
+_REGISTER = ir.VectorType(ir.FloatType(), REGISTER)
 
 
 class _Vector(types.Type):  # type: ignore[misc]
@@ -43,6 +44,15 @@ def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     index = cgutils.unpack_tuple(builder, arguments[1]) if kind.ndim > 1 else [arguments[1]]
     element = cgutils.get_item_pointer(context, builder, kind, array, index)
     return builder.bitcast(element, arguments[2].type.as_pointer())
+
+
+def _square(context: Any, builder: Any, kind: Any, value: Any, corner: Any) -> list[Any]:
+    """Pointers to the rows of the square of `REGISTER` lanes that starts at `value[corner]`."""
+    array = context.make_array(kind)(context, builder, value)
+    top, left = cgutils.unpack_tuple(builder, corner)
+    rows = [builder.add(top, top.type(row)) for row in range(REGISTER)]
+    firsts = [cgutils.get_item_pointer(context, builder, kind, array, [row, left]) for row in rows]
+    return [builder.bitcast(first, _REGISTER.as_pointer()) for first in firsts]
 
 
 def _spread(builder: Any, scalar: Any, like: Any) -> Any:
@@ -89,6 +99,23 @@ def _multiply_add(_: Any, scalar: Any, vector: Any, total: Any) -> Any:
     return total(types.float32, vector, total), generate
 
 
+def _transpose(_: Any, source: Any, corner: Any, out: Any, out_corner: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        reads = _square(context, builder, source, *arguments[:2])
+        rows = [builder.load(address, align=4, typ=_REGISTER) for address in reads]
+        half = REGISTER // 2
+        woven = [lane // 2 + lane % 2 * REGISTER for lane in range(2 * REGISTER)]
+        masks = [ir.VectorType(_INDEX, REGISTER)(woven[at:][:REGISTER]) for at in (0, REGISTER)]
+        # Weaving the upper rows with the lower rotates the bits of (row, lane) by one place.
+        for _ in range(half.bit_length()):
+            pairs = zip(rows[:half], rows[half:], strict=True)
+            rows = [builder.shuffle_vector(*pair, mask) for pair in pairs for mask in masks]
+        for row, address in zip(rows, _square(context, builder, out, *arguments[2:]), strict=True):
+            builder.store(row, address, align=4)
+
+    return types.void(source, corner, out, out_corner), generate
+
+
 zeros = intrinsic(prefer_literal=True)(_zeros)
 """`zeros(lanes)`: a vector with this constant number of lanes."""
 lanes_of = intrinsic(_lanes_of)
@@ -101,3 +128,5 @@ store = intrinsic(_store)
 """`store(array, index, vector)`: the inverse of `load`."""
 multiply_add = intrinsic(_multiply_add)
 """`multiply_add(scalar, vector, total)`: `scalar * vector + total`."""
+transpose = intrinsic(_transpose)
+"""`transpose(source, corner, out, out_corner)`: copy a square of `REGISTER` lanes, transposed."""
