@@ -7,8 +7,8 @@ import numpy as np
 from relive.base.compiled import inlined, kernel
 from relive.base.nested import Array
 from relive.learners.fused.simd import (
+    AVX512,
     REGISTER,
-    TILE,
     lanes_of,
     load,
     multiply_add,
@@ -18,7 +18,8 @@ from relive.learners.fused.simd import (
     zeros,
 )
 
-_WIDE = TILE // 4
+_WIDE = REGISTER * (4 if AVX512 else 2)
+"""Four rows of this many lanes fill half the registers."""
 _FEW = REGISTER // 4
 """Up to this many columns, most lanes of even one register would be wasted."""
 _step = kernel(cache=False, no_cpython_wrapper=True, no_cfunc_wrapper=True)

@@ -6,9 +6,12 @@ import numpy as np
 
 from relive.base.compiled import hot, inlined
 from relive.base.nested import Array
-from relive.learners.fused.simd import REGISTER, TILE, lanes_of, load, multiply_add, store, zeros
+from relive.learners.fused.simd import AVX512, REGISTER, lanes_of, load, multiply_add, store, zeros
 
-_WIDE = TILE // 8
+_WIDE = 2 * REGISTER
+"""With two registers a row, a tile waits for its multiplications, not for its loads."""
+_ROWS = 8 if AVX512 else 6
+"""The rows of a tile. AVX2's sixteen registers have no room for eight wide ones."""
 _DEPTH = 192
 """Terms summed at a time, so that their share of both operands stays in the nearest cache."""
 _ONE = np.float32(1)
@@ -66,10 +69,10 @@ def _tiles(
     columns: Array,
     zero: Any,
 ) -> None:
-    for first in range(0, len(rows), 8):
+    for first in range(0, len(rows), _ROWS):
         for column in range(0, len(columns), lanes_of(zero)):
             sums = _tile(left, rows[first:], terms, right, column, zero)
-            for row in range(8):
+            for row in range(_ROWS):
                 if first + row < len(rows):
                     place = places[first + row] + columns[column]
                     store(out, place, multiply_add(_ONE, sums[row], load(out, place, zero)))
@@ -77,7 +80,10 @@ def _tiles(
 
 @inlined
 def _tile(left: Array, rows: Array, terms: Array, right: Array, column: int, zero: Any) -> Any:
-    """The sums of eight rows, in registers. Where there are fewer, the last one is repeated."""
+    """The sums of eight rows, in registers. Where there are fewer, the last one is repeated.
+
+    The compiler drops the sums that the caller does not read.
+    """
 
     def row(index: int) -> Array:
         return left[rows[min(index, len(rows) - 1)] :]

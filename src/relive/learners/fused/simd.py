@@ -12,11 +12,10 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
-_AVX512 = binding.get_host_cpu_features().get("avx512f")
-REGISTER = 16 if _AVX512 else 8
+AVX512 = bool(binding.get_host_cpu_features().get("avx512f"))
+"""Whether there are 32 registers of 16 lanes. If not, count on 16 of 8."""
+REGISTER = 16 if AVX512 else 8
 """The lanes of one register."""
-TILE = 256 if _AVX512 else 64
-"""The lanes of half the registers, which is what the sums of a product may take."""
 
 _INDEX = ir.IntType(32)
 _REGISTER = ir.VectorType(ir.FloatType(), REGISTER)
