@@ -56,6 +56,15 @@ def test_truncation_bootstraps_and_termination_does_not(truncates, expected, qua
 
 
 @pytest.mark.parametrize("quantiles", [0, 3])
+def test_advantage_learning_widens_the_gap_and_keeps_the_best_value(quantiles, tmp_path):
+    settings = {"advantage_learning": 0.5, "quantiles": quantiles, "final_epsilon": 1.0}
+    run = train(partial(Match, "vector"), tmp_path, steps=1500, **settings)
+    values = run.agent.policy(torch.eye(3)).detach().reshape(3, 3, -1).mean(2)
+    # A wrong action pays 0, so its value q settles where q = 0 - 0.5 * (1 - q).
+    assert values.numpy() == pytest.approx(np.where(np.eye(3), 1, -1), abs=0.05)
+
+
+@pytest.mark.parametrize("quantiles", [0, 3])
 def test_priorities_are_the_errors_of_the_action_taken(quantiles, monkeypatch):
     env = Forever(truncates=False)
     spaces = Spaces(env.observation_space, env.action_space)

@@ -34,6 +34,19 @@ def test_quantile_target_takes_the_action_of_the_best_mean():
     assert target.tolist() == [[3.5, 4.5]]
 
 
+@pytest.mark.parametrize(
+    ("action", "mask", "expected"),
+    [(0, None, 5 - 1), (1, None, 0), (0, tensor([[1, 0, 1]]), 3 - 1)],
+)
+def test_action_gap(action, mask, expected):
+    assert equations.action_gap(NEXT, tensor([action]), mask).tolist() == [expected]
+
+
+def test_the_gap_between_quantiles_is_that_of_their_means():
+    values = tensor([[[0.0, 10.0], [5.0, 7.0]]])
+    assert equations.action_gap(values, tensor([0]), None).tolist() == [[6 - 5]]
+
+
 def test_td_loss():
     value, target = tensor([0.5, 3.0]), torch.zeros(2)
     assert equations.td_loss(value, target, huber=True).tolist() == [0.125, 2.5]

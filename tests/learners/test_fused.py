@@ -110,13 +110,13 @@ def assert_alike(optimizer, fused, autograd, rounding=2e-5):
 
 @pytest.mark.parametrize("front", FRONTS)
 def test_dqn(front):
-    for dueling, masked, double, huber in itertools.product([False, True], repeat=4):
+    for dueling, masked, double, huber, gap in itertools.product([False, True], repeat=5):
         case = Case(DQN, front, DISCRETE, masked, dueling=dueling)
         optimizer, target = case.optimize(case.policy)
         assert FusedQ.accepts(case.policy)
         batch = case.batch()
 
-        def through(kind, case=case, batch=batch, arguments=(target, double, huber)):
+        def through(kind, case=case, batch=batch, arguments=(target, double, huber, 0.7 * gap)):
             q = kind(case.policy, *arguments)
             return lambda: (q.values(batch.obs).copy(), *q.gradients(batch))
 
@@ -130,7 +130,7 @@ def test_strided_convolutions_are_fused_in_float32(front, bfloat16):
     if bfloat16:
         use_bfloat16(case.policy)
     optimizer, target = case.optimize(case.policy)
-    fused, autograd = (kind(case.policy, target, True, True) for kind in (FusedQ, AutogradQ))
+    fused, autograd = (kind(case.policy, target, True, True, 0) for kind in (FusedQ, AutogradQ))
     batch, calls = case.batch(), []
     both = lambda: fused.gradients(batch), lambda: autograd.gradients(batch)
     assert_alike(optimizer, *both, rounding=2**-8 if bfloat16 else 2e-5)
@@ -145,9 +145,9 @@ def test_one_observation_is_read_in_float32_whatever_the_precision():
     case = Case(DQN, "nature", DISCRETE)
     _, target = case.optimize(case.policy)
     one = case.obs()[:1]
-    expected = AutogradQ(case.policy, target, True, True).values(one)
+    expected = AutogradQ(case.policy, target, True, True, 0).values(one)
     use_bfloat16(case.policy)
-    values = FusedQ(case.policy, target, True, True).values(one)
+    values = FusedQ(case.policy, target, True, True, 0).values(one)
     np.testing.assert_allclose(values, expected, rtol=1e-4)
 
 

@@ -63,7 +63,8 @@ ALGORITHMS = {
         OFF_POLICY_BASE | {"learning_rate": 0.1, "exploration_fraction": 0.6},
         OFF_POLICY
         | {"target_every": 5, "double": False, "dueling": True, "quantiles": 3, "huber": False,
-           "initial_epsilon": 0.0, "final_epsilon": 1.0, "exploration_fraction": 1.0},
+           "initial_epsilon": 0.0, "final_epsilon": 1.0, "exploration_fraction": 1.0,
+           "advantage_learning": 0.9},
     ),
     relive.SAC: (
         gym.spaces.Box(0, 2, (1,)),

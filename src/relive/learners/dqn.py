@@ -1,7 +1,7 @@
 """Deep Q-learning (Mnih et al., 2015), with options that all combine."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 import torch
@@ -12,8 +12,8 @@ from relive.base.errors import UsageError
 from relive.base.experience import Decision, Waiting
 from relive.base.masks import mask_of
 from relive.base.nested import Array, Nested
-from relive.base.settings import Count, Fraction, Natural
-from relive.learners.equations import of_action, q_target, quantile_loss, td_loss
+from relive.base.settings import Count, Fraction, Natural, Range
+from relive.learners.equations import action_gap, of_action, q_target, quantile_loss, td_loss
 from relive.learners.exploration import EpsilonGreedy, epsilon_at, epsilon_greedy
 from relive.learners.fused.dqn import FusedQ
 from relive.learners.learner import Context, Metrics, Part, training
@@ -45,6 +45,8 @@ class DQN(EpsilonGreedy, OffPolicy):
     """Learn this many quantiles of the return in place of its mean. 0 turns that off."""
     huber: bool = True
     """Let errors above 1 count linearly, not squared. Quantiles always do."""
+    advantage_learning: Annotated[float, Range(0, 0.99)] = 0.0
+    """Lower an action's target by this share of its gap to the best, so noise sways it less."""
 
     def make_policy(self, spaces: Spaces) -> QPolicy:
         if not isinstance(spaces.action, Discrete):
@@ -77,8 +79,9 @@ class DQNLearner(ReplayLearner):
             epsilon=settings.adam_epsilon,
         )
         self._target = Target(policy, self._optimizer)
-        arguments = policy, self._target.network, settings.double, settings.huber
-        self._q = FusedQ(*arguments) if FusedQ.accepts(policy) else AutogradQ(*arguments)
+        kind = FusedQ if FusedQ.accepts(policy) else AutogradQ
+        options = settings.double, settings.huber, settings.advantage_learning
+        self._q = kind(policy, self._target.network, *options)
 
     def act(self, waiting: Waiting) -> Decision:
         if self._warming_up:
@@ -107,9 +110,11 @@ class DQNLearner(ReplayLearner):
 class AutogradQ:
     """Values and gradients for any `QPolicy`."""
 
-    def __init__(self, online: QPolicy, target: QPolicy, double: bool, huber: bool) -> None:
-        self._online, self._target, self._double, self._huber = online, target, double, huber
-        self._device = online.device
+    def __init__(
+        self, online: QPolicy, target: QPolicy, double: bool, huber: bool, gap_share: float
+    ) -> None:
+        self._online, self._target, self._device = online, target, online.device
+        self._double, self._huber, self._gap_share = double, huber, gap_share
 
     @torch.no_grad()
     def values(self, obs: Nested) -> Array:
@@ -127,7 +132,10 @@ class AutogradQ:
             chooser = self._online(next_obs) if self._double else next_values
             target = q_target(reward, discount, next_values, chooser, mask_of(next_obs))
         with training(self._online):
-            value = of_action(self._online(obs), action - self._online.first_action)
+            values, index = self._online(obs), action - self._online.first_action
+        value = of_action(values, index)
+        if self._gap_share:
+            target = target - self._gap_share * action_gap(values.detach(), index, mask_of(obs))
         if value.ndim == 2:
             losses = quantile_loss(value, target)
             value, target = value.mean(1), target.mean(1)

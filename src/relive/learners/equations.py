@@ -31,6 +31,16 @@ def q_target(
     return reward + discount * best
 
 
+def action_gap(values: Tensor, action: Tensor, mask: Tensor | None) -> Tensor:
+    """How far each row's 0-based action falls short of the best legal one, as `[B]` or `[B, 1]`.
+
+    Advantage learning (Bellemare et al., 2016) takes a share of this off the target.
+    """
+    means = expected(values)
+    gap = of_action(means, best_legal(means, mask)) - of_action(means, action)
+    return gap[:, None] if values.ndim == 3 else gap
+
+
 def td_loss(value: Tensor, target: Tensor, *, huber: bool) -> Tensor:
     """Half the squared error, growing only linearly beyond 1 if `huber`. All are `[B]`."""
     return huber_loss(value, target, reduction="none") if huber else (value - target).square() / 2

@@ -7,7 +7,7 @@ _FAST_DQN = {
         "num_envs": 16,
         "overlap": True,
         "log_every": 10_000,
-        "eval_every": 500_000,
+        "eval_every": 750_000,
     },
     "dqn": {
         "network": "atari-small",
@@ -15,6 +15,7 @@ _FAST_DQN = {
         "normalize_observations": True,
         "dueling": True,
         "double": False,
+        "advantage_learning": 0.7,
         "n_step": 5,
         "clip_rewards": True,
         "sampler": "proportional",

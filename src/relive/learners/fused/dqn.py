@@ -32,14 +32,23 @@ class _Network:
         self._features.backward(self._layers.backward(gradient, inputs=self._features.learns))
 
 
+def _best_legal(values: Array, obs: Nested) -> Array:
+    if (mask := mask_of(obs)) is not None:
+        values = np.where((mask.T != 0) | ~mask.any(1), values, -np.inf)
+    best: Array = values.argmax(0)
+    return best
+
+
 class FusedQ:
     @staticmethod
     def accepts(policy: QPolicy) -> bool:
         return type(policy) is QNetwork and not policy.quantiles and fits(policy.layers)
 
-    def __init__(self, online: Any, target: Any, double: bool, huber: bool) -> None:
+    def __init__(
+        self, online: Any, target: Any, double: bool, huber: bool, gap_share: float
+    ) -> None:
         self._online, self._target = _Network(online), _Network(target)
-        self._double, self._huber = double, huber
+        self._double, self._huber, self._gap_share = double, huber, gap_share
         self._first_action = online.first_action
 
     def values(self, obs: Nested) -> Array:
@@ -50,13 +59,14 @@ class FusedQ:
         rows = np.arange(count)
         next_values = self._target.forward(batch.next_obs)
         chooser = self._online.forward(batch.next_obs) if self._double else next_values
-        if (mask := mask_of(batch.next_obs)) is not None:
-            chooser = np.where((mask.T != 0) | ~mask.any(1), chooser, -np.inf)
-        target = batch.reward + batch.discount * next_values[chooser.argmax(0), rows]
+        best = _best_legal(chooser, batch.next_obs)
+        target = batch.reward + batch.discount * next_values[best, rows]
 
         values = self._online.forward(batch.obs, learn=True)
         taken = batch.action - self._first_action, rows
         value = values[taken]
+        if self._gap_share:
+            target -= self._gap_share * (values[_best_legal(values, batch.obs), rows] - value)
         errors = target - value
         slope = np.minimum(np.maximum(errors, -1), 1) if self._huber else errors
         weighted = slope * batch.weight / count
