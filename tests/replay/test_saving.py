@@ -1,3 +1,4 @@
+import gc
 import json
 import signal
 import struct
@@ -90,6 +91,7 @@ def test_saving_and_loading_do_not_double_memory(frame_stack, tmp_path):
     replay = Replay(1200, frame_stack=frame_stack)
     for t in range(1000):
         replay.add(frames[t], [0], [0], frames[t + 1], [False], [False])
+    gc.collect()  # Empties Python's free lists, whose objects would be reused without a trace.
     tracemalloc.start()
     loaded = through_file(replay, tmp_path / "store")
     _, peak = tracemalloc.get_traced_memory()

@@ -30,7 +30,7 @@ _PREAMBLE = struct.Struct("<8sIII")
 _LARGEST_HEADER = 64 << 20
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class StoredArray:
     """An array that is still in an open file, so that its reader can choose where it goes."""
 
@@ -73,9 +73,7 @@ def open_archive(path: PathLike, kind: str, version: int) -> Iterator[State]:
     """
     with Path(path).open("rb") as file:
         try:
-            header = _read_header(file, kind, version)
-            arrays = _locate_arrays(file, header["arrays"])
-            yield decode(header["state"], arrays.__getitem__)  # type: ignore[arg-type]
+            yield _read_state(file, kind, version)
         except UsageError:
             raise
         except (
@@ -87,6 +85,13 @@ def open_archive(path: PathLike, kind: str, version: int) -> Iterator[State]:
             ValueError,
         ) as error:
             raise UsageError(f"{path} is damaged: it does not describe a {kind}.") from error
+
+
+def _read_state(file: BufferedReader, kind: str, version: int) -> Any:
+    """Lets go of the header before any array is read: it can list thousands of them."""
+    header = _read_header(file, kind, version)
+    arrays = _locate_arrays(file, header["arrays"])
+    return decode(header["state"], arrays.__getitem__)  # type: ignore[arg-type]
 
 
 def _read_header(file: BufferedReader, kind: str, version: int) -> Any:
