@@ -4,14 +4,14 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from relive.agents.agent import Agent, load
+    from relive.agents.evaluation import evaluate
+    from relive.agents.recording import record
     from relive.collect.collector import Collector
     from relive.learners.dqn import DQN
     from relive.learners.ppo import PPO
     from relive.learners.sac import SAC
-    from relive.runs.agent import Agent, load
-    from relive.runs.evaluation import evaluate
-    from relive.runs.recording import record
-    from relive.runs.training import Run, resume, train
+    from relive.training.run import Run, resume, train
 
 __all__ = [
     "DQN",
@@ -33,13 +33,13 @@ _HOMES = {
     "DQN": "learners.dqn",
     "PPO": "learners.ppo",
     "SAC": "learners.sac",
-    "Agent": "runs.agent",
-    "load": "runs.agent",
-    "evaluate": "runs.evaluation",
-    "record": "runs.recording",
-    "Run": "runs.training",
-    "resume": "runs.training",
-    "train": "runs.training",
+    "Agent": "agents.agent",
+    "load": "agents.agent",
+    "evaluate": "agents.evaluation",
+    "record": "agents.recording",
+    "Run": "training.run",
+    "resume": "training.run",
+    "train": "training.run",
 }
 
 

@@ -27,7 +27,7 @@ from relive.policies.encoders import use_bfloat16
 from relive.policies.inputs import update_statistics
 from relive.policies.policy import Spaces
 from relive.replay import Batch
-from relive.runs.machine import private_torch
+from relive.training.devices import private_torch
 
 ROWS = 70
 VECTOR, FRAMES = spaces.Box(-3, 5, (11,)), spaces.Box(0, 255, (4, 9, 8), np.uint8)

@@ -30,7 +30,7 @@ class Arguments:
 
 def main(argv: list[str]) -> None:
     arguments = parse(Arguments, argv, "relive eval")
-    from relive.runs.evaluation import evaluate
+    from relive.agents.evaluation import evaluate
 
     find_local_modules(arguments.env)
     returns = evaluate(

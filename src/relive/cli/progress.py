@@ -11,7 +11,7 @@ from relive.base.peers import launched_as
 from relive.cli.output import console, emit
 
 if TYPE_CHECKING:
-    from relive.runs.training import Run
+    from relive.training.run import Run
 
 _SECONDS_BETWEEN_PLAIN_LINES = 10
 

@@ -24,7 +24,7 @@ class Arguments:
 
 def main(argv: list[str]) -> None:
     arguments = parse(Arguments, argv, "relive report")
-    from relive.runs.report import write_report
+    from relive.report import write_report
 
     groups = write_report(arguments.dirs, arguments.out)
     emit(

@@ -25,7 +25,7 @@ class Arguments:
 
 def main(argv: list[str]) -> None:
     arguments = parse(Arguments, argv, "relive resume")
-    from relive.runs.training import resume
+    from relive.training.run import resume
 
     find_local_modules(arguments.env)
     with progress_bar() as callback:

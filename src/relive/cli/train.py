@@ -16,7 +16,7 @@ from relive.cli.output import emit
 from relive.cli.progress import outcome, progress_bar, report_run
 
 if TYPE_CHECKING:
-    from relive.runs.training import Run
+    from relive.training.run import Run
 
 _ABOUT = "A known environment has tuned settings. --config overrides them, and flags override both."
 
@@ -53,8 +53,8 @@ def main(argv: list[str]) -> None:
         raise SystemExit(0 if argv else 2)
     kind = plugins.load("algorithm", argv[0].lower())
     from relive.runs.config import RunSettings
-    from relive.runs.seeds import train_seeds
-    from relive.runs.training import train
+    from relive.training.run import train
+    from relive.training.seeds import train_seeds
 
     sections = [("run", RunSettings), (kind.name, kind)]
     command = dataclasses.make_dataclass(

@@ -36,7 +36,7 @@ class Arguments:
 
 def main(argv: list[str]) -> None:
     arguments = parse(Arguments, argv, "relive watch")
-    from relive.runs.recording import record
+    from relive.agents.recording import record
 
     for driver in ("SDL_VIDEODRIVER", "SDL_AUDIODRIVER"):  # pygame needs no screen or speaker here.
         os.environ.setdefault(driver, "dummy")

@@ -1,1 +1,1 @@
-"""The training loop and the run folder that it writes."""
+"""What a run keeps on disk: its config, folder, weights, checkpoint and metrics."""

@@ -8,6 +8,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from relive.actions import Choose
+from relive.agents.animation import animation
 from relive.base.errors import UsageError
 from relive.base.files import PathLike
 from relive.base.nested import Array, Nested
@@ -16,7 +17,6 @@ from relive.domains.rhythm.env import RhythmEnv
 from relive.domains.rhythm.judge import GRADES
 from relive.domains.rhythm.rules import STEPS_PER_SECOND, Rules
 from relive.domains.rhythm.scripted import ScriptedPlayer
-from relive.runs.animation import animation
 
 SHIPPED_PLAYER = Path(__file__).with_name("player.safetensors")
 _PANEL_HEIGHT, _PANEL_WIDTH = 28, 336
@@ -55,8 +55,8 @@ def _scripted(chart: Chart, fingers: int) -> tuple[RhythmEnv, Player]:
 
 
 def _learned(chart: Chart, fingers: int, source: PathLike) -> tuple[RhythmEnv, Player]:
+    from relive.agents.agent import Agent
     from relive.policies.policy import Spaces
-    from relive.runs.agent import Agent
     from relive.runs.weights import Blueprint, Weights
 
     weights = Weights.read(source)

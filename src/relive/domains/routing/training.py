@@ -8,7 +8,7 @@ from relive.base.errors import UsageError
 from relive.domains.routing.application import ENV_ID
 from relive.learners.imitation import Imitation
 from relive.learners.reinforce import Reinforce
-from relive.runs.training import Run, train
+from relive.training.run import Run, train
 
 Learner = Literal["imitation", "reinforce", "reinforce-critic"]
 

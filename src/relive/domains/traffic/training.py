@@ -23,9 +23,9 @@ from relive.policies.policy import to_arrays, to_tensors
 from relive.policies.q_network import best_legal
 from relive.runs.config import Config, read_layer
 from relive.runs.folder import RunFolder
-from relive.runs.machine import private_torch
-from relive.runs.training import Run, train
 from relive.runs.weights import Weights
+from relive.training.devices import private_torch
+from relive.training.run import Run, train
 
 SHIPPED = Path(__file__).with_name("weights.safetensors")
 EPISODES = {"train": 40, "adapt": 1, "meta-train": 10, "published": 100, "published-adapt": 1}

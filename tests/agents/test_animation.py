@@ -5,8 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image, ImageSequence
 
+from relive.agents.animation import animation
 from relive.base.errors import UsageError
-from relive.runs.animation import animation
 
 
 def write(path, frames, fps):

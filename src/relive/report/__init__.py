@@ -6,8 +6,8 @@ from typing import Any
 
 from relive.base.errors import UsageError
 from relive.base.files import PathLike, atomic_write
-from relive.runs.report.groups import read_groups
-from relive.runs.report.page import render
+from relive.report.groups import read_groups
+from relive.report.page import render
 
 __all__ = ["write_report"]
 

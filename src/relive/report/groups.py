@@ -14,10 +14,10 @@ import numpy as np
 
 from relive.base.errors import UsageError
 from relive.base.nested import Array
+from relive.report.estimates import Curve, interquartile_mean, thinned
 from relive.runs.config import read_document
 from relive.runs.folder import RunFolder
 from relive.runs.metrics import read_metrics
-from relive.runs.report.estimates import Curve, interquartile_mean, thinned
 
 MOST_RUNS = 2_000
 _LARGEST_VALUE = 1e100

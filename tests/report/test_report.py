@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from relive.cli.main import main
-from relive.runs.report import write_report
+from relive.report import write_report
 
 
 def make_run(folder, scores=(1, 2), *, seed=0, env="Toy-v0", algorithm="ppo", of=None, **own):

@@ -11,20 +11,20 @@ from typing import Any
 
 from torch import nn
 
+from relive.agents.agent import Agent
+from relive.agents.evaluation import require_spaces
 from relive.base.errors import UsageError
 from relive.base.files import PathLike
 from relive.collect.environments import EnvLike, Recipe
 from relive.learners.learner import Algorithm
-from relive.runs.agent import Agent
-from relive.runs.assembly import Assembly, assembled
 from relive.runs.config import Config, read_layer
-from relive.runs.evaluation import require_spaces
 from relive.runs.folder import RunFolder
-from relive.runs.loop import Loop
 from relive.runs.metrics import Line, MetricsLog, read_metrics
-from relive.runs.ranks import joined
-from relive.runs.records import Callback, Records
 from relive.runs.weights import Weights
+from relive.training.assembly import Assembly, assembled
+from relive.training.loop import Loop
+from relive.training.ranks import joined
+from relive.training.writer import Callback, Records
 
 
 @dataclass(frozen=True)

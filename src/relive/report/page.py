@@ -8,9 +8,9 @@ from string import Template
 from typing import Any
 from xml.etree.ElementTree import Element, tostring
 
-from relive.runs.report.charts import Series, chart
-from relive.runs.report.groups import Group, History
-from relive.runs.report.markup import number, tag
+from relive.report.charts import Series, chart
+from relive.report.groups import Group, History
+from relive.report.markup import number, tag
 
 _RETURNS = {"eval_return": "Evaluation return", "return": "Training return"}
 _FIRST_DETAILS = {"steps_per_second": "Steps per second", "length": "Episode length"}

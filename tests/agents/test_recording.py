@@ -8,9 +8,9 @@ from PIL import Image, ImageSequence
 from toy_envs import Counter, Match
 
 import relive
+from relive.agents.recording import record
 from relive.base.errors import UsageError
 from relive.cli.main import main
-from relive.runs.recording import record
 
 OWN_ENV = """
 import numpy as np

@@ -25,9 +25,9 @@ from relive.policies.policy import Policy
 from relive.runs.checkpoint import read_checkpoint, write_checkpoint
 from relive.runs.config import RunSettings
 from relive.runs.folder import RunFolder
-from relive.runs.machine import TorchRandom
-from relive.runs.records import Records
-from relive.runs.signals import deferred_signals
+from relive.training.devices import TorchRandom
+from relive.training.interrupts import deferred_signals
+from relive.training.writer import Records
 
 logger = logging.getLogger("relive")
 

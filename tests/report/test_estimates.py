@@ -3,7 +3,7 @@ import itertools
 import numpy as np
 import pytest
 
-from relive.runs.report.estimates import (
+from relive.report.estimates import (
     MOST_POINTS,
     Curve,
     across_seeds,

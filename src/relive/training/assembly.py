@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from relive.agents.evaluation import require_spaces, score
 from relive.base.errors import UsageError, import_extra
 from relive.base.peers import Peers
 from relive.collect.actors.recipe import ActorRecipe
@@ -21,11 +22,10 @@ from relive.learners.off_policy import OffPolicy
 from relive.learners.ppo import PPO
 from relive.policies.policy import Policy, Spaces
 from relive.runs.config import Config
-from relive.runs.evaluation import require_spaces, score
-from relive.runs.loop import Parts
-from relive.runs.machine import place, private_torch
-from relive.runs.rounds import RoundLearner, RoundSource
 from relive.runs.weights import Blueprint, Weights
+from relive.training.devices import place, private_torch
+from relive.training.loop import Parts
+from relive.training.rounds import RoundLearner, RoundSource
 
 _ON_POLICY_LAG, _OFF_POLICY_LAG = 4, 1_000
 

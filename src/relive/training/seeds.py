@@ -21,8 +21,8 @@ from relive.learners.learner import Algorithm
 from relive.runs.config import Config, RunSettings
 from relive.runs.folder import RunFolder
 from relive.runs.metrics import Line
-from relive.runs.signals import deferred_signals
-from relive.runs.training import Run, train
+from relive.training.interrupts import deferred_signals
+from relive.training.run import Run, train
 
 MOST_SEEDS = 1_000
 

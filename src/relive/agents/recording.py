@@ -10,6 +10,9 @@ import gymnasium as gym
 from gymnasium.vector import VectorEnv
 from torch import nn
 
+from relive.agents.agent import Agent
+from relive.agents.animation import animation, require_format
+from relive.agents.evaluation import require_spaces
 from relive.base.errors import UsageError
 from relive.base.files import PathLike
 from relive.base.masks import as_given, mask_of
@@ -18,9 +21,6 @@ from relive.collect.collector import Collector
 from relive.collect.env_list import Env
 from relive.collect.environments import EnvLike, Recipe
 from relive.collect.vector import Vector
-from relive.runs.agent import Agent
-from relive.runs.animation import animation, require_format
-from relive.runs.evaluation import require_spaces
 from relive.runs.folder import RunFolder
 from relive.runs.weights import Weights
 

@@ -8,8 +8,8 @@ from xml.etree.ElementTree import Element
 import numpy as np
 
 from relive.base.nested import Array
-from relive.runs.report.estimates import Curve, across_seeds
-from relive.runs.report.markup import number, tag, tick_label
+from relive.report.estimates import Curve, across_seeds
+from relive.report.markup import number, tag, tick_label
 
 _UNITS = 1000
 _MOST_INTERVALS = 6
