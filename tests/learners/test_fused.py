@@ -19,10 +19,10 @@ from relive.learners.equations import Objective
 from relive.learners.fused.dqn import FusedQ
 from relive.learners.fused.ppo import FusedActorCritic
 from relive.learners.fused.sac import FusedSoft
-from relive.learners.optimizer import Adam, Target
 from relive.learners.ppo import AutogradActorCritic
 from relive.learners.rollout import Minibatch
 from relive.learners.sac import AutogradSoft
+from relive.optim import Adam, Target
 from relive.policies.encoders import use_bfloat16
 from relive.policies.inputs import update_statistics
 from relive.policies.policy import Spaces

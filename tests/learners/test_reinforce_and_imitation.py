@@ -10,8 +10,8 @@ from toy_envs import Match
 import relive
 from relive.base.errors import UsageError
 from relive.learners.imitation import Imitation
-from relive.learners.orthogonal import orthogonalize
 from relive.learners.reinforce import Reinforce, last_rows, shared_advantages
+from relive.optim import orthogonalize
 
 
 class Quiz(gym.Env):

@@ -18,7 +18,7 @@ from relive.learners.exploration import EpsilonGreedy, epsilon_at, epsilon_greed
 from relive.learners.fused.dqn import FusedQ
 from relive.learners.learner import Context, Metrics, Part, training
 from relive.learners.off_policy import OffPolicy, ReplayLearner
-from relive.learners.optimizer import Adam, Target
+from relive.optim import Adam, Target
 from relive.policies.encoders import Encoder
 from relive.policies.policy import Spaces, to_arrays, to_tensors
 from relive.policies.q_network import QNetwork, QPolicy, expected

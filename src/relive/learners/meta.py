@@ -25,7 +25,7 @@ from relive.learners.dqn import DQN
 from relive.learners.equations import of_action, q_target, td_loss
 from relive.learners.exploration import EpsilonGreedy, epsilon_at, epsilon_greedy
 from relive.learners.learner import Context, Metrics, Part, anneal, restore, snapshot
-from relive.learners.optimizer import Adam
+from relive.optim import Adam
 from relive.policies.policy import Spaces, to_arrays, to_tensors
 from relive.policies.q_network import QPolicy
 from relive.replay import TaskReplay

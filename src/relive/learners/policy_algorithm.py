@@ -9,8 +9,7 @@ from relive.base.errors import UsageError
 from relive.base.masks import as_given
 from relive.base.settings import Count, Fraction, NonNegative, Positive
 from relive.learners.learner import Algorithm, Context, anneal
-from relive.learners.optimizer import Adam
-from relive.learners.orthogonal import OrthogonalAdam
+from relive.optim import Adam, OrthogonalAdam
 from relive.policies.actor_critic import ActorCritic, ActorCriticPolicy
 from relive.policies.encoders import Encoder
 from relive.policies.policy import Spaces

@@ -27,8 +27,8 @@ from relive.learners.learner import (
     snapshot,
     training,
 )
-from relive.learners.optimizer import Adam
 from relive.learners.rollout import Minibatch, Rollout, link, running_returns, sequences
+from relive.optim import Adam
 from relive.policies.actor_critic import ActorCritic, ActorCriticPolicy
 from relive.policies.encoders import Activation, Encoder, initialize_orthogonally
 from relive.policies.inputs import update_statistics

@@ -17,7 +17,7 @@ from relive.learners.equations import soft_target
 from relive.learners.fused.sac import FusedSoft
 from relive.learners.learner import Context, Metrics, Part, training
 from relive.learners.off_policy import OffPolicy, ReplayLearner
-from relive.learners.optimizer import Adam, Target
+from relive.optim import Adam, Target
 from relive.policies.encoders import Encoder
 from relive.policies.policy import Spaces, to_tensors
 from relive.policies.squashed import Critics, SquashedPolicy, squashed_gaussian

@@ -6,7 +6,7 @@ from torch import nn
 
 from relive.base.errors import UsageError
 from relive.base.peers import Peers
-from relive.learners.optimizer import Adam, Target
+from relive.optim import Adam, Target
 
 
 def network():

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from relive.base.peers import Peers
-from relive.learners.optimizer import Adam
+from relive.optim.adam import Adam
 
 SMALLEST_SIDE = 32  # Narrower matrices are input and output layers, which keep Adam's step.
 TYPICAL_STEP = 0.2  # Adam's root mean square, in learning rates

@@ -1,9 +1,8 @@
-"""Adam and target networks on flat parameters: one pass over one array, whatever the layers."""
+"""Adam on flat parameters: one pass over one array, whatever the layers."""
 
-import copy
 import math
 from collections.abc import Iterable
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -15,11 +14,10 @@ from relive.base.nested import Array
 from relive.base.peers import Peers
 from relive.base.state import State
 
-Network = TypeVar("Network", bound=nn.Module)
 BETA1, BETA2 = 0.9, 0.999
 
 
-def _trainable(parameters: Iterable[nn.Parameter]) -> list[nn.Parameter]:
+def trainable_only(parameters: Iterable[nn.Parameter]) -> list[nn.Parameter]:
     return [parameter for parameter in parameters if parameter.requires_grad]
 
 
@@ -32,7 +30,7 @@ def _views(flat: Tensor, parameters: list[nn.Parameter]) -> list[Tensor]:
     ]
 
 
-def _flatten(parameters: list[nn.Parameter]) -> Tensor:
+def flatten(parameters: list[nn.Parameter]) -> Tensor:
     """Move the parameters into one tensor, of which they become views."""
     flat = parameters[0].new_empty(sum(parameter.numel() for parameter in parameters))
     for parameter, view in zip(parameters, _views(flat, parameters), strict=True):
@@ -62,8 +60,8 @@ class Adam:
         max_norm: float = 0.0,
         epsilon: float = 1e-8,
     ) -> None:
-        trainable = _trainable(parameters)
-        self.weights = _flatten(trainable)
+        trainable = trainable_only(parameters)
+        self.weights = flatten(trainable)
         self.gradient, self._mean, self._square = self.weights.new_zeros(3, len(self.weights))
         for parameter, view in zip(trainable, _views(self.gradient, trainable), strict=True):
             parameter.grad = view
@@ -142,22 +140,3 @@ def _require_finite(norm: float) -> None:
             "The loss or its gradient is not finite (NaN or infinity). Lower learning_rate, scale "
             "the rewards down, and check that the observations are finite."
         )
-
-
-class Target(Generic[Network]):
-    """A frozen copy of a network that follows it. `optimizer` trains exactly that network."""
-
-    def __init__(self, online: Network, optimizer: Adam) -> None:
-        self.network = copy.deepcopy(online).eval()
-        self._weights, self._online_weights = (
-            _flatten(_trainable(self.network.parameters())),
-            optimizer.weights,
-        )
-        self.network.requires_grad_(False).zero_grad()
-        self._buffers = list(zip(self.network.buffers(), online.buffers(), strict=True))
-
-    def follow(self, rate: float = 1.0) -> None:
-        """Move this share of the way to the online weights."""
-        self._weights.lerp_(self._online_weights, rate)
-        for own, online in self._buffers:
-            own.copy_(online)
