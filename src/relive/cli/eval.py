@@ -6,8 +6,8 @@ from pathlib import Path
 
 import tyro
 
-from relive.cli.flags import find_local_modules, parse
-from relive.cli.output import emit
+from relive.terminal.flags import find_local_modules, parse
+from relive.terminal.output import emit
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import tyro
 
-from relive.cli.flags import parse
-from relive.cli.output import emit
+from relive.terminal.flags import parse
+from relive.terminal.output import emit
 
 
 @dataclass(frozen=True)

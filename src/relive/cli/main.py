@@ -4,9 +4,11 @@ import importlib
 import sys
 from collections.abc import Sequence
 
+from relive.base import plugins
 from relive.base.errors import ReliveError, UsageError, suggest
 
-# Each verb is the module of its name, imported only when it is called.
+# Each verb is the module of its name, imported only when it is called. An application's verbs are
+# `relive.verbs` entry points.
 VERBS = {
     "train": "Train an agent on an environment",
     "resume": "Go on with a run, or extend a finished one",
@@ -14,9 +16,6 @@ VERBS = {
     "report": "Write an HTML page that compares runs",
     "watch": "Record an agent as a GIF or MP4",
     "export": "Write an agent as ONNX",
-    "route": "Vehicle routing: solve, label, train",
-    "traffic": "Traffic signals: compare, train, meta-train, adapt",
-    "rhythm": "Rhythm games: play, train",
 }
 
 
@@ -36,10 +35,16 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _dispatch(verb: str, arguments: list[str]) -> None:
     if verb in ("-h", "--help"):
         print("usage: relive VERB ...      (relive VERB --help lists its options)\n")
-        print("\n".join(f"  {name:<9}{summary}" for name, summary in VERBS.items()))
+        added = sorted(plugins.installed("verb").keys() - VERBS.keys())
+        summaries = VERBS | {name: plugins.summary("verb", name) for name in added}
+        width = max(map(len, summaries)) + 2
+        print("\n".join(f"  {name:<{width}}{summary}" for name, summary in summaries.items()))
     elif verb == "--version":
         print("relive", importlib.import_module("importlib.metadata").version("relive"))
     elif verb in VERBS:
         importlib.import_module(f"relive.cli.{verb}").main(arguments)
+    elif verb in plugins.installed("verb"):
+        plugins.load("verb", verb)(arguments)
     else:
-        raise UsageError(f"There is no verb '{verb}'. {suggest(verb, VERBS)}")
+        known = [*VERBS, *plugins.installed("verb")]
+        raise UsageError(f"There is no verb '{verb}'. {suggest(verb, known)}")

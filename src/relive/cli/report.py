@@ -6,8 +6,8 @@ from typing import Any
 
 import tyro
 
-from relive.cli.flags import parse
-from relive.cli.output import emit
+from relive.terminal.flags import parse
+from relive.terminal.output import emit
 
 
 @dataclass(frozen=True)

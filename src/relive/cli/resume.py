@@ -5,8 +5,8 @@ from pathlib import Path
 
 import tyro
 
-from relive.cli.flags import find_local_modules, parse
-from relive.cli.progress import progress_bar, report_run
+from relive.terminal.flags import find_local_modules, parse
+from relive.terminal.progress import progress_bar, report_run
 
 
 @dataclass(frozen=True)

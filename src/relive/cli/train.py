@@ -11,9 +11,9 @@ import tyro
 
 from relive.base import plugins
 from relive.base.errors import UsageError
-from relive.cli.flags import find_local_modules, given, keyword_arguments, parse
-from relive.cli.output import emit
-from relive.cli.progress import outcome, progress_bar, report_run
+from relive.terminal.flags import find_local_modules, given, keyword_arguments, parse
+from relive.terminal.output import emit
+from relive.terminal.progress import outcome, progress_bar, report_run
 
 if TYPE_CHECKING:
     from relive.training.run import Run

@@ -1,4 +1,4 @@
-"""`relive traffic {compare,train,meta-train,adapt}`."""
+"""Traffic signals: compare, train, meta-train, adapt."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,10 +9,10 @@ from rich import box
 from rich.table import Table
 
 from relive.base.errors import UsageError
-from relive.cli.flags import given, parse, pick_verb
-from relive.cli.output import console, emit
-from relive.cli.progress import progress_bar, report_run
 from relive.domains.traffic.signals import Control
+from relive.terminal.flags import given, parse, pick_verb
+from relive.terminal.output import console, emit
+from relive.terminal.progress import progress_bar, report_run
 
 Flag = tyro.conf.FlagCreatePairsOff[bool]
 

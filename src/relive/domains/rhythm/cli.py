@@ -1,4 +1,4 @@
-"""`relive rhythm play` and `relive rhythm train`."""
+"""Rhythm games: play, train."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,9 +7,9 @@ from typing import Literal
 import tyro
 
 from relive.base.errors import UsageError
-from relive.cli.flags import given, parse, pick_verb
-from relive.cli.output import console, emit
-from relive.cli.progress import progress_bar, report_run
+from relive.terminal.flags import given, parse, pick_verb
+from relive.terminal.output import console, emit
+from relive.terminal.progress import progress_bar, report_run
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
 from relive.base.peers import launched_as
-from relive.cli.output import console, emit
+from relive.terminal.output import console, emit
 
 if TYPE_CHECKING:
     from relive.training.run import Run

@@ -1,4 +1,4 @@
-"""`relive route solve`, `relive route label` and `relive route train`."""
+"""Vehicle routing: solve, label, train."""
 
 import dataclasses
 from dataclasses import dataclass
@@ -10,9 +10,9 @@ from rich.progress import Progress
 from rich.table import Column, Table
 
 from relive.base.errors import UsageError
-from relive.cli.flags import given, parse, pick_verb
-from relive.cli.output import console, emit
-from relive.cli.progress import outcome, progress_bar
+from relive.terminal.flags import given, parse, pick_verb
+from relive.terminal.output import console, emit
+from relive.terminal.progress import outcome, progress_bar
 
 if TYPE_CHECKING:
     from relive.domains.routing import Problem, Solution

@@ -1,0 +1,1 @@
+"""What every verb uses, whether of the core or of an application: flags, output and progress."""
