@@ -17,16 +17,16 @@ from unruly_envs import Alone, Faulty, Gated, Walk, ragged_vector
 import relive
 from relive.base.errors import ReliveError, UsageError
 from relive.base.experience import Decision
-from relive.collect.actors.recipe import ActorRecipe
-from relive.collect.actors.team import Plan
+from relive.collect.actors.factory import ActorEnvFactory
+from relive.collect.actors.pool import Plan
 from relive.collect.environments import actor_index
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="looks for processes in /proc")
 
 
 def opened(env, actors=2, *, timeout=60, max_lag=None, seed=0, **args):
-    recipe = ActorRecipe(env, args, plan=Plan(actors, actors, timeout), max_lag=max_lag)
-    return recipe.opened(actors, seed)
+    env_factory = ActorEnvFactory(env, args, plan=Plan(actors, actors, timeout), max_lag=max_lag)
+    return env_factory.opened(actors, seed)
 
 
 def act(waiting):

@@ -18,7 +18,7 @@ from relive.cli.main import main
 from relive.interop.onnx import export
 from relive.policies.inputs import update_statistics
 from relive.policies.policy import Spaces
-from relive.runs.weights import Blueprint
+from relive.runs.weights import PolicyFactory
 
 FAR_FROM_ZERO = Box(1000, 3000, (3,), np.float64)
 
@@ -35,17 +35,17 @@ def observations(space, count, seed):
 
 def saved(folder, algorithm, observation_space, action_space):
     """A weights file whose normalisation is set and whose choices depend on what it sees."""
-    blueprint = Blueprint(algorithm, Spaces(observation_space, action_space))
+    policy_factory = PolicyFactory(algorithm, Spaces(observation_space, action_space))
     with torch.random.fork_rng(), torch.no_grad():
         torch.manual_seed(0)
-        policy = blueprint.build()
+        policy = policy_factory.build()
         for name, parameter in policy.named_parameters():
             if parameter.ndim > 1:
                 nn.init.normal_(parameter, std=2 * parameter[0].numel() ** -0.5)
             elif name.endswith("bias"):
                 parameter.zero_()
     update_statistics(policy, observations(observation_space, 50, seed=9), Peers())
-    blueprint.save(folder / "agent.safetensors", policy, step=0)
+    policy_factory.save(folder / "agent.safetensors", policy, step=0)
     return folder / "agent.safetensors"
 
 

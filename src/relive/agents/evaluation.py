@@ -13,7 +13,7 @@ from relive.base import nested
 from relive.base.errors import UsageError
 from relive.base.experience import Decision, Waiting
 from relive.base.files import PathLike
-from relive.collect.environments import EnvLike, Recipe
+from relive.collect.environments import EnvFactory, EnvLike
 from relive.collect.source import Source
 from relive.policies.inputs import leaf_spaces
 from relive.policies.policy import Policy, Spaces, to_arrays, to_tensors
@@ -41,14 +41,16 @@ def evaluate(
         )
     weights = Weights.read(run, best=best)
     policy = weights.build(weights.algorithm(), encoder)
-    recipe = RunFolder(Path(run) if Path(run).is_dir() else Path(run).parent).recipe(env)
-    return score(policy, weights.spaces, recipe, episodes, seed)
+    env_factory = RunFolder(Path(run) if Path(run).is_dir() else Path(run).parent).env_factory(env)
+    return score(policy, weights.spaces, env_factory, episodes, seed)
 
 
-def score(policy: Policy, spaces: Spaces, recipe: Recipe, episodes: int, seed: int) -> list[float]:
+def score(
+    policy: Policy, spaces: Spaces, env_factory: EnvFactory, episodes: int, seed: int
+) -> list[float]:
     """Play greedily in fresh environments."""
     num_envs = -(-episodes // -(-episodes // _MOST_ENVS))
-    with recipe.opened(num_envs, seed, training=False) as source:
+    with env_factory.opened(num_envs, seed, training=False) as source:
         require_spaces(source, spaces)
         return _play(policy, source, episodes)
 

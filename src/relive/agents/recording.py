@@ -19,7 +19,7 @@ from relive.base.masks import as_given, mask_of
 from relive.base.nested import Array
 from relive.collect.collector import Collector
 from relive.collect.env_list import Env
-from relive.collect.environments import EnvLike, Recipe
+from relive.collect.environments import EnvFactory, EnvLike
 from relive.collect.vector import Vector
 from relive.runs.folder import RunFolder
 from relive.runs.weights import Weights
@@ -71,11 +71,11 @@ def record(
     require_format(out)
     weights = Weights.read(run, best=best)
     agent = Agent(weights.build(weights.algorithm(), encoder), weights.spaces)
-    recipe = RunFolder(weights.path.parent).recipe(env)
+    env_factory = RunFolder(weights.path.parent).env_factory(env)
 
     with ExitStack() as stack:
-        stage = _build_drawing(recipe)
-        if recipe.repeatable:
+        stage = _build_drawing(env_factory)
+        if env_factory.repeatable:
             stack.callback(stage.close)
         if fps is None:
             fps = stage.metadata.get("render_fps") or _DEFAULT_FPS
@@ -97,17 +97,17 @@ def record(
     return Recording(returns, steps)
 
 
-def _build_drawing(recipe: Recipe) -> Env | Vector:
+def _build_drawing(env_factory: EnvFactory) -> Env | Vector:
     """One environment that renders to arrays, whether or not its factory takes `render_mode`."""
     try:
-        drawing = dataclasses.replace(recipe, args={**recipe.args, "render_mode": _MODE})
+        drawing = dataclasses.replace(env_factory, args={**env_factory.args, "render_mode": _MODE})
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", message=".*render_mode")
             built = drawing.build(1, training=False)
     except UsageError as error:
         if "render_mode" not in str(error):
             raise
-        built = recipe.build(1, training=False)
+        built = env_factory.build(1, training=False)
     env = built[0] if isinstance(built, list) else built
     if not isinstance(env, gym.Env | VectorEnv):
         raise UsageError(_CANNOT_DRAW)

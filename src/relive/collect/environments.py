@@ -50,7 +50,7 @@ def application_for(env_id: str) -> Application:
 
 
 @dataclass(frozen=True)
-class Recipe:
+class EnvFactory:
     """An environment as the user gave it, with its arguments."""
 
     env: EnvLike
@@ -63,7 +63,7 @@ class Recipe:
 
     @contextmanager
     def opened(self, num_envs: int, seed: int, *, training: bool = True) -> Iterator[Source]:
-        """A source of `num_envs` environments, unless the recipe's environment has its own count.
+        """A source of `num_envs` environments, unless the factory's environment has its own count.
 
         What was made here is closed afterwards. What the user made stays open.
         """

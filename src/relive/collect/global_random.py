@@ -45,7 +45,7 @@ def seeded_globals(seed: int) -> Iterator[None]:
 
 
 @dataclass
-class _Habits:
+class _GeneratorUsage:
     """What the copies of an environment have been seen to draw from."""
 
     numpy: bool = False
@@ -60,9 +60,9 @@ class PrivateRandom(gym.Wrapper[Any, Any, Any, Any]):
     a generator is swapped only if it has been drawn from.
     """
 
-    def __init__(self, env: gym.Env[Any, Any], habits: _Habits) -> None:
+    def __init__(self, env: gym.Env[Any, Any], usage: _GeneratorUsage) -> None:
         super().__init__(env)
-        self._habits = habits
+        self._usage = usage
         self._numpy, self._python = np.random.MT19937(0), random.getstate()
 
     def reset(
@@ -71,18 +71,18 @@ class PrivateRandom(gym.Wrapper[Any, Any, Any, Any]):
         return self._privately(lambda: self.env.reset(seed=seed, options=options), seed)
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
-        habits = self._habits
-        if not (habits.numpy or habits.python or habits.steps_to_watch):
+        usage = self._usage
+        if not (usage.numpy or usage.python or usage.steps_to_watch):
             return self.env.step(action)
         result = self._privately(lambda: self.env.step(action))
-        habits.steps_to_watch = max(habits.steps_to_watch - 1, 0)
+        usage.steps_to_watch = max(usage.steps_to_watch - 1, 0)
         return result
 
     def _privately(self, call: Callable[[], Result], seed: int | None = None) -> Result:
-        habits = self._habits
-        if habits.numpy or habits.steps_to_watch:
+        usage = self._usage
+        if usage.numpy or usage.steps_to_watch:
             call = functools.partial(self._with_numpy, call, seed)
-        return self._with_python(call, seed) if habits.python or habits.steps_to_watch else call()
+        return self._with_python(call, seed) if usage.python or usage.steps_to_watch else call()
 
     def _with_numpy(self, call: Callable[[], Result], seed: int | None) -> Result:
         outer = get_bit_generator()
@@ -90,10 +90,10 @@ class PrivateRandom(gym.Wrapper[Any, Any, Any, Any]):
         try:
             if seed is not None:
                 np.random.seed(seed)
-            if self._habits.numpy:
+            if self._usage.numpy:
                 return call()
             before, result = self._numpy_position(), call()
-            self._habits.numpy = self._numpy_position() != before
+            self._usage.numpy = self._numpy_position() != before
             return result
         finally:
             set_bit_generator(outer)
@@ -110,27 +110,27 @@ class PrivateRandom(gym.Wrapper[Any, Any, Any, Any]):
             return call()
         finally:
             self._python = random.getstate()
-            self._habits.python = self._habits.python or self._python != before
+            self._usage.python = self._usage.python or self._python != before
             random.setstate(outer)
 
     def state_dict(self) -> State:
         return {
-            "habits": asdict(self._habits),
+            "habits": asdict(self._usage),
             "numpy": self._numpy.state,
             "python": _packed(self._python),
         }
 
     def load_state_dict(self, state: State) -> None:
-        vars(self._habits).update(state["habits"])
+        vars(self._usage).update(state["habits"])
         self._numpy.state, self._python = state["numpy"], _unpacked(state["python"])
 
 
 def with_private_random(built: Any) -> Any:
-    """What a recipe built, with `PrivateRandom` around each single environment that may need it."""
-    habits = _Habits()
+    """What was built, with `PrivateRandom` around each single environment that may need it."""
+    usage = _GeneratorUsage()
 
     def wrapped(env: Any) -> Any:
-        return PrivateRandom(env, habits) if isinstance(env, gym.Env) and _is_foreign(env) else env
+        return PrivateRandom(env, usage) if isinstance(env, gym.Env) and _is_foreign(env) else env
 
     if type(built) is SyncVectorEnv:
         built = built.envs

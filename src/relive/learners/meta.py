@@ -107,7 +107,7 @@ class MetaLight(EpsilonGreedy):
         return MetaLearner(self, policy, context)
 
 
-class Lesson(NamedTuple):
+class TargetBatch(NamedTuple):
     """A batch with its TD targets worked out."""
 
     obs: Nested
@@ -135,7 +135,7 @@ class MetaLearner:
         self._own = self._shared.repeat(context.num_envs, 1)
         self._targets = self._own.clone()
         # What each task has learned from since the last global update, if that will need it.
-        self._lessons: list[list[Lesson]] = [[] for _ in self._tasks]
+        self._batches: list[list[TargetBatch]] = [[] for _ in self._tasks]
         self._steps = self._updates = 0
         self._progress = 0.0
 
@@ -177,10 +177,10 @@ class MetaLearner:
     def _update_individually(self) -> None:
         rate, clip = self._settings.individual_learning_rate, self._settings.clip_gradient
         for task in self._tasks:
-            lesson = self._draw(task)
-            self._own[task] = descend(self._own[task], self._loss(lesson), rate, clip, traced=False)
+            batch = self._draw(task)
+            self._own[task] = descend(self._own[task], self._loss(batch), rate, clip, traced=False)
             if self._settings.second_order:
-                self._lessons[task].append(lesson)
+                self._batches[task].append(batch)
 
     def _update_globally(self) -> Metrics:
         settings = self._settings
@@ -188,7 +188,7 @@ class MetaLearner:
         results = [
             meta_gradient(
                 self._shared if settings.second_order else self._own[task],
-                [self._loss(lesson) for lesson in self._lessons[task]],
+                [self._loss(batch) for batch in self._batches[task]],
                 self._loss(self._draw(task)),
                 settings.individual_learning_rate,
                 clip,
@@ -207,12 +207,12 @@ class MetaLearner:
         else:
             self._shared.sub_(gradient.clamp(-clip, clip), alpha=rate)
         self._own[:] = self._shared
-        self._lessons = [[] for _ in self._tasks]
+        self._batches = [[] for _ in self._tasks]
         epsilon = epsilon_at(self._progress, settings)
         return {"loss": loss, "epsilon": epsilon, "learning_rate": rate}
 
     @torch.no_grad()
-    def _draw(self, task: int) -> Lesson:
+    def _draw(self, task: int) -> TargetBatch:
         batch = self.replay.sample(self._settings.batch_size, task)
         obs, action, reward, next_obs, discount = to_tensors(
             (batch.obs, batch.action, batch.reward, batch.next_obs, batch.discount),
@@ -220,12 +220,12 @@ class MetaLearner:
         )
         next_values = self._values(self._targets[task], next_obs)
         target = q_target(reward, discount, next_values, next_values, mask_of(next_obs))
-        return Lesson(obs, action - self._policy.first_action, target)
+        return TargetBatch(obs, action - self._policy.first_action, target)
 
-    def _loss(self, lesson: Lesson) -> Loss:
+    def _loss(self, batch: TargetBatch) -> Loss:
         def loss(weights: Tensor) -> Tensor:
-            value = of_action(self._values(weights, lesson.obs), lesson.action)
-            return td_loss(value, lesson.target, huber=self._settings.huber).mean()
+            value = of_action(self._values(weights, batch.obs), batch.action)
+            return td_loss(value, batch.target, huber=self._settings.huber).mean()
 
         return loss
 
@@ -244,7 +244,7 @@ class MetaLearner:
     def state_dict(self) -> State:
         return snapshot(self._parts()) | {
             "weights": to_arrays((self._own, self._targets)),
-            "lessons": [[to_arrays(lesson) for lesson in own] for own in self._lessons],
+            "lessons": [[to_arrays(batch) for batch in own] for own in self._batches],
             "counts": (self._steps, self._updates, self._progress),
         }
 
@@ -252,7 +252,7 @@ class MetaLearner:
         restore(self._parts(), state)
         device = self._shared.device
         self._own, self._targets = (part.clone() for part in to_tensors(state["weights"], device))
-        self._lessons = [
-            [Lesson(*to_tensors(lesson, device)) for lesson in own] for own in state["lessons"]
+        self._batches = [
+            [TargetBatch(*to_tensors(batch, device)) for batch in own] for own in state["lessons"]
         ]
         self._steps, self._updates, self._progress = state["counts"]

@@ -17,7 +17,7 @@ from relive.replay.layout import FrameStack, Layout, StackAxis, as_numbers, form
 from relive.replay.memory import restore
 from relive.replay.options import Options, arguments_from, whole_number
 from relive.replay.samplers import Sampler, Uniform
-from relive.replay.storage import CHOOSERS, Storage
+from relive.replay.storage import INDEXES, Storage
 from relive.replay.table import DRAWABLE, NEXT, NO_STEP
 
 FORMAT_VERSION = 1
@@ -71,7 +71,7 @@ class Replay:
         self._random = random_state(options.seed)
         self._all_envs = np.arange(options.num_envs, dtype=np.int64)
         self._beta: float = getattr(sampler, "beta", 0.0)
-        self._repeats = CHOOSERS[type(sampler)].repeats
+        self._repeats = INDEXES[type(sampler)].repeats
         self._storage: Storage | None = None
 
     def __len__(self) -> int:
@@ -158,7 +158,7 @@ class Replay:
         beta = self._beta if beta is None else _checked_beta(beta)
         if out is None:
             arrays = storage.empty(batch_size)
-            storage.chooser.draw(arrays[-1], arrays[-2], beta)
+            storage.index.draw(arrays[-1], arrays[-2], beta)
             storage.fill(arrays, True)
             return _as_batch(storage.layout, arrays)
         if not isinstance(out, Batch):
@@ -166,7 +166,7 @@ class Replay:
         arrays = storage.layout.flatten(out.obs, out.action, out.extras, out.next_obs)
         arrays += out.reward, out.discount, out.terminated, out.steps, out.weight, out.ids
         storage.check_reusable(arrays, batch_size)
-        storage.chooser.draw(out.ids, out.weight, beta)
+        storage.index.draw(out.ids, out.weight, beta)
         storage.fill(arrays, True, reused=True)
         return out
 
@@ -178,7 +178,7 @@ class Replay:
         beta = self._beta if beta is None else _checked_beta(beta)
         ids = np.full((batch_size, whole_number("length", length, 1)), NO_STEP, np.int64)
         first, weight = np.empty(batch_size, np.int64), np.empty(batch_size, np.float32)
-        storage.chooser.draw(first, weight, beta)
+        storage.index.draw(first, weight, beta)
         ids[:, 0] = first
         table.follow(storage.table, ids)
         mask = ids != NO_STEP
@@ -216,7 +216,7 @@ class Replay:
             return
         bad = storage.first_bad_update(ids, errors)
         if bad < 0:
-            storage.chooser.update(ids, errors)
+            storage.index.update(ids, errors)
         elif NO_STEP <= ids[bad] < storage.counters[NEXT]:
             raise UsageError(
                 f"td_errors[{bad}] is {errors[bad]}, but a priority must be finite (as a float32), "

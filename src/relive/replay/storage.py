@@ -14,18 +14,18 @@ from relive.replay.frames.store import FrameStore
 from relive.replay.layout import Layout, conform_signals
 from relive.replay.memory import adopt, refuse_beyond_machine, require, restore
 from relive.replay.options import MOST_ROWS, Options
-from relive.replay.samplers.chooser import ERRORS, IDS, Chooser, bound
-from relive.replay.samplers.proportional import ProportionalChooser
-from relive.replay.samplers.ranked import GreedyChooser, RankChooser
-from relive.replay.samplers.uniform import ShuffledChooser, UniformChooser
+from relive.replay.samplers.index import ERRORS, IDS, SamplerIndex, bound
+from relive.replay.samplers.proportional import ProportionalIndex
+from relive.replay.samplers.ranked import GreedyIndex, RankIndex
+from relive.replay.samplers.uniform import ShuffledIndex, UniformIndex
 from relive.replay.table import DRAWABLE, HEAD, NEXT, NO_STEP, OLDEST, Table
 
-CHOOSERS: dict[type, type[Chooser]] = {
-    samplers.Uniform: UniformChooser,
-    samplers.Shuffled: ShuffledChooser,
-    samplers.Proportional: ProportionalChooser,
-    samplers.Rank: RankChooser,
-    samplers.Greedy: GreedyChooser,
+INDEXES: dict[type, type[SamplerIndex]] = {
+    samplers.Uniform: UniformIndex,
+    samplers.Shuffled: ShuffledIndex,
+    samplers.Proportional: ProportionalIndex,
+    samplers.Rank: RankIndex,
+    samplers.Greedy: GreedyIndex,
 }
 _REFERENCE = np.empty(0, np.int64)
 _SAVED_PARTS = ("counters", "latest", "waiting", "waiting_count", "horizons")
@@ -50,7 +50,7 @@ class Storage:
         self._rows = adopt(saved["rows"], shape, np.uint8) if saved else np.zeros(shape, np.uint8)
         self.table = self._new_table(options, np.cumsum([HEAD.itemsize, *sizes], dtype=np.int64))
         self.counters = self.table.counters
-        self.chooser = CHOOSERS[type(options.sampler)](options.sampler, self.table, random)
+        self.index = INDEXES[type(options.sampler)](options.sampler, self.table, random)
 
         self._templates = [*columns, *table.SIGNAL_TEMPLATES]
         self._results = [(column.shape[1:], column.dtype) for column in columns]
@@ -74,7 +74,7 @@ class Storage:
         small = sum(part.nbytes for part in self.table[1:] if isinstance(part, np.ndarray))
         frames = sum(frames.nbytes for frames in self._frames)
         env_ids = self.table.latest.nbytes  # Its owner keeps a list of all environments.
-        return self._rows.nbytes + small + env_ids + self.chooser.nbytes + frames
+        return self._rows.nbytes + small + env_ids + self.index.nbytes + frames
 
     def add(self, values: list[Any], envs: Array) -> None:
         """`values` are the layout's arrays, then reward, terminated and truncated."""
@@ -87,7 +87,7 @@ class Storage:
                 accepted = self._append(values, self._templates, envs)
                 assert accepted
         finally:
-            self.chooser.sync()  # Even after Ctrl-C, the sampler agrees with the table.
+            self.index.sync()  # Even after Ctrl-C, the sampler agrees with the table.
 
     def conform(self, values: list[Any], rows: int) -> list[Array]:
         """The values of `add` as the kernels take them, or an error that says what is wrong."""
@@ -153,17 +153,17 @@ class Storage:
             **{name: getattr(self.table, name)[:] for name in _SAVED_PARTS},
             "counters": self.counters[: DRAWABLE + 1],
             "frames": [frames.state_dict() for frames in self._frames],
-            "sampler": self.chooser.state_dict(),
+            "sampler": self.index.state_dict(),
         }
 
     def _plan(self, options: Options, row_bytes: int) -> int:
         """Set up the frame stores, and return how many steps there will be rows for."""
         stacks = [self.layout.leaves[index] for index, _ in self.layout.stacks]
-        chooser = CHOOSERS[type(options.sampler)]
-        step_bytes = row_bytes + chooser.bytes_per_step
+        index = INDEXES[type(options.sampler)]
+        step_bytes = row_bytes + index.bytes_per_step
         words = options.num_envs * (2 * options.n_step + 3 + len(stacks))
         words += options.n_step + 2 * len(self.layout.leaves) + 8
-        fixed = 8 * words + row_bytes + chooser.fixed_bytes  # The table's small arrays, and more.
+        fixed = 8 * words + row_bytes + index.fixed_bytes  # The table's small arrays, and more.
         scratch = sum(2 * leaf.nbytes + 8 * options.num_envs * leaf.depth for leaf in stacks)
         needed = fixed + scratch + min(options.capacity * step_bytes, self._max_bytes)
         refuse_beyond_machine(f"A store of {options.capacity:,} such steps", needed)
@@ -223,13 +223,13 @@ class Storage:
         require(drawable == counters[DRAWABLE], "its counts")
         for frames, state in zip(self._frames, saved["frames"], strict=True):
             frames.load_state_dict(state)
-        self.chooser.load_state_dict(saved["sampler"])
+        self.index.load_state_dict(saved["sampler"])
 
     def _change(self, kernel: Callable[[Table, Any], None], argument: Any) -> None:
         try:
             kernel(self.table, argument)
         finally:
-            self.chooser.sync()
+            self.index.sync()
 
     def _compress(self, values: list[Array], envs: Array) -> None:
         """Move the stacks among `values` to the frame stores, and leave references instead."""

@@ -16,8 +16,8 @@ from relive.base import plugins
 from relive.base.errors import UsageError, suggest
 from relive.base.files import PathLike
 from relive.base.settings import Count, Natural, Positive, Range, Settings
-from relive.collect.actors.team import Plan
-from relive.collect.environments import EnvLike, Recipe, application_for
+from relive.collect.actors.pool import Plan
+from relive.collect.environments import EnvFactory, EnvLike, application_for
 
 if TYPE_CHECKING:  # A report reads configs without torch.
     from relive.learners.learner import Algorithm
@@ -73,9 +73,9 @@ class RunSettings(Settings):
         if self.steps and self.minutes:
             raise UsageError("Give a budget in steps or in minutes, not both.")
 
-    def actor_plan(self, team: int) -> Plan:
-        """Each rank has a team of actors, and the one after the last evaluates."""
-        return Plan(self.actors, self.num_envs or 1, self.actor_timeout, team * self.actors)
+    def actor_plan(self, pool: int) -> Plan:
+        """Each rank has a pool of actors, and the one after the last evaluates."""
+        return Plan(self.actors, self.num_envs or 1, self.actor_timeout, pool * self.actors)
 
 
 @dataclass(frozen=True)
@@ -145,7 +145,7 @@ class Config:
         kind = plugins.load("algorithm", str(document.get("algorithm")))
         return cls.resolve(document.get("env"), kind, read_layer(path, kind), preset=None)
 
-    def recipe(self, env: EnvLike | None, run: Path) -> Recipe:
+    def env_factory(self, env: EnvLike | None, run: Path) -> EnvFactory:
         """The run's environment, or `env` in its place. Only the user may name a module."""
         if env is None and self.env is None:
             raise UsageError(
@@ -158,8 +158,8 @@ class Config:
                 f"it again: --env {self.env}, or env= in Python."
             )
         if env is None or isinstance(env, str):
-            return Recipe(env or str(self.env), self.env_args)
-        return Recipe(env, self.env_args if _takes(env, self.env_args) else {})
+            return EnvFactory(env or str(self.env), self.env_args)
+        return EnvFactory(env, self.env_args if _takes(env, self.env_args) else {})
 
 
 def _takes(function: Any, arguments: Mapping[str, Any]) -> bool:

@@ -13,8 +13,8 @@ import filelock
 
 from relive.base.errors import UsageError
 from relive.base.files import PARTIAL_SUFFIX, atomic_write
-from relive.collect.actors.recipe import ActorRecipe
-from relive.collect.environments import EnvLike, Recipe
+from relive.collect.actors.factory import ActorEnvFactory
+from relive.collect.environments import EnvFactory, EnvLike
 from relive.runs.config import Config
 
 _LOCK, _STARTING, _LAUNCH = ".lock", ".starting", ".launch"
@@ -84,15 +84,15 @@ class RunFolder:
         with atomic_write(self.config) as file:
             file.write(config.to_toml().encode())
 
-    def recipe(self, env: EnvLike | None) -> Recipe:
+    def env_factory(self, env: EnvLike | None) -> EnvFactory:
         """The environment to evaluate in, in actor processes if it trained in them."""
         if env is not None and not self.config.is_file():
-            return Recipe(env)
+            return EnvFactory(env)
         config = self.read_config()
-        recipe = config.recipe(env, self.path)
-        if config.run.actors and recipe.repeatable:
-            return ActorRecipe(recipe.env, recipe.args, plan=config.run.actor_plan(1))
-        return recipe
+        env_factory = config.env_factory(env, self.path)
+        if config.run.actors and env_factory.repeatable:
+            return ActorEnvFactory(env_factory.env, env_factory.args, plan=config.run.actor_plan(1))
+        return env_factory
 
     def require_free(self, *, overwrite: bool) -> None:
         """Refuse to start a run where it would replace anything unasked."""

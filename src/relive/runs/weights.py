@@ -25,7 +25,7 @@ FORMAT_VERSION = 1
 
 
 @dataclass(frozen=True)
-class Blueprint:
+class PolicyFactory:
     """What it takes to build a policy."""
 
     algorithm: Algorithm
@@ -104,7 +104,9 @@ class Weights:
     def build(self, algorithm: Algorithm, encoder: nn.Module | None = None) -> Policy:
         """A new policy with these weights. `encoder` and torch's generator stay as they are."""
         with torch.random.fork_rng(devices=[]):
-            policy = Blueprint(self.with_encoder(algorithm, deepcopy(encoder)), self.spaces).build()
+            policy = PolicyFactory(
+                self.with_encoder(algorithm, deepcopy(encoder)), self.spaces
+            ).build()
         self.load_into(policy)
         return policy
 

@@ -27,7 +27,7 @@ from relive.runs.config import RunSettings
 from relive.runs.folder import RunFolder
 from relive.training.devices import TorchRandom
 from relive.training.interrupts import deferred_signals
-from relive.training.writer import Records
+from relive.training.writer import RunWriter
 
 logger = logging.getLogger("relive")
 
@@ -70,23 +70,23 @@ class Parts(NamedTuple):
 
 
 class Loop:
-    """Every rank runs one. `records` is None on all but the first."""
+    """Every rank runs one. `writer` is None on all but the first."""
 
     def __init__(
-        self, parts: Parts, settings: RunSettings, folder: RunFolder, records: Records | None
+        self, parts: Parts, settings: RunSettings, folder: RunFolder, writer: RunWriter | None
     ) -> None:
         self._source, self._learner, self._policy, self._peers, self._lagging = parts
-        self._settings, self.folder, self._records = settings, folder, records
-        self._evaluates = self._peers.broadcast(bool(records and records.evaluate))
+        self._settings, self.folder, self._writer = settings, folder, writer
+        self._evaluates = self._peers.broadcast(bool(writer and writer.evaluate))
         self._budget = settings.steps, settings.minutes and settings.minutes * 60
         self.clock = Clock(*self._budget)
 
     def run(self) -> None:
         """Spend the budget. On Ctrl-C or SIGTERM, save first and raise KeyboardInterrupt."""
         with ExitStack() as stack:
-            if self._records:
-                self._records.log.open(self.clock.steps)
-                stack.enter_context(closing(self._records.log))
+            if self._writer:
+                self._writer.log.open(self.clock.steps)
+                stack.enter_context(closing(self._writer.log))
             interrupted = stack.enter_context(deferred_signals())
             try:
                 self._spend_budget(interrupted)
@@ -97,7 +97,7 @@ class Loop:
                 raise SourceFailedError(f"{failure} {self._how_to_resume()}") from None
             self._save()
         if interrupted.is_set():
-            if self._records:
+            if self._writer:
                 logger.warning(self._how_to_resume())
             raise KeyboardInterrupt
 
@@ -113,7 +113,7 @@ class Loop:
                 self._train(interrupted)
             if stopping := self._meet(interrupted.is_set()):
                 interrupted.set()
-            over = self._keep_records(steps_before, stopping=stopping)
+            over = self._log_and_save(steps_before, stopping=stopping)
 
     def _discount_start_up(self, seconds: float) -> None:
         """Kernels compile on their first call, which is neither training nor budget."""
@@ -134,8 +134,8 @@ class Loop:
             step = source.collect(learner.act)
             clock.steps += len(step.env_ids) * ranks
             if metrics := learner.learn(step, clock.progress):
-                if self._records:
-                    self._records.log.note(metrics)
+                if self._writer:
+                    self._writer.log.note(metrics)
                 if self._lagging:
                     self._lagging.note_update()
             if ranks == 1:  # Several ranks heed the time and signals only when they meet.
@@ -165,7 +165,7 @@ class Loop:
         horizon = self.clock.horizon_steps
         return self._settings.eval_every or (horizon and -(-horizon // _EVALUATIONS))
 
-    def _keep_records(self, steps_before: int, *, stopping: bool) -> bool:
+    def _log_and_save(self, steps_before: int, *, stopping: bool) -> bool:
         """Evaluate, log and save where they are due. Returns whether the run is over."""
         clock, settings, started = self.clock, self._settings, time.perf_counter()
 
@@ -204,9 +204,9 @@ class Loop:
             **(self._lagging.pop_lag() if self._lagging else {}),
         }
         episodes = self._source.pop_episodes()
-        if self._records is None:
+        if self._writer is None:
             return False
-        return self._records.write_line(head, episodes, evaluating=evaluating)
+        return self._writer.write_line(head, episodes, evaluating=evaluating)
 
     def _stateful(self) -> dict[str, Part]:
         """The generators come after the source, which may draw from them as it is restored."""
@@ -217,7 +217,7 @@ class Loop:
             "random": GlobalRandom(),
             "torch": TorchRandom(self._policy.device),
         }
-        return parts | ({"log": self._records.log} if self._records else {})
+        return parts | ({"log": self._writer.log} if self._writer else {})
 
     def _save(self) -> None:
         self._require_same_weights()
@@ -226,9 +226,9 @@ class Loop:
             "ranks": self._peers.count,
         }
         states = self._peers.gather(state)
-        if self._records:
+        if self._writer:
             write_checkpoint(self.folder.checkpoint, states)
-            self._records.write_weights(self.clock.steps)
+            self._writer.write_weights(self.clock.steps)
         self._saved_at = self.clock.elapsed
         self._peers.broadcast(None)  # No rank goes on, or reads the folder, before it is written.
 
@@ -246,7 +246,7 @@ class Loop:
 
     def load(self) -> bool:
         """Go back to the folder's checkpoint. Returns whether there is one."""
-        states = read_checkpoint(self.folder.checkpoint) if self._records else iter(())
+        states = read_checkpoint(self.folder.checkpoint) if self._writer else iter(())
         first: State | None = next(states, None)
         ranks = self._peers.broadcast(first and first["ranks"])
         if ranks is None:

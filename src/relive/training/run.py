@@ -15,7 +15,7 @@ from relive.agents.agent import Agent
 from relive.agents.evaluation import require_spaces
 from relive.base.errors import UsageError
 from relive.base.files import PathLike
-from relive.collect.environments import EnvLike, Recipe
+from relive.collect.environments import EnvFactory, EnvLike
 from relive.learners.learner import Algorithm
 from relive.runs.config import Config, read_layer
 from relive.runs.folder import RunFolder
@@ -24,7 +24,7 @@ from relive.runs.weights import Weights
 from relive.training.assembly import Assembly, assembled
 from relive.training.loop import Loop
 from relive.training.ranks import joined
-from relive.training.writer import Callback, Records
+from relive.training.writer import Callback, RunWriter
 
 
 @dataclass(frozen=True)
@@ -103,8 +103,8 @@ def train(
             folder = restarted or (path and RunFolder(path))
             if folder and not restarted:
                 folder.require_free(overwrite=overwrite)
-        recipe = Recipe(env, resolved.env_args)
-        assembly = stack.enter_context(assembled(resolved, recipe, eval_env, initial, peers))
+        env_factory = EnvFactory(env, resolved.env_args)
+        assembly = stack.enter_context(assembled(resolved, env_factory, eval_env, initial, peers))
         if peers.rank == 0:
             folder = folder or RunFolder.unused(resolved)
             stack.enter_context(folder.locked())
@@ -146,8 +146,8 @@ def resume(
             weights.with_encoder(stored.algorithm, encoder)
             document = stored.to_document()
         config = _continued(Config.from_document(peers.broadcast(document)), steps, encoder)
-        recipe = config.recipe(env, folder.path)
-        assembly = stack.enter_context(assembled(config, recipe, eval_env, weights, peers))
+        env_factory = config.env_factory(env, folder.path)
+        assembly = stack.enter_context(assembled(config, env_factory, eval_env, weights, peers))
         if weights:
             require_spaces(assembly.parts.source, weights.spaces)
         loop = _loop(assembly, config, folder, callback)
@@ -167,12 +167,12 @@ def resume(
 
 
 def _start(folder: RunFolder, config: Config, assembly: Assembly, *, trained: bool) -> None:
-    parts, blueprint, evaluate = assembly
+    parts, policy_factory, evaluate = assembly
     score = evaluate() if trained and evaluate else None
     with folder.starting(config, parts.peers.launch):
-        blueprint.save(folder.latest, parts.policy, step=0)
+        policy_factory.save(folder.latest, parts.policy, step=0)
         if score is not None:
-            blueprint.save(folder.best, parts.policy, 0, score)
+            policy_factory.save(folder.best, parts.policy, 0, score)
 
 
 def _continued(config: Config, steps: int | None, encoder: nn.Module | None) -> Config:
@@ -184,12 +184,12 @@ def _continued(config: Config, steps: int | None, encoder: nn.Module | None) -> 
 
 
 def _loop(assembly: Assembly, config: Config, folder: RunFolder, callback: Callback | None) -> Loop:
-    parts, blueprint, evaluate = assembly
-    records = None
+    parts, policy_factory, evaluate = assembly
+    writer = None
     if parts.peers.rank == 0:
         log = MetricsLog(folder.metrics, folder.tensorboard if config.run.tensorboard else None)
-        records = Records(folder, log, parts.policy, blueprint, evaluate, callback)
-    return Loop(parts, config.run, folder, records)
+        writer = RunWriter(folder, log, parts.policy, policy_factory, evaluate, callback)
+    return Loop(parts, config.run, folder, writer)
 
 
 def _finish(loop: Loop, config: Config) -> Run:

@@ -8,18 +8,18 @@ from relive.base.experience import Episode
 from relive.policies.policy import Policy
 from relive.runs.folder import RunFolder
 from relive.runs.metrics import Line, MetricsLog
-from relive.runs.weights import Blueprint, Weights
+from relive.runs.weights import PolicyFactory, Weights
 
 Callback: TypeAlias = Callable[[Line], bool | None]
 """Gets each line of metrics as it is written. Returning False ends the run."""
 
 
 @dataclass(frozen=True)
-class Records:
+class RunWriter:
     folder: RunFolder
     log: MetricsLog
     policy: Policy
-    blueprint: Blueprint
+    policy_factory: PolicyFactory
     evaluate: Callable[[], float] | None
     callback: Callback | None
 
@@ -39,10 +39,10 @@ class Records:
         score, best = self.evaluate(), self.folder.best
         record = Weights.read(best).description["score"] if best.exists() else None
         if record is None or score >= record:
-            self.blueprint.save(best, self.policy, step, score)
+            self.policy_factory.save(best, self.policy, step, score)
         return {"eval_return": score}
 
     def write_weights(self, step: int) -> None:
-        self.blueprint.save(self.folder.latest, self.policy, step)
+        self.policy_factory.save(self.folder.latest, self.policy, step)
         if self.evaluate is None:
-            self.blueprint.save(self.folder.best, self.policy, step)
+            self.policy_factory.save(self.folder.best, self.policy, step)

@@ -5,7 +5,7 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 import relive
 from relive.base.errors import UsageError
 from relive.base.experience import Decision
-from relive.collect.environments import Recipe
+from relive.collect.environments import EnvFactory
 from relive.domains.atari.presets import PRESETS
 from relive.replay import Replay
 
@@ -18,11 +18,11 @@ def fire(waiting):
 
 
 def test_evaluation_is_whole_games_with_real_scores_and_sticky_actions():
-    recipe = Recipe("ALE/SpaceInvaders-v5", FAST | {"reward_clipping": True})
-    assert recipe.build(1, training=False).spec.kwargs["repeat_action_probability"] == 0.25
+    env_factory = EnvFactory("ALE/SpaceInvaders-v5", FAST | {"reward_clipping": True})
+    assert env_factory.build(1, training=False).spec.kwargs["repeat_action_probability"] == 0.25
     firsts = {}
     for training in (True, False):
-        with recipe.opened(1, seed=0, training=training) as source:
+        with env_factory.opened(1, seed=0, training=training) as source:
             while not (episodes := source.pop_episodes()):
                 source.collect(fire)
             firsts[training] = episodes[0]
@@ -32,7 +32,7 @@ def test_evaluation_is_whole_games_with_real_scores_and_sticky_actions():
 
 def test_frames_come_back_exactly_through_lost_lives_and_time_limits():
     replay, steps = Replay(1_000, frame_stack=4), []
-    with Recipe("ALE/Breakout-v5", FAST | {"max_num_frames_per_episode": 240}).opened(
+    with EnvFactory("ALE/Breakout-v5", FAST | {"max_num_frames_per_episode": 240}).opened(
         1, 0
     ) as source:
         for _ in range(150):
@@ -59,10 +59,10 @@ def test_a_preset_trains_on_pixels(preset, tmp_path):
 
 def test_other_vector_environments_keep_their_mode(monkeypatch):
     monkeypatch.setattr(VectorEnv, "metadata", {})
-    env = Recipe("ALE/Pong-v5").build(1)
+    env = EnvFactory("ALE/Pong-v5").build(1)
     assert (VectorEnv.metadata, env.metadata["autoreset_mode"]) == ({}, AutoresetMode.SAME_STEP)
 
 
 def test_an_unknown_game_suggests_the_nearest():
     with pytest.raises(UsageError, match="Did you mean: `Pong`"):
-        Recipe("ALE/Pongg-v5").build(1)
+        EnvFactory("ALE/Pongg-v5").build(1)

@@ -1,11 +1,11 @@
 import numpy as np
 
-from relive.collect.environments import Recipe
+from relive.collect.environments import EnvFactory
 
 
 def test_the_colour_screen_shows_the_game_that_the_agent_plays():
     args = {"img_height": 210, "img_width": 160, "repeat_action_probability": 0.5}
-    env = Recipe("ALE/Pong-v5", args | {"render_mode": "rgb_array"}).build(1, training=False)
+    env = EnvFactory("ALE/Pong-v5", args | {"render_mode": "rgb_array"}).build(1, training=False)
     env.reset(seed=3)
     for action in np.random.default_rng(0).integers(6, size=(120, 1)):
         grey = env.step(action)[0][0, -1]

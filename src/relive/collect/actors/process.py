@@ -51,7 +51,7 @@ class ActorProcess:
         return self._connection.fileno()
 
     def send(self, method: str | None = None, *arguments: Any) -> None:
-        """Call a method of the actor's `Host`; by default, `step`."""
+        """Call a method of the actor's `ActorWorker`; by default, `step`."""
         try:
             self._connection.send_bytes(pickle.dumps((method, arguments)) if method else b"")
         except ConnectionError:
@@ -84,7 +84,7 @@ class ActorProcess:
     def exited(self) -> bool:
         return self._process.poll() is not None
 
-    def fate(self) -> str:
+    def exit_reason(self) -> str:
         """How an actor that gave no answer ended, in words. It is dead afterwards."""
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(0.2)

@@ -9,11 +9,11 @@ from relive.base import nested
 from relive.base.experience import Act, Episode, Transitions, Waiting
 from relive.base.nested import Array, Nested
 from relive.base.state import State
-from relive.collect.actors.team import Actor, Team
+from relive.collect.actors.pool import Actor, ActorPool
 from relive.collect.source import EpisodeTracker
 
 
-class _Order(NamedTuple):
+class _PendingSteps(NamedTuple):
     """The half of some transitions that is known before their step."""
 
     env_ids: Array
@@ -26,42 +26,44 @@ class _Order(NamedTuple):
 class Lockstep:
     """Every actor takes one step for each batch of actions, so a run is reproducible."""
 
-    def __init__(self, team: Team, seed: int) -> None:
-        self._team = team
-        self.observation_space, self.action_space = team.observation_space, team.action_space
-        self.num_envs = team.num_envs
-        self._episodes = EpisodeTracker(team.num_envs)
+    def __init__(self, pool: ActorPool, seed: int) -> None:
+        self._pool = pool
+        self.observation_space, self.action_space = pool.observation_space, pool.action_space
+        self.num_envs = pool.num_envs
+        self._episodes = EpisodeTracker(pool.num_envs)
         self._rng = np.random.default_rng(seed)
 
     def collect(self, act: Act) -> Transitions:
-        actors = self._team.actors
+        actors = self._pool.actors
         while True:
-            order = self._send(actors, act)
-            self._team.wait(actors)
-            if failed := [actor.rows for actor in actors if actor.fate]:
-                order = _Order(*nested.take(order, ~np.isin(order.env_ids, np.concatenate(failed))))
-            if len(order.env_ids):
-                return self._complete(order)
+            pending = self._send(actors, act)
+            self._pool.wait(actors)
+            if failed := [actor.rows for actor in actors if actor.exit_reason]:
+                pending = _PendingSteps(
+                    *nested.take(pending, ~np.isin(pending.env_ids, np.concatenate(failed)))
+                )
+            if len(pending.env_ids):
+                return self._complete(pending)
 
-    def _send(self, actors: list[Actor], act: Act) -> _Order:
+    def _send(self, actors: list[Actor], act: Act) -> _PendingSteps:
         """Choose the actions of these idle actors in one batch, and set them going."""
-        team, board = self._team, self._team.board
+        pool, buffers = self._pool, self._pool.buffers
         for actor in actors:
-            if actor.fate:
+            if actor.exit_reason:
                 self._episodes.truncate(actor.rows)
-                team.replace(actor, self._new_seed())
+                pool.replace(actor, self._new_seed())
         rows = np.concatenate([actor.rows for actor in actors])
-        env_ids = rows[board.wanted[rows]]
-        obs = nested.take(board.obs, env_ids)
-        action, extras = act(Waiting(obs, env_ids, board.first[env_ids]))
-        nested.put(board.action, env_ids, to_env(self.action_space, action))
+        env_ids = rows[buffers.wanted[rows]]
+        obs = nested.take(buffers.obs, env_ids)
+        action, extras = act(Waiting(obs, env_ids, buffers.first[env_ids]))
+        nested.put(buffers.action, env_ids, to_env(self.action_space, action))
         for actor in actors:
-            team.ask_step(actor)
-        return _Order(env_ids, obs, action, () if extras is None else (extras,))
+            pool.ask_step(actor)
+        return _PendingSteps(env_ids, obs, action, () if extras is None else (extras,))
 
-    def _complete(self, order: _Order) -> Transitions:
-        env_ids, obs, action, extras = order
-        reward, next_obs, terminated, truncated = self._team.board.outcome
+    def _complete(self, pending: _PendingSteps) -> Transitions:
+        env_ids, obs, action, extras = pending
+        reward, next_obs, terminated, truncated = self._pool.buffers.outcome
         step = Transitions(
             obs,
             action,
@@ -80,7 +82,7 @@ class Lockstep:
 
     def restart(self) -> None:
         """Start fresh episodes in the same environments."""
-        self._team.call("restart", {actor: (self._new_seed(),) for actor in self._team.actors})
+        self._pool.call("restart", {actor: (self._new_seed(),) for actor in self._pool.actors})
         self._episodes.abandon(np.arange(self.num_envs))
 
     def pop_episodes(self) -> list[Episode]:
@@ -94,8 +96,8 @@ class Lockstep:
         }
 
     def _save_actors(self) -> list[State | None]:
-        saved = self._team.call("save", dict.fromkeys(self._team.actors, ()))
-        return [saved.get(actor) for actor in self._team.actors]
+        saved = self._pool.call("save", dict.fromkeys(self._pool.actors, ()))
+        return [saved.get(actor) for actor in self._pool.actors]
 
     def load_state_dict(self, state: State) -> None:
         self._rng.bit_generator.state = state["rng"]
@@ -103,18 +105,18 @@ class Lockstep:
         self._load_actors(state["actors"])
 
     def _load_actors(self, states: list[State | None]) -> None:
-        team = self._team
-        saved = dict(zip(team.actors, states, strict=True))
-        team.call("load", {actor: (own,) for actor, own in saved.items() if own}, patient=True)
-        for actor in team.actors:
+        pool = self._pool
+        saved = dict(zip(pool.actors, states, strict=True))
+        pool.call("load", {actor: (own,) for actor, own in saved.items() if own}, patient=True)
+        for actor in pool.actors:
             if not saved[actor]:
-                team.warn("Going on from fresh episodes in the actors that had failed.")
-                team.call("restart", {actor: (self._new_seed(),)})
-            if not saved[actor] or team.board.first[actor.rows].all():
+                pool.warn("Going on from fresh episodes in the actors that had failed.")
+                pool.call("restart", {actor: (self._new_seed(),)})
+            if not saved[actor] or pool.buffers.first[actor.rows].all():
                 self._episodes.abandon(actor.rows)
 
     def close(self) -> None:
-        self._team.close()
+        self._pool.close()
 
 
 class Asynchronous(Lockstep):
@@ -124,11 +126,11 @@ class Asynchronous(Lockstep):
     actor holds the others up only where its lag would otherwise pass `max_lag`.
     """
 
-    def __init__(self, team: Team, seed: int, max_lag: int) -> None:
-        super().__init__(team, seed)
+    def __init__(self, pool: ActorPool, seed: int, max_lag: int) -> None:
+        super().__init__(pool, seed)
         self._max_lag = max_lag
         self._version = 0
-        self._in_flight: dict[Actor, tuple[_Order, int]] = {}
+        self._in_flight: dict[Actor, tuple[_PendingSteps, int]] = {}
         self._steps = self._total_lag = self._largest_lag = 0
 
     def note_update(self) -> None:
@@ -145,15 +147,17 @@ class Asynchronous(Lockstep):
             self._send_idle(act)
             oldest = self._version - self._max_lag
             due = [actor for actor, (_, version) in self._in_flight.items() if version <= oldest]
-            orders = []
-            for actor in self._team.wait(due):
-                order, version = self._in_flight.pop(actor)
-                if not actor.fate:
-                    orders.append(order)
-                    self._measure(self._version - version, len(order.env_ids))
-            if orders:
+            pending_parts = []
+            for actor in self._pool.wait(due):
+                pending, version = self._in_flight.pop(actor)
+                if not actor.exit_reason:
+                    pending_parts.append(pending)
+                    self._measure(self._version - version, len(pending.env_ids))
+            if pending_parts:
                 step = self._complete(
-                    _Order(*nested.concatenate(orders)) if orders[1:] else orders[0]
+                    _PendingSteps(*nested.concatenate(pending_parts))
+                    if pending_parts[1:]
+                    else pending_parts[0]
                 )
                 self._send_idle(act, replace=False)
                 return step
@@ -161,16 +165,16 @@ class Asynchronous(Lockstep):
     def _send_idle(self, act: Act, *, replace: bool = True) -> None:
         idle = [
             actor
-            for actor in self._team.actors
-            if actor not in self._in_flight and (replace or not actor.fate)
+            for actor in self._pool.actors
+            if actor not in self._in_flight and (replace or not actor.exit_reason)
         ]
         if len(idle) == 1:
             self._in_flight[idle[0]] = self._send(idle, act), self._version
         elif idle:
-            order = self._send(idle, act)
-            starts = order.env_ids.searchsorted([actor.rows[0] for actor in idle]).tolist()
+            pending = self._send(idle, act)
+            starts = pending.env_ids.searchsorted([actor.rows[0] for actor in idle]).tolist()
             for actor, start, stop in zip(idle, starts, [*starts[1:], None], strict=True):
-                own = _Order(*nested.take(order, slice(start, stop)))
+                own = _PendingSteps(*nested.take(pending, slice(start, stop)))
                 self._in_flight[actor] = own, self._version
 
     def _measure(self, lag: int, steps: int) -> None:
@@ -182,5 +186,5 @@ class Asynchronous(Lockstep):
         return []
 
     def _load_actors(self, states: list[State | None]) -> None:
-        self._team.warn("Going on from fresh episodes, because the actors are asynchronous.")
+        self._pool.warn("Going on from fresh episodes, because the actors are asynchronous.")
         self.restart()

@@ -1,7 +1,7 @@
 """The program that an actor process runs: a collector, driven by the trainer's commands.
 
 An empty message asks for a step, and an empty answer says that it went well. Any other message is
-the name of a `Host` method with its arguments, and any other answer is an `Answer`.
+the name of an `ActorWorker` method with its arguments, and any other answer is an `Answer`.
 """
 
 import contextlib
@@ -21,24 +21,24 @@ from gymnasium import Space
 from relive.base import nested
 from relive.base.errors import UsageError
 from relive.base.state import State
-from relive.collect.actors.board import map_board
+from relive.collect.actors.buffers import map_buffers
+from relive.collect.actors.pickling import PickledEnvFactory, unpack
 from relive.collect.actors.process import Answer
-from relive.collect.actors.shipping import Parcel, unpack
 from relive.collect.collector import Collector
 from relive.collect.global_random import GlobalRandom, with_private_random
 from relive.collect.source import Source
 
 
-class Host:
+class ActorWorker:
     def __init__(self, memory: int) -> None:
         self._memory = memory
         self._random = GlobalRandom()
 
     def build(
-        self, parcel: Parcel, num_envs: int, training: bool, seed: int
+        self, pickled: PickledEnvFactory, num_envs: int, training: bool, seed: int
     ) -> tuple[Space[Any], Space[Any], int]:
         self._random.seed(seed)
-        built = unpack(parcel).build(num_envs, training=training)
+        built = unpack(pickled).build(num_envs, training=training)
         if isinstance(built, Source):
             raise UsageError("Actors step Gymnasium environments, and this is none. Use no actors.")
         self._envs = with_private_random(built) if training else built
@@ -46,7 +46,7 @@ class Host:
         return collector.observation_space, collector.action_space, collector.num_envs
 
     def attach(self, observation: Space[Any], action: Space[Any], total: int, start: int) -> None:
-        self._board = map_board(self._memory, observation, action, total)
+        self._buffers = map_buffers(self._memory, observation, action, total)
         self._rows = slice(start, start + self._collector.num_envs)
         self._post_waiting()
 
@@ -58,21 +58,21 @@ class Host:
     def step(self) -> None:
         rows = self._waiting_rows
         step = self._collector.step(
-            nested.apply(lambda leaf: leaf[rows].copy(), self._board.action)
+            nested.apply(lambda leaf: leaf[rows].copy(), self._buffers.action)
         )
-        nested.put(self._board.outcome, rows, step[2:6])
+        nested.put(self._buffers.outcome, rows, step[2:6])
         self._collector.pop_episodes()  # The trainer keeps its own count.
         self._post_waiting()
 
     def _post_waiting(self) -> None:
-        board, (obs, env_ids, first) = self._board, self._collector.waiting
+        buffers, (obs, env_ids, first) = self._buffers, self._collector.waiting
         self._waiting_rows: Any = self._rows
         if len(env_ids) < self._collector.num_envs:
             self._waiting_rows = env_ids + self._rows.start
-            board.wanted[self._rows] = False
-        board.wanted[self._waiting_rows] = True
-        board.first[self._waiting_rows] = first
-        nested.put(board.obs, self._waiting_rows, obs)
+            buffers.wanted[self._rows] = False
+        buffers.wanted[self._waiting_rows] = True
+        buffers.first[self._waiting_rows] = first
+        nested.put(buffers.obs, self._waiting_rows, obs)
 
     def save(self) -> State:
         return {"collector": self._collector.state_dict(), "random": self._random.state_dict()}
@@ -98,7 +98,7 @@ class _Warnings(logging.Handler):
         self.messages.append(record.getMessage())
 
 
-def serve(connection: Connection, host: Host) -> None:
+def serve(connection: Connection, worker: ActorWorker) -> None:
     logger, warnings = logging.getLogger("relive"), _Warnings()
     logger.addHandler(warnings)
     logger.propagate = False
@@ -107,9 +107,9 @@ def serve(connection: Connection, host: Host) -> None:
         try:
             if message:
                 method, arguments = pickle.loads(message)
-                value = getattr(host, method)(*arguments)
+                value = getattr(worker, method)(*arguments)
             else:
-                host.step()
+                worker.step()
         except Exception as error:
             failure = _pickled(error), traceback.format_exc()
         if message or failure or warnings.messages:
@@ -148,8 +148,11 @@ def main(socket: int, lifeline: int, memory: int) -> None:
     for descriptor in (socket, lifeline, memory):
         os.set_inheritable(descriptor, False)
     _die_with_trainer(lifeline)
-    with contextlib.closing(Host(memory)) as host, contextlib.suppress(EOFError, ConnectionError):
-        serve(Connection(socket), host)
+    with (
+        contextlib.closing(ActorWorker(memory)) as worker,
+        contextlib.suppress(EOFError, ConnectionError),
+    ):
+        serve(Connection(socket), worker)
 
 
 if __name__ == "__main__":

@@ -57,7 +57,7 @@ def _scripted(chart: Chart, fingers: int) -> tuple[RhythmEnv, Player]:
 def _learned(chart: Chart, fingers: int, source: PathLike) -> tuple[RhythmEnv, Player]:
     from relive.agents.agent import Agent
     from relive.policies.policy import Spaces
-    from relive.runs.weights import Blueprint, Weights
+    from relive.runs.weights import PolicyFactory, Weights
 
     weights = Weights.read(source)
     trained = weights.spaces
@@ -66,7 +66,7 @@ def _learned(chart: Chart, fingers: int, source: PathLike) -> tuple[RhythmEnv, P
     observation = "pixels" if trained.observation.dtype == np.uint8 else "notes"
     env = RhythmEnv(chart=chart, fingers=fingers, observation=observation)
     spaces = Spaces(env.observation_space, env.action_space)
-    policy = Blueprint(weights.algorithm(), spaces).build()
+    policy = PolicyFactory(weights.algorithm(), spaces).build()
     weights.load_into(policy)
     return env, Agent(policy, spaces).act
 

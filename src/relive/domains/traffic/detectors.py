@@ -37,7 +37,7 @@ class Stretch(NamedTuple):
     weight: float = 1.0
 
 
-class Sightings(NamedTuple):
+class Detections(NamedTuple):
     """One entry for each vehicle in each zone."""
 
     row: Array
@@ -62,7 +62,7 @@ class Zones:
             [(s.offset, s.weight, libsumo.lane.getMaxSpeed(s.lane)) for s in stretches]
         ).reshape(-1, 3)
 
-    def read(self) -> Sightings:
+    def read(self) -> Detections:
         by_lane = list(map(libsumo.lane.getLastStepVehicleIDs, self._lanes))
         counts = np.fromiter(map(len, by_lane), np.intp, len(by_lane))
         vehicles = list(chain.from_iterable(by_lane))
@@ -70,7 +70,7 @@ class Zones:
         speed = np.fromiter(map(libsumo.vehicle.getSpeed, vehicles), float)
         offset, weight, limit = self._numbers.repeat(counts, axis=0).T
         motion = np.minimum(speed / limit, 1.0)
-        return Sightings(self._rows.repeat(counts), offset, weight, position, speed, motion)
+        return Detections(self._rows.repeat(counts), offset, weight, position, speed, motion)
 
 
 class Detectors:

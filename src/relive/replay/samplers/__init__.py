@@ -1,4 +1,4 @@
-"""The ways to choose steps. Each setting here has a `Chooser` that does the work."""
+"""The ways to choose steps. Each setting here has a `SamplerIndex` that does the work."""
 
 from dataclasses import dataclass
 from typing import Annotated, ClassVar, TypeAlias

@@ -17,7 +17,7 @@ from relive.base.state import State
 from relive.replay.memory import aligned_zeros, require, restore
 from relive.replay.native import entry, int64, prefetch
 from relive.replay.samplers import Proportional
-from relive.replay.samplers.chooser import ERRORS, IDS, WEIGHTS, Chooser, bound
+from relive.replay.samplers.index import ERRORS, IDS, WEIGHTS, SamplerIndex, bound
 from relive.replay.table import FIRST_EVICTED, OLDEST, READY, Table
 
 LOWEST_PRIORITY = 1e-6
@@ -40,7 +40,7 @@ class _Tree(NamedTuple):
     random: Array
 
 
-class ProportionalChooser(Chooser):
+class ProportionalIndex(SamplerIndex):
     bytes_per_step = 8 * _FAN_OUT / (_FAN_OUT - 1)
     fixed_bytes = 2048
 

@@ -12,7 +12,7 @@ from relive.base.state import State
 from relive.replay.memory import require, restore
 from relive.replay.native import entry
 from relive.replay.samplers import Greedy, Rank, ordering
-from relive.replay.samplers.chooser import ERRORS, IDS, WEIGHTS, Chooser, bound
+from relive.replay.samplers.index import ERRORS, IDS, WEIGHTS, SamplerIndex, bound
 from relive.replay.samplers.ordering import Ordering, insert, remove, step_at
 from relive.replay.table import DRAWABLE, FIRST_EVICTED, OLDEST, READY, Table
 
@@ -29,7 +29,7 @@ class _Ranking(NamedTuple):
     random: Array
 
 
-class _OrderedChooser(Chooser):
+class _OrderedIndex(SamplerIndex):
     bytes_per_step = ordering.BYTES_PER_STEP + 8
     fixed_bytes = 8192
 
@@ -64,13 +64,13 @@ class _OrderedChooser(Chooser):
         _insert_all(self._ranking)
 
 
-class RankChooser(_OrderedChooser):
+class RankIndex(_OrderedIndex):
     def __init__(self, settings: Rank, table: Table, random: Array) -> None:
         super().__init__(settings, table, random)
         self.draw = bound(_draw_by_rank, self._ranking, IDS, WEIGHTS, 0.0)
 
 
-class GreedyChooser(_OrderedChooser):
+class GreedyIndex(_OrderedIndex):
     """A taken step that gets no new priority goes back at its old one before the next batch.
 
     Nobody can tell that from its never having left, so a draw only reads the top of the order.

@@ -1,4 +1,4 @@
-"""Taking a recipe to a process that has not run the user's script. None of it touches a disk."""
+"""Pickling an `EnvFactory`, in memory, for a process that has not run the user's script."""
 
 import contextlib
 import copy
@@ -14,24 +14,26 @@ import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from relive.base.errors import UsageError
-from relive.collect.environments import Recipe
+from relive.collect.environments import EnvFactory
 
 
-class Parcel(NamedTuple):
+class PickledEnvFactory(NamedTuple):
     """Pickled piece by piece, so that an actor imports only what its environment needs."""
 
     path: list[str]
     specs: list[bytes]
-    recipe: bytes
+    env_factory: bytes
 
 
-def pack(recipe: Recipe) -> Parcel:
+def pack(env_factory: EnvFactory) -> PickledEnvFactory:
     specs = []
     for spec in gym.registry.values():
         with contextlib.suppress(Exception):  # An id that cannot travel matters only if it is used.
             specs.append(_dumps(_deferred(spec)))
     try:
-        return Parcel(list(sys.path), specs, _dumps(Recipe(recipe.env, recipe.args)))
+        return PickledEnvFactory(
+            list(sys.path), specs, _dumps(EnvFactory(env_factory.env, env_factory.args))
+        )
     except Exception as error:
         raise UsageError(
             f"The function that makes the environment cannot be sent to an actor ({error}). "
@@ -39,16 +41,16 @@ def pack(recipe: Recipe) -> Parcel:
         ) from error
 
 
-def unpack(parcel: Parcel) -> Recipe:
-    sys.path[:] = parcel.path
-    for content in parcel.specs:
+def unpack(pickled: PickledEnvFactory) -> EnvFactory:
+    sys.path[:] = pickled.path
+    for content in pickled.specs:
         with contextlib.suppress(Exception):
             spec = pickle.loads(content)
             gym.registry[spec.id] = spec
     # A module that registers these ids on import is not overriding anything.
     warnings.filterwarnings("ignore", ".*Overriding environment")
-    recipe: Recipe = pickle.loads(parcel.recipe)
-    return recipe
+    env_factory: EnvFactory = pickle.loads(pickled.env_factory)
+    return env_factory
 
 
 def _deferred(spec: EnvSpec) -> EnvSpec:

@@ -21,7 +21,7 @@ from relive.collect.stepper import Outcome
 _CACHE_LINE = 64
 
 
-class Board(NamedTuple):
+class SharedStepBuffers(NamedTuple):
     wanted: Array
     """Whether the environment waits for an action; some spend a step on their reset."""
     obs: Nested
@@ -36,7 +36,9 @@ def nameless_file() -> BinaryIO:
     return tempfile.TemporaryFile()
 
 
-def map_board(file: int, observation: Space[Any], action: Space[Any], num_envs: int) -> Board:
+def map_buffers(
+    file: int, observation: Space[Any], action: Space[Any], num_envs: int
+) -> SharedStepBuffers:
     """The same arguments give the same memory in every process."""
     obs, flag = create_empty_array(observation), np.empty(1, bool)
     one_row = flag, obs, flag, create_empty_array(action), (np.empty(1), obs, flag, flag)
@@ -51,4 +53,4 @@ def map_board(file: int, observation: Space[Any], action: Space[Any], num_envs: 
         for leaf, offset in zip(leaves, offsets, strict=False)
     )
     wanted, obs, first, actions, outcome = nested.rebuild(one_row, arrays)
-    return Board(wanted, obs, first, actions, Outcome(*outcome))
+    return SharedStepBuffers(wanted, obs, first, actions, Outcome(*outcome))

@@ -13,10 +13,10 @@ from relive.replay.native import direct
 from relive.replay.table import NEXT, Table
 
 IDS, WEIGHTS, ERRORS = (np.empty(0, dtype) for dtype in (np.int64, np.float32, np.float64))
-"""Examples of the arrays that a chooser's kernels take."""
+"""Examples of the arrays that an index's kernels take."""
 
 
-class Chooser(ABC):
+class SamplerIndex(ABC):
     """Keeps track of a table's drawable steps and draws among them.
 
     The three operations are attributes, so that they can be kernels with no Python in between.
@@ -49,7 +49,7 @@ class Chooser(ABC):
 
     @abstractmethod
     def load_state_dict(self, state: State) -> None:
-        """Restore a new chooser, whose table has been restored already."""
+        """Restore a new index, whose table has been restored already."""
 
     def _rows_used(self) -> int:
         return min(int(self._table.counters[NEXT]), len(self._table.heads))

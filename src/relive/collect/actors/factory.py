@@ -1,4 +1,4 @@
-"""A recipe whose environments are made and stepped in actor processes, never in this one."""
+"""A factory whose environments are made and stepped in actor processes, never in this one."""
 
 import dataclasses
 from collections.abc import Iterator
@@ -6,20 +6,20 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 
 from relive.base.errors import UsageError
+from relive.collect.actors.pool import ActorPool, Plan
 from relive.collect.actors.source import Asynchronous, Lockstep
-from relive.collect.actors.team import Plan, Team
-from relive.collect.environments import Recipe
+from relive.collect.environments import EnvFactory
 from relive.collect.source import Source
 
 
 @dataclass(frozen=True, kw_only=True)
-class ActorRecipe(Recipe):
+class ActorEnvFactory(EnvFactory):
     plan: Plan
     max_lag: int | None = None
     """With a bound on the lag, training is asynchronous."""
     keeps_actors: bool = False
     """Let the actors of one evaluation serve the next, until `close`."""
-    _kept: list[Team] = field(default_factory=list)
+    _kept: list[ActorPool] = field(default_factory=list)
 
     @contextmanager
     def opened(self, num_envs: int, seed: int, *, training: bool = True) -> Iterator[Source]:
@@ -33,14 +33,14 @@ class ActorRecipe(Recipe):
         actors = min(num_envs, self.plan.actors)
         plan = dataclasses.replace(self.plan, actors=actors, num_envs=num_envs, training=training)
         if training:
-            with closing(Team(self, plan, seed)) as team:
+            with closing(ActorPool(self, plan, seed)) as pool:
                 yield (
-                    Asynchronous(team, seed, self.max_lag) if self.max_lag else Lockstep(team, seed)
+                    Asynchronous(pool, seed, self.max_lag) if self.max_lag else Lockstep(pool, seed)
                 )
             return
         if not self._kept or self._kept[0].plan != plan:
             self.close()
-            self._kept.append(Team(self, plan, seed))
+            self._kept.append(ActorPool(self, plan, seed))
         try:
             source = Lockstep(self._kept[0], seed)
             source.restart()

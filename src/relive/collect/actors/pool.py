@@ -12,10 +12,10 @@ import numpy as np
 
 from relive.base.errors import UsageError
 from relive.base.nested import Array
-from relive.collect.actors.board import map_board, nameless_file
+from relive.collect.actors.buffers import map_buffers, nameless_file
+from relive.collect.actors.pickling import pack
 from relive.collect.actors.process import ActorProcess
-from relive.collect.actors.shipping import pack
-from relive.collect.environments import Recipe
+from relive.collect.environments import EnvFactory
 from relive.collect.source import SourceFailedError
 
 logger = logging.getLogger("relive")
@@ -39,7 +39,7 @@ class Plan:
 
 @dataclass(eq=False)
 class Actor:
-    """A place in the team, which outlasts the processes that fill it."""
+    """A place in the pool, which outlasts the processes that fill it."""
 
     process: ActorProcess
     asks_for: int
@@ -49,13 +49,13 @@ class Actor:
     asked: float = 0.0
     deadline: float = math.inf
     failures: int = 0
-    fate: str | None = None
+    exit_reason: str | None = None
     """How its process ended, until it is replaced."""
 
 
-class Team:
-    def __init__(self, recipe: Recipe, plan: Plan, seed: int) -> None:
-        self._parcel, self.plan = pack(recipe), plan
+class ActorPool:
+    def __init__(self, env_factory: EnvFactory, plan: Plan, seed: int) -> None:
+        self._pickled, self.plan = pack(env_factory), plan
         self._memory = nameless_file()
         self._poller = select.poll()
         self._busy: dict[int, Actor] = {}
@@ -82,20 +82,21 @@ class Team:
             self.num_envs += len(actor.rows)
             self._require_alike(actor, *found[actor])
         self._layout = self.observation_space, self.action_space, self.num_envs
-        self.board = map_board(self._memory.fileno(), *self._layout)
+        self.buffers = map_buffers(self._memory.fileno(), *self._layout)
         self.call("attach", {actor: self._attaching(actor) for actor in self.actors})
 
     def _building(self, actor: Actor) -> tuple[Any, ...]:
-        return self._parcel, actor.asks_for, self.plan.training, actor.seed
+        return self._pickled, actor.asks_for, self.plan.training, actor.seed
 
     def _attaching(self, actor: Actor) -> tuple[Any, ...]:
         return *self._layout, int(actor.rows[0])
 
     def _require_alive(self) -> None:
         for actor in self.actors:
-            if actor.fate:
+            if actor.exit_reason:
                 raise SourceFailedError(
-                    f"Actor {actor.process.index} {actor.fate} while it made its environments."
+                    f"Actor {actor.process.index} {actor.exit_reason} "
+                    "while it made its environments."
                 )
 
     def _require_alike(self, actor: Actor, observation: Any, action: Any, num_envs: int) -> None:
@@ -116,7 +117,7 @@ class Team:
     ) -> dict[Actor, Any]:
         """Call a method of some idle actors. Those that have failed are left out of the result."""
         timeout = math.inf if patient else max(self.plan.timeout, _LEAST_SECONDS_TO_START)
-        living = [actor for actor in arguments if not actor.fate]
+        living = [actor for actor in arguments if not actor.exit_reason]
         for actor in living:
             actor.process.send(method, *arguments[actor])
             self._expect(actor, timeout)
@@ -128,7 +129,7 @@ class Team:
         for key, actor in others.items():
             self._poller.register(key, select.POLLIN)
             self._busy[key] = actor
-        return {actor: value for actor, value in answers.items() if not actor.fate}
+        return {actor: value for actor, value in answers.items() if not actor.exit_reason}
 
     def _expect(self, actor: Actor, timeout: float) -> None:
         key = actor.process.fileno()
@@ -138,7 +139,7 @@ class Team:
     def wait(self, required: Iterable[Actor]) -> dict[Actor, Any]:
         """The answers of the `required` actors, of any that are ready, and of at least one.
 
-        An actor that has died or hung is among them, with its `fate` set.
+        An actor that has died or hung is among them, with its `exit_reason` set.
         """
         answers: dict[Actor, Any] = {}
         missing = set(required)
@@ -157,7 +158,7 @@ class Team:
                 missing.discard(actor)
                 answers[actor] = answer and answer.value
                 if answer is None:
-                    actor.fate = actor.process.fate()
+                    actor.exit_reason = actor.process.exit_reason()
                 elif answer.warnings:
                     self.warn(*answer.warnings)
         return answers
@@ -173,14 +174,17 @@ class Team:
         """Give a failed actor's place to a new process, whose episodes start from `seed`."""
         if actor.asked - actor.started > _PROVEN_SECONDS:
             actor.failures = 0
-        while actor.fate:
+        while actor.exit_reason:
             index, actor.failures = actor.process.index, actor.failures + 1
             if actor.failures > MOST_REPLACEMENTS:
                 raise SourceFailedError(
-                    f"Actor {index} {actor.fate}, and has failed {actor.failures} times in a row."
+                    f"Actor {index} {actor.exit_reason}, "
+                    f"and has failed {actor.failures} times in a row."
                 )
-            logger.warning(f"Actor {index} {actor.fate}. A new one goes on from fresh episodes.")
-            actor.process, actor.fate = ActorProcess(index, self._memory.fileno()), None
+            logger.warning(
+                f"Actor {index} {actor.exit_reason}. A new one goes on from fresh episodes."
+            )
+            actor.process, actor.exit_reason = ActorProcess(index, self._memory.fileno()), None
             for found in self.call("build", {actor: self._building(actor)}).values():
                 self._require_alike(actor, *found)
             self.call("attach", {actor: self._attaching(actor)})
