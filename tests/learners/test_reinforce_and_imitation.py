@@ -11,7 +11,7 @@ import relive
 from relive.base.errors import UsageError
 from relive.learners.imitation import Imitation
 from relive.learners.reinforce import Reinforce, last_rows, shared_advantages
-from relive.optim import orthogonalize
+from relive.optim.orthogonal import orthogonalize
 
 
 class Quiz(gym.Env):
