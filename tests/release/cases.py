@@ -12,6 +12,8 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete
 from torch import nn
 
 from relive.actions import Choose
+from relive.policies.policy import to_tensors
+from relive.policies.q_network import QPolicy
 
 FIXTURES = Path(__file__).with_name("fixtures")
 
@@ -96,7 +98,10 @@ CASES = {
     "sac": Case("Pendulum-v1", "sac", _STORE | {"train_every": 2}),
     "reinforce": Case("CartPole-v1", "reinforce", {"hidden": (16,), "rollout_size": 48}),
     "traffic": Case(
-        "relive/Traffic-v0", "dqn", _SIGNALS | {"train_every": 4}, _TOWN | {"preset": "train"}
+        "relive/Traffic-v0",
+        "dqn",
+        _SIGNALS | {"train_every": 4, "final_learning_rate_scale": 0.5},
+        _TOWN | {"preset": "train"},
     ),
     "traffic-meta": Case(
         "relive/Traffic-v0",
@@ -123,9 +128,17 @@ def unflat(name, arrays):
 
 
 def actions_of(agent, observations):
-    """Its actions on a batch that it sees three times, which lets a memory tell."""
+    """Its actions on a batch that it sees three times, which lets a memory tell.
+
+    A barely trained Q network prefers one action everywhere, so its values count too.
+    """
     agent.reset()
-    return flat("action", {str(turn): agent.act(observations) for turn in range(3)})
+    answers = {str(turn): agent.act(observations) for turn in range(3)}
+    if isinstance(agent.policy, QPolicy):
+        answers["values"] = (
+            agent.policy(to_tensors(observations, agent.policy.device)).detach().numpy()
+        )
+    return flat("action", answers)
 
 
 def draws_from(replay):
