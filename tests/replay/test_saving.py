@@ -187,3 +187,76 @@ def test_absurd_header_is_refused_before_allocating(saved, old, new, message):
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert peak < 2_000_000
+
+
+def words(array):
+    """A saved array as the 32-bit numbers that its links are made of."""
+    return array.reshape(-1).view(np.int32)
+
+
+def copied_state(replay):
+    arrays = []
+    encoded = encode(replay.state_dict(), lambda array: arrays.append(array) or len(arrays) - 1)
+    return decode(encoded, lambda index: arrays[index].copy())
+
+
+@pytest.mark.parametrize(
+    ("part", "word", "value"),
+    [
+        ("logs", 0, 1 << 30),  # The start of a log, beyond the pool.
+        ("logs", 2, 0),  # Its end.
+        ("logs", 4, 1 << 20),  # Its key frame.
+        ("recent", 0, 0),
+        ("free", 0, 0),
+        ("horizons", 0, 77),
+        ("rows", 2, 50),  # The distance to the next step of the episode.
+        ("rows", 6, 1 << 30),  # The reference to obs.
+        ("latest", 0, 1 << 20),
+    ],
+)
+def test_forged_links_are_refused(part, word, value):
+    replay = make()
+    play(replay, range(60))
+    state = copied_state(replay)
+    words((state["storage"] | state["storage"]["frames"][0])[part])[word] = value
+    with pytest.raises(UsageError, match="damaged: the links between its"):
+        make().load_state_dict(state)
+
+
+@pytest.mark.parametrize("sampler", [Shuffled(), Proportional(), Greedy()], ids=str)
+def test_a_forged_store_is_refused_or_safe_to_use(sampler):
+    replay, rng, refused = make(sampler), np.random.default_rng(0), 0
+    play(replay, range(60))
+    replay.keep_latest(25)
+    for _ in range(150):
+        state, twin = copied_state(replay), make(sampler)
+        storage = state["storage"]
+        frames = storage["frames"][0]
+        saved = [*storage.values(), *frames.values(), *storage["sampler"].values()]
+        arrays = [array for array in saved + frames["chunks"] if isinstance(array, np.ndarray)]
+        target = words(arrays[rng.integers(len(arrays))])
+        target[rng.integers(len(target))] += rng.choice([-1, 1, 5, 256, 4096, 1 << 28])
+        try:
+            twin.load_state_dict(state)
+        except UsageError:
+            refused += 1
+            continue
+        play(twin, range(60, 80))
+        np.testing.assert_array_equal(twin.read(2).obs["pixels"], FILM[:, 79:83])
+    assert 20 < refused < 130  # Both outcomes were tried.
+
+
+BEYOND_THE_LIMIT = """
+import resource, numpy as np
+from relive.replay import Replay
+resource.setrlimit(resource.RLIMIT_AS, (1 << 30, 1 << 30))
+Replay(600_000).reserve(np.zeros((1, 1000), np.uint8), [0])
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs a limit on the address space")
+def test_a_store_beyond_the_limit_of_the_process_is_explained():
+    result = subprocess.run(
+        [sys.executable, "-c", BEYOND_THE_LIMIT], capture_output=True, text=True
+    )
+    assert "UsageError: A store of 600,000 such steps needs" in result.stderr

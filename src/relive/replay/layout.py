@@ -35,6 +35,7 @@ class Leaf:
 
     @property
     def nbytes(self) -> int:
+        """The size of one step's value, uncompressed."""
         return math.prod(self.shape) * self.dtype.itemsize
 
     def conform(self, value: Any, rows: int) -> Array:
@@ -58,6 +59,7 @@ class Leaf:
         )
 
     def frames_first(self, array: Array) -> Array:
+        """A view of a batch of stacks as `[rows, depth, *frame]`."""
         return np.moveaxis(array, self.axis + 1, 1) if self.axis else array
 
     def empty(self, rows: int) -> Array:
@@ -98,6 +100,7 @@ class Layout:
         """The positions of each compressed part of obs, and of the same part of next_obs."""
 
     def flatten(self, obs: Nested, action: Nested, extras: Nested, next_obs: Nested) -> list[Any]:
+        """A step's arrays in the order of the leaves. Another nesting is refused."""
         values: list[Any] = []
         _flatten(self.form["obs"], obs, "obs", (), values)
         _flatten(self.form["action"], action, "action", (), values)
@@ -123,6 +126,7 @@ def form_of(obs: Nested, action: Nested, extras: Nested) -> State:
 
 
 def as_numbers(value: Any, name: str, kinds: str = "biufc") -> Array:
+    """`value` as an array whose dtype is of one of NumPy's `kinds`, or an error that names it."""
     try:
         array = np.asarray(value)
     except (TypeError, ValueError, RuntimeError) as error:

@@ -2,6 +2,8 @@
 
 import math
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +16,7 @@ from relive.base.nested import Array
 from relive.replay.native import CACHE_LINE
 
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+_ADVICE = "Lower the capacity, set max_bytes, or compress images with frame_stack."
 
 
 def machine_bytes() -> float:
@@ -28,13 +31,25 @@ def machine_bytes() -> float:
 
 
 def refuse_beyond_machine(subject: str, needed: float) -> None:
+    """The system would grant such memory, and kill the process once it was used."""
     available = machine_bytes()
     if needed > available:
         raise UsageError(
             f"{subject} needs {_in_units(needed)} of memory, and this machine has "
-            f"{_in_units(available)}. Lower the capacity, set max_bytes, or compress images with "
-            "frame_stack."
+            f"{_in_units(available)}. {_ADVICE}"
         )
+
+
+@contextmanager
+def claiming(subject: str) -> Iterator[None]:
+    """Explain an allocation that the system refuses, whichever of its limits is the cause."""
+    try:
+        yield
+    except MemoryError as error:
+        raise UsageError(
+            f"{subject} needs more memory than this process may have, as under a limit from "
+            f"ulimit -v. {_ADVICE}"
+        ) from error
 
 
 def _in_units(size: float) -> str:
@@ -53,6 +68,7 @@ def aligned_zeros(count: int, dtype: DTypeLike) -> Array:
 
 
 def require(sound: Any, what: str) -> None:
+    """Refuse a saved store unless `sound`. `what` names the part at fault, in the plural."""
     if not sound:
         raise UsageError(f"The saved store is damaged: {what} do not fit its settings.")
 
@@ -67,6 +83,7 @@ def restore(target: Array, saved: Array | StoredArray) -> None:
 
 
 def restore_count(saved: Any, limit: int) -> int:
+    """A saved whole number, which must be from 0 to `limit`."""
     require(isinstance(saved, int) and 0 <= saved <= limit, "its counts")
     return int(saved)
 

@@ -104,11 +104,13 @@ def copy(_context: Any, builder: Any, target: Any, source: Any, size: Any) -> No
 
 @_instruction(types.void, types.int64, types.int64)
 def zero(_context: Any, builder: Any, target: Any, size: Any) -> None:
+    """Clear `size` bytes."""
     cgutils.memset(builder, _pointer(builder, target), size, 0)
 
 
 @_instruction(types.boolean, types.int64, types.int64, types.int64)
 def same_bytes(_context: Any, builder: Any, first: Any, second: Any, size: Any) -> Any:
+    """Whether two ranges of `size` bytes are equal."""
     arguments = [_pointer(builder, first), _pointer(builder, second), size]
     return builder.icmp_signed("==", _call(builder, "memcmp", _INT32, arguments), _INT32(0))
 

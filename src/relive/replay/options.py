@@ -16,6 +16,8 @@ MOST_ROWS = 2**31 - 1
 
 @dataclass(frozen=True)
 class Options(Settings):
+    """The arguments of `Replay`, which describes them."""
+
     capacity: Count
     num_envs: Annotated[int, Range(1, 1_000_000)]
     frame_stack: Any
@@ -55,6 +57,7 @@ def arguments_from(state: State) -> dict[str, Any]:
 
 
 def whole_number(name: str, value: Any, low: int) -> int:
+    """`value` as an int of at least `low`, or an error that names it."""
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < low:
         raise UsageError(f"{name} must be a whole number of at least {low}, not {value!r}.")
     return int(value)

@@ -83,10 +83,12 @@ class Replay:
 
     @property
     def capacity(self) -> int:
+        """The most steps held. With `max_bytes` there may be room for fewer."""
         return self._options.capacity
 
     @property
     def num_envs(self) -> int:
+        """The environments that steps come from."""
         return self._options.num_envs
 
     @property
@@ -144,6 +146,7 @@ class Replay:
             self._storage.end_episodes(envs)
 
     def can_sample(self, batch_size: int) -> bool:
+        """Whether enough steps are complete for `sample` to give a batch of this size."""
         return self._drawable() >= self._needed(whole_number("batch_size", batch_size, 1))
 
     def sample(
@@ -260,6 +263,7 @@ class Replay:
         }
 
     def load_state_dict(self, state: State) -> None:
+        """Take the content of a store with the same arguments. A bad state changes nothing."""
         for name, value in self._options.as_state().items():
             if state["options"][name] != value:
                 raise UsageError(

@@ -12,7 +12,8 @@ from relive.base.state import State
 from relive.replay import samplers, table
 from relive.replay.frames.store import FrameStore
 from relive.replay.layout import Layout, conform_signals
-from relive.replay.memory import adopt, refuse_beyond_machine, require, restore
+from relive.replay.links import steps_are_linked
+from relive.replay.memory import adopt, claiming, refuse_beyond_machine, require, restore
 from relive.replay.options import MOST_ROWS, Options
 from relive.replay.samplers.index import ERRORS, IDS, SamplerIndex, bound
 from relive.replay.samplers.proportional import ProportionalIndex
@@ -29,6 +30,7 @@ INDEXES: dict[type, type[SamplerIndex]] = {
 }
 _REFERENCE = np.empty(0, np.int64)
 _SAVED_PARTS = ("counters", "latest", "waiting", "waiting_count", "horizons")
+_MOST_STEPS = 1 << 62  # Over a store's life. Its counters can then not overflow.
 _TYPICAL_COMPRESSION = 32  # Decides how `max_bytes` is shared between rows and frames.
 _CHUNKS_IF_RAW = 1024  # Frames' memory grows by this fraction of what they would take raw.
 
@@ -39,6 +41,10 @@ class Storage:
     def __init__(
         self, options: Options, form: State, random: Array, saved: State | None = None
     ) -> None:
+        with claiming(f"A store of {options.capacity:,} such steps"):
+            self._allocate(options, form, random, saved)
+
+    def _allocate(self, options: Options, form: State, random: Array, saved: State | None) -> None:
         self.layout = layout = Layout(form, options.frame_stack, options.stack_axis)
         self._max_bytes = options.max_bytes or math.inf
         columns = [_REFERENCE if leaf.depth else leaf.empty(0) for leaf in layout.leaves]
@@ -71,6 +77,7 @@ class Storage:
 
     @property
     def nbytes(self) -> int:
+        """All the memory claimed."""
         small = sum(part.nbytes for part in self.table[1:] if isinstance(part, np.ndarray))
         frames = sum(frames.nbytes for frames in self._frames)
         env_ids = self.table.latest.nbytes  # Its owner keeps a list of all environments.
@@ -97,9 +104,11 @@ class Storage:
         return arrays + conform_signals(reward, terminated, truncated, rows)
 
     def end_episodes(self, envs: Array) -> None:
+        """Truncate these environments' open episodes, whose waiting steps become drawable."""
         self._change(table.end_episodes, envs)
 
     def evict(self, count: int) -> None:
+        """Forget the oldest `count` steps, and free their frames."""
         self._change(table.evict, count)
         self._discard_frames()
 
@@ -148,6 +157,7 @@ class Storage:
             frames.decode(columns[obs], columns[next_obs], *stacks)
 
     def state_dict(self) -> State:
+        """Views of the rows in use, the open episodes, the frames and the sampler."""
         return {
             "rows": self._rows[: min(int(self.counters[NEXT]), self.capacity)],
             **{name: getattr(self.table, name)[:] for name in _SAVED_PARTS},
@@ -208,7 +218,8 @@ class Storage:
             part = counters[: DRAWABLE + 1] if name == "counters" else getattr(self.table, name)
             restore(part, saved[name])
         counters[table.FIRST_EVICTED] = counters[OLDEST]
-        require(counters[OLDEST] >= 0 and 0 <= len(self) <= self.capacity, "its counts")
+        oldest, end = counters[[OLDEST, NEXT]].tolist()
+        require(0 <= oldest <= end <= min(oldest + self.capacity, _MOST_STEPS), "its counts")
         require(saved["rows"].shape[0] == min(counters[NEXT], self.capacity), "its rows")
         waiting = self.table.waiting_count
         require(0 <= waiting.min() <= waiting.max() < n_step, "its open episodes")
@@ -221,8 +232,11 @@ class Storage:
             require(heads["window_steps"].max(initial=0) <= n_step, "its rows")
             drawable += int(np.count_nonzero(heads["window_steps"]))
         require(drawable == counters[DRAWABLE], "its counts")
-        for frames, state in zip(self._frames, saved["frames"], strict=True):
+        require(steps_are_linked(self.table), "the links between its steps")
+        for stack, (frames, state) in enumerate(zip(self._frames, saved["frames"], strict=True)):
             frames.load_state_dict(state)
+            offsets = self.table.offsets[list(self.layout.stacks[stack])]
+            require(frames.fits(self.table, stack, offsets), "the links between its frames")
         self.index.load_state_dict(saved["sampler"])
 
     def _change(self, kernel: Callable[[Table, Any], None], argument: Any) -> None:

@@ -60,6 +60,8 @@ _PREFETCHED_BYTES = 8 * CACHE_LINE  # The processor itself sees where a longer r
 
 
 class Table(NamedTuple):
+    """The rows, and the state of each environment's open episode."""
+
     heads: Array  # HEAD[capacity], a view of the start of each row
     offsets: Array  # int64[columns + 1]: where in a row each column starts, and the last one ends
     obs_columns: int
@@ -91,7 +93,7 @@ def append(table: Table, values: list[Array], templates: list[Array], envs: Arra
     terminated, truncated = data_of(values, columns + 1), data_of(values, columns + 2)
     for i in range(count):
         step = _claim_row(table)
-        row = _row(table, step)
+        row = row_address(table, step)
         for column in range(columns):
             start, size = table.offsets[column], table.offsets[column + 1] - table.offsets[column]
             copy(row + start, data_of(values, column) + i * size, size)
@@ -108,6 +110,7 @@ def append(table: Table, values: list[Array], templates: list[Array], envs: Arra
 
 @entry
 def end_episodes(table: Table, envs: Array) -> None:
+    """Close the open windows of these environments at their latest steps."""
     _begin(table)
     for i in range(len(envs)):
         _end_episode(table, envs[i])
@@ -115,6 +118,7 @@ def end_episodes(table: Table, envs: Array) -> None:
 
 @entry
 def evict(table: Table, count: int) -> None:
+    """Forget the oldest `count` steps."""
     _begin(table)
     for _ in range(count):
         _evict_oldest(table)
@@ -132,18 +136,18 @@ def gather(table: Table, ids: Array, batch: list[Array], whole_windows: bool) ->
     # A pipeline: a row is requested, later its window's last row, and later still both are read.
     for i in range(-2 * _ROWS_AHEAD, len(ids)):
         if i + 2 * _ROWS_AHEAD < len(ids):
-            _request(_row(table, ids[i + 2 * _ROWS_AHEAD]), own_bytes)
+            _request(row_address(table, ids[i + 2 * _ROWS_AHEAD]), own_bytes)
         if far_ends and 0 <= i + _ROWS_AHEAD < len(ids):
             step = ids[i + _ROWS_AHEAD]
-            end_row = _row(table, step + table.heads[step % capacity].to_window_end)
+            end_row = row_address(table, step + table.heads[step % capacity].to_window_end)
             _request(end_row + own_bytes, table.offsets[columns] - own_bytes)
         if i < 0:
             continue
         head = table.heads[ids[i] % capacity]
-        row = end_row = _row(table, ids[i])
+        row = end_row = row_address(table, ids[i])
         reward, terminated, length = head.reward, head.terminated, 1
         if far_ends:
-            end_row = _row(table, ids[i] + head.to_window_end)
+            end_row = row_address(table, ids[i] + head.to_window_end)
             reward, terminated = head.window_reward, head.window_terminated
             length = head.window_steps
         for column in range(columns):
@@ -183,7 +187,8 @@ def _begin(table: Table) -> None:
 
 
 @inlined
-def _row(table: Table, step: int) -> int:
+def row_address(table: Table, step: int) -> int:
+    """Where in memory a step's row starts."""
     return int64(table.heads.ctypes.data) + step % len(table.heads) * table.heads.strides[0]
 
 
@@ -217,7 +222,9 @@ def _evict_oldest(table: Table) -> None:
     table.counters[OLDEST] += 1
     table.counters[DRAWABLE] -= head.window_steps > 0
     for stack in range(len(table.stack_offsets)):
-        table.horizons[stack, head.env] = load_int64(_row(table, step), table.stack_offsets[stack])
+        table.horizons[stack, head.env] = load_int64(
+            row_address(table, step), table.stack_offsets[stack]
+        )
 
 
 @inlined
@@ -227,7 +234,7 @@ def _join_episode(table: Table, env: int, step: int) -> None:
     obs, size = table.offsets[0], table.offsets[table.obs_columns] - table.offsets[0]
     next_obs = table.offsets[len(table.offsets) - 1] - size
     if previous >= table.counters[OLDEST] and same_bytes(
-        _row(table, step) + obs, _row(table, previous) + next_obs, size
+        row_address(table, step) + obs, row_address(table, previous) + next_obs, size
     ):
         table.heads[previous % len(table.heads)].to_follower = step - previous
     else:

@@ -64,10 +64,12 @@ class TaskReplay:
 
     @property
     def tasks(self) -> list[Task]:
+        """The tasks, in the order of their environments."""
         return list(self._stores)
 
     @property
     def nbytes(self) -> int:
+        """The memory that all the stores have claimed."""
         return sum(store.nbytes for store in self._stores.values())
 
     def add(
@@ -124,6 +126,7 @@ class TaskReplay:
         return all(store.can_sample(batch_size) for store in stores)
 
     def sample(self, batch_size: int, task: Task, *, beta: float | None = None) -> Batch:
+        """A batch from one task's store, as `Replay.sample` gives it."""
         return self[task].sample(batch_size, beta=beta)
 
     def sample_all(self, batch_size: int, *, beta: float | None = None) -> dict[Task, Batch]:
@@ -152,16 +155,19 @@ class TaskReplay:
             self[task].end_episode()
 
     def save(self, path: PathLike) -> None:
+        """Write all stores to one file. An earlier file stays whole unless this one is complete."""
         write_archive(path, _FILE_KIND, FORMAT_VERSION, self.state_dict())
 
     @classmethod
     def load(cls, path: PathLike) -> Self:
+        """Stores that go on exactly as the saved ones would have."""
         with open_archive(path, _FILE_KIND, FORMAT_VERSION) as state:
             replay = cls.__new__(cls)
             replay._stores = _stores_from(state)
         return replay
 
     def state_dict(self) -> State:
+        """Views of the stores' memory, valid until their next call."""
         return {"tasks": {task: store.state_dict() for task, store in self._stores.items()}}
 
     def load_state_dict(self, state: State) -> None:

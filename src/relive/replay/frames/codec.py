@@ -54,15 +54,17 @@ LOG = np.dtype(
     align=True,
 )
 _FOLLOWER, _ANCHOR = range(2)
-_LINK_BITS = 8
-_LINK_MASK = (1 << _LINK_BITS) - 1
+LINK_BITS = 8
+_LINK_MASK = (1 << LINK_BITS) - 1
 _LONGEST_GAP = 255
-_LONGEST_CHAIN = 10  # Longer chains are a little smaller, and much slower to decode.
+LONGEST_CHAIN = 10  # Longer chains are a little smaller, and much slower to decode.
 _KEYS_TRIED = 8
 _RENT_IN_FRAMES = 2  # A new key frame is due once anchors have cost this many whole frames.
 
 
 class Frames(NamedTuple):
+    """What the kernels need of a frame store."""
+
     pool: Pool
     logs: Array  # LOG[envs]
     recent: Array  # int64[envs, depth]: references to the last frames of each log
@@ -96,8 +98,8 @@ def discard(frames: Frames, horizons: Array) -> None:
     pool = frames.pool
     for env in range(len(horizons)):
         log = frames.logs[env]
-        while horizons[env] != 0 and log.start != horizons[env] >> _LINK_BITS:
-            is_anchor, key, count, _ = _read_header(pool, log.start)
+        while horizons[env] != 0 and log.start != horizons[env] >> LINK_BITS:
+            is_anchor, key, count, _ = read_header(pool, log.start)
             pages.release_key(pool, key)
             log.start = after_discarding(pool, log.start, (1 + is_anchor + count) * ENTRY)
 
@@ -110,9 +112,9 @@ def decode(frames: Frames, references: Array, later: Array, obs: Array, next_obs
         # A chain's second page is known only once its first has arrived. A log's last page links
         # to some other page of the pool, which does no harm to fetch.
         if i + 2 < len(references):
-            _request(pool, references[i + 2] >> _LINK_BITS)
+            _request(pool, references[i + 2] >> LINK_BITS)
         if i + 1 < len(references):
-            anchor = references[i + 1] >> _LINK_BITS
+            anchor = references[i + 1] >> LINK_BITS
             _request(pool, after_reading(pool, anchor, pages.room_at(pool, anchor)))
         stack = int64(obs.ctypes.data) + i * depth * size
         next_stack = int64(next_obs.ctypes.data) + i * depth * size
@@ -136,12 +138,12 @@ def _request(pool: Pool, place: int) -> None:
 def _decode_stack(frames: Frames, reference: int, stack: int, sought: int) -> tuple[int, int]:
     """Returns the place after the stack, and how many of its frames stack `sought` begins with."""
     depth, size = frames.recent.shape[1], frames.frame_bytes
-    place, current, shared = reference >> _LINK_BITS, reference, 0
+    place, current, shared = reference >> LINK_BITS, reference, 0
     for index in range(-(reference & _LINK_MASK), depth):
         start = place
         frame, previous = stack + max(index, 0) * size, stack + max(index - 1, 0) * size
         place, is_anchor = _decode_frame(frames, place, frame, previous)
-        current = start << _LINK_BITS if is_anchor else current + 1
+        current = start << LINK_BITS if is_anchor else current + 1
         if index >= 0 and current == sought:
             shared = depth - index
     return place, shared
@@ -150,7 +152,7 @@ def _decode_stack(frames: Frames, reference: int, stack: int, sought: int) -> tu
 @inlined
 def _decode_frame(frames: Frames, place: int, frame: int, previous: int) -> tuple[int, bool]:
     pool, size = frames.pool, frames.frame_bytes
-    is_anchor, key, count, place = _read_header(pool, place)
+    is_anchor, key, count, place = read_header(pool, place)
     if is_anchor:
         pages.read_key(pool, key, frame, size)
     elif frame != previous:
@@ -166,7 +168,7 @@ def _decode_frame(frames: Frames, place: int, frame: int, previous: int) -> tupl
 
 
 @inlined
-def _read_header(pool: Pool, place: int) -> tuple[bool, int, int, int]:
+def read_header(pool: Pool, place: int) -> tuple[bool, int, int, int]:
     """Whether a record is an anchor, its key, its number of changes and the place of the first."""
     address, key = address_of(pool, place), NO_PAGE
     is_anchor, count = load_uint8(address, 0) == _ANCHOR, int64(load_int32(address, 1))
@@ -199,7 +201,7 @@ def _append_frame(frames: Frames, env: int, frame: int, previous: int) -> int:
     cost = 2 * size
     if log.start == 0:
         log.start = log.end = pages.new_list(pool)
-    elif reference & _LINK_MASK < _LONGEST_CHAIN:
+    elif reference & _LINK_MASK < LONGEST_CHAIN:
         cost = _cost(frame, previous, size)
     is_anchor, key = False, NO_PAGE
     if cost > size // 4:
@@ -211,7 +213,7 @@ def _append_frame(frames: Frames, env: int, frame: int, previous: int) -> int:
     header, base = log.end, previous
     log.end = after_writing(pool, header, int64(ENTRY))
     if is_anchor:
-        reference, base = header << _LINK_BITS, _spare_frame(frames)
+        reference, base = header << LINK_BITS, _spare_frame(frames)
         pages.hold_key(pool, key)
         pages.read_key(pool, key, base, size)
         log.end = _write_entry(pool, log.end, int64(0), key)

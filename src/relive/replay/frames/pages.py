@@ -19,11 +19,13 @@ FIRST_FREE, FREE_COUNT = range(2)
 PAGE_HEADER = 8
 LARGEST_PAYLOAD = 2000
 _NEXT, _HOLDERS = 0, 4
-_OFFSET_BITS = 12
-_OFFSET_MASK = (1 << _OFFSET_BITS) - 1
+OFFSET_BITS = 12
+_OFFSET_MASK = (1 << OFFSET_BITS) - 1
 
 
 class Pool(NamedTuple):
+    """Where the pages lie, and the list of those that are free."""
+
     chunks: Array  # int64[chunks]: their addresses
     chunk_bits: int  # A chunk has 2 ** chunk_bits pages.
     page_bytes: int
@@ -32,24 +34,27 @@ class Pool(NamedTuple):
 
 @entry
 def adopt_pages(pool: Pool, first: int, end: int) -> None:
+    """Put new pages on the free list, so that they are taken in ascending order."""
     for page in range(end - 1, first - 1, -1):
         _give_back(pool, page)
 
 
 @inlined
 def address_of(pool: Pool, place: int) -> int:
-    return _page_address(pool, place >> _OFFSET_BITS) + (place & _OFFSET_MASK)
+    """The address of a place in memory."""
+    return _page_address(pool, place >> OFFSET_BITS) + (place & _OFFSET_MASK)
 
 
 @inlined
 def room_at(pool: Pool, place: int) -> int:
+    """The bytes from a place to the end of its page."""
     return pool.page_bytes - (place & _OFFSET_MASK)
 
 
 @inlined
 def new_list(pool: Pool) -> int:
     """The first place of a fresh page."""
-    return _take(pool) << _OFFSET_BITS | PAGE_HEADER
+    return _take(pool) << OFFSET_BITS | PAGE_HEADER
 
 
 @inlined
@@ -57,14 +62,14 @@ def after_reading(pool: Pool, place: int, size: int) -> int:
     """The place `size` bytes on, which must not be beyond the end of the page."""
     if size < room_at(pool, place):
         return place + size
-    return _next(pool, place >> _OFFSET_BITS) << _OFFSET_BITS | PAGE_HEADER
+    return next_page(pool, place >> OFFSET_BITS) << OFFSET_BITS | PAGE_HEADER
 
 
 @inlined
 def after_writing(pool: Pool, place: int, size: int) -> int:
     """As `after_reading`, but a page that is now full gets a successor."""
     if size == room_at(pool, place):
-        store_int32(_page_address(pool, place >> _OFFSET_BITS), _NEXT, _take(pool))
+        store_int32(_page_address(pool, place >> OFFSET_BITS), _NEXT, _take(pool))
     return after_reading(pool, place, size)
 
 
@@ -72,7 +77,7 @@ def after_writing(pool: Pool, place: int, size: int) -> int:
 def after_discarding(pool: Pool, place: int, size: int) -> int:
     """The place any number of bytes on. The pages left behind go back to the pool."""
     while size >= room_at(pool, place):
-        page, room = place >> _OFFSET_BITS, room_at(pool, place)
+        page, room = place >> OFFSET_BITS, room_at(pool, place)
         place, size = after_reading(pool, place, room), size - room
         _give_back(pool, page)
     return place + size
@@ -93,17 +98,19 @@ def write_key(pool: Pool, frame: int, size: int) -> int:
 
 @inlined
 def read_key(pool: Pool, key: int, frame: int, size: int) -> None:
+    """Copy a key frame to the address `frame`."""
     if key == NO_PAGE:
         zero(frame, size)
         return
     payload = pool.page_bytes - PAGE_HEADER
     for start in range(0, size, payload):
         copy(frame + start, _page_address(pool, key) + PAGE_HEADER, min(payload, size - start))
-        key = _next(pool, key)
+        key = next_page(pool, key)
 
 
 @inlined
 def hold_key(pool: Pool, key: int) -> None:
+    """Count one more holder of a key frame."""
     if key != NO_PAGE:
         address = _page_address(pool, key)
         store_int32(address, _HOLDERS, load_int32(address, _HOLDERS) + 1)
@@ -111,12 +118,13 @@ def hold_key(pool: Pool, key: int) -> None:
 
 @inlined
 def release_key(pool: Pool, key: int) -> None:
+    """Count one holder less. After the last, the key frame's pages are free."""
     if key != NO_PAGE:
         address = _page_address(pool, key)
         store_int32(address, _HOLDERS, load_int32(address, _HOLDERS) - 1)
         if load_int32(address, _HOLDERS) == 0:
             while key != NO_PAGE:
-                page, key = key, _next(pool, key)
+                page, key = key, next_page(pool, key)
                 _give_back(pool, page)
 
 
@@ -128,14 +136,21 @@ def _page_address(pool: Pool, page: int) -> int:
 
 
 @inlined
-def _next(pool: Pool, page: int) -> int:
+def next_page(pool: Pool, page: int) -> int:
+    """The page after this one in its list."""
     return int64(load_int32(_page_address(pool, page), _NEXT))
+
+
+@inlined
+def holders_of(pool: Pool, key: int) -> int:
+    """How many anchors and logs use a key frame."""
+    return int64(load_int32(_page_address(pool, key), _HOLDERS))
 
 
 @inlined
 def _take(pool: Pool) -> int:
     page: int = pool.free[FIRST_FREE]
-    pool.free[FIRST_FREE] = _next(pool, page)
+    pool.free[FIRST_FREE] = next_page(pool, page)
     pool.free[FREE_COUNT] -= 1
     return page
 

@@ -9,8 +9,10 @@ from relive.base.nested import Array
 from relive.base.state import State
 from relive.replay.frames import codec, pages
 from relive.replay.frames.codec import ENTRY
-from relive.replay.memory import adopt, require, restore
+from relive.replay.links import frames_are_linked
+from relive.replay.memory import adopt, claiming, require, restore
 from relive.replay.native import direct
+from relive.replay.table import Table
 
 SMALLEST_FRAME = 16
 """Bytes. A smaller frame would not pay for its record."""
@@ -48,6 +50,7 @@ class FrameStore:
 
     @property
     def nbytes(self) -> int:
+        """The memory claimed, free pages included."""
         frames = self._frames
         parts = (frames.pool.chunks, frames.logs, frames.recent, frames.scratch)
         return len(self._chunks) * self.chunk_bytes + sum(part.nbytes for part in parts)
@@ -66,13 +69,17 @@ class FrameStore:
                 return None
 
     def discard(self, horizons: Array) -> None:
+        """Free what comes before each environment's horizon, a reference or 0 for none."""
         self._discard(self._frames, horizons)
 
     def decode(self, references: Array, later: Array, obs: Array, next_obs: Array) -> None:
+        """Fill `obs` with the stacks of `references`, and `next_obs` with the `later` ones."""
         self._decode(self._frames, references, later, _bytes(obs), _bytes(next_obs))
 
     def grow(self) -> None:
-        self._add_chunk(np.zeros(self.chunk_bytes, np.uint8))
+        """Claim one more chunk of pages."""
+        with claiming("The store's growing history of frames"):
+            self._add_chunk(np.zeros(self.chunk_bytes, np.uint8))
         self._free_chunks(len(self._chunks) - 1)
 
     def clear(self) -> None:
@@ -82,6 +89,7 @@ class FrameStore:
         self._free_chunks(0)
 
     def state_dict(self) -> State:
+        """Views of the chunks and the logs, still compressed."""
         frames = self._frames
         return {
             "chunks": [chunk[:] for chunk in self._chunks],
@@ -101,6 +109,10 @@ class FrameStore:
         restore(self._frames.recent, state["recent"])
         last_page = max((len(self._chunks) << pool.chunk_bits) - 1, 0)
         require(0 <= pool.free.min() <= pool.free.max() <= last_page, "its frames")
+
+    def fits(self, table: Table, stack: int, offsets: Array) -> bool:
+        """Whether restored frames are sound, and are those that the table's rows refer to."""
+        return frames_are_linked(self._frames, table, stack, offsets)
 
     def _add_chunk(self, chunk: Array) -> None:
         self._chunks.append(chunk)

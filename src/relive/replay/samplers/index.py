@@ -10,7 +10,7 @@ import numpy as np
 from relive.base.nested import Array
 from relive.base.state import State
 from relive.replay.native import direct
-from relive.replay.table import NEXT, Table
+from relive.replay.table import NEXT, OLDEST, Table
 
 IDS, WEIGHTS, ERRORS = (np.empty(0, dtype) for dtype in (np.int64, np.float32, np.float64))
 """Examples of the arrays that an index's kernels take."""
@@ -42,10 +42,12 @@ class SamplerIndex(ABC):
 
     @property
     @abstractmethod
-    def nbytes(self) -> int: ...
+    def nbytes(self) -> int:
+        """The memory of the index, without the table's."""
 
     @abstractmethod
-    def state_dict(self) -> State: ...
+    def state_dict(self) -> State:
+        """Whatever cannot be rebuilt from the table."""
 
     @abstractmethod
     def load_state_dict(self, state: State) -> None:
@@ -53,6 +55,14 @@ class SamplerIndex(ABC):
 
     def _rows_used(self) -> int:
         return min(int(self._table.counters[NEXT]), len(self._table.heads))
+
+    def _drawable_rows(self) -> Array:
+        """A flag for each row in use. A restored index must offer no other row."""
+        heads, counters = self._table.heads, self._table.counters
+        drawable: Array = heads["window_steps"][: self._rows_used()] > 0
+        forgotten = np.arange(max(counters[NEXT] - len(heads), 0), counters[OLDEST])
+        drawable[forgotten % len(heads)] = False
+        return drawable
 
 
 def bound(function: Any, state: Any, *examples: Any) -> Callable[..., Any]:

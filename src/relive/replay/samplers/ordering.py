@@ -21,6 +21,8 @@ BYTES_PER_STEP = 2 * (_KEY_BYTES + (_KEY_BYTES + 24) / _SMALLEST_BLOCK)
 
 
 class Ordering(NamedTuple):
+    """Sorted blocks of keys, with a Fenwick tree over the blocks' sizes."""
+
     block_size: int
     keys: Array  # _KEY[blocks * block_size]
     starts: Array  # int64[blocks]: where in `keys` each listed block starts; then the spare ones
@@ -31,6 +33,7 @@ class Ordering(NamedTuple):
 
 
 def empty_ordering(capacity: int) -> Ordering:
+    """An ordering with room for `capacity` steps."""
     # An insertion moves part of a block, and a split part of the directory. This balances them.
     block_size = max(_SMALLEST_BLOCK, 2 * (math.isqrt(capacity) // 10))
     blocks = 2 * capacity // block_size + 3
@@ -47,6 +50,7 @@ def empty_ordering(capacity: int) -> Ordering:
 
 @inlined
 def insert(order: Ordering, priority: float, step: int) -> None:
+    """Add a step that the ordering does not hold."""
     block = _block_of(order, priority, step)
     while order.sizes[block] == order.block_size:
         if order.listed[0] == len(order.starts):
@@ -64,6 +68,7 @@ def insert(order: Ordering, priority: float, step: int) -> None:
 
 @inlined
 def remove(order: Ordering, priority: float, step: int) -> None:
+    """Take out a step that was inserted with just this priority."""
     block = _block_of(order, priority, step)
     end = order.starts[block] + order.sizes[block]
     after = _first_above(order.keys, order.starts[block], end, priority, step)

@@ -41,6 +41,8 @@ class _Tree(NamedTuple):
 
 
 class ProportionalIndex(SamplerIndex):
+    """Draws a step with a probability in proportion to its leaf of the tree."""
+
     bytes_per_step = 8 * _FAN_OUT / (_FAN_OUT - 1)
     fixed_bytes = 2048
 
@@ -77,6 +79,7 @@ class ProportionalIndex(SamplerIndex):
         restore(leaves, state["leaves"])
         restore(self._tree.highest, state["highest"])
         require(((leaves >= 0) & (leaves <= self._tree.highest)).all(), "its priorities")
+        require(not leaves[~self._drawable_rows()].any(), "its priorities")
         _resum_all(self._tree, len(leaves))
 
 

@@ -59,12 +59,13 @@ class _OrderedIndex(SamplerIndex):
         priorities = self._ranking.priorities[: self._rows_used()]
         restore(priorities, state["priorities"])
         restore(self._ranking.highest, state["highest"])
-        drawable = np.count_nonzero(priorities > 0)
-        require(drawable == self._table.counters[DRAWABLE], "its priorities")
+        require(np.array_equal(priorities > 0, self._drawable_rows()), "its priorities")
         _insert_all(self._ranking)
 
 
 class RankIndex(_OrderedIndex):
+    """Draws the step of rank k with a probability in proportion to k ** -alpha."""
+
     def __init__(self, settings: Rank, table: Table, random: Array) -> None:
         super().__init__(settings, table, random)
         self.draw = bound(_draw_by_rank, self._ranking, IDS, WEIGHTS, 0.0)

@@ -8,7 +8,7 @@ from relive.base.chance import random_below
 from relive.base.compiled import inlined
 from relive.base.nested import Array
 from relive.base.state import State
-from relive.replay.memory import restore, restore_count
+from relive.replay.memory import require, restore, restore_count
 from relive.replay.native import entry
 from relive.replay.samplers import Shuffled, Uniform
 from relive.replay.samplers.index import IDS, WEIGHTS, SamplerIndex, bound
@@ -16,6 +16,8 @@ from relive.replay.table import DRAWABLE, FIRST_EVICTED, NEXT, OLDEST, READY, Ta
 
 
 class UniformIndex(SamplerIndex):
+    """Draws with replacement, straight from the table."""
+
     def __init__(self, settings: Uniform, table: Table, random: Array) -> None:
         super().__init__(settings, table, random)
         self.draw = bound(_draw_any, _Ring(table.heads, table.counters, random), IDS, WEIGHTS, 0.0)
@@ -50,6 +52,8 @@ def _draw_any(ring: _Ring, ids: Array, weights: Array, _beta: float) -> None:
 
 
 class ShuffledIndex(SamplerIndex):
+    """Draws in passes, each of which gives every step once."""
+
     bytes_per_step = 8
     repeats = False
 
@@ -73,6 +77,8 @@ class ShuffledIndex(SamplerIndex):
     def load_state_dict(self, state: State) -> None:
         order, size = self._order, int(self._table.counters[DRAWABLE])
         restore(order.rows[:size], state["rows"])
+        drawable = np.flatnonzero(self._drawable_rows())
+        require(np.array_equal(np.sort(order.rows[:size]), drawable), "its shuffled rows")
         order.sizes[:] = restore_count(state["unseen"], size), size
         order.places[order.rows[:size]] = np.arange(1, size + 1, dtype=np.int32)
 
