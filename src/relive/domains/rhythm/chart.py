@@ -13,6 +13,8 @@ SAME_TIME = 1e-3
 
 
 class Point(NamedTuple):
+    """A moment and a lane on the path of a stroke."""
+
     time: float
     """In seconds."""
     lane: float
@@ -27,6 +29,8 @@ Stroke: TypeAlias = tuple[Point, ...]
 
 
 class Note(NamedTuple):
+    """One thing that is judged."""
+
     time: float
     lane: int
     kind: Literal["tap", "flick", "hold", "tick", "release"]

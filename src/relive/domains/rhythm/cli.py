@@ -61,6 +61,7 @@ class Train:
 
 
 def main(argv: list[str]) -> None:
+    """Run `relive rhythm VERB`."""
     verb, words = pick_verb("rhythm", {"play": Play, "train": Train}, argv)
     {"play": _play, "train": _train}[verb](words)
 

@@ -44,6 +44,8 @@ class GameSettings(Settings):
 
 
 class Games:
+    """`count` games with the same settings, each a row of one table."""
+
     def __init__(self, count: int, settings: GameSettings) -> None:
         self._settings = settings
         self._chart = _as_chart(settings.chart)
@@ -68,6 +70,7 @@ class Games:
         )
 
     def start(self, row: int, seed: int | None = None) -> None:
+        """Begin a new game in this row, on the settings' chart or else a generated one."""
         if seed is not None:
             self._rngs[row] = np.random.default_rng(seed)
         chart = self._chart or self._generate(self._rngs[row])
@@ -91,6 +94,7 @@ class Games:
         return progress["reward"].copy(), ended
 
     def observe(self, rows: slice = slice(None)) -> Array:
+        """What the players of these games see: features, or pixels."""
         if self._settings.observation == "pixels":
             return self._draw(rows, self._screen)
         table = self._rows(rows)

@@ -53,6 +53,8 @@ PROGRESS = np.dtype(
 
 
 class Table(NamedTuple):
+    """The state of a batch of games."""
+
     progress: Array  # [games] of PROGRESS
     strokes: Array  # [games, capacity] of STROKE, by time
     points: Array  # [games, capacity] of POINT
@@ -61,6 +63,8 @@ class Table(NamedTuple):
 
 
 class Game(NamedTuple):
+    """One row of a `Table`."""
+
     progress: Record
     strokes: Array
     points: Array
@@ -81,6 +85,7 @@ class Limits(NamedTuple):
 
 @kernel(inline="always")
 def game_at(table: Table, row: int) -> Game:
+    """One game, as views into the table."""
     progress, strokes, points, held, gestures = table
     return Game(progress[row], strokes[row], points[row], held[row], gestures[row])
 
@@ -228,6 +233,7 @@ def _grade(error: float, limits: Limits) -> int:
 
 @kernel(inline="always")
 def starts_flicked(stroke: Record) -> bool:
+    """Whether a stroke is a lone flick, whose first point is also its last."""
     return bool(stroke.flick and stroke.first == stroke.last)
 
 

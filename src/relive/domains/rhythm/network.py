@@ -21,6 +21,7 @@ _GESTURE_LIMIT = 4.0
 
 
 def build(observation_space: Space[Any], action_space: Space[Any]) -> "LaneNetwork":
+    """The network named `rhythm`, for the spaces of a rhythm environment."""
     if isinstance(action_space, Choose) and action_space.sub_action == Discrete(3):
         notes, screen = (
             (action_space.n, views.FEATURES),

@@ -34,6 +34,7 @@ class ScriptedPlayer:
     rules: Rules = field(default_factory=Rules)
 
     def act(self, observation: Array) -> Nested:
+        """The lanes that most need a finger, and a gesture for each."""
         lanes = [_read(features) for features in observation.tolist()]
         plans = self._plan(lanes)
         chosen = sorted(sorted(range(len(lanes)), key=lambda i: plans[i][0])[: self.fingers])

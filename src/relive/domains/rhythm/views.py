@@ -63,6 +63,7 @@ def describe_all(table: Table, out: Array) -> None:
 
 
 def empty_screen(lanes: int, scale: int) -> Array:
+    """The lanes and the judgement line without notes, as `[height, width, 3]` bytes."""
     screen = np.full((HEIGHT * scale, lanes * LANE_WIDTH * scale, 3), _GROUND, np.uint8)
     screen[:, :: LANE_WIDTH * scale] = _BORDER
     screen[LINE_ROW * scale : (LINE_ROW + 1) * scale] = _LINE

@@ -83,6 +83,7 @@ class Train:
 
 
 def main(argv: list[str]) -> None:
+    """Run `relive route VERB`."""
     verb, words = pick_verb("route", {"solve": Solve, "label": Label, "train": Train}, argv)
     {"solve": _solve, "label": _label, "train": _train}[verb](words)
 

@@ -28,6 +28,7 @@ Decoding = Literal["greedy", "sample", "multistart"]
 
 
 def load_network(run: Path | None) -> Pointer:
+    """The routing policy of a run, or the shipped one."""
     weights = Weights.read(run or SHIPPED)
     network = weights.build(weights.algorithm())
     if not isinstance(network, Pointer):
@@ -130,5 +131,6 @@ def complete(
 
 @kernel
 def look_all(points: Array, routes: Array, rows: Array, slots: Array) -> None:
+    """Fill `rows` and `slots` with the policy's view of each route."""
     for index in range(len(routes)):
         view.look(points, routes[index], rows[index], slots[index])

@@ -48,6 +48,7 @@ def metric_from(rule: str, values: Array) -> Metric:
 
 @inlined
 def distance(metric: Metric, a: int, b: int) -> float:
+    """From stop `a` to stop `b`."""
     if metric.rule == MATRIX:
         return float(metric.matrix[a, b])
     points = metric.points
@@ -83,6 +84,7 @@ def distances(metric: Metric, origins: Array, targets: Array) -> Array:
 
 
 def full_matrix(metric: Metric) -> Array:
+    """`[stops, stops]` distances, from the row's stop to the column's."""
     if metric.rule == MATRIX:
         return metric.matrix
     return _tabulate(metric)

@@ -16,6 +16,7 @@ MAX_NAMED = 60
 
 
 def draw(problem: Problem, solution: Solution, picture_format: str) -> bytes:
+    """The content of a picture file, in a format that matplotlib writes."""
     figure = Figure(figsize=(7, 6), layout="constrained")
     axes = figure.add_subplot()
     points = _lay_out(problem, axes)

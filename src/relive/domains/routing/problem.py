@@ -87,6 +87,7 @@ class Problem:
 
     @cached_property
     def metric(self) -> Metric:
+        """The distances, in the form that kernels take."""
         return metric_from(self.rule if self.matrix is None else "matrix", self._geometry)
 
     @cached_property
@@ -96,6 +97,7 @@ class Problem:
 
     @cached_property
     def symmetric(self) -> bool:
+        """Whether every distance is the same both ways."""
         return self.matrix is None or np.array_equal(self.matrix, self.matrix.T)
 
     @cached_property
@@ -196,6 +198,8 @@ def _unusable_rows(values: Array) -> Array:
 
 @dataclass(frozen=True)
 class Solution:
+    """Routes, with their total length and the time that finding them took."""
+
     routes: list[list[int]]
     """Positions in the input, from 0. A tour or path is one list with every stop once, from the
     depot or the start. Routes with a capacity leave out the depot."""

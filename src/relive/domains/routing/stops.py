@@ -97,12 +97,14 @@ def format_visits(problem: Problem, routes: Sequence[Sequence[int]]) -> str:
 
 
 def visit_headings(problem: Problem) -> list[str]:
+    """The names of the columns of `visit_rows`."""
     unit = f" ({problem.unit})" if problem.unit else ""
     load = [] if problem.demands is None else ["demand", "delivered"]
     return ["route", "order", "stop", f"leg{unit}", f"distance{unit}", *load]
 
 
 def visit_rows(problem: Problem, routes: Sequence[Sequence[int]]) -> Iterator[tuple[Any, ...]]:
+    """A row for each visit of each route, with the distance and the load so far."""
     for number, route in enumerate(routes, 1):
         visits, legs = problem.visits(route), np.append(0, problem.legs(route))
         columns = [legs, legs.cumsum()]

@@ -9,6 +9,7 @@ MAX_BYTES = 256 * 2**20
 
 
 def read_text(path: Path) -> str:
+    """A file's text. One that is too large, or is not text, is refused."""
     if path.stat().st_size > MAX_BYTES:
         raise UsageError(f"The file is larger than the limit of {MAX_BYTES >> 20} MB.")
     text = path.read_text(encoding="utf-8-sig", errors="replace")

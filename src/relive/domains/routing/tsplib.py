@@ -49,6 +49,7 @@ KEYWORD_LINE = re.compile(r"([A-Za-z_]\w*)[\s:]*(.*)")
 
 
 def looks_like_tsplib(text: str) -> bool:
+    """Whether the text has a keyword that only TSPLIB's format uses."""
     pattern = r"^[ \t]*(DIMENSION[ \t]*:|(NODE_COORD|EDGE_WEIGHT)_SECTION)"
     return re.search(pattern, text, re.IGNORECASE | re.MULTILINE) is not None
 
@@ -99,6 +100,7 @@ def parse_routes(text: str) -> list[list[int]]:
 
 
 def format_tour(name: str, tour: Sequence[int], cost: float) -> str:
+    """The text of a `.tour` file, which numbers stops from 1."""
     header = [f"NAME : {' '.join(name.split())}", f"COMMENT : Length {cost:.15g}", "TYPE : TOUR"]
     nodes = [str(stop + 1) for stop in tour]
     return "\n".join([*header, f"DIMENSION : {len(tour)}", "TOUR_SECTION", *nodes, "-1", "EOF\n"])

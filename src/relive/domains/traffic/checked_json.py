@@ -20,6 +20,7 @@ class _MalformedError(Exception):
 
 @contextmanager
 def read_json(path: Path, kind: str) -> "Iterator[Value]":
+    """A file's top level, for a block whose complaints then name the file and its `kind`."""
     if path.stat().st_size > MAX_BYTES:
         raise UsageError(f"{path} is over {MAX_BYTES // 2**20} MB, the limit for {kind}.")
     try:
@@ -40,6 +41,7 @@ class Value:
     place: str
 
     def error(self, problem: str) -> _MalformedError:
+        """An error to raise, which says the `problem` after this value's place."""
         return _MalformedError(f"{self.place.lstrip('.') or 'the top level'} {problem}")
 
     def _expected(self, what: str) -> _MalformedError:
@@ -60,6 +62,7 @@ class Value:
         return self.get(key)
 
     def each(self, fewest: int = 0, most: float = math.inf) -> "list[Value]":
+        """The items of a list, of which there must be from `fewest` to `most`."""
         if not isinstance(self.value, list):
             raise self._expected("a list")
         if not fewest <= len(self.value) <= most:
@@ -68,26 +71,31 @@ class Value:
         return [Value(item, f"{self.place}[{index}]") for index, item in enumerate(self.value)]
 
     def number(self, low: float, high: float) -> float:
+        """A number from `low` to `high`."""
         if type(self.value) not in (int, float) or not low <= self.value <= min(high, 1e300):
             raise self._expected(f"a number from {low:g} to {high:g}")
         return float(self.value)
 
     def index(self, length: int) -> int:
+        """A position in a list of this length."""
         if type(self.value) not in (int, float) or self.value not in range(length):
             raise self._expected(f"a whole number from 0 to {length - 1}")
         return int(self.value)
 
     def flag(self) -> bool:
+        """True or false."""
         if self.value not in (True, False):
             raise self._expected("true or false")
         return bool(self.value)
 
     def new_id(self, known: dict[str, Any]) -> str:
+        """An id that is not yet among the `known`."""
         if (id := self._id()) in known:
             raise self.error(f"repeats '{self.value}'")
         return id
 
     def known_id(self, known: dict[str, Any], kind: str) -> str:
+        """An id that is among the `known`, which are of this `kind`."""
         if (id := self._id()) not in known:
             raise self.error(f"names the unknown {kind} '{self.value}'")
         return id

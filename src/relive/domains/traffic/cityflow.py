@@ -33,6 +33,7 @@ def read_cityflow(roadnet: Path, flow: Path | None = None) -> Scenario:
 
 
 def read_roadnet(path: Path) -> Layout:
+    """The roads, turns and signal plans of a road-network file."""
     layout = Layout()
     with read_json(path, "a CityFlow road network") as network:
         for node in network["intersections"].each():

@@ -19,6 +19,8 @@ Flag = tyro.conf.FlagCreatePairsOff[bool]
 
 @dataclass(frozen=True, kw_only=True)
 class Common:
+    """The flags that the traffic verbs share."""
+
     flow: Path | None = None
     """Other demand than the scenario's own: a SUMO route file or a CityFlow flow."""
     json: Flag = False
@@ -42,6 +44,8 @@ class Compare(Common):
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
+    """The flags of the verbs that train."""
+
     steps: int | None = None
     """A budget in decisions over all signals, in place of episodes."""
     minutes: float | None = None
@@ -107,6 +111,7 @@ COMMANDS: dict[str, type[Common]] = {
 
 
 def main(argv: list[str]) -> None:
+    """Run `relive traffic VERB`."""
     name, words = pick_verb("traffic", COMMANDS, argv)
     command = parse(COMMANDS[name], words, f"relive traffic {name}")
     if isinstance(command, Compare):

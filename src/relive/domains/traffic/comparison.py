@@ -30,6 +30,8 @@ CONTROLLERS = {
 
 @dataclass(frozen=True)
 class Comparison:
+    """The scores of several controllers on one scenario and the same seeds."""
+
     scenario: str
     seeds: list[int]
     scores: dict[str, list[Score]]
@@ -45,6 +47,7 @@ class Comparison:
         }
 
     def verdict(self) -> str:
+        """In words, how the controllers' delays compare."""
         delays = {name: [score.delay for score in scores] for name, scores in self.scores.items()}
         return verdict(delays)
 

@@ -48,6 +48,7 @@ class Detections(NamedTuple):
     motion: Array
 
     def total(self, values: Array | float, rows: int) -> Array:
+        """The weighted sum of the vehicles' `values` in each row."""
         return np.bincount(self.row, self.weight * values, rows)
 
 
@@ -63,6 +64,7 @@ class Zones:
         ).reshape(-1, 3)
 
     def read(self) -> Detections:
+        """The vehicles that are in the zones now."""
         by_lane = list(map(libsumo.lane.getLastStepVehicleIDs, self._lanes))
         counts = np.fromiter(map(len, by_lane), np.intp, len(by_lane))
         vehicles = list(chain.from_iterable(by_lane))

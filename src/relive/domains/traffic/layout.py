@@ -18,6 +18,8 @@ Turn: TypeAlias = tuple[str, str]
 
 
 class Road(NamedTuple):
+    """One direction of a road, from node to node."""
+
     start: str
     end: str
     speeds: Sequence[float]
@@ -26,6 +28,8 @@ class Road(NamedTuple):
 
 
 class Plan(NamedTuple):
+    """A junction's fixed cycle. Times are in seconds."""
+
     greens: Sequence[tuple[float, frozenset[Turn]]]
     """The seconds and the turns of each phase."""
     yellow: float
@@ -33,6 +37,8 @@ class Plan(NamedTuple):
 
 
 class Trip(NamedTuple):
+    """One vehicle's departure time, roads and type."""
+
     depart: float
     route: Sequence[str]
     vehicle: str
@@ -42,6 +48,8 @@ class Trip(NamedTuple):
 
 @dataclass
 class Layout:
+    """A network and its demand, with each part under its id."""
+
     nodes: dict[str, Point] = field(default_factory=dict)
     roads: dict[str, Road] = field(default_factory=dict)
     turns: dict[Turn, list[tuple[int, int]]] = field(default_factory=dict)
@@ -53,6 +61,7 @@ class Layout:
 
 
 def build(layout: Layout, name: str, seconds: float) -> Scenario:
+    """Write a layout as SUMO's files, in a temporary folder that lives as long as the result."""
     scratch = TemporaryDirectory(prefix="relive-")
     folder = Path(scratch.name)
     network = _convert(layout, folder, name)

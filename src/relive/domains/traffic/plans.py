@@ -19,12 +19,15 @@ Demand: TypeAlias = Mapping[tuple[str, str], float]
 
 
 class Programme(NamedTuple):
+    """A cycle of stages for one signal."""
+
     signal: str
     stages: list[Stage]
     actuated: bool
 
 
 def actuated(signal: Signal) -> Programme:
+    """A programme in which SUMO holds each green, within its limits, while vehicles come."""
     limits = [(phase.min_green, phase.max_green) for phase in signal.phases]
     return Programme(signal.id, _cycle(signal, limits), actuated=True)
 

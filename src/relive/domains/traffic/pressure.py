@@ -28,6 +28,7 @@ class MaxPressure:
         self._greens = [_greens(signal) for signal in signals]
 
     def choose(self, interval: int) -> list[int]:
+        """The phase that each signal should show for the next `interval` seconds."""
         pressures = np.maximum(self._approaching() - self._detectors.exit_queues, 0)
         choices = []
         for lock, greens, links in zip(

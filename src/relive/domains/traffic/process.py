@@ -47,10 +47,12 @@ class Remote:
         self.close()
 
     def call(self, method: str, *arguments: Any) -> Any:
+        """Call a method of the simulation, and wait for its result."""
         self.send(method, *arguments)
         return self.receive()
 
     def send(self, method: str, *arguments: Any) -> None:
+        """Start a call without waiting. `receive` gives its result."""
         assert self._process.stdin
         self._unanswered += 1
         with contextlib.suppress(BrokenPipeError):  # `receive` will say why it has ended.

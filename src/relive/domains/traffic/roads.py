@@ -52,6 +52,7 @@ def _links(id: str) -> Iterator[Link]:
 
 
 def is_internal(lane: str) -> bool:
+    """Whether a lane lies within a junction."""
     return lane.startswith(":")
 
 

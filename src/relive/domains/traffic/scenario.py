@@ -26,6 +26,8 @@ _IGNORED_WORDS = {"output", "log", "dump", "remote", "gui"}
 
 @dataclass(frozen=True)
 class Scenario:
+    """The options that make SUMO run one network with its demand."""
+
     name: str
     folder: Path
     """Where SUMO runs; the paths in `options` are relative to it."""

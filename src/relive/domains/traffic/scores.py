@@ -14,6 +14,8 @@ from relive.domains.traffic.signals import Signal, road_of
 
 @dataclass(frozen=True)
 class Score:
+    """How well one episode went."""
+
     delay: float
     """Mean seconds lost against free flow, the wait to enter the network included."""
     travel_time: float
@@ -38,6 +40,7 @@ class Approaches:
         self._seconds = 0.0
 
     def add(self, lost: Array, queues: Array, seconds: float) -> None:
+        """Count the detectors' readings as having held for `seconds`."""
         queues = np.bincount(self._road_of_row, queues)
         self._lost += np.bincount(self._road_of_row, lost) * seconds
         self._queued += queues * seconds
@@ -45,6 +48,7 @@ class Approaches:
         self._seconds += seconds
 
     def summary(self) -> dict[str, dict[str, float]]:
+        """By road: `lost_hours`, `mean_queue` and `max_queue`."""
         columns = np.stack([self._lost / 3600, self._queued / self._seconds, self._longest], 1)
         return {
             name: dict(zip(("lost_hours", "mean_queue", "max_queue"), row, strict=True))

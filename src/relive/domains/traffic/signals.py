@@ -69,6 +69,8 @@ class Link(NamedTuple):
 
 @dataclass(frozen=True)
 class Signal:
+    """The links that one signal controls, its green phases, and its clearance in seconds."""
+
     id: str
     links: tuple[Link, ...]
     phases: tuple[Phase, ...]
@@ -155,6 +157,7 @@ class Interlock:
 
     @property
     def clearing_for(self) -> int:
+        """Seconds of yellow and all-red that are still to be shown."""
         return len(self._clearance)
 
     @property
@@ -172,6 +175,7 @@ class Interlock:
         return allowed
 
     def request(self, phase: int) -> None:
+        """Start the change to a phase. A request that the rules forbid is ignored."""
         if phase != self.phase and 0 <= phase < len(self.signal.phases) and not self.locked_for:
             stages = self.signal.clearance(self.phase, phase)
             self._clearance = [state for state, seconds in stages for _ in range(seconds)]

@@ -42,6 +42,8 @@ FAIR_OPTIONS = {
 
 
 class Simulation:
+    """A running SUMO with its signals, their interlocks and their detectors."""
+
     def __init__(
         self, options: dict[str, str], control: Control, seed: int, trips: Path | None = None
     ) -> None:
@@ -66,9 +68,11 @@ class Simulation:
         self._detectors.update(0)
 
     def signals(self) -> list[Signal]:
+        """The signals, in the order that observations and actions follow."""
         return self._signals
 
     def duration(self) -> float:
+        """The length of the episode in simulated seconds."""
         return float(self._end - self._begin)
 
     def lights(self) -> dict[str, str]:
@@ -77,6 +81,7 @@ class Simulation:
         return {id: lights.getRedYellowGreenState(id) for id in lights.getIDList()}
 
     def observe(self) -> dict[str, Array]:
+        """What the signals' controllers see now."""
         return self._observer.observe()
 
     def step(self, phases: Sequence[int]) -> tuple[dict[str, Array], Array, bool]:
@@ -85,6 +90,7 @@ class Simulation:
         return self.observe(), self._observer.rewards(), self._time >= self._end
 
     def install(self, programmes: Sequence[Programme]) -> None:
+        """Hand these signals to SUMO, which then runs their programmes by itself."""
         lights = libsumo.trafficlight
         for signal, stages, actuated in programmes:
             phases = [lights.Phase(s.duration, s.state, s.shortest, s.longest) for s in stages]
@@ -105,6 +111,7 @@ class Simulation:
             self._measure(seconds)
 
     def run_max_pressure(self, seconds: float = math.inf) -> None:
+        """Control the signals by max-pressure for `seconds`, or to the end."""
         controller = MaxPressure(self._interlocks, self._detectors)
         until = min(self._time + seconds, self._end)
         while self._time < until:
@@ -132,6 +139,7 @@ class Simulation:
         return end, {turn: count / (end - self._begin) for turn, count in turns.items()}
 
     def finish(self) -> Score:
+        """End the episode, and score it from SUMO's records of the trips."""
         assert self._trips is not None
         teleports, collisions = (
             int(libsumo.simulation.getParameter("", f"stats.{name}"))

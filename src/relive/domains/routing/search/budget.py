@@ -11,7 +11,10 @@ LONGEST_SLICE = 0.05  # seconds
 
 
 class Search(Protocol):
-    def advance(self, steps: int, progress: float) -> None: ...
+    """A search that can be run in slices."""
+
+    def advance(self, steps: int, progress: float) -> None:
+        """Try `steps` changes. `progress` is the share of the budget that is spent."""
 
 
 class Budget:
@@ -30,9 +33,11 @@ class Budget:
         self._clock, self._start = clock, clock()
 
     def elapsed(self) -> float:
+        """Seconds spent so far."""
         return self._clock() - self._start
 
     def left(self) -> float:
+        """Seconds that remain; negative once they have run out."""
         return self.seconds - self.elapsed()
 
     def rounds(self, count: int, share: float) -> Iterator[float]:

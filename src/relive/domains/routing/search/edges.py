@@ -14,11 +14,14 @@ FIRST_STEP, LAST_STEP = 0.2, 0.005  # of the penalties, in mean tree edges
 
 
 class Edges(NamedTuple):
+    """Edges as parallel arrays."""
+
     origins: Array
     targets: Array
     lengths: Array
 
     def take(self, index: Array) -> "Edges":
+        """The edges that the indices or flags pick."""
         return Edges(self.origins[index], self.targets[index], self.lengths[index])
 
 

@@ -27,6 +27,8 @@ REMOVAL = np.dtype([("stop", "i8"), ("after", "i8"), ("route", "i8")])
 
 
 class Rules(NamedTuple):
+    """What the kernels need of a problem with a capacity."""
+
     metric: Metric
     symmetric: bool
     depot: int
@@ -70,10 +72,12 @@ class FleetSearch:
         self._scale = float(np.abs(self._routes.leg[:size]).sum()) / size
 
     def advance(self, steps: int, progress: float) -> None:
+        """Ruin and recreate `steps` times, at a temperature that falls with `progress`."""
         heat = FIRST_TEMPERATURE * (LAST_TEMPERATURE / FIRST_TEMPERATURE) ** progress
         _advance(self._rules, self._routes, self._best, self._random, steps, heat * self._scale)
 
     def best(self) -> list[list[int]]:
+        """The shortest routes so far, without the depot."""
         after, size = self._best.tolist(), len(self._best) // 2
         routes: list[list[int]] = []
         for stop in after[size:]:

@@ -20,6 +20,7 @@ PENALTY_ROUNDS, PENALTY_TIME_SHARE = 60, 0.15
 
 
 def search_routes(problem: Problem, budget: Budget, seed: int) -> list[list[int]]:
+    """One tour or path, or with a capacity a route for each vehicle."""
     if problem.capacity is None:
         return [search_tour(problem, budget, seed).tolist()]
     if len(problem) == 1:

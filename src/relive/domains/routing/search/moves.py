@@ -17,6 +17,8 @@ COUNTS = np.dtype([("head", "i8"), ("waiting", "i8"), ("logged", "i8")])
 
 
 class Graph(NamedTuple):
+    """The distances, and the edges that moves may add."""
+
     metric: Metric
     candidates: Array  # (stops, few): the stops to which a new edge may lead, nearest first, or -1
     lengths: Array  # (stops, few): the lengths of those edges, or infinity
@@ -29,6 +31,8 @@ class Graph(NamedTuple):
 
 
 class Tour(NamedTuple):
+    """An order of the stops, with the moves still to try and the reversals to undo."""
+
     order: Array  # the stop at each position
     position: Array  # the position of each stop
     queue: Array  # a ring of the stops near which a move may be found
@@ -65,11 +69,13 @@ def wrap(position: int, size: int) -> int:
 
 @inlined
 def stop_at(tour: Tour, position: int) -> int:
+    """The stop at a position, which wraps around the ends of the array."""
     return int(tour.order[wrap(position, len(tour.order))])
 
 
 @inlined
 def length_of(graph: Graph, a: int, b: int) -> float:
+    """The length of an edge, with the penalties of both its stops."""
     return float(distance(graph.metric, a, b) + graph.penalties[a] + graph.penalties[b])
 
 
@@ -83,6 +89,7 @@ def saving(graph: Graph, a: int, b: int) -> float:
 
 @inlined
 def wake(tour: Tour, stop: int) -> None:
+    """Queue a stop for a look at the moves near it, unless it is queued already."""
     if not tour.queued[stop]:
         counts = tour.counts[0]
         tour.queue[wrap(counts["head"] + counts["waiting"], len(tour.queue))] = stop
@@ -92,6 +99,7 @@ def wake(tour: Tour, stop: int) -> None:
 
 @inlined
 def next_awake(tour: Tour) -> int:
+    """Take the first stop off the queue."""
     counts = tour.counts[0]
     stop = tour.queue[counts["head"]]
     tour.queued[stop] = False
@@ -124,6 +132,7 @@ def reverse(tour: Tour, first: int, length: int) -> None:
 
 @inlined
 def undo(tour: Tour) -> None:
+    """Take back the reversals in the log, latest first."""
     for entry in range(tour.counts[0]["logged"] - 1, -1, -1):
         _reverse(tour.order, tour.position, tour.log[entry, 0], tour.log[entry, 1])
 

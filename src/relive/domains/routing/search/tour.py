@@ -47,6 +47,7 @@ class TourSearch:
         self.best = self._tour.order.copy()
 
     def advance(self, steps: int, progress: float) -> None:
+        """Kick and repair `steps` times, at a temperature that falls with `progress`."""
         temperature = FIRST_TEMPERATURE * (1 - progress) * self._scale
         _advance(self._graph, self._tour, self._ledger, self.best, self._random, steps, temperature)
 
