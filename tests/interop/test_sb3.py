@@ -122,6 +122,21 @@ def test_n_step_samples_are_those_of_sb3s_own_buffer():
     assert distinct_rows(ours.sample(4000)) == distinct_rows(theirs.sample(4000))
 
 
+@pytest.mark.filterwarnings("ignore:`n_steps=3` is ignored")
+@pytest.mark.parametrize("options", [{"replay_buffer_kwargs": {"n_steps": 3}}, {"n_steps": 3}])
+def test_n_step_returns_take_the_models_discount(options):
+    env = gym.make("CartPole-v1")
+    model = sb3.DQN("MlpPolicy", env, gamma=0.9, replay_buffer_class=ReplayBuffer, **options)
+    samples = model.learn(4).replay_buffer.sample(2)
+    np.testing.assert_allclose(samples.rewards, 2.71, rtol=1e-6)
+    np.testing.assert_allclose(samples.discounts, 0.729, rtol=1e-6)
+
+
+def test_a_buffer_without_a_model_says_which_discount_it_assumes(caplog):
+    assert ReplayBuffer(10, VECTOR, spaces.Discrete(2), n_steps=3).gamma == 0.99
+    assert "discounts by 0.99" in caplog.text
+
+
 def test_sb3_can_save_load_and_go_on(tmp_path):
     env = corridors(GREY, picture, stack=4)
     model = collect(env, ReplayBuffer, steps=96)

@@ -1,5 +1,7 @@
 """relive's store as a replay buffer for Stable-Baselines3."""
 
+import inspect
+import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -13,13 +15,16 @@ from relive.base.nested import Array
 from relive.replay import Replay, Sampler, Uniform
 
 if TYPE_CHECKING:
-    from stable_baselines3.common import buffers, type_aliases
+    from stable_baselines3.common import base_class, buffers, type_aliases
 else:
+    base_class = import_extra("stable_baselines3.common.base_class", "sb3")
     buffers = import_extra("stable_baselines3.common.buffers", "sb3")
     type_aliases = import_extra("stable_baselines3.common.type_aliases", "sb3")
 
 __all__ = ["ReplayBuffer"]
 
+logger = logging.getLogger("relive")
+_SB3_GAMMA = 0.99
 _SMALLEST_IMAGE = 256  # Bytes. Smaller arrays are stored as they are.
 _DEEPEST_GUESS = 32
 _WHOLE = "obs"  # The key of an observation that is not a dict.
@@ -34,7 +39,8 @@ class ReplayBuffer(buffers.ReplayBuffer):
     Args:
         optimize_memory_usage: Has no effect.
         frame_stack: The number of stacked frames, or a dict of them by key, to say so outright.
-        n_steps: The most steps that a sampled reward sums, discounted by `gamma`.
+        n_steps: The most steps that a sampled reward sums; by default the model's `n_steps`.
+        gamma: The discount within those steps; by default the model's.
         sampler: `Uniform()` or `Shuffled()`. SB3 reports no errors that could set priorities.
         max_bytes: A bound on the store's memory.
     """
@@ -50,8 +56,8 @@ class ReplayBuffer(buffers.ReplayBuffer):
         handle_timeout_termination: bool = True,
         *,
         frame_stack: int | Mapping[str, int] | None = None,
-        n_steps: int = 1,
-        gamma: float = 0.99,
+        n_steps: int | None = None,
+        gamma: float | None = None,
         sampler: Sampler = Uniform(),  # noqa: B008 (it is frozen)
         max_bytes: int | None = None,
     ) -> None:
@@ -61,7 +67,7 @@ class ReplayBuffer(buffers.ReplayBuffer):
         )
         self.optimize_memory_usage = optimize_memory_usage
         self.handle_timeout_termination = handle_timeout_termination
-        self.n_steps, self.gamma = n_steps, gamma
+        self.n_steps, self.gamma = n_steps, gamma = _window(n_steps, gamma)
         # With optimize_memory_usage, SB3 marks a restart here. The store sees restarts by itself.
         self.dones = {}  # type: ignore[assignment]
         self._is_dict = isinstance(observation_space, spaces.Dict)
@@ -88,6 +94,7 @@ class ReplayBuffer(buffers.ReplayBuffer):
         )
 
     def reset(self) -> None:
+        """Start again with an empty store."""
         super().reset()
         self.replay = Replay(**self._options)
         self._parts: dict[str, _Part] = {}
@@ -99,6 +106,7 @@ class ReplayBuffer(buffers.ReplayBuffer):
     def add(
         self, obs: Any, next_obs: Any, action: Array, reward: Array, done: Array, infos: list[Any]
     ) -> None:
+        """Add one step of every environment, as SB3's vector environments give it."""
         obs, next_obs = self._by_key(obs), self._by_key(next_obs)
         if not self._parts:
             self._learn_parts(obs, next_obs)
@@ -117,6 +125,7 @@ class ReplayBuffer(buffers.ReplayBuffer):
         self.full |= self.pos == 0
 
     def sample(self, batch_size: int, env: Any = None) -> Any:
+        """SB3's named tuple of tensors, normalised by `env` if that is a `VecNormalize`."""
         if not self.replay.can_sample(batch_size):
             self.replay.end_episode()  # SB3 may learn before the first n-step window is complete.
         batch = self.replay.sample(batch_size)
@@ -164,6 +173,24 @@ class ReplayBuffer(buffers.ReplayBuffer):
 
     def _column(self, values: Array) -> torch.Tensor:
         return self._tensor(values.astype(np.float32).reshape(-1, 1))
+
+
+def _window(n_steps: int | None, gamma: float | None) -> tuple[int, float]:
+    """Fill in what was not given from the model that is making the buffer.
+
+    SB3 passes a buffer of another class neither setting, nor the model. It is found as the caller.
+    """
+    frame, model = inspect.currentframe(), None
+    while frame and not isinstance(model, base_class.BaseAlgorithm):
+        model = frame.f_locals.get("self") if frame.f_code.co_name == "_setup_model" else None
+        frame = frame.f_back
+    if n_steps is None:
+        n_steps = int(getattr(model, "n_steps", 1))
+    if gamma is None:
+        gamma = float(getattr(model, "gamma", _SB3_GAMMA))
+        if model is None and n_steps != 1:
+            logger.warning(f"This buffer discounts by {gamma}. Pass gamma if the model's differs.")
+    return n_steps, gamma
 
 
 @dataclass(frozen=True)
