@@ -37,6 +37,7 @@ Signature: TypeAlias = dict[str, dict[str, dict[str, Any]]]
 FORMAT_VERSION = 1
 OPSET = 18
 _LARGEST_WEIGHTS = 2_000_000_000
+_LARGEST_BATCH = 2**31 - 1
 _TRACED_BATCH, _CHECKED_BATCHES = 3, (1, 31)
 _TOLERANCE = 1e-3
 _NEAR_TIES = 1
@@ -167,7 +168,9 @@ def _convert(graph: _Graph) -> Any:
     inputs = graph.examples(_TRACED_BATCH)
     outputs = graph.expected(inputs)
     tensors = to_tensors(tuple(inputs.values()), torch.device("cpu"))
-    batch = torch.export.Dim("batch")
+    # In torch 2.6, `tensor[:, i]` asks whether the batch is shorter than the largest integer, and
+    # takes an axis without a stated limit to be one for which that might not hold.
+    batch = torch.export.Dim("batch", max=_LARGEST_BATCH)
     shapes = (tuple({0: batch} for _ in inputs),)
     try:
         with _quiet():
