@@ -4,7 +4,9 @@ import subprocess
 import sys
 from xml.etree import ElementTree
 
+import numpy as np
 import pytest
+import safetensors.numpy
 import tomli_w
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -74,6 +76,84 @@ def test_seeds_are_pooled_and_only_the_settings_that_differ_are_shown(tmp_path):
     assert len(other.findall("div/table")) == 1
 
 
+def test_the_score_of_the_weights_that_load_gives_comes_first(tmp_path):
+    make_run(tmp_path / "a", [1, 9, 4])
+    started_well = make_run(tmp_path / "b", [1, 9, 4], clip=0.1)
+    description = {"relive": json.dumps({"score": 12.0})}
+    safetensors.numpy.save_file({}, started_well / "best.safetensors", description)
+    assert [row[:3] for row in rows(parsed(report(tmp_path)[1]).find(".//table"))] == [
+        ["Group", "Best evaluation (load)", "Final evaluation"],
+        ["a", "9", "4"],
+        ["b", "12", "4"],
+    ]
+
+
+def test_the_index_leads_to_every_heading(tmp_path):
+    make_run(tmp_path / "a")
+    make_run(tmp_path / "b", env="Other-v0")
+    page = parsed(report(tmp_path)[1])
+    headings = [part for part in page.iter() if part.tag in ("h1", "h2", "summary")]
+    links = {link.get("href"): link.text for link in page.iterfind("nav//a")}
+    assert list(links.items()) == [(f"#{part.get('id')}", part.text) for part in headings]
+    assert len(links) == 8
+
+
+def test_success_info_and_explained_variance_are_shown(tmp_path):
+    numbers = ["success", "eval_success", "info/<cost>", "eval_info/<cost>", "explained_variance"]
+    lines = [[0, 0, 9, 8, -900], [0.5, 0.75, 3, 2, 0.9]]
+    named = [dict(zip(numbers, line, strict=True)) for line in lines]
+    write_metrics(make_run(tmp_path / "a"), [{"step": n} | v for n, v in enumerate(named, 1)])
+    (group,), page = report(tmp_path)
+    assert group["outcomes"]["eval_success"]["iqm"] == 0.75
+    table = rows(parsed(page).findall("section/div/table")[1])[1:]
+    assert table == [
+        ["Success rate in evaluation", "0.75"],
+        ["Success rate in training", "0.5"],
+        ["<cost> in evaluation", "2"],
+        ["<cost> in training", "3"],
+    ]
+    *others, variance = parsed(page).iter("figure")
+    assert [figure[0].text for figure in others] == [title for title, _ in table]
+    assert variance[0].text.startswith("Explained variance")
+    assert [t.text for t in variance.iterfind(".//text[@class='y']")][::4] == ["-1", "1"]
+
+
+TIME = np.linspace(0, 1, 60)
+NOISE = np.random.default_rng(0).normal(size=60)
+RISING = 20 + 480 * (2 * TIME).clip(max=1) + 10 * NOISE
+NO_ENTROPY = 0.7 * np.exp(-20 * TIME)
+SETTINGS = {"gamma": 0.99, "learning_rate": 0.01, "entropy_weight": 0.0, "rollout_steps": 64}
+
+
+@pytest.mark.parametrize(
+    ("columns", "kind", "setting"),
+    [
+        ({"return": 9 + NOISE, "entropy": NO_ENTROPY}, "entropy_gone", "entropy_weight (now 0)"),
+        ({"return": 9 + NOISE, "entropy": 1.4 - 6 * TIME}, "entropy_gone", "entropy_weight"),
+        ({"return": RISING, "value": 10 ** (9 * TIME)}, "diverging_values", "learning_rate"),
+        ({"return": RISING, "value_loss": 10 ** (12 * TIME)}, "diverging_values", "gamma"),
+        ({"return": np.where(TIME < 0.8, RISING, 30)}, "late_collapse", "learning_rate"),
+        ({"eval_return": np.where(TIME < 0.9, -80, -500)}, "late_collapse", "learning_rate"),
+        ({"return": 0 * TIME - 200}, "constant_reward", "entropy_weight"),
+        ({"step": 50 * TIME, "return": 9 + NOISE}, "never_updated", "rollout_steps"),
+        # A task that is mastered, noise, a dip that passes, values past a time limit, and SAC.
+        ({"return": RISING, "entropy": NO_ENTROPY}, None, None),
+        ({"return": 100 * NOISE, "eval_return": 100 * NOISE[::-1]}, None, None),
+        ({"return": np.where(abs(TIME - 0.7) < 0.1, 30, RISING)}, None, None),
+        ({"return": 2 + NOISE / 9, "length": 2 + 0 * TIME, "value": 100 * TIME}, None, None),
+        ({"return": NOISE, "entropy": 0.6 - 1.7 * TIME, "temperature": 1 - TIME}, None, None),
+    ],
+)
+def test_a_sick_run_gets_its_remark_and_a_healthy_one_none(tmp_path, columns, kind, setting):
+    columns = {"step": 1000 + 59_000 * TIME, "progress": TIME} | columns
+    lines = [{name: float(values[row]) for name, values in columns.items()} for row in range(60)]
+    write_metrics(make_run(tmp_path / "a", **SETTINGS), lines)
+    (group,), page = report(tmp_path)
+    assert [remark["kind"] for remark in group["remarks"]] == ([kind] if kind else [])
+    shown = ["".join(item.itertext()) for item in parsed(page).iterfind("section/ul/li")]
+    assert [setting in text for text in shown] == ([True] if kind else [])
+
+
 def test_a_curve_lies_where_its_axes_say(tmp_path):
     make_run(tmp_path / "a", [-40, 0, 60])
     plot = parsed(report(tmp_path)[1]).find(".//figure/svg")
@@ -126,7 +206,8 @@ def test_names_stay_text_and_the_page_loads_nothing(tmp_path):
     run = make_run(tmp_path / name, env=f"</title>{name}", **{name: f"</style>{name}"})
     write_metrics(run, [{"step": 1, name: 2}])
     page = report(tmp_path)[1]
-    assert not re.search(r"<(img|script|link|iframe|a)\b|url\(|@import|https?:", page)
+    assert not re.search(r"<(img|script|link|iframe)\b|url\(|@import|https?:", page)
+    assert len(re.findall(r"<a\b", page)) == len(re.findall(r'<a href="#part-[\d-]+">', page))
     assert page.count("</title>") == page.count("<title>")
     main_part = parsed(page)
     assert main_part.find(".//label/span").text == main_part.find(".//figcaption").text == name
@@ -134,7 +215,20 @@ def test_names_stay_text_and_the_page_loads_nothing(tmp_path):
 
 
 NUMBERS = st.floats() | st.integers(-(10**400), 10**400) | st.integers(0, 3)
-METRICS = st.sampled_from(["seconds", "progress", "episodes", "return", "eval_return", "loss"])
+METRICS = st.sampled_from(
+    [
+        "seconds",
+        "progress",
+        "episodes",
+        "return",
+        "eval_return",
+        "loss",
+        "length",
+        "entropy",
+        "success",
+        "explained_variance",
+    ]
+)
 LINE = st.builds(
     lambda step, rest: {"step": step} | rest, NUMBERS, st.dictionaries(METRICS, NUMBERS)
 )

@@ -36,10 +36,15 @@ def main(argv: list[str]) -> None:
 
 
 def _describe(group: dict[str, Any]) -> str:
-    name = group["name"].encode(errors="replace").decode()
-    text = f"{name}: {group['finished']} of {len(group['runs'])} finished"
+    text = f"{group['name']}: {group['finished']} of {len(group['runs'])} finished"
     if estimate := group["eval_return"] or group["return"]:
         text += f", {'evaluation' if group['eval_return'] else 'return'} {estimate['iqm']:.5g}"
         if estimate["interval"]:
             text += " (95% interval {:.5g} to {:.5g})".format(*estimate["interval"])
-    return text
+    if best := group["best_return"]:
+        text += f", best evaluation {best['iqm']:.5g}"
+    if success := group["outcomes"].get("eval_success") or group["outcomes"].get("success"):
+        text += f", success {success['iqm']:.0%}"
+    for remark in group["remarks"]:
+        text += "\n  {title} in {run}. {evidence} {advice}".format(**remark)
+    return text.encode(errors="replace").decode()

@@ -27,6 +27,8 @@ class Series(NamedTuple):
 
 
 class Scale(NamedTuple):
+    """An axis: its ends, in decades if it is logarithmic, and the values to label."""
+
     low: float
     high: float
     ticks: list[float]
@@ -34,6 +36,7 @@ class Scale(NamedTuple):
 
     @classmethod
     def linear(cls, low: float, high: float, margin: float) -> Self:
+        """With round ticks, and a `margin` at both ends as a share of the range."""
         if high - low <= max(1e-6 * abs(high), 1e-30):
             reach = 0.1 * abs(high) if abs(high) > 1e-30 else 1
             low, high = low - reach * bool(margin), high + reach
@@ -46,6 +49,7 @@ class Scale(NamedTuple):
 
     @classmethod
     def in_decades(cls, low: float, high: float) -> Self:
+        """A logarithmic axis for positive values."""
         low, high = math.log10(low) - 0.1, math.log10(high) + 0.1
         stride = math.ceil((high - low) / _MOST_INTERVALS)
         powers = range(math.ceil(low), math.floor(high) + 1, stride)
@@ -57,10 +61,21 @@ class Scale(NamedTuple):
         return (placed - self.low) / (self.high - self.low)
 
 
-def chart(title: str, axis: str, series: Sequence[Series], *, may_be_log: bool) -> Element:
-    """Thin lines for seeds, a thick one for their interquartile mean, a band for its interval."""
+def chart(
+    title: str,
+    axis: str,
+    series: Sequence[Series],
+    *,
+    may_be_log: bool,
+    covers: Sequence[float] = (),
+) -> Element:
+    """Thin lines for seeds, a thick one for their interquartile mean, a band for its interval.
+
+    The vertical axis reaches the values in `covers`, whether or not a curve does.
+    """
     curves = [curve for one in series for curve in one.curves.values()]
-    low, high = min(c.y.min() for c in curves), max(c.y.max() for c in curves)
+    values = np.concatenate([covers, *(curve.y for curve in curves)])
+    low, high = values.min(), values.max()
     x = Scale.linear(0, max(curve.x[-1] for curve in curves) * 1.01, margin=0)
     if may_be_log and low > 0 and high > low * _LOGARITHMIC_FROM:
         y, title = Scale.in_decades(low, high), f"{title} (log scale)"

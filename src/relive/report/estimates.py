@@ -16,12 +16,16 @@ MOST_POINTS = 150
 
 
 class Estimate(NamedTuple):
+    """A figure and the ends of its confidence interval."""
+
     value: Array
     low: Array
     high: Array
 
 
 class Curve(NamedTuple):
+    """Points in the order of `x`."""
+
     x: Array
     y: Array
 

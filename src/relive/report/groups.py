@@ -8,71 +8,18 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
 from relive.base.errors import UsageError
-from relive.base.nested import Array
-from relive.report.estimates import Curve, interquartile_mean, thinned
-from relive.runs.config import read_document
+from relive.report.estimates import interquartile_mean
+from relive.report.history import History, is_outcome
+from relive.report.remarks import remarks_on
 from relive.runs.folder import RunFolder
-from relive.runs.metrics import read_metrics
 
 MOST_RUNS = 2_000
-_LARGEST_VALUE = 1e100
 _SEED_FOLDER = re.compile(r"seed-\d+")
-_BOOKKEEPING = {"seed", "log_every", "checkpoint_every", "tensorboard"}
-"""Settings that do not make another experiment."""
-
-
-@dataclass(frozen=True)
-class History:
-    """One run, as far as it has come."""
-
-    path: Path
-    name: str
-    seed: Any
-    settings: dict[str, Any]
-    columns: dict[str, Array]
-    """Each metric on every line: NaN where the line has none."""
-
-    @classmethod
-    def read(cls, path: Path, name: str) -> Self:
-        folder = RunFolder(path)
-        settings = _flattened(read_document(folder.config))
-        seed = settings.get("seed", 0)
-        kept = {key: value for key, value in settings.items() if key not in _BOOKKEEPING}
-        return cls(path, name, seed, kept, _read_columns(folder.metrics))
-
-    def values(self, metric: str) -> Array:
-        column = self.columns.get(metric, np.empty(0))
-        return column[~np.isnan(column)]
-
-    def last(self, metric: str) -> float | None:
-        values = self.values(metric)
-        return float(values[-1]) if len(values) else None
-
-    @property
-    def finished(self) -> bool:
-        return self.last("progress") == 1
-
-    def curve(self, metric: str, axis: str) -> Curve | None:
-        if metric not in self.columns or axis not in self.columns:
-            return None
-        x, y = self.columns[axis], self.columns[metric]
-        rows = np.flatnonzero((x >= 0) & ~np.isnan(y))
-        rows = rows[np.argsort(x[rows], kind="stable")]
-        weights = np.ones(len(rows))
-        if metric in ("return", "length") and "episodes" in self.columns:
-            weights = np.fmax(self.columns["episodes"][rows], 1)
-        return thinned(Curve(x[rows], y[rows]), weights) if len(rows) else None
-
-    def final(self, metric: str) -> float | None:
-        """The last evaluation, or the mean training return over the last tenth of the steps."""
-        if metric == "eval_return" or (curve := self.curve(metric, "step")) is None:
-            return self.last(metric)
-        return float(curve.y[curve.x >= 0.9 * curve.x[-1]].mean())
 
 
 @dataclass(frozen=True)
@@ -84,10 +31,12 @@ class Group:
 
     @property
     def settings(self) -> dict[str, Any]:
+        """Those that its runs share."""
         return self.runs[0].settings
 
     @property
     def env(self) -> str | None:
+        """None for an environment that was passed as an object or a function."""
         return str(self.settings["env"]) if "env" in self.settings else None
 
     @functools.cached_property
@@ -104,20 +53,29 @@ class Group:
             interval = [low, high] if len(known) > 1 else None
             return {"iqm": value, "interval": interval, "seeds": len(known)}
 
+        outcomes = sorted({name for run in counted for name in run.columns if is_outcome(name)})
         return {
             "name": self.name,
             "algorithm": str(self.settings.get("algorithm")),
             "env": self.env,
             "runs": [str(run.path) for run in self.runs],
             "finished": len(finished),
+            "best_return": estimate(run.best for run in counted),
             "eval_return": estimate(run.final("eval_return") for run in counted),
             "return": estimate(run.final("return") for run in counted),
+            "outcomes": {name: estimate(run.final(name) for run in counted) for name in outcomes},
+            "remarks": [
+                {"run": run.name, **remark._asdict()}
+                for run in self.runs
+                for remark in remarks_on(run)
+            ],
             "steps": float(np.mean([run.last("step") or 0 for run in counted])),
             "seconds": float(np.mean([run.last("seconds") or 0 for run in counted])),
         }
 
 
 def read_groups(folders: Sequence[Path]) -> list[Group]:
+    """The runs in and under `folders`, in groups that are named after their paths."""
     paths = _find_runs(folders)
     homes = [path.parent if _SEED_FOLDER.fullmatch(path.name) else path for path in paths]
     root = os.path.commonpath([home.parent for home in homes])
@@ -173,30 +131,6 @@ def _runs_under(path: Path, seen: set[Path]) -> Iterator[Path]:
 
 def _in_natural_order(path: Path) -> str:
     return re.sub(r"\d+", lambda number: number[0].zfill(12), path.name)
-
-
-def _flattened(document: dict[str, Any]) -> dict[str, Any]:
-    """Without sections, so that the `gamma` of two algorithms is one setting."""
-    settings: dict[str, Any] = {}
-    for key, value in document.items():
-        if isinstance(value, dict):
-            prefix = f"{key}." if key == "env_args" else ""
-            settings |= {prefix + name: part for name, part in value.items()}
-        elif key != "format":
-            settings[key] = value
-    return settings
-
-
-def _read_columns(path: Path) -> dict[str, Array]:
-    lines = read_metrics(path)
-    columns: dict[str, Array] = defaultdict(lambda: np.full(len(lines), np.nan))
-    for row, line in enumerate(lines):
-        if "step" not in line:
-            raise UsageError(f"{path} has a line without a step, so it is not relive's.")
-        for name, value in line.items():
-            if abs(value) < _LARGEST_VALUE:
-                columns[name][row] = value
-    return dict(columns)
 
 
 def _split(runs: list[History], key: Callable[[History], object]) -> list[list[History]]:

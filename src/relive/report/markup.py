@@ -3,6 +3,13 @@
 import math
 from xml.etree.ElementTree import Element
 
+_COLOURS, _DASHES = 8, 3
+
+
+def group_style(index: int) -> str:
+    """The classes that give a section's group its colour and its dashes."""
+    return f"g{index} colour{index % _COLOURS} dash{index // _COLOURS % _DASHES}"
+
 
 def tag(name: str, /, *children: Element | str, **attributes: object) -> Element:
     """`class_` stands for `class`, and `aria_label` for `aria-label`."""

@@ -1,36 +1,55 @@
-"""What the page says: for each environment its results, curves and settings, then every run."""
+"""The page: an index, then for each environment its scores, remarks, curves and settings."""
 
-import json
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from importlib import resources
 from string import Template
-from typing import Any
+from typing import NamedTuple
 from xml.etree.ElementTree import Element, tostring
 
+from relive.report import tables
 from relive.report.charts import Series, chart
-from relive.report.groups import Group, History
-from relive.report.markup import number, tag
+from relive.report.estimates import Curve
+from relive.report.groups import Group
+from relive.report.history import History, is_outcome
+from relive.report.markup import group_style, tag
 
 _RETURNS = {"eval_return": "Evaluation return", "return": "Training return"}
-_FIRST_DETAILS = {"steps_per_second": "Steps per second", "length": "Episode length"}
+_FIRST_DETAILS = {
+    "steps_per_second": "Steps per second",
+    "length": "Episode length",
+    "explained_variance": "Explained variance (1 is best)",
+}
 _NOT_DRAWN = {"step", "seconds", "progress", "episodes", *_RETURNS}
-_COLOURS, _DASHES = 8, 3
+_SHARES = {"success", "eval_success", "explained_variance"}
 _METHOD = (
     "Runs that differ only in their seed form a group. Its thick line and its figures are the "
     "interquartile mean over seeds, and the band and the brackets its 95% bootstrap interval, "
-    "which is too narrow below about five seeds. Thin lines are single seeds. Final evaluation "
-    "is a run's last one; final training return is the mean over its last tenth. Time counts "
-    "training alone. Untick a group to hide it, or point at its row to single it out."
+    "which is too narrow below about five seeds. Thin lines are single seeds. The best evaluation "
+    "is that of the weights which load, eval, watch and export take; being the highest of many, it "
+    "is a little lucky. Final evaluation is a run's last one; a final training figure is the mean "
+    "over its last tenth. Explained variance is drawn no lower than -1. Time counts training "
+    "alone. Untick a group to hide it, or point at its row to single it out."
 )
 
 
+class _Axis(NamedTuple):
+    metric: str
+    label: str
+    unit: float
+
+
+_STEPS = _Axis("step", "steps", 1)
+
+
 def render(groups: Sequence[Group]) -> str:
+    """The whole page, as HTML."""
     by_env = defaultdict(list)
     for group in groups:
         by_env[group.env or "Your own environment"].append(group)
     sections = [_section(env, members) for env, members in by_env.items()]
-    body = tag("main", *sections, tag("footer", _METHOD))
+    body = tag("main", _index(sections), *sections, tag("footer", _METHOD))
     template = Template(resources.files(__package__).joinpath("page.html").read_text("utf-8"))
     return template.substitute(
         title=_html(tag("title", f"{', '.join(by_env)} \N{MIDDLE DOT} relive")),
@@ -43,10 +62,6 @@ def _html(element: Element) -> str:
     return tostring(element, encoding="unicode", method="html")
 
 
-def _style(index: int) -> str:
-    return f"g{index} colour{index % _COLOURS} dash{index // _COLOURS % _DASHES}"
-
-
 def _switches(count: int) -> str:
     """The rules by which a group's row hides or singles out its lines, without a script."""
     return "\n".join(
@@ -56,144 +71,89 @@ def _switches(count: int) -> str:
     )
 
 
+def _index(sections: list[Element]) -> Element:
+    """A line of links for each section. This gives their headings the ids to link to."""
+    lines = []
+    for number, section in enumerate(sections, 1):
+        headings = [part for part in section.iter() if part.tag in ("h1", "h2", "summary")]
+        links = []
+        for place, heading in enumerate(headings):
+            name = f"part-{number}-{place}"
+            links.append(tag("a", heading.text or "", href=f"#{name}", **heading.attrib))
+            heading.set("id", name)
+        lines.append(tag("li", *links))
+    return tag("nav", tag("ul", *lines), aria_label="Index")
+
+
 def _section(env: str, groups: list[Group]) -> Element:
     runs = [run for group in groups for run in group.runs]
-    axes = _axes(runs)
-    returns = [
-        _chart(groups, name, title, axis) for name, title in _RETURNS.items() for axis in axes
-    ]
     metrics = {name for run in runs for name in run.columns} - _NOT_DRAWN - _FIRST_DETAILS.keys()
-    ordered = sorted(metrics, key=lambda name: ("loss" not in name, name))
-    titles = _FIRST_DETAILS | {name: name for name in ordered}
-    details = [_chart(groups, name, title, axes[0]) for name, title in titles.items()]
+    outcomes = set(filter(is_outcome, metrics))
+    section = tag("section", tag("h1", env), tables.results(groups), *_remarks(groups))
 
-    section = tag("section", tag("h1", env), _results(groups))
-    if drawn := [figure for figure in returns if figure is not None]:
-        section.append(tag("div", *drawn, class_="charts large"))
-    else:
-        section.append(tag("p", "No episode has ended yet, so there is no learning curve."))
-    differing = _differing(groups)
-    if differing:
-        section.extend([tag("h2", "Settings that differ"), _settings(groups, differing)])
-    if drawn := [figure for figure in details if figure is not None]:
-        section.extend([tag("h2", "Throughput and losses"), tag("div", *drawn, class_="charts")])
-    section.append(tag("details", tag("summary", "Every run"), _runs(runs)))
-    section.append(
-        tag("details", tag("summary", "All settings"), _settings(groups, _names(groups)))
-    )
+    section.append(tag("h2", "Learning curves"))
+    axes = _STEPS, _time_axis(runs)
+    returns = [_chart(groups, *titled, axis) for titled in _RETURNS.items() for axis in axes]
+    nothing = tag("p", "No episode has ended yet, so there is no learning curve.")
+    section.extend(_grid(returns, "charts large") or [nothing])
+
+    if outcomes:
+        titles = tables.outcome_titles(outcomes)
+        section.extend([tag("h2", "Success and info"), tables.outcomes(groups, titles)])
+        section.extend(_grid(_chart(groups, *titled, _STEPS) for titled in titles.items()))
+    if differing := tables.differing_settings(groups):
+        section.extend([tag("h2", "Settings that differ"), tables.settings(groups, differing)])
+    ordered = sorted(metrics - outcomes, key=lambda name: ("loss" not in name, name))
+    titles = _FIRST_DETAILS | {name: name for name in ordered}
+    if details := _grid(_chart(groups, *titled, _STEPS) for titled in titles.items()):
+        section.extend([tag("h2", "Throughput and losses"), *details])
+    section.append(tag("details", tag("summary", "Every run"), tables.runs(runs)))
+    section.append(tag("details", tag("summary", "All settings"), tables.settings(groups)))
     return section
 
 
-def _axes(runs: list[History]) -> list[tuple[str, str, float]]:
-    """Each axis as its metric, its label and its unit."""
+def _remarks(groups: list[Group]) -> list[Element]:
+    """The first of each kind in each group, with the names of the other runs that have it."""
+    items = []
+    for group in groups:
+        by_kind = defaultdict(list)
+        for remark in group.summary["remarks"]:
+            by_kind[remark["kind"]].append(remark)
+        for first, *others in by_kind.values():
+            text = f" in {first['run']}. {first['evidence']} {first['advice']}"
+            if others:
+                text += f" Likewise in {', '.join(other['run'] for other in others)}."
+            items.append(tag("li", tag("b", first["title"]), text))
+    if not items:
+        return []
+    return [tag("h2", "What looks wrong", class_="warning"), tag("ul", *items, class_="remarks")]
+
+
+def _time_axis(runs: list[History]) -> _Axis:
     longest = max(run.last("seconds") or 0 for run in runs)
     unit = ("hours", 3600) if longest > 10_800 else ("minutes", 60)
     name, seconds = unit if longest > 300 else ("seconds", 1)
-    return [("step", "steps", 1), ("seconds", f"{name} of training", seconds)]
+    return _Axis("seconds", f"{name} of training", seconds)
 
 
-def _chart(
-    groups: list[Group], metric: str, title: str, axis: tuple[str, str, float]
-) -> Element | None:
-    along, label, unit = axis
+def _grid(charts: Iterable[Element | None], kind: str = "charts") -> list[Element]:
+    drawn = [figure for figure in charts if figure is not None]
+    return [tag("div", *drawn, class_=kind)] if drawn else []
+
+
+def _chart(groups: list[Group], metric: str, title: str, axis: _Axis) -> Element | None:
+    # An untrained critic can explain -1,000 of the variance, which would flatten all the rest.
+    floor = -1 if metric == "explained_variance" else -math.inf
     series = []
     for index, group in enumerate(groups):
         curves = {
-            run.name: curve._replace(x=curve.x / unit)
+            run.name: Curve(curve.x / axis.unit, curve.y.clip(floor))
             for run in group.runs
-            if (curve := run.curve(metric, along))
+            if (curve := run.curve(metric, axis.metric))
         }
         if curves:
-            series.append(Series(group.name, _style(index), curves))
-    return chart(title, label, series, may_be_log=metric not in _RETURNS) if series else None
-
-
-def _results(groups: list[Group]) -> Element:
-    rows = []
-    for index, group in enumerate(groups):
-        summary = group.summary
-        swatch = tag("svg", tag("path", d="M2,6h24", class_="mean"), class_="swatch")
-        label = tag(
-            "label", tag("input", type="checkbox", checked=""), swatch, tag("span", group.name)
-        )
-        seeds = str(len(group.runs))
-        if summary["finished"] < len(group.runs):
-            seeds += f" ({len(group.runs) - summary['finished']} unfinished)"
-        cells = [
-            _estimate(summary["eval_return"]),
-            _estimate(summary["return"]),
-            summary["algorithm"],
-            seeds,
-            *_effort(summary["steps"], summary["seconds"]),
-        ]
-        rows.append(_row(label, cells, class_=_style(index)))
-    heads = ["Group", "Final evaluation", "Final training return", "Algorithm", "Seeds"]
-    return _table([*heads, "Steps", "Seconds", "Steps/s"], rows)
-
-
-def _estimate(estimate: dict[str, Any] | None) -> Element:
-    cell = tag("span", tag("b", number(estimate["iqm"]) if estimate else number(None)))
-    if estimate and estimate["interval"]:
-        cell.append(tag("small", f" [{', '.join(map(number, estimate['interval']))}]"))
-    return cell
-
-
-def _effort(steps: float, seconds: float) -> list[str]:
-    return [f"{steps:,.0f}", number(seconds, 3), number(steps / seconds if seconds else None, 3)]
-
-
-def _runs(runs: list[History]) -> Element:
-    rows = []
-    for run in runs:
-        cells = [
-            str(run.seed),
-            "finished" if run.finished else f"at {min(run.last('progress') or 0, 0.99):.0%}",
-            number(run.final("eval_return")),
-            number(max(run.values("eval_return"), default=None)),
-            number(run.final("return")),
-            *_effort(run.last("step") or 0, run.last("seconds") or 0),
-        ]
-        rows.append(_row(run.name, cells))
-    heads = ["Run", "Seed", "State", "Final evaluation", "Best evaluation", "Final training return"]
-    return _table([*heads, "Steps", "Seconds", "Steps/s"], rows)
-
-
-def _names(groups: list[Group]) -> list[str]:
-    return list(dict.fromkeys(name for group in groups for name in group.settings))
-
-
-def _differing(groups: list[Group]) -> list[str]:
-    """That DQN has no `clip` is no news. That one PPO run has no `minutes` is."""
-
-    def differs(name: str) -> bool:
-        having = {group.summary["algorithm"] for group in groups if name in group.settings}
-        everyone = name.startswith("env_args.")
-        relevant = [group for group in groups if everyone or group.summary["algorithm"] in having]
-        return len({_shown(group.settings.get(name)) for group in relevant}) > 1
-
-    return list(filter(differs, _names(groups)))
-
-
-def _settings(groups: list[Group], names: list[str]) -> Element:
-    """The longer of the two lists runs down the page."""
-    grid = [["", *names]]
-    grid += [
-        [group.name, *(_shown(group.settings.get(name)) for name in names)] for group in groups
-    ]
-    heads, *rows = grid if len(groups) > len(names) else map(list, zip(*grid, strict=True))
-    return _table(heads, [_row(head, cells) for head, *cells in rows], "settings")
-
-
-def _shown(value: Any) -> str:
-    if value is None:
-        return number(None)
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
-
-
-def _row(head: Element | str, cells: Iterable[Element | str], **attributes: str) -> Element:
-    return tag("tr", tag("th", head, scope="row"), *(tag("td", c) for c in cells), **attributes)
-
-
-def _table(heads: list[str], rows: list[Element], kind: str = "figures") -> Element:
-    head = tag("thead", tag("tr", *(tag("th", text, scope="col") for text in heads)))
-    return tag("div", tag("table", head, tag("tbody", *rows), class_=kind), class_="scrolls")
+            series.append(Series(group.name, group_style(index), curves))
+    if not series:
+        return None
+    covers = (0, 1) if metric in _SHARES else ()
+    return chart(title, axis.label, series, may_be_log=metric not in _RETURNS, covers=covers)

@@ -1,0 +1,124 @@
+"""One run as a report sees it: its settings, its metrics and the score of its weights."""
+
+import json
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import safetensors
+
+from relive.base.errors import UsageError
+from relive.base.nested import Array
+from relive.report.estimates import Curve, thinned
+from relive.runs.config import read_document
+from relive.runs.folder import RunFolder
+from relive.runs.metrics import read_metrics
+
+_LARGEST_VALUE = 1e100
+_BOOKKEEPING = {"seed", "log_every", "checkpoint_every", "tensorboard"}
+"""Settings that do not make another experiment."""
+
+
+def is_outcome(metric: str) -> bool:
+    """Whether a metric is success or another number from `info`, in training or evaluation."""
+    name = metric.removeprefix("eval_")
+    return name == "success" or name.startswith("info/")
+
+
+@dataclass(frozen=True)
+class History:
+    """One run, as far as it has come."""
+
+    path: Path
+    name: str
+    seed: Any
+    settings: dict[str, Any]
+    columns: dict[str, Array]
+    """Each metric on every line: NaN where the line has none."""
+    best: float | None
+    """The evaluation of the weights that `load` gives."""
+
+    @classmethod
+    def read(cls, path: Path, name: str) -> Self:
+        """From a run folder, which may still be written to."""
+        folder = RunFolder(path)
+        settings = _flattened(read_document(folder.config))
+        seed = settings.get("seed", 0)
+        kept = {key: value for key, value in settings.items() if key not in _BOOKKEEPING}
+        columns = _read_columns(folder.metrics)
+        return cls(path, name, seed, kept, columns, _best_score(folder, columns))
+
+    def values(self, metric: str) -> Array:
+        """Those of the lines that have the metric."""
+        column = self.columns.get(metric, np.empty(0))
+        return column[~np.isnan(column)]
+
+    def last(self, metric: str) -> float | None:
+        """The latest value, if there is any."""
+        values = self.values(metric)
+        return float(values[-1]) if len(values) else None
+
+    @property
+    def finished(self) -> bool:
+        """Whether it has used up its budget."""
+        return self.last("progress") == 1
+
+    def curve(self, metric: str, axis: str) -> Curve | None:
+        """The metric along `axis`, thinned for drawing. Means over episodes count by episode."""
+        if metric not in self.columns or axis not in self.columns:
+            return None
+        x, y = self.columns[axis], self.columns[metric]
+        rows = np.flatnonzero((x >= 0) & ~np.isnan(y))
+        rows = rows[np.argsort(x[rows], kind="stable")]
+        weights = np.ones(len(rows))
+        by_episode = metric in ("return", "length", "success") or metric.startswith("info/")
+        if by_episode and "episodes" in self.columns:
+            weights = np.fmax(self.columns["episodes"][rows], 1)
+        return thinned(Curve(x[rows], y[rows]), weights) if len(rows) else None
+
+    def final(self, metric: str) -> float | None:
+        """The last evaluation, or a training metric's mean over the last tenth of the steps."""
+        if metric.startswith("eval_") or (curve := self.curve(metric, "step")) is None:
+            return self.last(metric)
+        return float(curve.y[curve.x >= 0.9 * curve.x[-1]].mean())
+
+
+def _flattened(document: dict[str, Any]) -> dict[str, Any]:
+    """Without sections, so that the `gamma` of two algorithms is one setting."""
+    settings: dict[str, Any] = {}
+    for key, value in document.items():
+        if isinstance(value, dict):
+            prefix = f"{key}." if key == "env_args" else ""
+            settings |= {prefix + name: part for name, part in value.items()}
+        elif key != "format":
+            settings[key] = value
+    return settings
+
+
+def _read_columns(path: Path) -> dict[str, Array]:
+    lines = read_metrics(path)
+    columns: dict[str, Array] = defaultdict(lambda: np.full(len(lines), np.nan))
+    for row, line in enumerate(lines):
+        if "step" not in line:
+            raise UsageError(f"{path} has a line without a step, so it is not relive's.")
+        for name, value in line.items():
+            if abs(value) < _LARGEST_VALUE:
+                columns[name][row] = value
+    return dict(columns)
+
+
+def _best_score(folder: RunFolder, columns: dict[str, Array]) -> float | None:
+    """The weights know it best: the metrics may lack the evaluations that start and end a run."""
+    if not folder.best.exists():
+        if "eval_return" not in columns:
+            return None
+        scores = columns["eval_return"][~np.isnan(columns["eval_return"])]
+        return float(scores[-1] if folder.latest.exists() else scores.max())
+    try:
+        with safetensors.safe_open(folder.best, "np") as file:
+            score = json.loads((file.metadata() or {})["relive"])["score"]
+        return float(score) if score is not None and abs(score) < _LARGEST_VALUE else None
+    except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
+        raise UsageError(f"{folder.best} is damaged, or is not relive's: {error!r}") from error
