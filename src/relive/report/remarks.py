@@ -125,7 +125,8 @@ def _entropy_gone(run: History) -> Remark | None:
         gone = end < _NO_ENTROPY
     else:  # Continuous actions, whose entropy has no floor. SAC aims below zero on purpose.
         gone = start > 0 and end < -start * (5 if "temperature" in run.columns else 1.5)
-    learned = _end(returns.y) > returns.y[0] + _CLEAR * _noise(returns.y[len(returns.y) // 2 :])
+    gain = _end(returns.y) - run.values("return")[0]
+    learned = gain > 2 * _noise(returns.y[len(returns.y) // 2 :])
     if not gone or learned or (run.final("success") or 0) > 0.9:
         return None
     return Remark(
