@@ -18,6 +18,7 @@ EXPORTED = {
     "relive.replay": (
         "Batch Greedy Proportional Rank Replay Sampler Sequences Shuffled TaskReplay Uniform"
     ),
+    "relive.runs.report": "write_report",
 }
 
 # Beyond those, what its README, docs and examples name, and the modules whose paths they give.
