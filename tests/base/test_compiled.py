@@ -1,0 +1,35 @@
+import os
+import subprocess
+import sys
+
+CALLER = """
+from relive.base.compiled import kernel
+from edited import middle
+
+@kernel
+def outer():
+    return middle.inner()
+"""
+MIDDLE = """
+from relive.base.compiled import kernel
+from .leaf import VALUE
+
+@kernel
+def inner():
+    return VALUE
+"""
+PROGRAM = "from edited.caller import outer; print(outer(), sum(outer.stats.cache_hits.values()))"
+
+
+def test_an_edit_recompiles_the_kernels_that_depend_on_it(tmp_path):
+    (package := tmp_path / "edited").mkdir()
+    for name, text in {"__init__": "", "caller": CALLER, "middle": MIDDLE}.items():
+        (package / f"{name}.py").write_text(text)
+    environment = os.environ | {"PYTHONDONTWRITEBYTECODE": "1"}
+
+    def value_and_hits(value):
+        (package / "leaf.py").write_text(f"VALUE = {value}")
+        command = [sys.executable, "-c", PROGRAM]
+        return subprocess.check_output(command, cwd=tmp_path, env=environment, text=True).split()
+
+    assert [value_and_hits(value) for value in (1, 1, 2)] == [["1", "0"], ["1", "1"], ["2", "0"]]
