@@ -1,0 +1,278 @@
+"""Products of float32 matrices, on one thread.
+
+The left factor is taken a block at a time, and the right one is copied into panels that stay in the
+nearest cache. Where most of a block is zero, as after a ReLU or in its gradient, only its other
+entries are visited.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from relive.base.compiled import inlined, subroutine, summing
+from relive.kernels.instructions import DONE, executes
+from relive.kernels.pointers import Floats, Integers, Pointer, advance, scratch
+from relive.kernels.simd import (
+    REGISTER,
+    WORD,
+    count_bits,
+    lanes_of,
+    load,
+    lowest_bit,
+    multiply_add,
+    nonzero_bits,
+    store,
+    transpose,
+    zeros,
+)
+
+TILE_LANES = 2 * REGISTER
+"""The columns of a tile. With `_TILE_ROWS`, it fills twelve registers."""
+ROW_LANES = 8 * REGISTER
+"""The columns that are taken at a time where a block goes row by row, not tile by tile."""
+_THIN = 8
+"""Up to this many rows or terms, it does so even if it has no zeros."""
+_TILE_ROWS = 6
+_BLOCK_ROWS = 264
+_PANEL = 8192  # floats
+_DEPTH = _PANEL // ROW_LANES
+"""The terms of a block."""
+_WORDS = _DEPTH // WORD
+_BLOCK_WORDS = _BLOCK_ROWS * _WORDS
+_EDGE = _TILE_ROWS * TILE_LANES
+_SPARSE_BELOW = 0.6
+"""The share of entries that are not zero, below which it pays to skip the others."""
+
+
+class Matrix(NamedTuple):
+    """A batch of matrices, with its strides counted in values."""
+
+    data: Floats
+    batch_stride: int
+    row_stride: int
+    column_stride: int
+
+
+class Factors(NamedTuple):
+    """`out = addend + left @ right`. `addend` and `out` have dense rows, and may be the same."""
+
+    left: Matrix
+    right: Matrix
+    addend: Matrix
+    out: Matrix
+    batch: int
+    rows: int
+    terms: int
+    columns: int
+
+
+class Product(NamedTuple):
+    """The instruction to multiply, for factors with any strides."""
+
+    factors: Factors
+
+
+class Dots(NamedTuple):
+    """The same for very few rows or columns. Both factors must be dense along their terms."""
+
+    factors: Factors
+
+
+class Repack(NamedTuple):
+    """The instruction to copy matrices of any strides to dense ones."""
+
+    source: Matrix
+    out: Floats
+    batch: int
+    rows: int
+    columns: int
+
+
+@inlined
+def _from(matrix: Matrix, batch: int, row: int, column: int) -> Matrix:
+    data, batch_stride, row_stride, column_stride = matrix
+    start = batch * batch_stride + row * row_stride + column * column_stride
+    return Matrix(advance(data, start), batch_stride, row_stride, column_stride)
+
+
+@executes(Repack)
+def _repack(instruction: Pointer) -> int:
+    source, out, batch, rows, columns = instruction[0]
+    for item in range(batch):
+        _pack(
+            _from(source, item, 0, 0), rows, columns, advance(out, item * rows * columns), columns
+        )
+    return DONE
+
+
+@executes(Dots)
+def _dots(instruction: Pointer) -> int:
+    _multiply_by_dots(instruction[0].factors)
+    return DONE
+
+
+@summing
+def _multiply_by_dots(factors: Factors) -> None:
+    left, right, addend, out, batch, rows, terms, columns = factors
+    for item in range(batch):
+        for row in range(rows):
+            x = _from(left, item, row, 0).data
+            for column in range(columns):
+                y, total = _from(right, item, 0, column).data, np.float32(0)
+                for term in range(terms):
+                    total += x[term] * y[term]
+                total += _from(addend, item, row, column).data[0]
+                _from(out, item, row, column).data[0] = total
+
+
+@executes(Product)
+def _product(instruction: Pointer) -> int:
+    left, right, addend, out, batch, rows, terms, columns = instruction[0].factors
+    for item in range(batch):
+        for row in range(0, rows, _BLOCK_ROWS):
+            sums = _from(out, item, row, 0)
+            for term in range(0, terms, _DEPTH):
+                block = Factors(
+                    _from(left, item, row, term),
+                    _from(right, item, term, 0),
+                    sums if term else _from(addend, item, row, 0),
+                    sums,
+                    1,
+                    min(_BLOCK_ROWS, rows - row),
+                    min(_DEPTH, terms - term),
+                    columns,
+                )
+                _multiply_block(block)
+    return DONE
+
+
+@inlined
+def _multiply_block(block: Factors) -> None:
+    panel, nonzero = scratch(_PANEL, np.float32), scratch(_BLOCK_WORDS, np.int64)
+    column, wide = 0, block.columns - block.columns % ROW_LANES
+    thin = wide > 0 and min(block.rows, block.terms) <= _THIN
+    if thin or (wide > 0 and _is_sparse(block, nonzero)):
+        while column < wide:
+            right = _from(block.right, 0, 0, column)
+            if block.rows > _THIN or right.column_stride != 1:
+                _pack(right, block.terms, ROW_LANES, panel, ROW_LANES)
+                right = Matrix(panel, 0, ROW_LANES, 1)
+            if thin:
+                _multiply_by_rows(block, right, column)
+            else:
+                _multiply_sparse(block, nonzero, panel, column)
+            column += ROW_LANES
+    while column < block.columns:
+        width = min(TILE_LANES, block.columns - column)
+        if width < TILE_LANES:  # Whatever was there might be slow to multiply by.
+            for term in range(block.terms):
+                store(panel, term * TILE_LANES, zeros(TILE_LANES))
+        _pack(_from(block.right, 0, 0, column), block.terms, width, panel, TILE_LANES)
+        _multiply_by_tiles(block, panel, column, width)
+        column += TILE_LANES
+
+
+@inlined
+def _is_sparse(block: Factors, nonzero: Integers) -> bool:
+    """If it is, `nonzero` has `_WORDS` words for each row, with a bit for each entry."""
+    if block.left.column_stride != 1 or block.terms % WORD:
+        return False
+    count, words = 0, block.terms // WORD
+    for row in range(block.rows):
+        for word in range(words):
+            bits = nonzero_bits(block.left.data, row * block.left.row_stride + word * WORD)
+            nonzero[row * _WORDS + word] = bits
+            count += count_bits(bits)
+        if row == _TILE_ROWS and count == (row + 1) * block.terms:  # Not a single zero.
+            return False
+    return count < _SPARSE_BELOW * block.rows * block.terms
+
+
+@subroutine
+def _pack(source: Matrix, rows: int, columns: int, out: Floats, out_stride: int) -> None:
+    """Copy a matrix into rows that are dense."""
+    data, _, row_stride, column_stride = source
+    done_rows, done_columns = 0, columns - columns % REGISTER
+    if column_stride == 1:
+        done_rows = rows
+        for row in range(rows):
+            for column in range(0, done_columns, REGISTER):
+                values = load(data, row * row_stride + column, zeros(REGISTER))
+                store(out, row * out_stride + column, values)
+    elif row_stride == 1:
+        done_rows = rows - rows % REGISTER
+        for column in range(0, done_columns, REGISTER):
+            for row in range(0, done_rows, REGISTER):
+                corner = advance(data, row + column * column_stride)
+                transpose(
+                    corner, column_stride, advance(out, row * out_stride + column), out_stride
+                )
+    # Whatever the vectors left: below them, and to their right.
+    for row in range(0 if done_columns < columns else done_rows, rows):
+        for column in range(done_columns if row < done_rows else 0, columns):
+            out[row * out_stride + column] = data[row * row_stride + column * column_stride]
+
+
+@subroutine
+def _multiply_by_rows(block: Factors, right: Matrix, column: int) -> None:
+    zero = zeros(ROW_LANES)
+    for row in range(block.rows):
+        total = load(_from(block.addend, 0, row, 0).data, column, zero)
+        for term in range(block.terms):
+            factor = _from(block.left, 0, row, term).data[0]
+            total = multiply_add(factor, load(right.data, term * right.row_stride, zero), total)
+        store(_from(block.out, 0, row, 0).data, column, total)
+
+
+@subroutine
+def _multiply_sparse(block: Factors, nonzero: Integers, panel: Floats, column: int) -> None:
+    zero = zeros(ROW_LANES)
+    for row in range(block.rows):
+        total = load(_from(block.addend, 0, row, 0).data, column, zero)
+        for word in range(block.terms // WORD):
+            left = advance(block.left.data, row * block.left.row_stride + word * WORD)
+            right, bits = advance(panel, word * WORD * ROW_LANES), nonzero[row * _WORDS + word]
+            while bits:
+                term = lowest_bit(bits)
+                total = multiply_add(left[term], load(right, term * ROW_LANES, zero), total)
+                bits &= bits - 1
+        store(_from(block.out, 0, row, 0).data, column, total)
+
+
+@subroutine
+def _multiply_by_tiles(block: Factors, panel: Floats, column: int, width: int) -> None:
+    """A tile that is narrower than a panel goes through a copy."""
+    edge = Matrix(scratch(_EDGE, np.float32), 0, TILE_LANES, 1)
+    whole = width == TILE_LANES
+    for row in range(0 if whole else _TILE_ROWS):
+        store(edge.data, row * TILE_LANES, zeros(TILE_LANES))
+    for row in range(0, block.rows, _TILE_ROWS):
+        rows, left = min(_TILE_ROWS, block.rows - row), _from(block.left, 0, row, 0)
+        addend, out = _from(block.addend, 0, row, column), _from(block.out, 0, row, column)
+        if not whole:
+            _pack(addend, rows, width, edge.data, TILE_LANES)
+        _tile(left, rows, block.terms, panel, addend if whole else edge, out if whole else edge)
+        if not whole:
+            _pack(edge, rows, width, out.data, out.row_stride)
+
+
+@inlined
+def _tile(left: Matrix, rows: int, terms: int, panel: Floats, addend: Matrix, out: Matrix) -> None:
+    """Six rows times a panel, in registers. Where there are fewer, the last one is repeated."""
+    zero = zeros(TILE_LANES)
+
+    def row_of(matrix: Matrix, row: int) -> Any:
+        return advance(matrix.data, min(row, rows - 1) * matrix.row_stride)
+
+    a, b, c = row_of(left, 0), row_of(left, 1), row_of(left, 2)
+    d, e, f = row_of(left, 3), row_of(left, 4), row_of(left, 5)
+    sum_a, sum_b = load(row_of(addend, 0), 0, zero), load(row_of(addend, 1), 0, zero)
+    sum_c, sum_d = load(row_of(addend, 2), 0, zero), load(row_of(addend, 3), 0, zero)
+    sum_e, sum_f = load(row_of(addend, 4), 0, zero), load(row_of(addend, 5), 0, zero)
+    for term in range(terms):
+        at, vector = term * left.column_stride, load(panel, term * lanes_of(zero), zero)
+        sum_a, sum_b = multiply_add(a[at], vector, sum_a), multiply_add(b[at], vector, sum_b)
+        sum_c, sum_d = multiply_add(c[at], vector, sum_c), multiply_add(d[at], vector, sum_d)
+        sum_e, sum_f = multiply_add(e[at], vector, sum_e), multiply_add(f[at], vector, sum_f)
+    for row, total in enumerate((sum_a, sum_b, sum_c, sum_d, sum_e, sum_f)):
+        store(row_of(out, row), 0, total)
