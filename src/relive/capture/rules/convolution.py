@@ -1,0 +1,144 @@
+"""Two-dimensional convolutions on one thread, as products over patches of channels-last images."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from relive.base.nested import Array
+from relive.capture.rules.movement import pad
+from relive.capture.rules.products import repacked
+from relive.capture.rules.reductions import total
+from relive.capture.rules.table import rule
+from relive.capture.values import Value, emit, empty, require
+from relive.kernels.scattered import Scattered, ScatteredProduct
+from relive.kernels.simd import REGISTER
+
+Pair = Sequence[int]
+_GROUP_PIXELS = 3200
+"""Output pixels that are worked on together, few enough to stay in the cache."""
+
+
+class _Patches(NamedTuple):
+    """Padded images `[count, height, width, channels]`, read as a matrix with a patch a row."""
+
+    images: Value
+    corners: Array
+    """`[images of a group, output height, output width]`: where each patch starts."""
+    terms: Array
+    """The places within a patch."""
+
+    def groups(self) -> Iterator[tuple[int, int, int]]:
+        """The first image, the number of images and the number of patches of each group."""
+        for first in range(0, self.images.shape[0], len(self.corners)):
+            count = min(len(self.corners), self.images.shape[0] - first)
+            yield first, count, count * self.corners[0].size
+
+
+def _channels_last(x: Value) -> Value:
+    return x.permute(0, 2, 3, 1)
+
+
+def _channels_first(x: Value) -> Value:
+    return x.permute(0, 3, 1, 2)
+
+
+def _patches(x: Value, weight: Value, stride: Pair, padding: Pair, dilation: Pair) -> _Patches:
+    require(x.ndim == 4 and x.dtype == torch.float32 and torch.get_num_threads() == 1)
+    require(weight.shape[0] % REGISTER == 0 and weight.shape[1] == x.shape[1])
+    require(len(stride) == len(padding) == 2 and set(dilation) == {1})
+    images = _channels_last(x)
+    if any(padding):
+        images = pad(images, (0, 0, padding[1], padding[1], padding[0], padding[0]))
+    images, (height, width) = images.dense(), weight.shape[2:]
+    places = np.arange(images.size // x.shape[0]).reshape(images.shape[1:])
+    rows, columns = images.shape[1] - height + 1, images.shape[2] - width + 1
+    corners = places[: rows : stride[0], : columns : stride[1], 0]
+    group = min(x.shape[0], max(1, _GROUP_PIXELS // corners.size))
+    starts = places.size * np.arange(group)[:, None, None]
+    return _Patches(
+        images, np.ascontiguousarray(starts + corners), places[:height, :width].flatten()
+    )
+
+
+def _dense_places(rows: int, columns: int) -> tuple[Array, Array]:
+    return np.arange(rows) * columns, np.arange(columns)
+
+
+@rule("convolution")
+def _convolve(
+    x: Value,
+    weight: Value,
+    bias: Value | None,
+    stride: Pair,
+    padding: Pair,
+    dilation: Pair,
+    transposed: bool,
+    output_padding: Pair,
+    groups: int,
+) -> Value:
+    require(not transposed)
+    images, corners, terms = patches = _patches(x, weight, stride, padding, dilation)
+    channels = weight.shape[0]
+    filters = repacked(_channels_last(weight).reshape(channels, len(terms)).transpose())
+    out = empty((x.shape[0], *corners.shape[1:], channels))
+    places = _dense_places(corners.size, channels)
+    for first, count, rows in patches.groups():
+        read = Scattered(images.narrow(0, first, count), corners, terms)
+        write = Scattered(out.narrow(0, first, count).assign(0 if bias is None else bias), *places)
+        emit(ScatteredProduct(read, filters, write, rows, len(terms), channels, channels))
+    return _channels_first(out)
+
+
+@rule("convolution_backward")
+def _convolve_backward(
+    gradient: Value,
+    x: Value,
+    weight: Value,
+    bias_shape: Sequence[int] | None,
+    stride: Pair,
+    padding: Pair,
+    dilation: Pair,
+    transposed: bool,
+    output_padding: Pair,
+    groups: int,
+    wanted: Sequence[bool],
+) -> tuple[Value | None, ...]:
+    require(not transposed)
+    patches = _patches(x, weight, stride, padding, dilation)
+    gradient = _channels_last(gradient).dense()
+    to_x = None
+    if wanted[0]:
+        padded = _channels_first(_to_images(patches, gradient, weight))
+        to_x = padded.narrow(2, padding[0], x.shape[2]).narrow(3, padding[1], x.shape[3])
+    return (
+        to_x,
+        _to_weight(patches, gradient, weight) if wanted[1] else None,
+        total(gradient, (0, 1, 2)) if wanted[2] else None,
+    )
+
+
+def _to_images(patches: _Patches, gradient: Value, weight: Value) -> Value:
+    images, corners, terms = patches
+    channels, run = weight.shape[0], weight.shape[1] * weight.shape[3]
+    require(run % REGISTER == 0)
+    filters, out = _channels_last(weight).dense(), empty(images.shape)
+    places = _dense_places(corners.size, channels)
+    for first, count, rows in patches.groups():
+        read = Scattered(gradient.narrow(0, first, count), *places)
+        write = Scattered(out.narrow(0, first, count).assign(0), corners, terms)
+        emit(ScatteredProduct(read, filters, write, rows, channels, len(terms), run))
+    return out
+
+
+def _to_weight(patches: _Patches, gradient: Value, weight: Value) -> Value:
+    images, corners, terms = patches
+    channels = weight.shape[0]
+    out = empty((len(terms), channels)).assign(0)
+    write = Scattered(out, *_dense_places(len(terms), channels))
+    for first, count, rows in patches.groups():
+        read = Scattered(images.narrow(0, first, count), terms, corners)
+        right = gradient.narrow(0, first, count)
+        emit(ScatteredProduct(read, right, write, len(terms), rows, channels, channels))
+    return _channels_first(repacked(out.transpose()).reshape(*_channels_last(weight).shape))

@@ -1,0 +1,11 @@
+import pytest
+import torch
+from replaying import threads
+
+
+@pytest.fixture(autouse=True)
+def one_thread():
+    """With more, convolutions and large products are left to torch."""
+    with threads(1), torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)
+        yield
