@@ -8,7 +8,8 @@ import torch
 from torch import tensor
 
 from relive.learners import equations
-from relive.learners.rollout import link, running_returns, sequences
+from relive.learners.minibatches import sequences
+from relive.learners.rollout import link, running_returns
 from relive.policies.squashed import squashed_gaussian
 
 NEXT = tensor([[1.0, 5.0, 3.0]])

@@ -28,7 +28,8 @@ def require_legal(name: str, legal: Tensor, count: int = 1) -> None:
     """Refuse a mask that leaves fewer than `count` choices along its last axis."""
     if torch.compiler.is_compiling():  # An exported graph cannot raise.
         return
-    if not (legal.any(-1) if count == 1 else legal.sum(-1) >= count).all():
+    # Unlike `all`, this marks a check that a recording can repeat.
+    if not torch._is_all_true(legal.any(-1) if count == 1 else legal.sum(-1) >= count):
         lack = "no legal action" if count == 1 else f"fewer legal items than the {count} to choose"
         raise UsageError(
             f"{name} leaves {lack}. Only an episode's final observation may do that: "

@@ -1,7 +1,7 @@
 """Deep Q-learning (Mnih et al., 2015), with options that all combine."""
 
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, ClassVar
 
 import numpy as np
 import torch
@@ -15,12 +15,11 @@ from relive.base.nested import Array, Nested
 from relive.base.settings import Count, Fraction, Natural, Range
 from relive.learners.equations import action_gap, of_action, q_target, quantile_loss, td_loss
 from relive.learners.exploration import EpsilonGreedy, epsilon_at, epsilon_greedy
-from relive.learners.fused.dqn import FusedQ
 from relive.learners.learner import Context, Metrics, Part, training
-from relive.learners.off_policy import OffPolicy, ReplayLearner
-from relive.optim import Adam, Target
+from relive.learners.off_policy import OffPolicy, ReplayLearner, TensorBatch
+from relive.optim import Target
 from relive.policies.encoders import Encoder
-from relive.policies.policy import Spaces, to_arrays, to_tensors
+from relive.policies.policy import Spaces
 from relive.policies.q_network import QNetwork, QPolicy, expected
 from relive.replay import Batch
 
@@ -49,6 +48,7 @@ class DQN(EpsilonGreedy, OffPolicy):
     """Lower an action's target by this share of its gap to the best, so noise sways it less."""
 
     def make_policy(self, spaces: Spaces) -> QPolicy:
+        """The named network, or an encoder and an MLP."""
         if not isinstance(spaces.action, Discrete):
             raise UsageError(
                 f"DQN needs a Discrete action space, not {spaces.action}. "
@@ -63,37 +63,57 @@ class DQN(EpsilonGreedy, OffPolicy):
         )
 
     def make_learner(self, policy: QPolicy, context: Context) -> "DQNLearner":
+        """The learner that trains `policy`."""
         return DQNLearner(self, policy, context)
 
 
 class DQNLearner(ReplayLearner):
+    """Moves each action's value towards its reward plus the best value that follows."""
+
     def __init__(self, settings: DQN, policy: QPolicy, context: Context) -> None:
         super().__init__(settings, policy, context, np.zeros(1, np.int64))
-        self._settings = settings
-        self._first_action = policy.first_action
-        self._action_count = policy.action_count
-        self._optimizer = Adam(
-            policy.parameters(),
-            context.peers,
-            max_norm=settings.max_grad_norm,
-            epsilon=settings.adam_epsilon,
-        )
+        self._settings, self._online = settings, policy
+        self._optimizer = self._adam(policy)
         self._target = Target(policy, self._optimizer)
-        kind = FusedQ if FusedQ.accepts(policy) else AutogradQ
-        options = settings.double, settings.huber, settings.advantage_learning
-        self._q = kind(policy, self._target.network, *options)
+        self._values = context.capture.inference(self.values, policy)
+        self._gradients = context.capture.gradients(self.loss, policy)
+
+    def values(self, obs: Nested) -> Tensor:
+        """`[batch, actions]`."""
+        return expected(self._online(obs))
+
+    def loss(self, batch: TensorBatch) -> tuple[Tensor, Tensor, Tensor]:
+        """The loss, each step's TD error, and the mean value."""
+        settings, online = self._settings, self._online
+        with torch.no_grad():
+            next_values = self._target.network(batch.next_obs)
+            chooser = online(batch.next_obs) if settings.double else next_values
+            next_mask = mask_of(batch.next_obs)
+            target = q_target(batch.reward, batch.discount, next_values, chooser, next_mask)
+        with training(online):
+            values, action = online(batch.obs), batch.action - online.first_action
+        value = of_action(values, action)
+        if settings.advantage_learning:
+            gap = action_gap(values.detach(), action, mask_of(batch.obs))
+            target = target - settings.advantage_learning * gap
+        if value.ndim == 2:
+            losses = quantile_loss(value, target)
+            value, target = value.mean(1), target.mean(1)
+        else:
+            losses = td_loss(value, target, huber=settings.huber)
+        return (batch.weight * losses).mean(), target - value, value.mean()
 
     def act(self, waiting: Waiting) -> Decision:
+        """The best legal action, or with a falling chance a random one."""
         if self._warming_up:
-            epsilon, values = 1.0, np.zeros((len(waiting.env_ids), self._action_count))
+            epsilon, values = 1.0, np.zeros((len(waiting.env_ids), self._online.action_count))
         else:
-            epsilon = epsilon_at(self._progress, self._settings)
-            values = self._q.values(waiting.obs)
+            epsilon, values = epsilon_at(self._progress, self._settings), self._values(waiting.obs)
         chosen = epsilon_greedy(values, mask_of(waiting.obs), epsilon, self._rng)
-        return Decision(chosen + self._first_action)
+        return Decision(chosen + self._online.first_action)
 
-    def _update(self, batch: Batch, learning_rate: float) -> tuple[Any, Metrics]:
-        errors, loss, value = self._q.gradients(batch)
+    def _update(self, batch: Batch, learning_rate: float) -> tuple[Array, Metrics]:
+        loss, errors, value = self._gradients(batch)
         self._optimizer.step(learning_rate)
         if self._updates % self._settings.target_every == 0:
             self._sync_target()
@@ -105,42 +125,3 @@ class DQNLearner(ReplayLearner):
 
     def _parts(self) -> dict[str, Part]:
         return super()._parts() | {"optimizer": self._optimizer, "target": self._target.network}
-
-
-class AutogradQ:
-    """Values and gradients for any `QPolicy`."""
-
-    def __init__(
-        self, online: QPolicy, target: QPolicy, double: bool, huber: bool, gap_share: float
-    ) -> None:
-        self._online, self._target, self._device = online, target, online.device
-        self._double, self._huber, self._gap_share = double, huber, gap_share
-
-    @torch.no_grad()
-    def values(self, obs: Nested) -> Array:
-        values: Array = to_arrays(expected(self._online(to_tensors(obs, self._device))))
-        return values
-
-    def gradients(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
-        """Fill in the gradient. Returns the TD errors, the loss and the mean value."""
-        obs, action, reward, next_obs, discount, weight = to_tensors(
-            (batch.obs, batch.action, batch.reward, batch.next_obs, batch.discount, batch.weight),
-            self._device,
-        )
-        with torch.no_grad():
-            next_values = self._target(next_obs)
-            chooser = self._online(next_obs) if self._double else next_values
-            target = q_target(reward, discount, next_values, chooser, mask_of(next_obs))
-        with training(self._online):
-            values, index = self._online(obs), action - self._online.first_action
-        value = of_action(values, index)
-        if self._gap_share:
-            target = target - self._gap_share * action_gap(values.detach(), index, mask_of(obs))
-        if value.ndim == 2:
-            losses = quantile_loss(value, target)
-            value, target = value.mean(1), target.mean(1)
-        else:
-            losses = td_loss(value, target, huber=self._huber)
-        loss = (weight * losses).mean()
-        loss.backward()
-        return target - value.detach(), loss.detach(), value.detach().mean()

@@ -1,6 +1,7 @@
 """The learners' equations, as pure functions. B is the batch, A the actions, N the quantiles."""
 
-from typing import NamedTuple
+import math
+from typing import Any, TypeAlias
 
 import numpy as np
 import torch
@@ -10,6 +11,9 @@ from torch.nn.functional import huber_loss
 from relive.base.compiled import kernel
 from relive.base.nested import Array
 from relive.policies.q_network import best_legal, expected
+
+Scalar: TypeAlias = Any
+"""A float, or a tensor without axes."""
 
 
 def of_action(values: Tensor, action: Tensor) -> Tensor:
@@ -56,10 +60,15 @@ def quantile_loss(quantiles: Tensor, target: Tensor) -> Tensor:
 
 
 def soft_target(
-    reward: Tensor, discount: Tensor, next_values: Tensor, next_log_prob: Tensor, temperature: float
+    reward: Tensor,
+    discount: Tensor,
+    next_values: Tensor,
+    next_log_prob: Tensor,
+    temperature: Scalar,
 ) -> Tensor:
     """The soft Bellman target (Haarnoja et al., 2018) from `[B, 2]` twin values, as `[B]`."""
-    return reward + discount * (next_values.amin(1) - temperature * next_log_prob)
+    bonus: Tensor = -temperature * next_log_prob
+    return reward + discount * (next_values.amin(1) + bonus)
 
 
 @kernel
@@ -84,7 +93,7 @@ def standardize(values: Array) -> Array:
     return centered / np.float32(np.sqrt(centered @ centered / (len(values) - 1)) + 1e-8)
 
 
-def clipped_surrogate(ratio: Tensor, advantage: Tensor, clip: float, dual_clip: float) -> Tensor:
+def clipped_surrogate(ratio: Tensor, advantage: Tensor, clip: Scalar, dual_clip: float) -> Tensor:
     """PPO's objective (Schulman et al., 2017), to be maximised. All are `[B]`.
 
     A `dual_clip` above 0 keeps it over that multiple of a negative advantage (Ye et al., 2020).
@@ -104,21 +113,7 @@ def clipped_value_loss(value: Tensor, old_value: Tensor, target: Tensor, clip: f
     return torch.maximum(error, (near - target) ** 2)
 
 
-class Objective(NamedTuple):
-    """The constants of PPO's loss for one update."""
-
-    clip: float
-    dual_clip: float
-    value_clip: float
-    value_weight: float
-    entropy_weight: float
-
-
-class Diagnosis(NamedTuple):
-    """Means over one of PPO's minibatches."""
-
-    policy_loss: float
-    value_loss: float
-    entropy: float
-    kl: float
-    clip_fraction: float
+def explained_variance(estimate: Array, truth: Array) -> float:
+    """1 for a perfect estimate and 0 for a constant one; NaN if the truth is constant."""
+    spread = float(truth.var())
+    return 1 - float((truth - estimate).var()) / spread if spread else math.nan

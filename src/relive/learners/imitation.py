@@ -17,8 +17,9 @@ from relive.base.settings import Count, Fraction, NonNegative, Positive
 from relive.base.state import State
 from relive.learners.learner import Context, Metrics, Part, anneal, restore, snapshot, training
 from relive.learners.policy_algorithm import TEACHER, PolicyAlgorithm
+from relive.learners.rollout import padded
 from relive.policies.actor_critic import ActorCriticPolicy
-from relive.policies.policy import Spaces, to_arrays, to_tensors
+from relive.policies.policy import Spaces
 from relive.replay import Replay
 
 
@@ -26,7 +27,8 @@ from relive.replay import Replay
 class LearnsFromHints(Protocol):
     """A network that can learn from more of an observation's labels than the action."""
 
-    def hint_loss(self, features: Tensor, obs: Nested) -> Tensor: ...
+    def hint_loss(self, features: Tensor, obs: Nested) -> Tensor:
+        """A scalar, from what `encode` made of `obs`."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,6 +55,7 @@ class Imitation(PolicyAlgorithm):
             raise UsageError(f"capacity ({self.capacity}) must hold a batch of {self.batch_size}.")
 
     def make_policy(self, spaces: Spaces) -> ActorCriticPolicy:
+        """A policy that does not see the teacher's action."""
         given = as_given(spaces.observation)
         if not isinstance(given, Dict) or TEACHER not in given.spaces:
             raise UsageError(
@@ -62,30 +65,50 @@ class Imitation(PolicyAlgorithm):
         return super().make_policy(spaces)
 
     def make_learner(self, policy: ActorCriticPolicy, context: Context) -> "ImitationLearner":
+        """The learner that trains `policy`."""
         return ImitationLearner(self, policy, context)
 
 
 class ImitationLearner:
+    """Makes the teacher's actions likelier, on batches of recent labels."""
+
     def __init__(self, settings: Imitation, policy: ActorCriticPolicy, context: Context) -> None:
         self._settings, self._policy, self._actions = settings, policy, context.spaces.action
         self._optimizer = settings.make_optimizer(policy, context)
+        self._draw = context.capture.inference(self.draw, policy)
+        self._gradients = context.capture.gradients(self.loss, policy)
         self._rng = np.random.default_rng(context.seed)
         self._replay = Replay(settings.capacity, num_envs=context.num_envs, seed=context.seed)
         self._owed = 0.0  # labels that are due to be drawn
 
+    def draw(self, obs: Nested) -> Nested:
+        """Sampled actions."""
+        return self._policy.decide(obs, torch.empty(0), deterministic=False)[0]
+
+    def loss(self, obs: Nested, hint_weight: Tensor) -> tuple[Tensor, Tensor]:
+        """The loss, and its part that is the teacher's action's negative log-probability."""
+        policy = self._policy
+        with training(policy):
+            features = policy.encode(obs)
+            distribution = policy.distribution(features, mask_of(obs))
+            loss = policy_loss = -distribution.log_prob(as_given(obs)[TEACHER]).mean()
+            if self._settings.hint_weight and isinstance(policy, LearnsFromHints):
+                loss = policy_loss + hint_weight * policy.hint_loss(features, obs)
+        return loss, policy_loss
+
     def act(self, waiting: Waiting) -> Decision:
+        """The teacher's action, or for a share of the steps the policy's."""
         action = nested.apply(np.copy, as_given(waiting.obs)[TEACHER])
         if not len(self._replay) and not self._actions.contains(first := nested.take(action, 0)):
             raise UsageError(f"The environment has no teacher: {first} is not in {self._actions}.")
         own = (self._rng.random(len(waiting.env_ids)) < self._settings.own_actions).nonzero()[0]
         if len(own):
-            with torch.no_grad():
-                obs = to_tensors(nested.take(waiting.obs, own), self._policy.device)
-                chosen, _ = self._policy.decide(obs, torch.empty(len(own), 0), deterministic=False)
-            nested.put(action, own, to_arrays(chosen))
+            chosen = self._draw(nested.take(waiting.obs, padded(own)))
+            nested.put(action, own, nested.take(chosen, slice(len(own))))
         return Decision(action)
 
     def learn(self, step: Transitions, progress: float) -> Metrics | None:
+        """Store the step's labels, and make the updates that are due."""
         settings, metrics = self._settings, None
         self._replay.add(*step[:6], env_ids=step.env_ids)
         self._owed += settings.reuse * len(step.env_ids)
@@ -94,26 +117,20 @@ class ImitationLearner:
             metrics = self._update(self._replay.sample(settings.batch_size).obs, progress)
         return metrics
 
-    def _update(self, batch: Nested, progress: float) -> Metrics:
-        settings, policy = self._settings, self._policy
-        obs = to_tensors(batch, policy.device)
-        with training(policy):
-            features = policy.encode(obs)
-            distribution = policy.distribution(features, mask_of(obs))
-            loss = total = -distribution.log_prob(as_given(obs)[TEACHER]).mean()
-            if settings.hint_weight and isinstance(policy, LearnsFromHints):
-                weight = settings.hint_weight * anneal(1, 0.1, progress)
-                total = loss + weight * policy.hint_loss(features, obs)
-        total.backward()
+    def _update(self, obs: Nested, progress: float) -> Metrics:
+        settings = self._settings
+        _, policy_loss = self._gradients(obs, settings.hint_weight * anneal(1, 0.1, progress))
         self._optimizer.step(rate := settings.rate_at(progress))
-        return {"policy_loss": loss.detach(), "learning_rate": rate}
+        return {"policy_loss": policy_loss, "learning_rate": rate}
 
     def _parts(self) -> dict[str, Part]:
         return {"rng": self._rng, "optimizer": self._optimizer, "replay": self._replay}
 
     def state_dict(self) -> State:
+        """All but the policy."""
         return snapshot(self._parts()) | {"owed": self._owed}
 
     def load_state_dict(self, state: State) -> None:
+        """The inverse of `state_dict`."""
         restore(self._parts(), state)
         self._owed = state["owed"]

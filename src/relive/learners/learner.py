@@ -16,6 +16,7 @@ from relive.base.experience import Decision, Transitions, Waiting
 from relive.base.peers import Peers
 from relive.base.settings import Settings
 from relive.base.state import State, Stateful
+from relive.capture import Capture
 from relive.policies.policy import Policy, Spaces
 
 Metrics: TypeAlias = Mapping[str, SupportsFloat]
@@ -30,6 +31,8 @@ class Context:
     num_envs: int
     seed: int
     peers: Peers = field(default_factory=Peers)
+    capture: Capture = field(default_factory=Capture)
+    """Makes a loss, or a function that acts, fast."""
 
 
 class Learner(Stateful, Protocol):
@@ -44,6 +47,8 @@ class Learner(Stateful, Protocol):
 
 @dataclass(frozen=True, kw_only=True)
 class Algorithm(Settings):
+    """The settings of a way to learn, which build its policy and its learner."""
+
     name: ClassVar[str]
     """Its entry point, its section in a config file and its name on the command line."""
     default_envs: ClassVar[int] = 1
@@ -54,6 +59,7 @@ class Algorithm(Settings):
     """An installed encoder or whole network by name; auto builds one from the observation space."""
 
     def make_policy(self, spaces: Spaces) -> Policy:
+        """A new network for these spaces."""
         raise NotImplementedError
 
     def make_learner(self, policy: Any, context: Context) -> Learner:

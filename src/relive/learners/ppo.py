@@ -1,11 +1,11 @@
 """Proximal policy optimisation (Schulman et al., 2017), for any action space."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from relive.base import nested
 from relive.base.errors import UsageError
@@ -15,8 +15,6 @@ from relive.base.nested import Array, Nested
 from relive.base.settings import Count, Fraction, Natural, NonNegative, Positive
 from relive.base.state import State
 from relive.learners import equations
-from relive.learners.equations import Diagnosis, Objective
-from relive.learners.fused.ppo import FusedActorCritic
 from relive.learners.learner import (
     Algorithm,
     Context,
@@ -27,13 +25,14 @@ from relive.learners.learner import (
     snapshot,
     training,
 )
-from relive.learners.rollout import Minibatch, Rollout, link, running_returns, sequences
+from relive.learners.minibatches import Minibatch, Plan, minibatches
+from relive.learners.rollout import Rollout, link, running_returns
 from relive.optim import Adam
 from relive.policies.actor_critic import ActorCritic, ActorCriticPolicy
 from relive.policies.encoders import Activation, Encoder, initialize_orthogonally
 from relive.policies.inputs import update_statistics
 from relive.policies.moments import Moments
-from relive.policies.policy import Spaces, to_arrays, to_tensors
+from relive.policies.policy import Spaces
 from relive.policies.scaling import ActionScale
 
 
@@ -101,6 +100,7 @@ class PPO(Algorithm):
             raise UsageError(f"dual_clip must be above 1, or 0 for off, not {self.dual_clip}.")
 
     def make_policy(self, spaces: Spaces) -> ActorCriticPolicy:
+        """The named network, or an encoder, a memory if any, an actor and a critic."""
         custom = self.custom_network(spaces)
         if isinstance(custom, ActorCriticPolicy):
             return custom
@@ -119,21 +119,25 @@ class PPO(Algorithm):
         return policy
 
     def make_learner(self, policy: ActorCriticPolicy, context: Context) -> "PPOLearner":
+        """The learner that trains `policy`."""
         return PPOLearner(self, policy, context)
 
 
+_REPORTED = "policy_loss", "value_loss", "entropy", "kl", "clip_fraction"
+
+
 class PPOLearner:
+    """Collects a rollout, and makes several passes over it without straying far from its policy."""
+
     def __init__(self, settings: PPO, policy: ActorCriticPolicy, context: Context) -> None:
         self._settings, self._policy, self._peers = settings, policy.eval(), context.peers
         self._rng = np.random.default_rng(context.seed)
         self._optimizer = Adam(
             policy.parameters(), context.peers, max_norm=settings.max_grad_norm, epsilon=1e-5
         )
-        self._network = (
-            FusedActorCritic(policy, self._rng)
-            if FusedActorCritic.accepts(policy, context.spaces)
-            else AutogradActorCritic(policy)
-        )
+        self._draw = context.capture.inference(self.draw, policy)
+        self._next_values = context.capture.inference(self.next_values, policy)
+        self._gradients = context.capture.gradients(self.loss, policy)
         self._scale = policy.scale
         self._rollout = Rollout()
         self._rollout_size = settings.rollout_steps * context.num_envs
@@ -141,18 +145,53 @@ class PPOLearner:
         self._returns = np.zeros(context.num_envs)
         self._return_moments = Moments(())
 
+    def draw(self, obs: Nested, memory: Tensor) -> tuple[Nested, Tensor, Tensor, Tensor]:
+        """Sampled actions, their log-probabilities, the values and the next memory."""
+        features, memory = self._policy.perceive(obs, memory)
+        distribution = self._policy.distribution(features, mask_of(obs))
+        action = distribution.sample()
+        return action, distribution.log_prob(action), self._policy.value(features), memory
+
+    def next_values(self, obs: Nested, memory: Tensor, next_obs: Nested) -> Tensor:
+        """The value after each step, given the memory before it."""
+        if self._policy.memory_size:
+            _, memory = self._policy.perceive(obs, memory)
+        return self._policy.value(self._policy.perceive(next_obs, memory)[0])
+
+    def loss(self, batch: Minibatch, clip: Tensor, entropy_weight: Tensor) -> tuple[Tensor, Tensor]:
+        """The loss, and the means that `_REPORTED` names."""
+        settings, policy = self._settings, self._policy
+        with training(policy):
+            features = policy.encode(batch.obs)
+            if policy.memory is not None:
+                features = policy.memory.unroll(features, batch.memory, batch.opens)
+            distribution = policy.distribution(features, mask_of(batch.obs))
+            log_ratio = distribution.log_prob(batch.action) - batch.log_prob
+            value, entropy = policy.value(features), distribution.entropy(batch.action)
+        ratio = log_ratio.exp()
+        policy_loss = -equations.clipped_surrogate(ratio, batch.advantage, clip, settings.dual_clip)
+        value_loss = equations.clipped_value_loss(
+            value, batch.value, batch.target, settings.value_clip
+        )
+        losses = policy_loss + settings.value_weight * value_loss - entropy_weight * entropy
+        kl, clipped = ratio - 1 - log_ratio, ((ratio - 1).abs() > clip).float()
+        reported = torch.stack([policy_loss, value_loss, entropy, kl, clipped])
+        return (batch.weight * losses).sum(), (batch.weight * reported).sum(1)
+
     def act(self, waiting: Waiting) -> Decision:
+        """A draw from the policy, with what the update will need to know of it."""
         obs, env_ids, first = waiting
         if not self._policy.memory_size:
             memory = self._memory[: len(env_ids)]
-            action, log_prob, value, _ = self._network.act(obs, memory)
+            action, log_prob, value, _ = self._draw(obs, memory)
         else:
             memory = self._memory[env_ids] * ~first[:, None]
-            action, log_prob, value, self._memory[env_ids] = self._network.act(obs, memory)
+            action, log_prob, value, self._memory[env_ids] = self._draw(obs, memory)
         scaled = action if self._scale is None else self._scale.forward(action)
         return Decision(scaled, (action, log_prob, value, memory, first))
 
     def learn(self, step: Transitions, progress: float) -> Metrics | None:
+        """Add the step to the rollout, and learn from that once it is full."""
         self._rollout.add(step)
         if self._rollout.size < self._rollout_size:
             return None
@@ -171,9 +210,10 @@ class PPOLearner:
 
         next_value = np.where(following >= 0, value[following], np.float32(0))
         cut = ((following < 0) & ~steps.terminated).nonzero()[0]
-        if len(cut):
-            obs, next_obs = nested.take((steps.obs, steps.next_obs), cut)
-            next_value[cut] = self._network.next_values(obs, memory[cut], next_obs)
+        for start in range(0, len(cut), len(self._returns)):
+            some = np.resize(cut[start:], len(self._returns))  # One size needs only one recording.
+            given = nested.take((steps.obs, memory, steps.next_obs), some)
+            next_value[some] = self._next_values(*given)
         td_error = self._scaled_rewards(steps, first) + settings.gamma * next_value - value
         decay = settings.gamma * settings.gae_lambda
         advantage = equations.generalized_advantages(td_error, following, decay).astype(np.float32)
@@ -192,53 +232,34 @@ class PPOLearner:
     def _optimize(self, rows: Minibatch, following: Array, progress: float) -> Metrics:
         settings = self._settings
         rate = settings.learning_rate * anneal(1, settings.final_learning_rate_scale, progress)
-        objective = Objective(
-            settings.clip * anneal(1, settings.final_clip_scale, progress),
-            settings.dual_clip,
-            settings.value_clip,
-            settings.value_weight,
-            settings.entropy_weight * anneal(1, settings.final_entropy_scale, progress),
+        clip = settings.clip * anneal(1, settings.final_clip_scale, progress)
+        entropy_weight = settings.entropy_weight * anneal(1, settings.final_entropy_scale, progress)
+        plan = Plan(
+            settings.epochs,
+            self._rollout_size,
+            settings.batch_size,
+            min(settings.sequence_length, settings.rollout_steps)
+            if self._policy.memory_size
+            else 0,
+            settings.normalize_advantages,
         )
-        diagnoses = []
-        for batch, lengths in self._minibatches(rows, following):
-            diagnoses.append(self._network.gradients(batch, lengths, objective))
-            if settings.target_kl and self._agreed(diagnoses[-1].kl) > 1.5 * settings.target_kl:
+        reports = []
+        for batch in minibatches(rows, following, plan, self._rng, self._peers):
+            reports.append(self._gradients(batch, clip, entropy_weight)[1])
+            kl = reports[-1][_REPORTED.index("kl")]
+            if settings.target_kl and self._agreed(kl) > 1.5 * settings.target_kl:
                 self._optimizer.gradient.zero_()
                 break
             self._optimizer.step(rate)
-        means = Diagnosis(*np.mean(diagnoses, axis=0))
-        return {**means._asdict(), "learning_rate": rate, "minibatches": len(diagnoses)}
+        return dict(zip(_REPORTED, np.mean(reports, axis=0), strict=True)) | {
+            "explained_variance": equations.explained_variance(rows.value, rows.target),
+            "learning_rate": rate,
+            "minibatches": len(reports),
+        }
 
     def _agreed(self, value: float) -> float:
         """The mean over the peers, so that they all stop at the same minibatch."""
         return float(self._peers.sum(np.array([value]))[0]) / self._peers.count
-
-    def _minibatches(
-        self, rows: Minibatch, following: Array
-    ) -> Iterator[tuple[Minibatch, Array | None]]:
-        """Every epoch's minibatches. With memory, each is whole sequences of the given lengths."""
-        settings = self._settings
-
-        def pick(order: Array | slice) -> Minibatch:
-            batch = Minibatch(*nested.take(rows, order))
-            if not settings.normalize_advantages:
-                return batch
-            return batch._replace(advantage=equations.standardize(batch.advantage))
-
-        count = -(-self._rollout_size // settings.batch_size)
-        if self._policy.memory_size:
-            runs = list(sequences(following, settings.sequence_length))
-            count = min(count, -(-self._rollout_size // settings.sequence_length))
-            for _ in range(settings.epochs):
-                for share in np.array_split(self._rng.permutation(len(runs)), count):
-                    order = np.concatenate([runs[run] for run in share])
-                    yield pick(order), np.array([len(runs[run]) for run in share])
-        elif count == 1:
-            yield from [(pick(slice(None)), None)] * settings.epochs
-        else:
-            for _ in range(settings.epochs):
-                for order in np.array_split(self._rng.permutation(len(following)), count):
-                    yield pick(order), None
 
     def _parts(self) -> dict[str, Part]:
         return {
@@ -249,66 +270,10 @@ class PPOLearner:
         }
 
     def state_dict(self) -> State:
+        """All but the policy."""
         return snapshot(self._parts()) | {"memory": self._memory, "returns": self._returns}
 
     def load_state_dict(self, state: State) -> None:
+        """The inverse of `state_dict`."""
         restore(self._parts(), state)
         self._memory, self._returns = state["memory"].copy(), state["returns"].copy()
-
-
-class AutogradActorCritic:
-    """Actions, values and gradients for any `ActorCriticPolicy`."""
-
-    def __init__(self, policy: ActorCriticPolicy) -> None:
-        self._policy, self._device = policy, policy.device
-
-    @torch.no_grad()
-    def act(self, obs: Nested, memory: Array) -> tuple[Nested, Array, Array, Array]:
-        """Sampled actions, their log-probabilities, the values and the next memory."""
-        obs, state = to_tensors((obs, memory), self._device)
-        features, state = self._policy.perceive(obs, state)
-        distribution = self._policy.distribution(features, mask_of(obs))
-        action = distribution.sample()
-        result = action, distribution.log_prob(action), self._policy.value(features), state
-        arrays: tuple[Nested, Array, Array, Array] = to_arrays(result)
-        return arrays
-
-    @torch.no_grad()
-    def next_values(self, obs: Nested, memory: Array, next_obs: Nested) -> Array:
-        obs, state, next_obs = to_tensors((obs, memory, next_obs), self._device)
-        if self._policy.memory_size:
-            _, state = self._policy.perceive(obs, state)
-        return self._policy.value(self._policy.perceive(next_obs, state)[0]).numpy(force=True)
-
-    def gradients(self, rows: Minibatch, lengths: Array | None, objective: Objective) -> Diagnosis:
-        policy = self._policy
-        obs, action, old_log_prob, old_value, advantage, target, memory = to_tensors(
-            rows, self._device
-        )
-        with training(policy):
-            features = policy.encode(obs)
-            if policy.memory is not None:
-                counts = to_tensors(lengths, self._device)
-                features = policy.memory.unroll(features, memory[counts.cumsum(0) - counts], counts)
-            distribution, value = (
-                policy.distribution(features, mask_of(obs)),
-                policy.value(features),
-            )
-            log_ratio = distribution.log_prob(action) - old_log_prob
-            entropy = distribution.entropy(action).mean()
-        ratio = log_ratio.exp()
-        surrogate = equations.clipped_surrogate(
-            ratio, advantage, objective.clip, objective.dual_clip
-        )
-        policy_loss = -surrogate.mean()
-        value_loss = equations.clipped_value_loss(
-            value, old_value, target, objective.value_clip
-        ).mean()
-        loss = (
-            policy_loss + objective.value_weight * value_loss - objective.entropy_weight * entropy
-        )
-        loss.backward()
-        with torch.no_grad():
-            kl = (ratio - 1 - log_ratio).mean()
-            clipped = ((ratio - 1).abs() > objective.clip).float().mean()
-            return Diagnosis(*torch.stack([policy_loss, value_loss, entropy, kl, clipped]).tolist())

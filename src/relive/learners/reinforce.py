@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import ClassVar, Literal
 
 import numpy as np
-import torch
 from gymnasium.spaces import Dict, Discrete
+from torch import Tensor
 
 from relive.base import nested
 from relive.base.experience import Decision, Transitions, Waiting
@@ -16,9 +16,8 @@ from relive.base.state import State
 from relive.learners.equations import generalized_advantages
 from relive.learners.learner import Context, Metrics, Part, anneal, restore, snapshot, training
 from relive.learners.policy_algorithm import TASK, PolicyAlgorithm
-from relive.learners.rollout import Rollout, link
+from relive.learners.rollout import Rollout, link, padded
 from relive.policies.actor_critic import ActorCriticPolicy
-from relive.policies.policy import to_arrays, to_tensors
 
 DOUBT = 0.2  # A step may be skipped if all other actions together were less likely than this.
 LONGEST_TASK = 10_000  # steps, after which a task's episodes are compared without waiting for more
@@ -46,6 +45,7 @@ class Reinforce(PolicyAlgorithm):
     """The bonus for keeping options open; it falls to 0. Raise it if the policy settles early."""
 
     def make_learner(self, policy: ActorCriticPolicy, context: Context) -> "ReinforceLearner":
+        """The learner that trains `policy`."""
         return ReinforceLearner(self, policy, context)
 
 
@@ -63,9 +63,14 @@ def last_rows(following: Array) -> Array:
 
 
 class ReinforceLearner:
+    """Makes the actions of finished episodes likelier as far as they beat the baseline."""
+
     def __init__(self, settings: Reinforce, policy: ActorCriticPolicy, context: Context) -> None:
         self._settings, self._policy = settings, policy
         self._optimizer = settings.make_optimizer(policy, context)
+        self._draw = context.capture.inference(self.draw, policy)
+        self._values = context.capture.inference(self.values, policy)
+        self._gradients = context.capture.gradients(self.loss, policy)
         self._rng = np.random.default_rng(context.seed)
         self._discrete = isinstance(context.spaces.action, Discrete)
         given = as_given(context.spaces.observation)
@@ -76,16 +81,44 @@ class ReinforceLearner:
         self._task = np.zeros(context.num_envs, np.int64)
         self._open = np.zeros(context.num_envs, np.int64)
 
-    @torch.no_grad()
-    def act(self, waiting: Waiting) -> Decision:
-        obs = to_tensors(waiting.obs, self._policy.device)
+    def draw(self, obs: Nested) -> tuple[Nested, Tensor, Tensor]:
+        """Sampled actions, their log-probabilities and the values."""
         features = self._policy.encode(obs)
         distribution = self._policy.distribution(features, mask_of(obs))
         action = distribution.sample()
-        extras = distribution.log_prob(action), self._policy.value(features)
-        return Decision(to_arrays(action), (*to_arrays(extras), waiting.first))
+        return action, distribution.log_prob(action), self._policy.value(features)
+
+    def values(self, obs: Nested) -> Tensor:
+        """`[batch]`."""
+        return self._policy.value(self._policy.encode(obs))
+
+    def loss(self, batch: Nested, spread: Tensor, bonus: Tensor) -> tuple[Tensor, Metrics]:
+        """The loss and its terms. `spread` is the advantages' size, and `bonus` that of entropy."""
+        obs, action, old_log_prob, returns, advantage, weight = batch
+        settings, policy = self._settings, self._policy
+        with training(policy):
+            features = policy.encode(obs)
+            distribution = policy.distribution(features, mask_of(obs))
+            # The ratio is 1, with the gradient of the log-probability, until an earlier minibatch
+            # or update has moved the policy. Then it corrects for that, up to a limit.
+            ratio = (distribution.log_prob(action) - old_log_prob).clamp(max=1).exp()
+            terms = {
+                "policy_loss": -(weight * advantage * ratio).sum(),
+                "entropy": (weight * distribution.entropy(action)).sum(),
+            }
+            loss = terms["policy_loss"] - bonus * terms["entropy"]
+            if settings.baseline == "critic":
+                terms["value_loss"] = (weight * (policy.value(features) - returns) ** 2).sum()
+                loss = loss + settings.value_weight * terms["value_loss"] / spread**2
+        return loss, terms
+
+    def act(self, waiting: Waiting) -> Decision:
+        """A draw from the policy, with what the update will need to know of it."""
+        action, *extras = self._draw(waiting.obs)
+        return Decision(action, (*extras, waiting.first))
 
     def learn(self, step: Transitions, progress: float) -> Metrics | None:
+        """Add the step to the rollout, and update once enough episodes have finished."""
         self._rollout.add(step)
         envs, over = step.env_ids, step.terminated | step.truncated
         self._open[envs] += 1
@@ -121,9 +154,8 @@ class ReinforceLearner:
         if self._settings.baseline == "critic":
             gamma = self._settings.gamma
             if len(cut := ((following < 0) & ~steps.terminated).nonzero()[0]):
-                with torch.no_grad():
-                    obs = to_tensors(nested.take(steps.next_obs, cut), self._policy.device)
-                    reward[cut] += gamma * to_arrays(self._policy.value(self._policy.encode(obs)))
+                values = self._values(nested.take(steps.next_obs, padded(cut)))
+                reward[cut] += gamma * values[: len(cut)]
             returns = generalized_advantages(reward, following, gamma)
             return returns, returns - value
         last, episode = np.unique(last_rows(following), return_inverse=True)
@@ -134,7 +166,7 @@ class ReinforceLearner:
         return totals[episode], advantage[episode]
 
     def _update(self, steps: Transitions, progress: float) -> Metrics:
-        settings, policy = self._settings, self._policy
+        settings = self._settings
         returns, advantage = self._assess(steps)
         spread = float(np.sqrt(np.mean(advantage**2))) + 1e-8
         # A near-certain action has next to no gradient. Keeping it only now and then, with a
@@ -143,44 +175,29 @@ class ReinforceLearner:
         if self._discrete and settings.baseline == "shared":
             chance = np.clip(-np.expm1(steps.extras[0]) / DOUBT, 0.02, 1)
         kept = self._rng.permutation((self._rng.random(len(chance)) < chance).nonzero()[0])
-        weight = settings.minibatches / len(returns) / chance
-        numbers = tuple(array.astype(np.float32) for array in (returns, advantage / spread, weight))
+        weight = (settings.minibatches / len(returns) / chance).astype(np.float32)
+        numbers = returns.astype(np.float32), (advantage / spread).astype(np.float32), weight
 
         rate, bonus = settings.rate_at(progress), anneal(settings.entropy_weight, 0, progress)
-        metrics: dict[str, torch.Tensor] = {}
+        metrics: Metrics = {}
         for rows in np.array_split(kept, settings.minibatches):
             if len(rows):
-                batch = nested.take((steps.obs, steps.action, steps.extras[0], *numbers), rows)
-                metrics = self._gradients(to_tensors(batch, policy.device), spread, bonus)
+                batch = nested.take(
+                    (steps.obs, steps.action, steps.extras[0], *numbers), padded(rows)
+                )
+                batch[-1][len(rows) :] = 0
+                _, metrics = self._gradients(batch, spread, bonus)
             self._optimizer.step(rate)
         return {**metrics, "advantage_spread": spread, "learning_rate": rate}
-
-    def _gradients(self, batch: Nested, spread: float, bonus: float) -> dict[str, torch.Tensor]:
-        obs, action, old_log_prob, returns, advantage, weight = batch
-        settings, policy = self._settings, self._policy
-        with training(policy):
-            features = policy.encode(obs)
-            distribution = policy.distribution(features, mask_of(obs))
-            # The ratio is 1, with the gradient of the log-probability, until an earlier minibatch
-            # or update has moved the policy. Then it corrects for that, up to a limit.
-            ratio = (distribution.log_prob(action) - old_log_prob).clamp(max=1).exp()
-            terms = {
-                "policy_loss": -(weight * advantage * ratio).sum(),
-                "entropy": (weight * distribution.entropy(action)).sum(),
-            }
-            loss = terms["policy_loss"] - bonus * terms["entropy"]
-            if settings.baseline == "critic":
-                terms["value_loss"] = (weight * (policy.value(features) - returns) ** 2).sum()
-                loss = loss + settings.value_weight * terms["value_loss"] / spread**2
-        loss.backward()
-        return {name: term.detach() for name, term in terms.items()}
 
     def _parts(self) -> dict[str, Part]:
         return {"rng": self._rng, "optimizer": self._optimizer, "rollout": self._rollout}
 
     def state_dict(self) -> State:
+        """All but the policy."""
         return snapshot(self._parts()) | {"task": self._task, "open": self._open}
 
     def load_state_dict(self, state: State) -> None:
+        """The inverse of `state_dict`."""
         restore(self._parts(), state)
         self._task, self._open = state["task"].copy(), state["open"].copy()

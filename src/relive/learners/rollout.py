@@ -3,24 +3,24 @@
 Environments need not step equally often, so nothing here is shaped time by environment.
 """
 
-from collections.abc import Iterator
-from typing import NamedTuple
-
 import numpy as np
 
 from relive.base import nested
 from relive.base.compiled import kernel
 from relive.base.experience import Transitions
-from relive.base.nested import Array, Nested
+from relive.base.nested import Array
 from relive.base.state import State
 
 
 class Rollout:
+    """The steps since the last update."""
+
     def __init__(self) -> None:
         self._steps: list[Transitions] = []
         self.size = 0
 
     def add(self, step: Transitions) -> None:
+        """Append a step of some environments."""
         self._steps.append(step)
         self.size += len(step.env_ids)
 
@@ -30,24 +30,14 @@ class Rollout:
         return Transitions(*nested.concatenate(steps))
 
     def state_dict(self) -> State:
+        """Everything held."""
         return {"steps": nested.concatenate(self._steps) if self._steps else None}
 
     def load_state_dict(self, state: State) -> None:
+        """The inverse of `state_dict`."""
         self._steps, self.size = [], 0
         if state["steps"]:
             self.add(Transitions(*state["steps"]))
-
-
-class Minibatch(NamedTuple):
-    """Rows to learn from, with what the acting policy thought of them."""
-
-    obs: Nested
-    action: Nested
-    log_prob: Array
-    value: Array
-    advantage: Array
-    target: Array
-    memory: Array
 
 
 @kernel
@@ -73,13 +63,10 @@ def running_returns(
     return returns
 
 
-def sequences(following: Array, longest: int) -> Iterator[list[int]]:
-    """Cut the episodes into runs of consecutive rows."""
-    successors = following.tolist()
-    for row in np.setdiff1d(np.arange(len(following)), following).tolist():
-        while row >= 0:
-            run: list[int] = []
-            while row >= 0 and len(run) < longest:
-                run.append(row)
-                row = successors[row]
-            yield run
+def padded(rows: Array) -> Array:
+    """`rows`, then the first of them again, up to one of four lengths in each doubling.
+
+    Each length of a batch needs a recording of its own.
+    """
+    unit = 1 << max(len(rows).bit_length() - 3, 0)
+    return np.resize(rows, -(-len(rows) // unit) * unit)

@@ -28,13 +28,16 @@ class Memory(nn.Module):
         state = self.cell(features, state)
         return torch.cat([features, state], 1), state
 
-    def unroll(self, features: Tensor, state: Tensor, lengths: Tensor) -> Tensor:
-        """Run over sequences that lie end to end in `features`, each from its row of `state`."""
-        valid = torch.arange(int(lengths.max()), device=lengths.device) < lengths[:, None]
-        padded = features.new_zeros(*valid.shape, features.shape[1])
-        padded[valid] = features
-        states = [state := self.cell(step, state) for step in padded.unbind(1)]
-        return torch.cat([features, torch.stack(states, 1)[valid]], 1)
+    def unroll(self, features: Tensor, memory: Tensor, opens: Tensor) -> Tensor:
+        """Run over rows that are `[time, columns]` like `opens`, with sequences end to end.
+
+        A row that opens a sequence starts from its own row of `memory`.
+        """
+        inputs, stored = features.unflatten(0, opens.shape), memory.unflatten(0, opens.shape)
+        state, states = stored[0], []
+        for step, start, opening in zip(inputs, stored, opens[:, :, None], strict=True):
+            states.append(state := self.cell(step, torch.where(opening, start, state)))
+        return torch.cat([features, torch.cat(states)], 1)
 
 
 class ActorCriticPolicy(Policy):

@@ -23,6 +23,7 @@ Convolutions: TypeAlias = Sequence[tuple[int, int, int]]
 
 NATURE: Convolutions = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
 """From Mnih et al. (2015). It needs images of 36 by 36 or more."""
+_FEW_PIXELS = 2**17  # Up to here, narrowing the weights to bfloat16 costs more than it saves.
 
 
 def mlp(inputs: int, hidden: Sequence[int], activation: Activation) -> nn.Sequential:
@@ -63,16 +64,12 @@ class CNN(nn.Module):
         return images.reshape(images.shape[0], -1, *images.shape[-2:])
 
     def forward(self, images: Tensor) -> Tensor:
-        # Reordering and narrowing in one call takes over twice as long.
-        planes = (
-            self._as_planes(images).contiguous(memory_format=torch.channels_last).to(self.dtype)
-        )
-        with torch.autocast(images.device.type, torch.bfloat16, self.dtype == torch.bfloat16):
-            return self.project(self.convolutions(planes).permute(0, 2, 3, 1).flatten(1))
-
-    def project(self, maps: Tensor) -> Tensor:
-        """From the convolutions' outputs, flattened with their channels last, to the features."""
-        return torch.relu(self.norm(self.linear(maps).float()))
+        """`[batch, features]`."""
+        narrow = self.dtype == torch.bfloat16 and (self.training or images.numel() > _FEW_PIXELS)
+        planes = self._as_planes(images).contiguous(memory_format=torch.channels_last)
+        with torch.autocast(images.device.type, torch.bfloat16, narrow):
+            maps = self.convolutions(planes).permute(0, 2, 3, 1).flatten(1)
+            return torch.relu(self.norm(self.linear(maps).float()))
 
 
 def _convolutions_for(side: int) -> Convolutions:

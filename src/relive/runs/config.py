@@ -57,6 +57,8 @@ class RunSettings(Settings):
     """Of the built-in CNNs in training. auto takes bf16 on processors that have it."""
     threads: Count | None = None
     """Threads for torch: one for a small network, or else all."""
+    capture: bool = True
+    """Record the networks' work once and replay it, which is faster. Turn it off to debug one."""
     eval_every: Count | None = None
     """Steps between evaluations: by default a twentieth of the budget. One more ends the run."""
     eval_episodes: Natural = 10

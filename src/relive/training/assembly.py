@@ -12,6 +12,7 @@ import torch
 from relive.agents.evaluation import require_spaces, score
 from relive.base.errors import UsageError, import_extra
 from relive.base.peers import Peers
+from relive.capture import Capture
 from relive.collect.actors.factory import ActorEnvFactory
 from relive.collect.actors.source import Asynchronous
 from relive.collect.collector import Collector, Overlapped
@@ -69,7 +70,8 @@ def assembled(
             _start_alike(policy, source.num_envs, peers)
             torch.manual_seed(torch_seed + 1)
         place(policy, settings)
-        context = Context(spaces, source.num_envs, learner_seed, peers)
+        capture = Capture(enabled=settings.capture)
+        context = Context(spaces, source.num_envs, learner_seed, peers, capture)
         learner: Learner = config.algorithm.make_learner(policy, context)
         if peers.count > 1:
             source, learner = RoundSource(source, peers), RoundLearner(learner, policy, peers)
@@ -87,7 +89,9 @@ def assembled(
                     eval_factory.opened(1, eval_seed, training=False) as trial,
                 ):
                     require_spaces(trial, spaces)
-        yield Assembly(Parts(source, learner, policy, peers, lagging), policy_factory, evaluate)
+        yield Assembly(
+            Parts(source, learner, policy, peers, lagging, capture), policy_factory, evaluate
+        )
 
 
 def _for_training(env_factory: EnvFactory, config: Config, rank: int) -> EnvFactory:

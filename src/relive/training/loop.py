@@ -17,6 +17,7 @@ from relive.base.compiled import time_compiling
 from relive.base.errors import ReliveError, UsageError
 from relive.base.peers import Peers
 from relive.base.state import State
+from relive.capture import Capture
 from relive.collect.actors.source import Asynchronous
 from relive.collect.global_random import GlobalRandom
 from relive.collect.source import Source, SourceFailedError
@@ -67,6 +68,7 @@ class Parts(NamedTuple):
     peers: Peers
     lagging: Asynchronous | None
     """The actors behind the source, if they need to hear of updates."""
+    capture: Capture
 
 
 class Loop:
@@ -75,7 +77,7 @@ class Loop:
     def __init__(
         self, parts: Parts, settings: RunSettings, folder: RunFolder, writer: RunWriter | None
     ) -> None:
-        self._source, self._learner, self._policy, self._peers, self._lagging = parts
+        self._source, self._learner, self._policy, self._peers, self._lagging, self._capture = parts
         self._settings, self.folder, self._writer = settings, folder, writer
         self._evaluates = self._peers.broadcast(bool(writer and writer.evaluate))
         self._budget = settings.steps, settings.minutes and settings.minutes * 60
@@ -213,6 +215,7 @@ class Loop:
         parts: dict[str, Part] = {
             "policy": self._policy,
             "learner": self._learner,
+            "capture": self._capture,
             "source": self._source,
             "random": GlobalRandom(),
             "torch": TorchRandom(self._policy.device),
@@ -257,6 +260,6 @@ class Loop:
                 f"not {self._peers.count}. A new run can start from its weights, with init_from."
             )
         state = self._peers.scatter(itertools.chain([first], states))
-        restore(self._stateful(), state)
+        restore(self._stateful(), {"capture": Capture().state_dict()} | state)
         self.clock = Clock(**state["clock"])
         return True
