@@ -85,11 +85,22 @@ def test_an_environment_of_ones_own_with_arguments(env, relive, tmp_path):
         ("train dqn CartPole-v1 --steps 5 --minutes 5", "not both"),
         ("train dqn CartPole-v1 --config absent.toml", "absent.toml"),
         ("train dqn CartPole-v1 --env-args wind", "name=value"),
+        ("train ppo CartPole-v1 --n-steps 64", "--rollout-steps"),
+        ("train ppo CartPole-v1 --wrapper gymnasium:Nothing", "no class or function Nothing"),
+        ("train ppo CartPole-v1 --wrapper gymnasium.wrappers:TimeLimit", "needs more than"),
         ("eval absent", "no run at absent"),
     ],
 )
 def test_a_mistake_exits_with_2_and_its_cause(line, message, relive):
     assert message in relive(line, status=2)
+
+
+def test_wrappers_and_what_they_report(relive):
+    names = "gymnasium.wrappers:RecordEpisodeStatistics", "gymnasium.wrappers:FlattenObservation"
+    relive("train ppo CartPole-v1 --steps 8 --out run --wrapper {} --wrapper {}".format(*names))
+    assert "--wrapper" in relive("eval run", status=2)
+    scores = relive("eval run --wrapper {} {}".format(*names))
+    assert scores["info/episode/r"] == scores["mean_return"]
 
 
 def test_a_missing_extra_says_what_to_install(relive, monkeypatch):

@@ -63,6 +63,10 @@ class Categorical:
     def sample(self) -> Tensor:
         return (self._logits + gumbel_like(self._logits)).argmax(-1) + self._start
 
+    def probabilities(self) -> Tensor:
+        """[B, ..., n], and 0 where illegal."""
+        return self._log_probs.exp()
+
     def mode(self) -> Tensor:
         return self._logits.argmax(-1) + self._start
 
@@ -107,6 +111,10 @@ class Independent:
 
     def __init__(self, layout: Layout, parts: Sequence[Distribution]) -> None:
         self._layout, self._parts = layout, parts
+
+    def for_each_part(self, function: Callable[[Distribution], Nested]) -> Nested:
+        """What `function` gives for each part, nested like an action."""
+        return self._layout.pack(list(map(function, self._parts)))
 
     def sample(self) -> Nested:
         return self._layout.pack([part.sample() for part in self._parts])

@@ -8,9 +8,11 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Sp
 from relive.actions.choose import Choose
 from relive.base.errors import UsageError
 from relive.base.nested import Array, Nested
+from relive.base.spaces import HashedText, PaddedSequence
 
 
 def unsupported(space: object) -> UsageError:
+    """The error for a space that relive has no distribution or file format for."""
     return UsageError(
         f"The space {space!r} is not supported. Use Box, Discrete, MultiDiscrete, MultiBinary or "
         "relive.actions.Choose, nested in Dict and Tuple as you like."
@@ -20,6 +22,11 @@ def unsupported(space: object) -> UsageError:
 def to_json(space: Space[Any]) -> dict[str, Any]:
     """Strict JSON values from which `from_json` makes the same space, key order included."""
     match space:
+        case HashedText():
+            return {"type": "HashedText", "n": space.n}
+        case PaddedSequence():
+            layout = {"max_items": space.shape[0], "stacked": space.stacked}
+            return {"type": "PaddedSequence", "item": to_json(space.item), **layout}
         case Box():
             bounds = {"low": _bound_to_json(space.low), "high": _bound_to_json(space.high)}
             return {"type": "Box", "shape": list(space.shape), "dtype": str(space.dtype), **bounds}
@@ -65,6 +72,11 @@ def _from_json(value: Any) -> Space[Any]:
             return MultiDiscrete(value["nvec"], value["dtype"], start=value["start"])
         case "MultiBinary":
             return MultiBinary(value["n"])
+        case "HashedText":
+            return HashedText(value["n"])
+        case "PaddedSequence":
+            item = _from_json(value["item"])
+            return PaddedSequence(item, value["max_items"], stacked=value["stacked"])
         case "Dict":
             return Dict([(key, _from_json(part)) for key, part in value["spaces"]])
         case "Tuple":

@@ -1,6 +1,8 @@
 """A trained policy, as a program uses it."""
 
+import functools
 import logging
+import operator
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,16 +13,17 @@ from gymnasium.spaces import Discrete
 from torch import nn
 
 from relive.actions.spaces import to_env
+from relive.agents import estimates, known_masks
 from relive.base import nested
 from relive.base.errors import UsageError
 from relive.base.files import PathLike
 from relive.base.masks import MASK, WRAPPED, as_given, join_mask
-from relive.base.nested import Nested
-from relive.collect.checks import check_observation
-from relive.collect.stepper import as_mask
-from relive.policies.inputs import leaf_spaces
+from relive.base.nested import Array, Nested
+from relive.base.spaces import HashedText, PaddedSequence, leaf_spaces
+from relive.collect.masks import as_mask
+from relive.collect.observations import ObservationReader
 from relive.policies.policy import Policy, Spaces, to_arrays, to_tensors
-from relive.runs.weights import Weights
+from relive.runs.weights import Traits, Weights
 
 logger = logging.getLogger("relive")
 
@@ -28,13 +31,14 @@ logger = logging.getLogger("relive")
 class Agent:
     """Picks actions. `policy` is its torch module."""
 
-    def __init__(self, policy: Policy, spaces: Spaces) -> None:
-        self.policy = policy
+    def __init__(self, policy: Policy, spaces: Spaces, traits: Traits | None = None) -> None:
+        self.policy, self.spaces, self.traits = policy, spaces, traits or Traits()
         self.observation_space: Space[Any] = as_given(spaces.observation)
         self.action_space = spaces.action
         self._leaves = leaf_spaces(self.observation_space)
+        self._reader = ObservationReader(self.observation_space)
         self._wrapped = self.observation_space is not spaces.observation
-        self._expects_mask = self._wrapped
+        self._expects_mask = self._wrapped and self.traits.known_masks is None
         self._memory: torch.Tensor | None = None
 
     def act(self, observation: Nested, mask: Nested = None, deterministic: bool = True) -> Nested:
@@ -43,23 +47,35 @@ class Agent:
         `mask` says which actions are legal, in place of `observation["action_mask"]`. A recurrent
         agent remembers its calls until `reset`.
         """
-        obs, single = self._as_batch(observation, mask)
-        count = len(nested.leaves(obs)[0])
-        memory = self._memory
-        if memory is None or not self.policy.memory_size:
-            memory = torch.zeros(count, self.policy.memory_size, device=self.policy.device)
-        elif len(memory) != count:
-            raise UsageError(
-                f"The agent remembers {len(memory)} episodes and got {count} observations. "
-                "Call reset() first."
-            )
+        obs, memory, single = self._inputs(observation, mask)
         with torch.no_grad():
-            tensors = to_tensors(obs, memory.device)
-            action, self._memory = self.policy.decide(tensors, memory, deterministic=deterministic)
+            action, self._memory = self.policy.decide(obs, memory, deterministic=deterministic)
         action = to_env(self.action_space, to_arrays(action))
         if single and isinstance(self.action_space, Discrete):
             return int(action[0])
         return nested.take(action, 0) if single else action
+
+    def probabilities(self, observation: Nested, mask: Nested = None) -> Nested:
+        """The chance that `act(deterministic=False)` takes each discrete action; 0 where masked.
+
+        A structured action gives an array for each independent discrete part, and None for its
+        other parts. Neither this nor `values` moves a memory on, so call them before `act`.
+        """
+        obs, memory, single = self._inputs(observation, mask)
+        with torch.no_grad():
+            found = estimates.probabilities(self.policy, self.spaces, obs, memory)
+        return nested.apply(
+            lambda part: None if part is None else to_arrays(part[0] if single else part), found
+        )
+
+    def values(self, observation: Nested) -> Array:
+        """Discounted returns as the agent expects them: one for each action of a Q-network,
+        masked or not, and otherwise the one of the observation."""
+        obs, memory, single = self._inputs(observation, None, needs_mask=False)
+        with torch.no_grad():
+            found = estimates.values(self.policy, obs, memory) * self.traits.reward_scale
+        values: Array = to_arrays(found)[0 if single else ...]
+        return values
 
     def reset(self, which: Any = None) -> None:
         """Forget the episode, or in a batch the episodes that the indices or flags pick."""
@@ -68,41 +84,55 @@ class Agent:
         elif self._memory is not None:
             self._memory[torch.as_tensor(which)] = 0
 
-    def _as_batch(self, observation: Nested, mask: Nested) -> tuple[Nested, bool]:
-        inside = isinstance(self._leaves, dict) and MASK in self._leaves
-        if mask is not None:
-            mask = as_mask(mask)
-            if inside and isinstance(observation, Mapping):
-                observation = {**observation, MASK: mask}
-        batch = self._batch_shape(observation)
-        check_observation(self.observation_space, observation, batch, bounds=False)
-        obs = nested.apply(
-            lambda space, part: np.asarray(part, space.dtype), self._leaves, observation
-        )
-
-        if mask is None and self._expects_mask:
+    def _inputs(
+        self, observation: Nested, mask: Nested, *, needs_mask: bool = True
+    ) -> tuple[Nested, torch.Tensor, bool]:
+        """A batch of tensors, its memory, and whether it was made from a single observation."""
+        if mask is None and needs_mask and self._expects_mask:
             self._expects_mask = False
-            logger.warning("This agent was trained with masks. Pass mask=env.action_masks().")
-        if mask is not None and not inside:
-            obs = (
-                {**obs, MASK: mask}
-                if isinstance(obs, dict) and not self._wrapped
-                else join_mask(obs, mask)
+            given = "info['action_mask']" if self.traits.info_mask else "env.action_masks()"
+            logger.warning(f"This agent was trained with masks. Pass mask={given}.")
+        obs, size = self._as_batch(observation, None if mask is None else as_mask(mask))
+        count, memory = size or 1, self._memory
+        if memory is None or not self.policy.memory_size:
+            memory = torch.zeros(count, self.policy.memory_size, device=self.policy.device)
+        elif len(memory) != count:
+            raise UsageError(
+                f"The agent remembers {len(memory)} episodes and got {count} observations. "
+                "Call reset() first."
             )
-        elif self._wrapped:
-            obs = {WRAPPED: obs}
-        return (obs, False) if batch else (nested.take(obs, None), True)
+        return to_tensors(obs, memory.device), memory, size is None
 
-    def _batch_shape(self, observation: Nested) -> tuple[int, ...]:
-        """`()` for one observation, `(count,)` for a batch. A misfit is left for the check."""
-        path, space = next(nested.items(self._leaves))
-        try:
-            for key in path:
-                observation = observation[key]
-        except (LookupError, TypeError):
-            return ()
-        shape = np.shape(observation)
-        return shape[:1] if len(shape) > len(space.shape) else ()
+    def _as_batch(self, observation: Nested, mask: Nested) -> tuple[Nested, int | None]:
+        inside = isinstance(self._leaves, dict) and MASK in self._leaves
+        if mask is not None and inside and isinstance(observation, Mapping):
+            observation = {**observation, MASK: mask}
+        if (size := self._batch_size(observation)) is None:
+            obs = self._reader.stack([observation])
+            mask = None if mask is None else nested.take(mask, None)
+        else:
+            obs = self._reader.copy(observation, size)
+        if mask is None and (table := self.traits.known_masks) is not None:
+            mask = known_masks.look_up(table, obs - self._leaves.start)
+
+        if mask is None or inside:
+            return {WRAPPED: obs} if self._wrapped else obs, size
+        if isinstance(obs, dict) and not self._wrapped:
+            return {**obs, MASK: mask}, size
+        return join_mask(obs, mask), size
+
+    def _batch_size(self, observation: Nested) -> int | None:
+        """None for one observation, or for sequences alone. A misfit is left for the reader."""
+        for path, space in nested.items(self._leaves):
+            if isinstance(space, PaddedSequence):
+                continue
+            try:
+                shape = np.shape(functools.reduce(operator.getitem, path, observation))
+            except (LookupError, TypeError, ValueError):
+                return None
+            axes = 0 if isinstance(space, HashedText) else len(space.shape)
+            return int(shape[0]) if len(shape) > axes else None
+        return None
 
 
 def load(run: PathLike, *, encoder: nn.Module | None = None, best: bool = True) -> Agent:
@@ -114,4 +144,4 @@ def load(run: PathLike, *, encoder: nn.Module | None = None, best: bool = True) 
         best: The weights that evaluated best, or else the latest.
     """
     weights = Weights.read(run, best=best)
-    return Agent(weights.build(weights.algorithm(), encoder), weights.spaces)
+    return Agent(weights.build(weights.algorithm(), encoder), weights.spaces, weights.traits)

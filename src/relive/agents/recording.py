@@ -2,7 +2,7 @@
 
 import dataclasses
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from typing import Any, NamedTuple
 
@@ -10,19 +10,18 @@ import gymnasium as gym
 from gymnasium.vector import VectorEnv
 from torch import nn
 
-from relive.agents.agent import Agent
+from relive.agents.agent import load
 from relive.agents.animation import animation, require_format
-from relive.agents.evaluation import require_spaces
+from relive.agents.evaluation import environment_for
+from relive.agents.matching import require_spaces
+from relive.agents.playing import greedy
 from relive.base.errors import UsageError
 from relive.base.files import PathLike
-from relive.base.masks import as_given, mask_of
 from relive.base.nested import Array
-from relive.collect.collector import Collector
 from relive.collect.env_list import Env
 from relive.collect.environments import EnvFactory, EnvLike
 from relive.collect.vector import Vector
-from relive.runs.folder import RunFolder
-from relive.runs.weights import Weights
+from relive.collect.wrappers import Wrapper
 
 _MODE = "rgb_array"
 _DEFAULT_FPS = 30
@@ -33,6 +32,8 @@ _CANNOT_DRAW = (
 
 
 class Recording(NamedTuple):
+    """What a film shows."""
+
     returns: list[float]
     """Of the episodes that ended before `max_steps`."""
     steps: int
@@ -49,6 +50,7 @@ def record(
     fps: float | None = None,
     encoder: nn.Module | None = None,
     best: bool = True,
+    wrappers: Sequence[Wrapper] | None = None,
 ) -> Recording:
     """Write a run's greedy agent at play to a `.gif` or `.mp4` file.
 
@@ -62,6 +64,7 @@ def record(
         fps: Steps to a second of film; by default the environment's own pace.
         encoder: A module like the one that the run was given, if any.
         best: The weights that evaluated best, or else the latest.
+        wrappers: The run's wrappers again, if it had any.
     """
     if episodes < 1 or max_steps < 1 or seed < 0:
         raise UsageError(
@@ -69,9 +72,8 @@ def record(
             f"not {episodes}, {max_steps} and {seed}."
         )
     require_format(out)
-    weights = Weights.read(run, best=best)
-    agent = Agent(weights.build(weights.algorithm(), encoder), weights.spaces)
-    env_factory = RunFolder(weights.path.parent).env_factory(env)
+    agent = load(run, encoder=encoder, best=best)
+    env_factory = environment_for(agent, run, env, wrappers)
 
     with ExitStack() as stack:
         stage = _build_drawing(env_factory)
@@ -82,16 +84,15 @@ def record(
         add_frame = stack.enter_context(animation(out, fps))
         if not isinstance(stage, VectorEnv):
             stage = _ShowsEnding(stage, add_frame)
-        collector = Collector(stage, seed=seed)
-        require_spaces(collector, weights.spaces)
+        collector = env_factory.collector(stage, seed)
+        require_spaces(collector, agent.spaces)
+        act = greedy(agent.policy, 1)
 
         returns: list[float] = []
         steps = 0
         while len(returns) < episodes and steps < max_steps:
             add_frame(_picture(stage))
-            obs, _, first = collector.waiting
-            agent.reset(first)
-            collector.step(agent.act(as_given(obs), mask_of(obs)))
+            collector.collect(act)
             returns += [episode.total_reward for episode in collector.pop_episodes()]
             steps += 1
     return Recording(returns, steps)

@@ -1,7 +1,8 @@
 """What passes between a source of experience and a learner. Leading axes are environments."""
 
-from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from collections.abc import Callable, Mapping
+from types import MappingProxyType
+from typing import Any, NamedTuple, Self, TypeAlias
 
 from relive.base.nested import Array, Nested
 
@@ -16,6 +17,8 @@ class Waiting(NamedTuple):
 
 
 class Decision(NamedTuple):
+    """An action for each waiting environment."""
+
     action: Nested
     extras: Nested = None
     """Arrays that come back to the learner with the transitions, such as log-probabilities."""
@@ -35,10 +38,29 @@ class Transitions(NamedTuple):
     extras: Nested = None
 
 
-class Episode(NamedTuple):
+class _EpisodeFields(NamedTuple):
     env_id: int
     total_reward: float
     length: int
+
+
+class Episode(_EpisodeFields):
+    """An episode that has ended. It unpacks into its three fields; `info` is an attribute."""
+
+    info: Mapping[str, float] = MappingProxyType({})
+    """The numbers in the `info` of its last step."""
+
+    def __new__(
+        cls, env_id: int, total_reward: float, length: int, info: Mapping[str, float] | None = None
+    ) -> Self:
+        episode = super().__new__(cls, env_id, total_reward, length)
+        if info:
+            episode.info = info
+        return episode
+
+    def as_state(self) -> tuple[Any, ...]:
+        """The arguments that make it again."""
+        return *self, dict(self.info)
 
 
 Act: TypeAlias = Callable[[Waiting], Decision]

@@ -1,13 +1,18 @@
 """Frozen dataclasses whose fields check their own types and ranges."""
 
+import dataclasses
 import functools
+import inspect
 import math
 import numbers
+import sys
 import types
+from collections.abc import Collection
 from dataclasses import dataclass, fields
 from typing import Annotated, Any, Literal, Self, Union, cast, get_args, get_origin, get_type_hints
 
-from relive.base.errors import UsageError
+from relive.base.errors import UsageError, suggest
+from relive.base.sb3_names import renamed
 
 
 @dataclass(frozen=True)
@@ -39,8 +44,14 @@ class Settings:
 
     def __new__(cls, *values: Any, **named: Any) -> Self:
         settings = super().__new__(cls)
+        for name in named.keys() - _parameters(cast(type, cls), named):
+            known = [field.name for field in fields(cls)]
+            raise _UnknownSettingError(f"{cls.__name__}: {unknown_setting(name, known)}")
         positional = [field.name for field in fields(cls) if not field.kw_only][: len(values)]
-        vars(settings)["_chosen"] = (*positional, *named)
+        chosen, caller = (*positional, *named), sys._getframe(1)
+        if caller.f_globals is vars(dataclasses):  # `replace` names every field, and has no hook.
+            chosen = _chosen_in_copy(caller.f_locals[caller.f_code.co_varnames[0]], named)
+        vars(settings)["_chosen"] = chosen
         return settings
 
     def chosen(self) -> dict[str, Any]:
@@ -55,6 +66,33 @@ class Settings:
                 object.__setattr__(self, field.name, _conform(value, hints[field.name]))
             except _MismatchError as expected:
                 raise UsageError(f"{field.name} must be {expected}, not {value!r}.") from None
+
+
+def unknown_setting(name: str, known: Collection[str]) -> str:
+    """The message for a name that is not among the `known` ones."""
+    if own := renamed(name, known):
+        return f"There is no setting '{name}'. What SB3 calls that is '{own}' here."
+    return f"There is no setting '{name}'. {suggest(name, known)}"
+
+
+class _UnknownSettingError(UsageError, TypeError):
+    """Also a TypeError, as for any unexpected keyword."""
+
+
+def _parameters(kind: type, named: Collection[str]) -> Collection[str]:
+    """The keywords that a class takes: all of `named`, if it takes any."""
+    parameters = inspect.signature(kind.__init__).parameters  # type: ignore[misc]
+    takes_any = any(one.kind is one.VAR_KEYWORD for one in parameters.values())
+    return named if takes_any else parameters
+
+
+def _chosen_in_copy(original: Settings, named: dict[str, Any]) -> tuple[str, ...]:
+    """`dataclasses.replace` passes the changes first, and then the other fields in their order."""
+    order, changes = [field.name for field in fields(original)], list(named)
+    while changes and changes[-1] in order:
+        order = order[: order.index(changes.pop())]
+    differing = [name for name in named if named[name] is not getattr(original, name, None)]
+    return tuple(dict.fromkeys([*original.chosen(), *changes, *differing]))
 
 
 class _MismatchError(Exception):

@@ -1,12 +1,11 @@
 """`relive eval DIR`."""
 
-import statistics
 from dataclasses import dataclass
 from pathlib import Path
 
 import tyro
 
-from relive.terminal.flags import find_local_modules, parse
+from relive.terminal.flags import Wrappers, find_local_modules, parse, wrapper_names
 from relive.terminal.output import emit
 
 
@@ -20,30 +19,36 @@ class Arguments:
     """How many to play."""
     seed: int = 0
     """Decides the episodes."""
+    max_steps: int = 100_000
+    """An episode that has not ended by then is scored there."""
     best: bool = True
     """Use the weights that evaluated best, not the latest."""
     env: str | None = None
     """Another environment with the same spaces, or your own again as module:factory."""
+    wrapper: Wrappers = ()
+    """The run's wrappers again, each as module:Name."""
     json: tyro.conf.FlagCreatePairsOff[bool] = False
     """Print the result as one JSON object."""
 
 
 def main(argv: list[str]) -> None:
     arguments = parse(Arguments, argv, "relive eval")
-    from relive.agents.evaluation import evaluate
+    from relive.agents.agent import load
+    from relive.agents.evaluation import environment_for, evaluated_episodes
+    from relive.runs.metrics import episode_means
 
     find_local_modules(arguments.env)
-    returns = evaluate(
-        arguments.dir,
-        arguments.env,
-        episodes=arguments.episodes,
-        seed=arguments.seed,
-        best=arguments.best,
+    agent = load(arguments.dir, best=arguments.best)
+    env = environment_for(agent, arguments.dir, arguments.env, wrapper_names(arguments.wrapper))
+    episodes = evaluated_episodes(
+        agent, env, arguments.episodes, arguments.seed, arguments.max_steps
     )
-    mean = statistics.fmean(returns)
+    returns, means = [episode.total_reward for episode in episodes], episode_means(episodes)
+    reported = {name: means[name] for name in means if name not in ("return", "length")}
     emit(
-        {"mean_return": mean, "returns": returns},
-        f"Mean return {mean:.5g} over {len(returns)} episodes "
+        {"mean_return": means["return"], "returns": returns, **reported},
+        f"Mean return {means['return']:.5g} over {len(returns)} episodes "
         f"(from {min(returns):.5g} to {max(returns):.5g}).",
+        *(f"  {name}: {value:.5g}" for name, value in reported.items()),
         as_json=arguments.json,
     )

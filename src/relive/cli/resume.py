@@ -5,7 +5,7 @@ from pathlib import Path
 
 import tyro
 
-from relive.terminal.flags import find_local_modules, parse
+from relive.terminal.flags import Wrappers, find_local_modules, parse, wrapper_names
 from relive.terminal.progress import progress_bar, report_run
 
 
@@ -17,8 +17,12 @@ class Arguments:
     """The run folder."""
     steps: int | None = None
     """A new total budget."""
+    device: str | None = None
+    """Another device than the run had: cpu, cuda or cuda:N."""
     env: str | None = None
     """Your own environment again, as module:factory or module:Id-v0."""
+    wrapper: Wrappers = ()
+    """The run's wrappers again, each as module:Name."""
     json: tyro.conf.FlagCreatePairsOff[bool] = False
     """Print the result as one JSON object."""
 
@@ -29,5 +33,12 @@ def main(argv: list[str]) -> None:
 
     find_local_modules(arguments.env)
     with progress_bar() as callback:
-        run = resume(arguments.dir, steps=arguments.steps, env=arguments.env, callback=callback)
+        run = resume(
+            arguments.dir,
+            steps=arguments.steps,
+            env=arguments.env,
+            callback=callback,
+            wrappers=wrapper_names(arguments.wrapper),
+            device=arguments.device,
+        )
     report_run(run, as_json=arguments.json)

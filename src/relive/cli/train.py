@@ -11,7 +11,15 @@ import tyro
 
 from relive.base import plugins
 from relive.base.errors import UsageError
-from relive.terminal.flags import find_local_modules, given, keyword_arguments, parse
+from relive.terminal.flags import (
+    Wrappers,
+    find_local_modules,
+    given,
+    keyword_arguments,
+    parse,
+    refuse_sb3_flags,
+    wrapper_names,
+)
 from relive.terminal.output import emit
 from relive.terminal.progress import outcome, progress_bar, report_run
 
@@ -27,6 +35,8 @@ class Arguments:
     """A Gymnasium id, or your own environment as module:factory or module:Id-v0."""
     env_args: tuple[str, ...] = ()
     """Arguments for the environment, each as name=value."""
+    wrapper: Wrappers = ()
+    """Wrappers to put around each environment in turn, each as module:Name."""
     out: Path | None = None
     """The run folder; by default a new one under runs/."""
     overwrite: tyro.conf.FlagCreatePairsOff[bool] = False
@@ -57,6 +67,7 @@ def main(argv: list[str]) -> None:
     from relive.training.seeds import train_seeds
 
     sections = [("run", RunSettings), (kind.name, kind)]
+    refuse_sb3_flags(argv, {field.name for _, one in sections for field in dataclasses.fields(one)})
     command = dataclasses.make_dataclass(
         "Command", sections, bases=(Arguments,), frozen=True, kw_only=True
     )
@@ -69,6 +80,7 @@ def main(argv: list[str]) -> None:
         "out": arguments.out,
         "init_from": arguments.init_from,
         "env_args": keyword_arguments(arguments.env_args),
+        "wrappers": wrapper_names(arguments.wrapper) or (),
         "config": arguments.config,
         "preset": arguments.preset,
         "overwrite": arguments.overwrite,

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import tyro
 
-from relive.terminal.flags import find_local_modules, parse
+from relive.terminal.flags import Wrappers, find_local_modules, parse, wrapper_names
 from relive.terminal.output import console, emit
 
 
@@ -30,6 +30,8 @@ class Arguments:
     """Use the weights that evaluated best, not the latest."""
     env: str | None = None
     """Another environment with the same spaces, or your own again as module:factory."""
+    wrapper: Wrappers = ()
+    """The run's wrappers again, each as module:Name."""
     json: tyro.conf.FlagCreatePairsOff[bool] = False
     """Print the result as one JSON object."""
 
@@ -51,6 +53,7 @@ def main(argv: list[str]) -> None:
             max_steps=arguments.max_steps,
             fps=arguments.fps,
             best=arguments.best,
+            wrappers=wrapper_names(arguments.wrapper),
         )
     summary = f"Recorded {steps:,} steps in {arguments.out}."
     if returns:

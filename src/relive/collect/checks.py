@@ -1,89 +1,93 @@
-"""Catching an environment that breaks its own spaces, with the key and shape at fault."""
+"""Catching an environment that breaks Gymnasium's interface or gives what is not a number."""
 
-import functools
-import logging
-from collections.abc import Mapping
+import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from gymnasium import Space, spaces
 
 from relive.base.errors import UsageError
-from relive.base.nested import Array, Nested
-
-logger = logging.getLogger("relive")
-
-
-def check_observation(
-    space: Space[Any],
-    obs: Nested,
-    batch: tuple[int, ...] = (),
-    name: str = "observation",
-    *,
-    bounds: bool = True,
-) -> None:
-    """Check one observation, or a batch of shape `batch`, against the space of one."""
-    if isinstance(space, spaces.Dict):
-        if not isinstance(obs, Mapping) or set(obs) != set(space.spaces):
-            found = f"the keys {list(obs)}" if isinstance(obs, Mapping) else "no keys"
-            raise _broken(name, f"has {found}", f"the keys {list(space.spaces)}")
-        for key, part in space.spaces.items():
-            check_observation(part, obs[key], batch, f"{name}[{key!r}]", bounds=bounds)
-    elif isinstance(space, spaces.Tuple):
-        if not isinstance(obs, tuple | list | np.ndarray) or len(obs) != len(space):
-            raise _broken(name, "is another kind of value", f"a tuple of {len(space)}")
-        for index, part in enumerate(space.spaces):
-            check_observation(part, obs[index], batch, f"{name}[{index}]", bounds=bounds)
-    elif space.shape is not None:
-        value = np.asarray(obs)
-        _check_array(space, value, (*batch, *space.shape), name)
-        if bounds and isinstance(space, spaces.Box):
-            value = value.astype(space.dtype)
-            if ((value < space.low) | (value > space.high)).any():
-                _warn_of_bounds(name)
+from relive.base.nested import Array
+from relive.collect.source import SourceFailedError
 
 
-@functools.cache
-def _warn_of_bounds(name: str) -> None:
-    """Once only. Loose bounds are common and harm nothing here, so they do not stop the run."""
-    logger.warning(f"The environment's {name} lies outside the bounds of its space.")
+class BadValueError(UsageError, SourceFailedError):
+    """An observation, a reward or a flag that must not reach a network."""
+
+    def __init__(self, message: str, row: int | None = None) -> None:
+        super().__init__(message)
+        self.row = row
+        """Which of a batch it was, if that is known."""
 
 
-def _check_array(space: Space[Any], value: Array, shape: tuple[int, ...], name: str) -> None:
-    if value.dtype.kind not in "biuf":
-        raise _broken(name, "is not numeric", f"{space.dtype} numbers")
-    if value.shape != shape:
-        raise _broken(name, f"has shape {value.shape}", f"shape {shape}")
-    if not np.isfinite(value).all():
-        raise _broken(name, "holds NaN or infinity", "finite numbers")
-    if np.dtype(space.dtype).kind != "f" and (value.astype(space.dtype) != value).any():
-        raise _broken(name, f"holds {value.dtype} values", f"values that fit {space.dtype}")
-    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
-        sizes = space.n if isinstance(space, spaces.Discrete) else space.nvec
-        if ((value < space.start) | (value >= space.start + sizes)).any():
-            raise _broken(name, f"holds {value}", f"values in {space}")
+def has_length(value: Any) -> bool:
+    """Unlike `isinstance(value, Sized)`, this is false for an array without axes."""
+    return hasattr(value, "__len__") and np.iterable(value)
 
 
-def check_step(result: Any) -> None:
-    if not isinstance(result, tuple) or len(result) != 5:
-        raise UsageError(
+def step_results(results: Sequence[Any]) -> tuple[Any, ...]:
+    """What some calls of `step` returned, as five columns."""
+    try:
+        obs, reward, terminated, truncated, info = zip(*results, strict=True)
+    except (TypeError, ValueError):
+        raise BadValueError(
             "The environment's step() must return (observation, reward, terminated, truncated, "
             "info), as Gymnasium defines it."
-        )
-    for name, value in zip(("reward", "terminated", "truncated"), result[1:4], strict=True):
-        if value is None or np.size(value) != 1:
-            raise UsageError(f"The environment's {name} must be a single value, not {value!r}.")
+        ) from None
+    return obs, reward, terminated, truncated, info
 
 
-def check_reset(result: Any) -> None:
+def reset_result(result: Any) -> tuple[Any, Any]:
+    """What `reset` returned, once it is known to be an observation and an info."""
     if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
-        raise UsageError(
+        raise BadValueError(
             "The environment's reset() must return (observation, info), as Gymnasium defines it."
         )
+    return result
 
 
-def _broken(name: str, found: str, declared: str) -> UsageError:
-    return UsageError(
-        f"The {name} {found}, but the environment's observation_space declares {declared}. "
-        "Correct one of the two."
-    )
+def rewards(values: Any, count: int) -> Array:
+    """One finite float for each of `count` environments."""
+    array = _column(values, count, "reward").astype(float, copy=False)
+    if not math.isfinite(sum(array.tolist())) and not (finite := np.isfinite(array)).all():
+        raise BadValueError(
+            "The environment returned a reward that is NaN or infinite. Correct its step().",
+            int(finite.argmin()),
+        )
+    return array
+
+
+def flags(values: Any, count: int, name: str) -> Array:
+    """One boolean for each of `count` environments."""
+    array = _column(values, count, name)
+    if array.dtype.kind == "f" and (missing := np.isnan(array)).any():
+        raise BadValueError(f"The environment's {name} is NaN.", int(missing.argmax()))
+    return array.astype(bool, copy=False)
+
+
+def _column(values: Any, count: int, name: str) -> Array:
+    """A new array of numbers. Each may have come as a tensor, or in an array of one entry."""
+    try:
+        array = np.array(values) if isinstance(values, tuple | np.ndarray) else None
+    except (TypeError, ValueError, RuntimeError):  # They differ in shape, or need gradients.
+        array = None
+    if array is not None and array.shape == (count,) and array.dtype.kind in "biuf":
+        return array
+    rows = list(values) if np.iterable(values) else [values]
+    if len(rows) != count:
+        raise BadValueError(
+            f"The vector environment's {name} must have {count} entries, not {len(rows)}."
+        )
+    return np.array([_number(value, name, row) for row, value in enumerate(rows)])
+
+
+def _number(value: Any, name: str, row: int) -> float:
+    try:
+        number = np.asarray(value.tolist() if hasattr(value, "tolist") else value, object).item()
+    except ValueError:
+        raise BadValueError(
+            f"The environment's {name} must be a single value, not {value!r}.", row
+        ) from None
+    if isinstance(number, complex) or not hasattr(number, "__float__"):
+        raise BadValueError(f"The environment's {name} must be a number, not {value!r}.", row)
+    return float(number)

@@ -1,7 +1,6 @@
 """Turning the steps of any Gymnasium environment into true transitions."""
 
 import logging
-import math
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 
@@ -13,10 +12,14 @@ from relive.actions.spaces import to_env
 from relive.base.errors import UsageError
 from relive.base.experience import Act, Episode, Transitions, Waiting
 from relive.base.nested import Nested
+from relive.base.spaces import MAX_ITEMS
 from relive.base.state import State
+from relive.collect.adapters import adapted
+from relive.collect.checks import BadValueError
 from relive.collect.env_list import Env, EnvList
+from relive.collect.observations import warn_of_bounds
 from relive.collect.source import EpisodeTracker
-from relive.collect.stepper import NotRestorableError, Stepper
+from relive.collect.stepper import NotRestorableError, ObservationOptions, Stepper
 from relive.collect.vector import Vector, VectorStepper
 
 logger = logging.getLogger("relive")
@@ -30,24 +33,41 @@ class Collector:
 
         step = collector.step(choose_actions(collector.obs))
         replay.add(**step._asdict())
+
+    Every observation and reward is checked. Text arrives hashed, and a `Sequence` padded to
+    `max_items`. With `info_mask`, the mask in `info` joins the observation.
     """
 
-    def __init__(self, env: Env | Sequence[Env] | Vector, *, seed: int | None = None) -> None:
-        self._stepper = _stepper_for(env)
-        self.observation_space = self._stepper.observation_space
+    def __init__(
+        self,
+        env: Env | Sequence[Env] | Vector,
+        *,
+        seed: int | None = None,
+        info_mask: bool | None = False,
+        max_items: int = MAX_ITEMS,
+    ) -> None:
+        self._stepper = _stepper_for(adapted(env), ObservationOptions(info_mask, max_items))
         self.action_space = self._stepper.action_space
         self.num_envs = self._stepper.num_envs
         self._episodes = EpisodeTracker(self.num_envs)
         self._rng = np.random.default_rng(seed)
         self._restart()
+        self.observation_space = self._stepper.observation_space
+        self.masks_from_info = self._stepper.masks_from_info
+        warn_of_bounds(self.observation_space, self.obs)
 
     def _restart(self) -> None:
-        # Vector environments count up from the seed, and some want a 32-bit one.
-        self._stepper.reset(int(self._rng.integers(2**30)))
+        try:
+            # Vector environments count up from the seed, and some want a 32-bit one.
+            self._stepper.reset(int(self._rng.integers(2**30)))
+        except BadValueError as error:
+            raise BadValueError(f"{error} It came from reset(), at step 0.") from None
         self._episodes.abandon(np.arange(self.num_envs))
+        self._failed = False
 
     @property
     def waiting(self) -> Waiting:
+        """The environments that want an action."""
         return self._stepper.waiting
 
     @property
@@ -58,16 +78,18 @@ class Collector:
     def step(self, action: Nested, extras: Nested = None) -> Transitions:
         """Take one action for each row of `obs`. The environment gets it clipped to its space."""
         obs, env_ids, _ = self._stepper.waiting
-        outcome = self._stepper.step(to_env(self.action_space, action))
-        if not math.isfinite(sum(outcome.reward.tolist())):
-            raise UsageError(
-                "The environment returned a reward that is NaN or infinite. Correct its step()."
-            )
+        try:
+            outcome = self._stepper.step(to_env(self.action_space, action))
+        except BadValueError as error:
+            self._failed, env = True, error.row or 0
+            where = f"step {self._episodes.length(env) + 1:,} of an episode"
+            raise BadValueError(f"{error} It came at {where}.", error.row) from None
         step = Transitions(obs, action, *outcome, env_ids, extras)
-        self._episodes.record(step)
+        self._episodes.record(step, self._stepper.last_infos)
         return step
 
     def collect(self, act: Act) -> Transitions:
+        """Take one step, with the actions that `act` chooses."""
         return self.step(*act(self._stepper.waiting))
 
     def pop_episodes(self) -> list[Episode]:
@@ -78,13 +100,15 @@ class Collector:
         return {
             "rng": self._rng.bit_generator.state,
             "episodes": self._episodes.state_dict(),
-            "envs": self._stepper.state_dict(),
+            "envs": None if self._failed else self._stepper.state_dict(),
         }
 
     def load_state_dict(self, state: State) -> None:
         self._rng.bit_generator.state = state["rng"]
         self._episodes.load_state_dict(state["episodes"])
         try:
+            if state["envs"] is None:
+                raise NotRestorableError("the environment gave a bad value")
             self._stepper.load_state_dict(state["envs"])
         except NotRestorableError as reason:
             logger.warning(f"Going on from fresh episodes, because {reason}.")
@@ -112,7 +136,8 @@ class Overlapped:
 
     def _wait(self) -> None:
         if self._running:
-            self._ready, self._running = self._running.result(), None
+            running, self._running = self._running, None
+            self._ready = running.result()
 
     def collect(self, act: Act) -> Transitions:
         self._wait()
@@ -138,12 +163,12 @@ class Overlapped:
         self._thread.shutdown()
 
 
-def _stepper_for(env: Env | Sequence[Env] | Vector) -> Stepper:
+def _stepper_for(env: Env | Sequence[Env] | Vector, options: ObservationOptions) -> Stepper:
     if type(env) is SyncVectorEnv:  # Its members can be restored one by one; the whole cannot.
-        return EnvList(env.envs)
+        return EnvList(env.envs, options)
     if isinstance(env, VectorEnv):
-        return VectorStepper(env)
+        return VectorStepper(env, options)
     envs = list(env) if isinstance(env, Sequence) else [env]
     if not envs or not all(isinstance(member, gym.Env) for member in envs):
         raise UsageError(f"Expected a Gymnasium environment or vector environment, not {env!r}.")
-    return EnvList(envs)
+    return EnvList(envs, options)

@@ -1,29 +1,28 @@
 """Single environments, stepped one after another, whose episodes can be restored."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.vector.utils import batch_space, concatenate, create_empty_array, iterate
-from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
+from gymnasium.vector.utils import batch_space, iterate
 
 from relive.base import nested
 from relive.base.errors import UsageError
 from relive.base.experience import Waiting
-from relive.base.masks import join_mask, mask_of
+from relive.base.masks import MASK, join_mask
 from relive.base.nested import Nested
-from relive.base.state import State, Stateful
-from relive.collect.checks import check_observation, check_reset, check_step
-from relive.collect.stepper import (
-    NotRestorableError,
-    Outcome,
-    as_mask,
-    everything_legal,
-    space_with_mask,
-)
+from relive.base.state import State
+from relive.collect import checks
+from relive.collect.infos import numbers_in
+from relive.collect.masks import MaskReader, uses_info_mask
+from relive.collect.observations import ObservationReader
+from relive.collect.open_episode import OpenEpisode, own_copy
+from relive.collect.stepper import NotRestorableError, ObservationOptions, Outcome
 
 Env = gym.Env[Any, Any]
+
+_STEPS_BETWEEN_PACKING = 512
 
 
 class EnvList:
@@ -31,93 +30,98 @@ class EnvList:
 
     waiting: Waiting
 
-    def __init__(self, envs: Sequence[Env]) -> None:
-        self._envs = list(envs)
+    def __init__(self, envs: Sequence[Env], options: ObservationOptions) -> None:
+        self._envs, self._options = list(envs), options
         self.num_envs = len(envs)
         self.action_space = envs[0].action_space
-        self.observation_space = envs[0].observation_space
-        self._masked = envs[0].has_wrapper_attr("action_masks")
-        if self._masked:
-            envs[0].reset(seed=0)
-            self.observation_space = space_with_mask(self.observation_space, _read_mask(envs[0]))
-        self._blank = create_empty_array(self.observation_space, self.num_envs)
+        self.observation_space = options.array_space(envs[0].observation_space, self.action_space)
+        self.masks_from_info = False
+        self.last_infos: dict[int, dict[str, float]] = {}
+        self._reader = ObservationReader(self.observation_space)
+        self._masks: MaskReader | None = None
+        self._discrete = isinstance(self.action_space, gym.spaces.Discrete)
         self._batched_actions = batch_space(self.action_space, self.num_envs)
         self._ids = np.arange(self.num_envs)
-        self._seeds = [0] * self.num_envs
-        self._actions: list[list[Nested]] = [[] for _ in envs]
-        self._unchecked = True
+        self._episodes = list(map(OpenEpisode, envs))
+        self._steps = 0
 
     def reset(self, seed: int) -> None:
         self._rng = np.random.default_rng(seed)
-        obs = nested.apply(np.empty_like, self._blank)
-        for index in range(self.num_envs):
-            nested.put(obs, index, self._begin_episode(index))
-        self.waiting = Waiting(obs, self._ids, np.ones(self.num_envs, bool))
+        indices = range(self.num_envs)
+        obs, infos = zip(*(self._begin(index, first=True) for index in indices), strict=True)
+        if not hasattr(self, "waiting"):
+            self._find_masks(infos[0])
+        first = np.ones(self.num_envs, bool)
+        self.waiting = Waiting(self._observe(indices, obs, infos), self._ids, first)
+
+    def _find_masks(self, info: Any) -> None:
+        by_method = self._envs[0].has_wrapper_attr("action_masks")
+        self.masks_from_info = not by_method and uses_info_mask(
+            self._options.info_mask, info, self.observation_space, self.action_space
+        )
+        if by_method or self.masks_from_info:
+            self._masks = MaskReader(self._mask(0, info))
+            self.observation_space = self._masks.joined_space(self.observation_space)
 
     def step(self, action: Nested) -> Outcome:
-        next_obs = nested.apply(np.empty_like, self._blank)
-        flat = isinstance(next_obs, np.ndarray)
-        # Columns, because arithmetic on a Box action often leaves arrays of one entry.
-        reward, terminated = np.empty((self.num_envs, 1)), np.empty((self.num_envs, 1), bool)
-        truncated = np.empty(self.num_envs, bool)
-        for index, (env, own) in enumerate(zip(self._envs, self._split(action), strict=True)):
-            self._actions[index].append(own)
-            result = env.step(own if type(own) is int else nested.apply(_copy, own))
-            if self._unchecked:
-                check_step(result)
-                check_observation(env.observation_space, result[0])
-            obs, reward[index], terminated[index], truncated[index], _ = result
-            if flat:
-                next_obs[index] = obs
-            else:
-                nested.put(next_obs, index, self._with_mask(index, obs, terminated.item(index)))
-        self._unchecked = False
+        count, discrete, results = self.num_envs, self._discrete, []
+        actions = action.tolist() if discrete else iterate(self._batched_actions, action)
+        for episode, own in zip(self._episodes, actions, strict=True):
+            episode.actions.append(own)
+            results.append(episode.env.step(own if discrete else own_copy(own)))
+        self._steps += 1
+        if not self._steps % _STEPS_BETWEEN_PACKING:
+            for episode in self._episodes:
+                episode.pack()
 
-        outcome = Outcome(reward.ravel(), next_obs, terminated.ravel(), truncated)
-        obs, ended = next_obs, outcome.terminated | truncated
+        obs, reward, terminated, truncated, infos = checks.step_results(results)
+        terminated = checks.flags(terminated, count, "terminated")
+        truncated = checks.flags(truncated, count, "truncated")
+        next_obs = obs = self._observe(range(count), obs, infos, terminated)
+        outcome = Outcome(checks.rewards(reward, count), next_obs, terminated, truncated)
+        ended = terminated | truncated
+        self.last_infos = {}
         if restarting := ended.nonzero()[0].tolist():
+            self.last_infos = {index: numbers_in(infos[index]) for index in restarting}
             obs = nested.apply(np.copy, next_obs)
-            for index in restarting:
-                nested.put(obs, index, self._begin_episode(index))
+            nested.put(obs, ended, self._restart(restarting))
         self.waiting = Waiting(obs, self._ids, ended)
         return outcome
 
-    def _split(self, action: Nested) -> list[Nested]:
-        if isinstance(self.action_space, gym.spaces.Discrete):
-            return list(action.tolist())
-        return list(iterate(self._batched_actions, action))
+    def _begin(self, index: int, *, first: bool = False) -> tuple[Any, Any]:
+        return self._episodes[index].begin(int(self._rng.integers(2**31)), first=first)
 
-    def _begin_episode(self, index: int) -> Nested:
-        self._seeds[index], self._actions[index] = int(self._rng.integers(2**31)), []
-        env = self._envs[index]
-        result = env.reset(seed=self._seeds[index])
-        if self._unchecked:
-            check_reset(result)
-            check_observation(env.observation_space, result[0])
-        return self._with_mask(index, result[0])
+    def _restart(self, indices: list[int]) -> Nested:
+        obs, infos = zip(*map(self._begin, indices), strict=True)
+        try:
+            return self._observe(indices, obs, infos)
+        except checks.BadValueError as error:
+            index = indices[error.row or 0]
+            raise checks.BadValueError(f"After reset(): {error}", index) from None
 
-    def _with_mask(self, index: int, obs: Nested, terminated: bool = False) -> Nested:
-        if not self._masked:
-            return obs
-        if terminated:  # Nothing reads this mask, and a finished game may be unable to give one.
-            return join_mask(obs, everything_legal(nested.take(mask_of(self._blank), 0)))
-        return join_mask(obs, _read_mask(self._envs[index]))
+    def _observe(
+        self, indices: Sequence[int], obs: Sequence[Any], infos: Sequence[Any], over: Any = None
+    ) -> Nested:
+        batch = self._reader.stack(obs)
+        if not self._masks:
+            return batch
+        # Nothing reads a finished game's mask, and the game may be unable to give one.
+        masks = [
+            self._masks.everything_legal if over is not None and over[i] else self._mask(i, info)
+            for i, info in zip(indices, infos, strict=True)
+        ]
+        return join_mask(batch, self._masks.stack(masks))
+
+    def _mask(self, index: int, info: Any) -> Nested:
+        if self.masks_from_info:
+            return info.get(MASK)
+        return self._envs[index].get_wrapper_attr("action_masks")()
 
     def state_dict(self) -> State:
         return {
             "rng": self._rng.bit_generator.state,
             "waiting": self.waiting,
-            "episodes": [self._save_episode(index) for index in range(self.num_envs)],
-        }
-
-    def _save_episode(self, index: int) -> State:
-        actions, layers = self._actions[index], _layers(self._envs[index])
-        batch: Nested = create_empty_array(self.action_space, len(actions))
-        return {
-            "seed": self._seeds[index],
-            "actions": concatenate(self.action_space, actions, batch) if actions else None,
-            "length": len(actions),
-            "layers": [layer.state_dict() for layer in layers if isinstance(layer, Stateful)],
+            "episodes": [episode.state_dict() for episode in self._episodes],
         }
 
     def load_state_dict(self, state: State) -> None:
@@ -127,62 +131,19 @@ class EnvList:
             )
         self._rng.bit_generator.state = state["rng"]
         self.waiting = Waiting(*state["waiting"])
-        for index, episode in enumerate(state["episodes"]):
-            self._restore_episode(index, episode)
+        try:
+            for index, saved in enumerate(state["episodes"]):
+                if last := self._episodes[index].restore(saved):
+                    self._require_waiting(index, *last)
+        finally:
+            for episode, saved in zip(self._episodes, state["episodes"], strict=True):
+                episode.load_statistics(saved.get("statistics", []))
 
-    def _restore_episode(self, index: int, episode: State) -> None:
-        env, length = self._envs[index], episode["length"]
-        actions = [nested.take(episode["actions"], step) for step in range(length)]
-        if isinstance(self.action_space, gym.spaces.Discrete):
-            actions = [int(action) for action in actions]
-        self._seeds[index], self._actions[index] = episode["seed"], actions
-
-        layers = list(_layers(env))
-        obs, _ = env.reset(seed=episode["seed"])
-        if all(isinstance(layer, Stateful | _ADDED_BY_MAKE) for layer in layers):
-            for layer in layers:
-                if isinstance(layer, TimeLimit):
-                    layer._elapsed_steps = length
-        else:
-            self._replay(index, obs)
-        stateful = [layer for layer in layers if isinstance(layer, Stateful)]
-        for own, saved in zip(stateful, episode["layers"], strict=True):
-            own.load_state_dict(saved)
-
-    def _replay(self, index: int, obs: Nested) -> None:
-        differs = NotRestorableError("the same seed and actions gave another episode")
-        for action in self._actions[index]:
-            obs, _, terminated, truncated, _ = self._envs[index].step(nested.apply(_copy, action))
-            if terminated or truncated:
-                raise differs
-        same = nested.apply(
-            lambda saved, found: np.array_equal(saved[index], np.asarray(found, saved.dtype)),
-            self.waiting.obs,
-            self._with_mask(index, obs),
-        )
-        if not all(nested.leaves(same)):
-            raise differs
+    def _require_waiting(self, index: int, obs: Any, info: Any) -> None:
+        found, saved = self._observe([index], [obs], [info]), nested.take(self.waiting.obs, [index])
+        if not all(nested.leaves(nested.apply(np.array_equal, saved, found))):
+            raise NotRestorableError("the same seed and actions gave another episode")
 
     def close(self) -> None:
         for env in self._envs:
             env.close()
-
-
-_ADDED_BY_MAKE = OrderEnforcing | PassiveEnvChecker | TimeLimit
-
-
-def _layers(env: Env) -> Iterator[Env]:
-    """The wrappers from the outside in, then the environment itself."""
-    while isinstance(env, gym.Wrapper):
-        yield env
-        env = env.env
-    yield env
-
-
-def _read_mask(env: Env) -> Nested:
-    return as_mask(env.get_wrapper_attr("action_masks")())
-
-
-def _copy(action: Any) -> Any:
-    """An environment may scale its action in place; the record of it must not change."""
-    return action.copy() if isinstance(action, np.ndarray) else action

@@ -1,15 +1,13 @@
 """From an environment's name, or a function that makes one, to a source of experience."""
 
 import functools
-import importlib
 import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Any, TypeAlias
 
 import gymnasium as gym
-from gymnasium.vector import VectorEnv
 
 from relive.base import plugins
 from relive.base.errors import UsageError
@@ -17,7 +15,9 @@ from relive.collect.collector import Collector
 from relive.collect.env_list import Env
 from relive.collect.global_random import with_private_random
 from relive.collect.source import Source
+from relive.collect.stepper import ObservationOptions
 from relive.collect.vector import Vector
+from relive.collect.wrappers import Wrapper, import_named, warn_of_lost_statistics, wrapped
 
 Built: TypeAlias = Env | Vector | Source
 EnvLike: TypeAlias = str | Callable[..., Built] | Built
@@ -45,16 +45,19 @@ class Application:
 
 
 def application_for(env_id: str) -> Application:
+    """The application that serves an id, or an empty one."""
     names = [name for name in plugins.installed("application") if env_id.startswith(name)]
     return plugins.load("application", max(names, key=len)) if names else Application()
 
 
 @dataclass(frozen=True)
 class EnvFactory:
-    """An environment as the user gave it, with its arguments."""
+    """An environment as the user gave it, with its arguments and wrappers."""
 
     env: EnvLike
     args: Mapping[str, Any] = field(default_factory=dict)
+    wrappers: tuple[Wrapper, ...] = ()
+    options: ObservationOptions = field(default_factory=ObservationOptions)
 
     @property
     def repeatable(self) -> bool:
@@ -68,17 +71,26 @@ class EnvFactory:
         What was made here is closed afterwards. What the user made stays open.
         """
         built = self.build(num_envs, training=training)
-        if isinstance(built, Source):
-            source = built
-        else:
-            source = Collector(with_private_random(built) if training else built, seed=seed)
+        source = built if isinstance(built, Source) else self.collector(built, seed)
         try:
             yield source
         finally:
             if self.repeatable:
                 source.close()
 
+    def collector(self, built: Env | Vector | list[Env], seed: int) -> Collector:
+        """A collector on what `build` gave."""
+        return Collector(built, seed=seed, **asdict(self.options))
+
     def build(self, num_envs: int, *, training: bool = True) -> Built | list[Env]:
+        """The environments, wrapped."""
+        built: Built | list[Env] = wrapped(self._unwrapped(num_envs, training), self.wrappers)
+        if training:
+            warn_of_lost_statistics(built)
+            built = with_private_random(built)
+        return built
+
+    def _unwrapped(self, num_envs: int, training: bool) -> Built | list[Env]:
         if not isinstance(self.env, str) and not callable(self.env):
             return self.env
         try:
@@ -96,12 +108,7 @@ def _build_named(
 ) -> Built | list[Env]:
     module_name, _, env_id = name.rpartition(":")
     if module_name:
-        try:
-            module = importlib.import_module(module_name.removesuffix(".py"))
-        except ModuleNotFoundError as error:
-            raise UsageError(
-                f"Cannot load '{name}': {error}. Run from the module's folder, or install it."
-            ) from error
+        module = import_named(module_name, name)
         if callable(factory := getattr(module, env_id, None)):
             return _copies(functools.partial(factory, **args), num_envs)
     try:
@@ -120,10 +127,10 @@ def _build_named(
 
 
 def _copies(make: Callable[[], Any], count: int) -> Built | list[Env]:
-    first = make()
-    if isinstance(first, VectorEnv | Source):
+    first: Built = make()
+    if not isinstance(first, gym.Env):
         return first
     envs = [first, *(make() for _ in range(count - 1))]
-    if count > 1 and isinstance(first, gym.Env) and envs[1].unwrapped is first.unwrapped:
+    if count > 1 and envs[1].unwrapped is first.unwrapped:
         raise UsageError("The function returns the same environment twice. Make a new one in it.")
     return envs

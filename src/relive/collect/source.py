@@ -1,5 +1,6 @@
 """What the training loop asks of a source of experience."""
 
+from collections.abc import Mapping
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
@@ -40,7 +41,8 @@ class EpisodeTracker:
         self._lengths = [0] * num_envs
         self._ended: list[Episode] = []
 
-    def record(self, step: Transitions) -> None:
+    def record(self, step: Transitions, infos: Mapping[int, Mapping[str, float]]) -> None:
+        """`infos` has the numbers of the episodes that this step ends, by environment."""
         # For the usual handful of environments, lists beat NumPy's cost per call.
         ended = (step.terminated | step.truncated).tolist()
         for env, reward, end in zip(
@@ -49,8 +51,13 @@ class EpisodeTracker:
             self._totals[env] += reward
             self._lengths[env] += 1
             if end:
-                self._ended.append(Episode(env, self._totals[env], self._lengths[env]))
+                total, length = self._totals[env], self._lengths[env]
+                self._ended.append(Episode(env, total, length, infos.get(env)))
                 self._totals[env], self._lengths[env] = 0.0, 0
+
+    def length(self, env: int) -> int:
+        """The steps so far of an environment's episode."""
+        return self._lengths[env]
 
     def truncate(self, env_ids: Array) -> None:
         """End episodes where they stand."""
@@ -65,6 +72,7 @@ class EpisodeTracker:
             self._totals[env], self._lengths[env] = 0.0, 0
 
     def pop(self) -> list[Episode]:
+        """The episodes that have ended since the last call."""
         ended, self._ended = self._ended, []
         return ended
 
@@ -72,7 +80,7 @@ class EpisodeTracker:
         return {
             "totals": np.array(self._totals),
             "lengths": np.array(self._lengths),
-            "ended": list(self._ended),
+            "ended": [episode.as_state() for episode in self._ended],
         }
 
     def load_state_dict(self, state: State) -> None:

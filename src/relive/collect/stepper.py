@@ -1,18 +1,33 @@
 """What the collector asks of a group of environments, however they are vectorised."""
 
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
-import numpy as np
-from gymnasium import Space, spaces
+from gymnasium import Space
 
-from relive.base import nested
 from relive.base.experience import Waiting
-from relive.base.masks import MASK, WRAPPED
 from relive.base.nested import Array, Nested
+from relive.base.spaces import MAX_ITEMS, array_space, require_shallow
 from relive.base.state import State
 
 
+@dataclass(frozen=True)
+class ObservationOptions:
+    """How observations are put together. `RunSettings` describes both fields."""
+
+    info_mask: bool | None = False
+    max_items: int = MAX_ITEMS
+
+    def array_space(self, observation: Space[Any], action: Space[Any]) -> Space[Any]:
+        """The observation space as arrays, once both spaces are known to be usable."""
+        require_shallow(observation, "observation")
+        require_shallow(action, "action")
+        return array_space(observation, self.max_items)
+
+
 class Outcome(NamedTuple):
+    """The half of some transitions that their step brings."""
+
     reward: Array
     next_obs: Nested
     terminated: Array
@@ -24,12 +39,19 @@ class NotRestorableError(Exception):
 
 
 class Stepper(Protocol):
-    """Steps environments and starts their next episodes. What it returns is never changed later."""
+    """Steps environments and starts their next episodes. What it returns is never changed later.
+
+    A `BadValueError` from it has the environment's index as its `row`.
+    """
 
     observation_space: Space[Any]
+    """Final after the first `reset`, which shows whether there are masks."""
     action_space: Space[Any]
     num_envs: int
     waiting: Waiting
+    masks_from_info: bool
+    last_infos: dict[int, dict[str, float]]
+    """By environment, the numbers in `info` of the episodes that the last step ended."""
 
     def reset(self, seed: int) -> None: ...
 
@@ -42,31 +64,3 @@ class Stepper(Protocol):
         """May raise `NotRestorableError`, after which the stepper needs a `reset`."""
 
     def close(self) -> None: ...
-
-
-def space_with_mask(space: Space[Any], mask: Nested) -> spaces.Dict:
-    """The space of observations joined to masks like `mask`."""
-
-    def space_of(part: Nested) -> Space[Any]:
-        if isinstance(part, dict):
-            return spaces.Dict({key: space_of(value) for key, value in part.items()})
-        if isinstance(part, tuple):
-            return spaces.Tuple(map(space_of, part))
-        return spaces.Box(0, 1, part.shape, bool)
-
-    return spaces.Dict({MASK: space_of(mask), WRAPPED: space})
-
-
-def as_mask(mask: Nested) -> Nested:
-    """What `action_masks()` returned, as boolean arrays."""
-    if isinstance(mask, list | tuple):
-        if all(np.isscalar(flag) for flag in mask):
-            return np.array(mask, bool)
-        return tuple(map(as_mask, mask))
-    if isinstance(mask, dict):
-        return {key: as_mask(part) for key, part in mask.items()}
-    return np.array(mask, bool)
-
-
-def everything_legal(mask: Nested) -> Nested:
-    return nested.apply(np.ones_like, mask)

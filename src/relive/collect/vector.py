@@ -1,19 +1,21 @@
 """A Gymnasium vector environment in any of its three autoreset modes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
-from gymnasium.vector.utils import create_empty_array
 
 from relive.base import nested
 from relive.base.experience import Waiting
-from relive.base.masks import join_mask, mask_of
+from relive.base.masks import MASK, join_mask
 from relive.base.nested import Array, Nested
 from relive.base.state import State, Stateful
-from relive.collect.checks import check_observation
-from relive.collect.stepper import NotRestorableError, Outcome, as_mask, space_with_mask
+from relive.collect import checks
+from relive.collect.infos import info_of, numbers_in
+from relive.collect.masks import MaskReader, uses_info_mask
+from relive.collect.observations import ObservationReader
+from relive.collect.stepper import NotRestorableError, ObservationOptions, Outcome
 
 Vector = VectorEnv[Any, Any, Any]
 
@@ -23,25 +25,35 @@ class VectorStepper:
 
     waiting: Waiting
 
-    def __init__(self, env: Vector) -> None:
-        self._env = env
+    def __init__(self, env: Vector, options: ObservationOptions) -> None:
+        self._env, self._options = env, options
         self._mode = autoreset_mode(env)
         self.num_envs = env.num_envs
         self.action_space = env.single_action_space
-        self.observation_space = env.single_observation_space
-        self._blank = create_empty_array(self.observation_space, self.num_envs)
-        self._read_masks = _mask_reader(env)
-        if self._read_masks:
-            env.reset(seed=0)
-            mask = nested.take(self._read_masks(), 0)
-            self.observation_space = space_with_mask(self.observation_space, mask)
+        self.observation_space = options.array_space(
+            env.single_observation_space, self.action_space
+        )
+        self.masks_from_info = False
+        self.last_infos: dict[int, dict[str, float]] = {}
+        self._reader = ObservationReader(self.observation_space)
+        self._mask_method = _mask_method(env)
+        self._masks: MaskReader | None = None
         self._ids = np.arange(self.num_envs)
         self._last_action: Nested = None
 
     def reset(self, seed: int) -> None:
-        self._unchecked = True
-        obs = self._own(self._env.reset(seed=seed)[0])
-        self.waiting = Waiting(obs, self._ids, np.ones(self.num_envs, bool))
+        obs, info = self._env.reset(seed=seed)
+        if not hasattr(self, "waiting"):
+            self._find_masks(info)
+        self.waiting = Waiting(self._observe(obs, info), self._ids, np.ones(self.num_envs, bool))
+
+    def _find_masks(self, info: Any) -> None:
+        self.masks_from_info = not self._mask_method and uses_info_mask(
+            self._options.info_mask, info_of(info, 0), self.observation_space, self.action_space
+        )
+        if self._mask_method or self.masks_from_info:
+            self._masks = MaskReader(self._given_masks(info)[0])
+            self.observation_space = self._masks.joined_space(self.observation_space)
 
     def step(self, action: Nested) -> Outcome:
         live = self.waiting.env_ids
@@ -49,24 +61,27 @@ class VectorStepper:
             chosen, action = action, nested.apply(np.copy, self._last_action)
             nested.put(action, live, chosen)
         self._last_action = action
-        obs, reward, terminated, truncated, info = self._env.step(action)
-        outcome = Outcome(
-            np.array(reward, float),
-            self._own(obs),
-            np.array(terminated, bool),
-            np.array(truncated, bool),
+        count, same_step = self.num_envs, self._mode is AutoresetMode.SAME_STEP
+        (obs,), (reward,), (terminated,), (truncated,), (info,) = checks.step_results(
+            [self._env.step(action)]
         )
-        self._unchecked = False
-        ended = outcome.terminated | outcome.truncated
+        terminated = checks.flags(terminated, count, "terminated")
+        truncated = checks.flags(truncated, count, "truncated")
+        obs = self._observe(obs, info, None if same_step else terminated)
+        outcome = Outcome(checks.rewards(reward, count), obs, terminated, truncated)
+        ended = terminated | truncated
+        infos = {index: info_of(info, index) for index in ended.nonzero()[0].tolist()}
+        self.last_infos = {
+            index: numbers_in(own.get("final_info", own)) for index, own in infos.items()
+        }
 
         if self._mode is AutoresetMode.NEXT_STEP:
             return self._without_resets(outcome, ended)
-        obs = outcome.next_obs
-        if ended.any() and self._mode is AutoresetMode.SAME_STEP:
-            outcome = outcome._replace(next_obs=self._with_final(obs, info["final_obs"], ended))
-        elif ended.any():
+        if infos and same_step:
+            outcome = outcome._replace(next_obs=self._with_final(obs, info, infos))
+        elif infos:
             obs = nested.apply(np.copy, obs)
-            fresh = self._own(self._env.reset(options={"reset_mask": ended.copy()})[0])
+            fresh = self._observe(*self._env.reset(options={"reset_mask": ended.copy()}), ~ended)
             nested.put(obs, ended, nested.take(fresh, ended))
         self.waiting = Waiting(obs, self._ids, ended)
         return outcome
@@ -79,29 +94,51 @@ class VectorStepper:
         ended = ended & ~first
         self.waiting = Waiting(outcome.next_obs, self._ids, first)
         if ended.all():
-            obs = self._own(self._env.step(self._last_action)[0])
-            self.waiting = Waiting(obs, self._ids, ended)
+            obs, *_, info = self._env.step(self._last_action)
+            self.waiting = Waiting(self._observe(obs, info), self._ids, ended)
         elif ended.any():
             self.waiting = Waiting(*nested.take(self.waiting, ~ended))
         return outcome if len(live) == self.num_envs else Outcome(*nested.take(outcome, live))
 
-    def _with_final(self, obs: Nested, final: Any, ended: Array) -> Nested:
+    def _with_final(self, obs: Nested, info: Any, ended: dict[int, Any]) -> Nested:
+        """`obs` with the final observations of the environments whose own infos are `ended`."""
+        indices = list(ended)
+        try:
+            if isinstance(info, dict):
+                finals = [nested.take(info["final_obs"], index) for index in indices]
+            else:
+                finals = [own["final_obs"] for own in ended.values()]
+            final = self._reader.stack(finals)
+        except KeyError:
+            raise checks.BadValueError(
+                "A vector environment that resets in the same step must give the final "
+                "observation: info['final_obs'], or SB3's info['terminal_observation']."
+            ) from None
+        except checks.BadValueError as error:
+            raise checks.BadValueError(str(error), indices[error.row or 0]) from None
+        if self._masks:  # The final mask went with the reset, so it forbids nothing.
+            final = join_mask(final, self._masks.everything_legal)
         next_obs = nested.apply(np.copy, obs)
-        for index in ended.nonzero()[0]:
-            own = nested.take(final, index)
-            if self._read_masks:  # The final mask went with the reset, so it forbids nothing.
-                own = join_mask(own, nested.apply(lambda _: True, mask_of(obs)))
-            nested.put(next_obs, index, own)
+        nested.put(next_obs, indices, final)
         return next_obs
 
-    def _own(self, obs: Nested) -> Nested:
-        """A copy in the space's dtypes, since many environments reuse their buffers."""
-        if self._unchecked:
-            check_observation(self._env.single_observation_space, obs, (self.num_envs,))
-        obs = nested.apply(
-            lambda blank, part: np.array(part, blank.dtype, order="C"), self._blank, obs
-        )
-        return join_mask(obs, self._read_masks()) if self._read_masks else obs
+    def _observe(self, obs: Nested, info: Any, unread: Array | None = None) -> Nested:
+        """A checked copy, since many environments reuse their buffers.
+
+        The rows flagged `unread` need not have a mask.
+        """
+        obs = self._reader.copy(obs, self.num_envs)
+        if not self._masks:
+            return obs
+        masks = list(self._given_masks(info))
+        for index in () if unread is None else unread.nonzero()[0]:
+            masks[index] = self._masks.everything_legal
+        return join_mask(obs, self._masks.stack(masks))
+
+    def _given_masks(self, info: Any) -> Sequence[Nested]:
+        if self._mask_method:
+            return self._mask_method()
+        return [info_of(info, index).get(MASK) for index in range(self.num_envs)]
 
     def state_dict(self) -> State:
         if not isinstance(self._env, Stateful):
@@ -119,19 +156,25 @@ class VectorStepper:
 
 
 def autoreset_mode(env: Vector) -> AutoresetMode:
+    """When the vector environment resets a member whose episode has ended."""
     # Vector environments can share one `metadata` dict, so that a second one changes what the
     # first reports. The attribute is each one's own.
     declared = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
     return AutoresetMode(getattr(env.unwrapped, "autoreset_mode", declared))
 
 
-def _mask_reader(env: Vector) -> Callable[[], Nested] | None:
-    """A function that gives all current masks, if they come from `action_masks()` methods."""
+def _mask_method(env: Vector) -> Callable[[], Sequence[Nested]] | None:
+    """A function that gives each environment's mask, if they come from `action_masks()`."""
     inner = env.unwrapped
     if method := getattr(env, "action_masks", None) or getattr(inner, "action_masks", None):
-        return lambda: nested.apply(lambda part: np.array(part, bool), method())
+
+        def rows() -> Sequence[Nested]:
+            masks = nested.apply(np.asarray, method())
+            return [nested.take(masks, index) for index in range(env.num_envs)]
+
+        return rows
     if isinstance(inner, SyncVectorEnv | AsyncVectorEnv) and all(
         inner.call("has_wrapper_attr", "action_masks")
     ):
-        return lambda: nested.stack([as_mask(mask) for mask in inner.call("action_masks")])
+        return lambda: inner.call("action_masks")
     return None

@@ -226,8 +226,13 @@ class PPOLearner:
         if settings.normalize_rewards:
             returns = running_returns(reward, steps.env_ids, first, self._returns, settings.gamma)
             self._return_moments.update(returns, self._peers)
-            reward = (reward / np.sqrt(self._return_moments.variance.item() + 1e-8)).clip(-10, 10)
+            reward = (reward / self.reward_scale()).clip(-10, 10)
         return reward
+
+    def reward_scale(self) -> float:
+        """What rewards are divided by, and so the unit of the critic's values."""
+        mean, variance = self._return_moments.mean.item(), self._return_moments.variance.item()
+        return float(np.sqrt(variance + 1e-8 * mean**2)) or 1.0
 
     def _optimize(self, rows: Minibatch, following: Array, progress: float) -> Metrics:
         settings = self._settings

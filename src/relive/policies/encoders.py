@@ -14,8 +14,10 @@ from relive.base import nested
 from relive.base.errors import UsageError
 from relive.base.masks import MASK
 from relive.base.nested import Nested
+from relive.base.spaces import PaddedSequence
 from relive.policies.inputs import Inputs, is_image
 from relive.policies.policy import to_tensors
+from relive.policies.sets import SetEncoder
 
 Activation: TypeAlias = Literal["relu", "tanh"]
 Convolutions: TypeAlias = Sequence[tuple[int, int, int]]
@@ -81,13 +83,11 @@ def _convolutions_for(side: int) -> Convolutions:
 
 
 class Joined(nn.Module):
-    """The default encoder: a CNN for each image, and everything else flattened beside them."""
+    """The default encoder: images through CNNs, sequences as sets, and all else flattened."""
 
     def __init__(self, spaces: Nested) -> None:
         super().__init__()
-        self.parts = nn.ModuleList(
-            CNN(space.shape) if is_image(space) else nn.Identity() for space in _visible(spaces)
-        )
+        self.parts = nn.ModuleList(map(_encoder_of, _visible(spaces)))
         if not self.parts:
             raise UsageError("The observation holds nothing but its action mask.")
 
@@ -97,6 +97,12 @@ class Joined(nn.Module):
             for part, value in zip(self.parts, _visible(inputs), strict=True)
         ]
         return torch.cat(features, 1) if len(features) > 1 else features[0]
+
+
+def _encoder_of(space: Any) -> nn.Module:
+    if isinstance(space, PaddedSequence):
+        return SetEncoder(space.shape)
+    return CNN(space.shape) if is_image(space) else nn.Identity()
 
 
 def _visible(obs: Nested) -> list[Any]:

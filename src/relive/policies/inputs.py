@@ -12,16 +12,11 @@ from relive.base.errors import UsageError
 from relive.base.masks import MASK, as_given
 from relive.base.nested import Array, Nested
 from relive.base.peers import Peers
+from relive.base.spaces import PaddedSequence
+from relive.base.spaces import leaf_spaces as leaf_spaces
 from relive.policies.moments import Moments
 
-
-def leaf_spaces(space: Space[Any]) -> Nested:
-    """The space as plain dicts and tuples of array spaces, nested like its values."""
-    if isinstance(space, spaces.Dict):
-        return {key: leaf_spaces(part) for key, part in space.spaces.items()}
-    if isinstance(space, spaces.Tuple):
-        return tuple(map(leaf_spaces, space.spaces))
-    return space
+_MOST_CHOICES = 10_000_000
 
 
 def is_image(space: Space[Any]) -> bool:
@@ -33,7 +28,8 @@ def is_image(space: Space[Any]) -> bool:
     return len(space.shape) in (3, 4) and sorted(space.shape)[-2] >= 8
 
 
-def _holds_bytes(space: Space[Any]) -> bool:
+def holds_bytes(space: Space[Any]) -> bool:
+    """Whether its values are bytes that range up to 255, which a network reads as fractions."""
     return isinstance(space, spaces.Box) and space.dtype == np.uint8 and space.high.max() == 255
 
 
@@ -42,7 +38,7 @@ class Numbers(nn.Module):
 
     def __init__(self, space: Space[Any]) -> None:
         super().__init__()
-        self.scale = 1 / 255 if _holds_bytes(space) else 1.0
+        self.scale = 1 / 255 if holds_bytes(space) else 1.0
 
     def forward(self, value: Tensor) -> Tensor:
         return value.float() if self.scale == 1 else value.float() * self.scale
@@ -64,10 +60,65 @@ class Standardized(nn.Module):
     def update(self, batch: Array, peers: Peers) -> None:
         self.moments.update(batch, peers)
         self.shift.copy_(self.moments.mean)
-        self.scale.copy_((self.moments.variance + 1e-8).rsqrt())
+        self.scale.copy_(_inverse_deviation(self.moments.variance, self.moments.mean))
 
     def forward(self, value: Tensor) -> Tensor:
-        return ((value.float() - self.shift) * self.scale).clamp(-self.LIMIT, self.LIMIT)
+        return (_less_mean(value, self) * self.scale).clamp(-self.LIMIT, self.LIMIT)
+
+
+def _inverse_deviation(variance: Tensor, mean: Tensor) -> Tensor:
+    """1 for a number that has not varied, beyond the rounding of its mean."""
+    deviation = variance.sqrt()
+    return (1 / deviation).where(deviation > 1e-12 * mean.abs() + 1e-30, 1.0)
+
+
+def _less_mean(value: Tensor, reader: Standardized) -> Tensor:
+    """Wide numbers are narrowed only afterwards, or a large offset would swallow their changes."""
+    if value.dtype in (torch.float64, torch.int64, torch.int32):
+        return (value.double() - reader.moments.mean).float()
+    return value.float() - reader.shift
+
+
+class StandardizedItems(Standardized):
+    """The items of a padded sequence, by statistics that they share. Padding stays zero."""
+
+    def update(self, batch: Array, peers: Peers) -> None:
+        items = batch[batch[..., 0] != 0][:, 1:]
+        if peers.sum(np.array([len(items)], float))[0]:
+            super().update(items, peers)
+
+    def forward(self, value: Tensor) -> Tensor:
+        present = value[..., :1].float()
+        return torch.cat([present, super().forward(value[..., 1:]) * present], -1)
+
+
+class StandardizedImage(Standardized):
+    """An image that is not of bytes, less the mean image. A channel's pixels share one scale.
+
+    Weights that were stored without statistics were trained on the raw image, and go on so.
+    """
+
+    raw = False
+
+    def update(self, batch: Array, peers: Peers) -> None:
+        if self.raw:
+            return
+        super().update(batch, peers)
+        mean, variance = self.moments.mean, self.moments.variance
+        pixels = (-3, -2) if mean.shape[-1] < mean.shape[-3] else (-2, -1)
+        # Also the spread between pixels, or a still scene would make any change a huge one.
+        spread = variance.mean(pixels, keepdim=True) + mean.var(pixels, keepdim=True)
+        self.scale.copy_(_inverse_deviation(spread, mean.mean(pixels, keepdim=True)))
+
+    def forward(self, value: Tensor) -> Tensor:
+        return value.float() if self.raw else _less_mean(value, self) * self.scale
+
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
+        if f"{prefix}shift" not in state:
+            self.raw = True
+            self._buffers.clear()
+            self._modules.clear()
+        super()._load_from_state_dict(state, prefix, *rest)
 
 
 class Centered(nn.Module):
@@ -143,6 +194,13 @@ def update_statistics(network: nn.Module, obs: Nested, peers: Peers) -> None:
 
 
 def _reader(space: Space[Any], normalize: bool, name: str) -> nn.Module:
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        choices = int(np.sum(space.n if isinstance(space, spaces.Discrete) else space.nvec))
+        if choices > _MOST_CHOICES:
+            raise UsageError(
+                f"{name} has {choices:,} values, too many for the memory as one-hot inputs. "
+                "Give its parts as a MultiDiscrete, or give it as a Box if it is a quantity."
+            )
     if isinstance(space, spaces.Discrete):
         return OneHot(np.array([space.n]), np.array([space.start], np.int64))
     if isinstance(space, spaces.MultiDiscrete):
@@ -154,6 +212,8 @@ def _reader(space: Space[Any], normalize: bool, name: str) -> nn.Module:
         )
     if not normalize or isinstance(space, spaces.MultiBinary):
         return Numbers(space)
+    if isinstance(space, PaddedSequence):
+        return StandardizedItems((space.shape[1] - 1,))
     if is_image(space):
-        return Centered(space.shape) if _holds_bytes(space) else Numbers(space)
+        return Centered(space.shape) if holds_bytes(space) else StandardizedImage(space.shape)
     return Standardized(space.shape)

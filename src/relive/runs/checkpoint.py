@@ -9,8 +9,9 @@ import json
 import math
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -24,9 +25,11 @@ MANIFEST = "manifest.json"
 BLOCK = 4 << 20
 _SMALL = 256 << 10
 _BLOCK_NAME = re.compile("[0-9a-f]{32}")
+Header: TypeAlias = dict[str, Any]
+"""JSON values that can be read without the states."""
 
 
-def write_checkpoint(folder: Path, states: Iterable[State]) -> None:
+def write_checkpoint(folder: Path, states: Iterable[State], header: Header | None = None) -> None:
     """Until this has succeeded, the folder's last checkpoint stays whole."""
     folder.mkdir(exist_ok=True)
     for leftover in folder.glob(f".*{PARTIAL_SUFFIX}"):
@@ -58,7 +61,8 @@ def write_checkpoint(folder: Path, states: Iterable[State]) -> None:
     try:
         encoded = [encode(state, store) for state in states]
         joined = write_blocks(memoryview(small))
-        content = json.dumps({"format": FORMAT_VERSION, "ranks": encoded, "small": joined}).encode()
+        manifest = {"format": FORMAT_VERSION, "ranks": encoded, "small": joined, "header": header}
+        content = json.dumps(manifest | {"checksum": _checksum(manifest)}).encode()
         with atomic_write(folder / MANIFEST) as file:
             file.write(content)
     except OSError:
@@ -72,17 +76,44 @@ def read_checkpoint(folder: Path) -> Iterator[State]:
     """The states of the last checkpoint that was committed, if any, read one at a time."""
     if not (folder / MANIFEST).exists():
         return
-    try:
-        manifest = json.loads((folder / MANIFEST).read_bytes())
-        if manifest["format"] != FORMAT_VERSION:
-            raise UsageError(
-                f"{folder} has format {manifest['format']}. Upgrade relive to read it."
-            )
+    with _reporting_damage(folder):
+        manifest = _read_manifest(folder)
         small = b"".join(_read_block(folder, name) for name in manifest["small"])
         if not manifest["ranks"]:
             raise ValueError("it holds no state")
         for state in manifest["ranks"]:
             yield decode(state, lambda entry: _load(folder, small, entry))
+
+
+def read_header(folder: Path) -> Header | None:
+    """The last checkpoint's header, which may be empty, or None if there is no checkpoint."""
+    if not (folder / MANIFEST).exists():
+        return None
+    with _reporting_damage(folder):
+        return dict(_read_manifest(folder).get("header") or {})
+
+
+def _read_manifest(folder: Path) -> dict[str, Any]:
+    manifest = dict(json.loads((folder / MANIFEST).read_bytes()))
+    if manifest["format"] != FORMAT_VERSION:
+        raise UsageError(
+            f"{folder} has format {manifest['format']}, so it is damaged or newer than this "
+            "relive. Upgrade relive to read a newer one."
+        )
+    has_checksum = "checksum" in manifest or "header" in manifest
+    if has_checksum and manifest.pop("checksum") != _checksum(manifest):
+        raise UsageError(f"{folder / MANIFEST} is damaged: part of it is missing or altered.")
+    return manifest
+
+
+def _checksum(manifest: dict[str, Any]) -> str:
+    return _name(json.dumps(manifest).encode())
+
+
+@contextmanager
+def _reporting_damage(folder: Path) -> Iterator[None]:
+    try:
+        yield
     except UsageError:
         raise
     except (LookupError, TypeError, ValueError, RecursionError) as error:

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import dataclasses
 import inspect
+import logging
+import re
 import tomllib
-from collections.abc import Mapping
+import zlib
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeAlias
@@ -15,18 +18,27 @@ import tomli_w
 from relive.base import plugins
 from relive.base.errors import UsageError, suggest
 from relive.base.files import PathLike
-from relive.base.settings import Count, Natural, Positive, Range, Settings
+from relive.base.settings import Count, Natural, Positive, Range, Settings, unknown_setting
+from relive.base.spaces import MAX_ITEMS
 from relive.collect.actors.pool import Plan
 from relive.collect.environments import EnvFactory, EnvLike, application_for
+from relive.collect.stepper import ObservationOptions
+from relive.collect.wrappers import Wrapper, as_wrappers, name_of
 
 if TYPE_CHECKING:  # A report reads configs without torch.
     from relive.learners.learner import Algorithm
+
+logger = logging.getLogger("relive")
 
 FORMAT_VERSION = 1
 DEFAULT_STEPS = 100_000
 LARGEST_FILE = 1 << 20
 Layer: TypeAlias = Mapping[str, Any]
 """Some of a config, shaped like the file."""
+_HEADER = "format", "algorithm", "env", "wrappers", "init_from"
+_NONE = {"none": True}
+"""Stands for None in `env_args`, since TOML has no null."""
+_CHECKSUM = "# Checksum {:08x}. Delete this line to change a setting of the run.\n"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,6 +53,11 @@ class RunSettings(Settings):
     """The same seed gives the same weights on the same machine."""
     num_envs: Count | None = None
     """Environments stepped together: the preset's, or else 8 for PPO and 1 for the others."""
+    info_mask: bool | None = None
+    """Obey info["action_mask"]. By default only for Discrete observations, whose masks the agent
+    remembers; for others, act then needs mask=."""
+    max_items: Count = MAX_ITEMS
+    """The most items in an observation that is a Sequence."""
     actors: Annotated[int, Range(0, 1024)] = 0
     """Processes that share the environments out; without a preset or num_envs, one each."""
     asynchronous: bool = False
@@ -56,13 +73,15 @@ class RunSettings(Settings):
     precision: Literal["auto", "fp32", "bf16"] = "auto"
     """Of the built-in CNNs in training. auto takes bf16 on processors that have it."""
     threads: Count | None = None
-    """Threads for torch: one for a small network, or else all."""
+    """Threads for torch: one for a small network, or else all. The run records the count."""
     capture: bool = True
     """Record the networks' work once and replay it, which is faster. Turn it off to debug one."""
     eval_every: Count | None = None
-    """Steps between evaluations: by default a twentieth of the budget. One more ends the run."""
+    """Steps between evaluations: by default up to 20, as the budget allows. One ends the run."""
     eval_episodes: Natural = 10
     """Episodes in each evaluation. With 0 there is none, and the best weights are the latest."""
+    eval_max_steps: Count | None = None
+    """Steps after which an evaluation's episode is scored; by default, what the budget allows."""
     log_every: Count = 1_000
     """Steps between lines of metrics.jsonl."""
     checkpoint_every: Count | None = None
@@ -75,6 +94,11 @@ class RunSettings(Settings):
         if self.steps and self.minutes:
             raise UsageError("Give a budget in steps or in minutes, not both.")
 
+    @property
+    def observation_options(self) -> ObservationOptions:
+        """The settings that collectors need."""
+        return ObservationOptions(self.info_mask, self.max_items)
+
     def actor_plan(self, pool: int) -> Plan:
         """Each rank has a pool of actors, and the one after the last evaluates."""
         return Plan(self.actors, self.num_envs or 1, self.actor_timeout, pool * self.actors)
@@ -82,11 +106,16 @@ class RunSettings(Settings):
 
 @dataclass(frozen=True)
 class Config:
+    """All that `config.toml` holds."""
+
     env: str | None
     """None if the environment was given as an object or a function."""
     algorithm: Algorithm
     run: RunSettings
     env_args: Mapping[str, Any] = field(default_factory=dict)
+    wrappers: tuple[str, ...] = ()
+    """Their names, for the user to read and to pass again."""
+    init_from: str | None = None
 
     @classmethod
     def resolve(
@@ -107,7 +136,7 @@ class Config:
                 run |= {"steps": None, "minutes": None}
             run |= own
             chosen |= layer.get(kind.name, {})
-            env_args |= layer.get("env_args", {})
+            env_args |= _swapped(layer.get("env_args", {}), _NONE, None)
         for name in run.keys() - _names(RunSettings):
             raise UsageError(_unknown(name, "run", kind))
         settings = RunSettings(**run)
@@ -119,35 +148,54 @@ class Config:
         return cls(env, kind(**chosen), dataclasses.replace(settings, num_envs=num_envs), env_args)
 
     def to_document(self) -> dict[str, Any]:
-        header = {"format": FORMAT_VERSION, "algorithm": self.algorithm.name, "env": self.env}
-        return _without_none(header) | {
+        """The content of the file, as plain values."""
+        header = (
+            FORMAT_VERSION,
+            self.algorithm.name,
+            self.env,
+            self.wrappers or None,
+            self.init_from,
+        )
+        return _without_none(dict(zip(_HEADER, header, strict=True))) | {
             "run": _without_none(dataclasses.asdict(self.run)),
-            "env_args": self.env_args,
+            "env_args": _swapped(self.env_args, None, _NONE),
             self.algorithm.name: stored_settings(self.algorithm),
         }
 
     @classmethod
-    def from_document(cls, document: Layer) -> Self:
-        kind = plugins.load("algorithm", document["algorithm"])
-        return cls.resolve(document.get("env"), kind, document, preset=None)
+    def from_document(cls, document: Layer, layer: Layer | None = None) -> Self:
+        """The inverse of `to_document`. `layer` is its sections, if they were read separately."""
+        kind = plugins.load("algorithm", str(document.get("algorithm")))
+        layer = layer or document
+        # A run that was stored before these settings existed goes on as it was.
+        before = {"info_mask": False, "eval_max_steps": 100_000}
+        earlier = {"run": {} if "max_items" in layer.get("run", {}) else before}
+        config = cls.resolve(document.get("env"), kind, earlier, layer, preset=None)
+        wrappers, source = tuple(document.get("wrappers", ())), document.get("init_from")
+        return dataclasses.replace(config, wrappers=wrappers, init_from=source)
 
     def to_toml(self) -> str:
+        """The text of the file, under a line with its checksum."""
         try:
-            return tomli_w.dumps(self.to_document())
+            text = tomli_w.dumps(self.to_document())
         except TypeError as error:
             raise UsageError(
-                f"env_args must be numbers, text, booleans, lists or dicts ({error}). For other "
-                "arguments, pass a function that makes the environment."
+                f"env_args must be numbers, text, booleans, None, lists or dicts ({error}). "
+                "For other arguments, pass a function that makes the environment."
             ) from error
+        return _CHECKSUM.format(zlib.crc32(text.encode())) + text
 
     @classmethod
     def read(cls, path: Path) -> Self:
         """A run's own file, which needs no preset."""
+        _require_checksum(path)
         document = read_document(path)
         kind = plugins.load("algorithm", str(document.get("algorithm")))
-        return cls.resolve(document.get("env"), kind, read_layer(path, kind), preset=None)
+        return cls.from_document(document, read_layer(path, kind))
 
-    def env_factory(self, env: EnvLike | None, run: Path) -> EnvFactory:
+    def env_factory(
+        self, env: EnvLike | None, run: Path, wrappers: Sequence[Wrapper] | None = None
+    ) -> EnvFactory:
         """The run's environment, or `env` in its place. Only the user may name a module."""
         if env is None and self.env is None:
             raise UsageError(
@@ -159,9 +207,48 @@ class Config:
                 f"relive does not import a module that a run's files name. If you trust it, pass "
                 f"it again: --env {self.env}, or env= in Python."
             )
-        if env is None or isinstance(env, str):
-            return EnvFactory(env or str(self.env), self.env_args)
-        return EnvFactory(env, self.env_args if _takes(env, self.env_args) else {})
+        if wrappers is None and self.wrappers:
+            raise UsageError(
+                f"{run} was trained with wrappers, and relive does not import what a run's files "
+                f"name. Pass them again: --wrapper {' '.join(self.wrappers)}, or wrappers= in "
+                "Python, which may be empty if the environment is wrapped already."
+            )
+        given = as_wrappers(wrappers or ())
+        if given and _short(map(name_of, given)) != _short(self.wrappers):
+            logger.warning(f"{run} was trained with other wrappers: {list(self.wrappers)}.")
+        takes = env is None or isinstance(env, str) or _takes(env, self.env_args)
+        return EnvFactory(
+            str(self.env) if env is None else env,
+            self.env_args if takes else {},
+            given,
+            self.run.observation_options,
+        )
+
+
+def _short(names: Iterable[str]) -> list[str]:
+    """One class has several import paths."""
+    return [str(name).rpartition(":")[2] for name in names]
+
+
+def _require_checksum(path: Path) -> None:
+    """A file without the line is the user's own, or older than the line."""
+    with path.open("rb") as file:
+        first, _, rest = file.read(LARGEST_FILE).replace(b"\r\n", b"\n").partition(b"\n")
+    if (line := re.match(rb"# Checksum (\w+)", first)) and line[1] != b"%08x" % zlib.crc32(rest):
+        raise UsageError(
+            f"{path} is damaged, or was edited. To change a setting, also delete its first line."
+        )
+
+
+def _swapped(value: Any, old: Any, new: Any) -> Any:
+    """`value` with `new` wherever it or its lists and dicts hold `old`."""
+    if type(value) is type(old) and value == old:
+        return new
+    if isinstance(value, Mapping):
+        return {key: _swapped(part, old, new) for key, part in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(_swapped(part, old, new) for part in value)
+    return value
 
 
 def _takes(function: Any, arguments: Mapping[str, Any]) -> bool:
@@ -197,7 +284,7 @@ def read_layer(path: PathLike, kind: type[Algorithm]) -> Layer:
         name = _plain(key)
         if name == "algorithm" and str(value).lower() != kind.name:
             raise UsageError(f"{path} is for {value}, and this run is {kind.name}.")
-        if name in ("format", "algorithm", "env"):
+        if name in _HEADER:
             continue
         if not isinstance(value, dict):
             place("run" if name in sections["run"] else kind.name, key, value)
@@ -215,6 +302,7 @@ def read_layer(path: PathLike, kind: type[Algorithm]) -> Layer:
 
 
 def read_document(path: PathLike) -> dict[str, Any]:
+    """The content of a TOML file of a format that this relive reads."""
     if Path(path).stat().st_size > LARGEST_FILE:
         raise UsageError(f"{path} is over 1 MB, the limit for a config file.")
     try:
@@ -250,7 +338,7 @@ def _unknown(name: str, section: str, kind: type[Algorithm]) -> str:
         if other != section and name in _names(settings):
             return f"{name} belongs to the settings of [{other}], not [{section}]."
     known = {*_names(RunSettings), *_names(kind)} - {"encoder"}
-    return f"There is no setting '{name}'. {suggest(name, known)}"
+    return unknown_setting(name, known)
 
 
 def _names(settings: type[Settings]) -> list[str]:

@@ -3,7 +3,7 @@
 import itertools
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +15,7 @@ from relive.base.errors import UsageError
 from relive.base.files import PARTIAL_SUFFIX, atomic_write
 from relive.collect.actors.factory import ActorEnvFactory
 from relive.collect.environments import EnvFactory, EnvLike
+from relive.collect.wrappers import Wrapper, as_wrappers
 from relive.runs.config import Config
 
 _LOCK, _STARTING, _LAUNCH = ".lock", ".starting", ".launch"
@@ -73,25 +74,30 @@ class RunFolder:
         return self.path / "tensorboard"
 
     def require_run(self) -> None:
+        """Refuse a folder that is no run."""
         if not self.config.is_file():
             raise UsageError(f"There is no run at {self.path}: it has no {self.config.name}.")
 
     def read_config(self) -> Config:
+        """The run's config, checked against its checksum."""
         self.require_run()
         return Config.read(self.config)
 
     def write_config(self, config: Config) -> None:
+        """Replace the run's config."""
         with atomic_write(self.config) as file:
             file.write(config.to_toml().encode())
 
-    def env_factory(self, env: EnvLike | None) -> EnvFactory:
+    def env_factory(
+        self, env: EnvLike | None, wrappers: Sequence[Wrapper] | None = None
+    ) -> EnvFactory:
         """The environment to evaluate in, in actor processes if it trained in them."""
         if env is not None and not self.config.is_file():
-            return EnvFactory(env)
+            return EnvFactory(env, wrappers=as_wrappers(wrappers or ()))
         config = self.read_config()
-        env_factory = config.env_factory(env, self.path)
+        env_factory = config.env_factory(env, self.path, wrappers)
         if config.run.actors and env_factory.repeatable:
-            return ActorEnvFactory(env_factory.env, env_factory.args, plan=config.run.actor_plan(1))
+            return ActorEnvFactory.around(env_factory, plan=config.run.actor_plan(1))
         return env_factory
 
     def require_free(self, *, overwrite: bool) -> None:

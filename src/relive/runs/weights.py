@@ -1,9 +1,11 @@
 """Weights files: safetensors whose metadata says how to rebuild the network around them."""
 
 import dataclasses
+import hashlib
 import json
+from collections.abc import Callable
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
@@ -16,12 +18,27 @@ from relive.actions.spaces import from_json, to_json
 from relive.base import plugins
 from relive.base.errors import UsageError
 from relive.base.files import PathLike, atomic_write
+from relive.base.nested import Array
 from relive.learners.learner import Algorithm
 from relive.policies.policy import Policy, Spaces
 from relive.runs.config import stored_settings
 from relive.runs.folder import RunFolder
 
 FORMAT_VERSION = 1
+_KNOWN_MASKS = "relive.known_masks"
+_DESCRIBED = {"algorithm", "settings", "own_encoder", "observation_space", "action_space"}
+
+
+@dataclass
+class Traits:
+    """What an agent needs from its training, besides its policy."""
+
+    info_mask: bool = False
+    """Whether its masks came in `info`."""
+    known_masks: Array | None = None
+    """The table of `agents.known_masks`, if it has one."""
+    reward_scale: float = 1.0
+    """What its values are multiplied by, to be in the units of the reward."""
 
 
 @dataclass(frozen=True)
@@ -30,27 +47,58 @@ class PolicyFactory:
 
     algorithm: Algorithm
     spaces: Spaces
+    traits: Traits = field(default_factory=Traits)
+    reward_scale: Callable[[], float] = lambda: 1.0
+    """Gives that trait as it is at the time of saving."""
 
     def build(self) -> Policy:
+        """A policy with fresh weights."""
         return self.algorithm.make_policy(self.spaces).eval()
 
-    def save(self, path: Path, policy: Policy, step: int, score: float | None = None) -> None:
-        description = {
+    def describe(self, step: int, score: float | None = None) -> dict[str, Any]:
+        """The metadata of a weights file."""
+        return {
             "format": FORMAT_VERSION,
             "algorithm": self.algorithm.name,
             "settings": stored_settings(self.algorithm),
             "own_encoder": self.algorithm.encoder is not None,
             "observation_space": to_json(self.spaces.observation),
             "action_space": to_json(self.spaces.action),
+            "info_mask": self.traits.info_mask,
+            "reward_scale": self.reward_scale(),
             "step": step,
             "score": score,
         }
+
+    def save(self, path: Path, policy: Policy, step: int, score: float | None = None) -> None:
+        """Write a weights file."""
         tensors = {
             name: tensor.to("cpu", copy=True).contiguous()
             for name, tensor in policy.state_dict().items()
         }
+        if self.traits.known_masks is not None:
+            tensors[_KNOWN_MASKS] = torch.tensor(self.traits.known_masks)
+        description = self.describe(step, score)
+        description["checksum"] = _checksum(description, tensors)
         with atomic_write(path) as file:
             file.write(safetensors.torch.save(tensors, {"relive": json.dumps(description)}))
+
+
+def _checksum(description: dict[str, Any], tensors: dict[str, torch.Tensor]) -> str:
+    digest = hashlib.sha256(json.dumps(description).encode())
+    for name, tensor in sorted(tensors.items()):
+        digest.update(f"{name} {tensor.dtype} {list(tensor.shape)}".encode())
+        digest.update(tensor.reshape(-1).view(torch.uint8).numpy().data)
+    return digest.hexdigest()
+
+
+def _require_whole(description: dict[str, Any], tensors: dict[str, torch.Tensor]) -> None:
+    """Files from before `info_mask` have no checksum."""
+    if missing := {*_DESCRIBED, "step", "score"} - description.keys():
+        raise KeyError(*missing)
+    has_checksum = "checksum" in description or "info_mask" in description
+    if has_checksum and description.pop("checksum") != _checksum(description, tensors):
+        raise ValueError("it fails its checksum")
 
 
 @dataclass(frozen=True)
@@ -75,19 +123,36 @@ class Weights:
                 description = json.loads((file.metadata() or {})["relive"])
                 tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
             version = description["format"]
+            if version == FORMAT_VERSION:
+                _require_whole(description, tensors)
         except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
             raise UsageError(f"{path} is damaged, or is not relive's: {error!r}") from error
         if version != FORMAT_VERSION:
-            raise UsageError(f"{path} has format {version}. Upgrade relive to read it.")
+            raise UsageError(
+                f"{path} has format {version}, so it is damaged or newer than this relive. "
+                "Upgrade relive to read a newer one."
+            )
         return cls(path, tensors, description)
 
     @property
     def spaces(self) -> Spaces:
+        """The spaces that the policy was built for."""
         return Spaces(*(from_json(self.description[f"{name}_space"]) for name in Spaces._fields))
 
+    @property
+    def traits(self) -> Traits:
+        """What the file holds besides the policy."""
+        table, described = self.tensors.get(_KNOWN_MASKS), self.description.get
+        masks = None if table is None else table.numpy().copy()
+        return Traits(described("info_mask", False), masks, described("reward_scale", 1.0))
+
     def algorithm(self) -> Algorithm:
+        """The algorithm, with the settings that it had."""
         kind = plugins.load("algorithm", self.description["algorithm"])
-        algorithm: Algorithm = kind(**self.description["settings"])
+        try:
+            algorithm: Algorithm = kind(**self.description["settings"])
+        except (TypeError, UsageError) as error:
+            raise UsageError(f"{self.path} is damaged, or from a newer relive. {error}") from error
         return algorithm
 
     def with_encoder(self, algorithm: Algorithm, encoder: nn.Module | None) -> Algorithm:
@@ -111,8 +176,10 @@ class Weights:
         return policy
 
     def load_into(self, policy: Policy) -> None:
+        """Give a policy these weights."""
+        own = {name: tensor for name, tensor in self.tensors.items() if name != _KNOWN_MASKS}
         try:
-            policy.load_state_dict(self.tensors)
+            policy.load_state_dict(own)
         except RuntimeError as error:
             raise UsageError(
                 f"The weights in {self.path} are for another network. Use the same spaces, "

@@ -3,15 +3,20 @@
 import dataclasses
 import sys
 import tomllib
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeAlias, TypeVar
 
 import tyro
 
 from relive.base.errors import UsageError, suggest
+from relive.base.sb3_names import renamed
 
 Parsed = TypeVar("Parsed")
+Wrappers: TypeAlias = Annotated[
+    tyro.conf.UseAppendAction[tuple[tuple[str, ...], ...]], tyro.conf.arg(metavar="MODULE:NAME ...")
+]
+"""A flag that takes several names, and may be repeated."""
 
 
 def pick_verb(
@@ -42,8 +47,24 @@ def given(settings: Any, argv: Sequence[str]) -> dict[str, Any]:
     return {name: getattr(settings, name) for name in names if flags & {name, f"no_{name}"}}
 
 
+def refuse_sb3_flags(argv: Sequence[str], known: Collection[str]) -> None:
+    """Name the setting that does the job of one of SB3's, where spelling would suggest another."""
+    for flag in (word.partition("=")[0] for word in argv if word.startswith("--")):
+        name = flag[2:].replace("-", "_")
+        if name not in known and (own := renamed(name, known)):
+            raise UsageError(f"What SB3 calls {flag} is --{own.replace('_', '-')} ({own}) here.")
+
+
+def wrapper_names(groups: Sequence[Sequence[str]]) -> list[str] | None:
+    """The names after all `--wrapper` flags, or None if there was no such flag."""
+    names = [name for group in groups for name in group]
+    for name in names:
+        find_local_modules(name)
+    return names if groups else None
+
+
 def keyword_arguments(pairs: Sequence[str]) -> dict[str, Any]:
-    """`name=value` words. A value is a number, boolean or list if it reads as one, or text."""
+    """`name=value` words. A value is text unless it reads as a number, boolean, list or None."""
     arguments = {}
     for pair in pairs:
         name, equals, text = pair.partition("=")
@@ -53,7 +74,7 @@ def keyword_arguments(pairs: Sequence[str]) -> dict[str, Any]:
         try:
             arguments[name] = tomllib.loads(f"value = {literal}")["value"]
         except tomllib.TOMLDecodeError:
-            arguments[name] = text
+            arguments[name] = None if text == "None" else text
     return arguments
 
 

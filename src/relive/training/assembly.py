@@ -1,41 +1,51 @@
 """Building everything that a run needs and that can fail, without touching its folder."""
 
-import functools
-import statistics
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 import torch
 
-from relive.agents.evaluation import require_spaces, score
+from relive.agents.known_masks import MaskRecorder, empty_table
+from relive.agents.matching import require_key_order, require_spaces
 from relive.base.errors import UsageError, import_extra
+from relive.base.masks import as_given
 from relive.base.peers import Peers
 from relive.capture import Capture
 from relive.collect.actors.factory import ActorEnvFactory
-from relive.collect.actors.source import Asynchronous
+from relive.collect.actors.source import Asynchronous, Lockstep
 from relive.collect.collector import Collector, Overlapped
 from relive.collect.environments import EnvFactory, EnvLike
 from relive.collect.global_random import seeded_globals
+from relive.collect.masks import fits_a_table
+from relive.collect.source import Source
 from relive.learners.learner import Context, Learner, restore, snapshot
 from relive.learners.off_policy import OffPolicy
-from relive.learners.ppo import PPO
+from relive.learners.ppo import PPO, PPOLearner
 from relive.policies.policy import Policy, Spaces
 from relive.runs.config import Config
-from relive.runs.weights import PolicyFactory, Weights
-from relive.training.devices import place, private_torch
+from relive.runs.weights import PolicyFactory, Traits, Weights
+from relive.training.devices import one_thread, place, private_torch, reproducible_on
+from relive.training.evaluator import Evaluator
+from relive.training.initial import start_from
 from relive.training.loop import Parts
+from relive.training.memory import explaining_allocation, refusing_huge_networks
+from relive.training.normalization import needs_normalization, normalizing
 from relive.training.rounds import RoundLearner, RoundSource
 
 _ON_POLICY_LAG, _OFF_POLICY_LAG = 4, 1_000
 
 
 class Assembly(NamedTuple):
+    """A run that is ready to start."""
+
+    config: Config
+    """With the settings that depended on the environment or the machine filled in."""
     parts: Parts
     policy_factory: PolicyFactory
-    evaluate: Callable[[], float] | None
-    """Gives the mean return of the policy as it then is."""
+    evaluator: Evaluator | None
 
 
 @contextmanager
@@ -45,7 +55,10 @@ def assembled(
     eval_env: EnvLike | None,
     initial: Weights | None,
     peers: Peers,
+    *,
+    resuming: bool = False,
 ) -> Iterator[Assembly]:
+    """Open the environments and build the learner. Only rank 0 has the `initial` weights."""
     settings = config.run
     if settings.tensorboard:
         import_extra("tensorboard", "tensorboard")
@@ -54,44 +67,77 @@ def assembled(
     env_seed, torch_seed, learner_seed, eval_seed = sequence.generate_state(4).tolist()
 
     with ExitStack() as stack:
+        stack.enter_context(explaining_allocation())
         stack.enter_context(private_torch(peers.broadcast(torch_seed)))
         stack.enter_context(seeded_globals(env_seed))
         training = _for_training(env_factory, config, peers.rank)
         source = stack.enter_context(training.opened(settings.num_envs or 1, env_seed))
         lagging = source if isinstance(source, Asynchronous) else None
+        config = _fitted(config, source, peers)
+        spaces = Spaces(source.observation_space, source.action_space)
+        traits = _traits(spaces, bool(config.run.info_mask), initial)
         if settings.overlap and isinstance(source, Collector):
             source = stack.enter_context(closing(Overlapped(source)))
-        spaces = Spaces(source.observation_space, source.action_space)
-        policy_factory = PolicyFactory(config.algorithm, spaces)
-        policy = policy_factory.build()
-        if initial:
-            initial.load_into(policy)
+        if traits.known_masks is not None:
+            source = MaskRecorder(source, traits.known_masks)
+
+        policy_factory = PolicyFactory(config.algorithm, spaces, traits)
+        with one_thread(), refusing_huge_networks():
+            policy = policy_factory.build()
+        if initial and resuming:
+            require_spaces(source, initial.spaces)
+            require_key_order(spaces, initial.spaces)
+            if initial.tensors:
+                initial.load_into(policy)
+        elif initial:
+            start_from(initial, policy, config.algorithm, spaces)
         if peers.count > 1:
             _start_alike(policy, source.num_envs, peers)
-            torch.manual_seed(torch_seed + 1)
+            torch.default_generator.manual_seed(torch_seed + 1)
         place(policy, settings)
+        stack.enter_context(reproducible_on(policy.device, torch_seed))
+        config = replace(config, run=replace(config.run, threads=torch.get_num_threads()))
         capture = Capture(enabled=settings.capture)
         context = Context(spaces, source.num_envs, learner_seed, peers, capture)
         learner: Learner = config.algorithm.make_learner(policy, context)
+        if isinstance(learner, PPOLearner):
+            policy_factory = replace(policy_factory, reward_scale=learner.reward_scale)
         if peers.count > 1:
             source, learner = RoundSource(source, peers), RoundLearner(learner, policy, peers)
 
-        evaluate = None
+        evaluator = None
+        env_factory = replace(env_factory, options=config.run.observation_options)
         if peers.rank == 0 and (
             eval_factory := _for_evaluation(env_factory, eval_env, config, peers, stack)
         ):
-            evaluate = functools.partial(
-                _score, policy, spaces, eval_factory, settings.eval_episodes, eval_seed
-            )
+            evaluator = Evaluator(policy, spaces, eval_factory, settings, eval_seed)
             if eval_env is not None:
                 with (
                     seeded_globals(eval_seed),
                     eval_factory.opened(1, eval_seed, training=False) as trial,
                 ):
                     require_spaces(trial, spaces)
-        yield Assembly(
-            Parts(source, learner, policy, peers, lagging, capture), policy_factory, evaluate
-        )
+        parts = Parts(source, learner, policy, peers, lagging, capture)
+        yield Assembly(config, parts, policy_factory, evaluator)
+
+
+def _fitted(config: Config, source: Source, peers: Peers) -> Config:
+    """Settle what was left to the first observations."""
+    algorithm, info_mask = config.algorithm, False
+    if isinstance(source, Collector | Lockstep):
+        info_mask = source.masks_from_info
+        spaces = Spaces(source.observation_space, source.action_space)
+        if peers.broadcast(needs_normalization(spaces, source.obs)):
+            algorithm = normalizing(algorithm)
+    return replace(config, algorithm=algorithm, run=replace(config.run, info_mask=info_mask))
+
+
+def _traits(spaces: Spaces, info_mask: bool, initial: Weights | None) -> Traits:
+    traits = Traits(info_mask)
+    if info_mask and fits_a_table(as_given(spaces.observation), spaces.action):
+        known = initial.traits.known_masks if initial else None
+        traits.known_masks = empty_table(spaces) if known is None else known
+    return traits
 
 
 def _for_training(env_factory: EnvFactory, config: Config, rank: int) -> EnvFactory:
@@ -99,9 +145,8 @@ def _for_training(env_factory: EnvFactory, config: Config, rank: int) -> EnvFact
     if not settings.actors:
         return env_factory
     usual = _OFF_POLICY_LAG if isinstance(config.algorithm, OffPolicy) else _ON_POLICY_LAG
-    return ActorEnvFactory(
-        env_factory.env,
-        env_factory.args,
+    return ActorEnvFactory.around(
+        env_factory,
         plan=settings.actor_plan(rank),
         max_lag=(settings.max_lag or usual) if settings.asynchronous else None,
     )
@@ -120,20 +165,13 @@ def _for_evaluation(
     if eval_env is env_factory.env and not env_factory.repeatable:
         raise UsageError("eval_env must be another environment than the one that trains.")
     if eval_env is not None:
-        env_factory = EnvFactory(eval_env, env_factory.args if eval_env == env_factory.env else {})
+        args = env_factory.args if eval_env == env_factory.env else {}
+        env_factory = replace(env_factory, env=eval_env, args=args)
     if not (settings.actors and env_factory.repeatable):
         return env_factory
     plan = settings.actor_plan(peers.count)
-    in_actors = ActorEnvFactory(env_factory.env, env_factory.args, plan=plan, keeps_actors=True)
+    in_actors = ActorEnvFactory.around(env_factory, plan=plan, keeps_actors=True)
     return stack.enter_context(closing(in_actors))
-
-
-def _score(
-    policy: Policy, spaces: Spaces, env_factory: EnvFactory, episodes: int, seed: int
-) -> float:
-    """Whatever an evaluation draws, training does not notice."""
-    with seeded_globals(seed), torch.random.fork_rng(devices=[]):
-        return statistics.fmean(score(policy, spaces, env_factory, episodes, seed))
 
 
 def _require_shareable(config: Config, peers: Peers) -> None:

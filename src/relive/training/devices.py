@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 import torch
 from torch import nn
@@ -20,11 +20,53 @@ def private_torch(seed: int) -> Iterator[None]:
     """Seed torch, and afterwards leave its generator and its threads as the caller had them."""
     threads = torch.get_num_threads()
     with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(seed)
+        torch.default_generator.manual_seed(seed)  # `torch.manual_seed` would seed every GPU too.
         try:
             yield
         finally:
             torch.set_num_threads(threads)
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """For first weights, whose orthogonal matrices otherwise depend on the number of threads."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+
+
+def forked_generators(device: torch.device) -> AbstractContextManager[None]:
+    """After the block, the CPU's generator and the device's are as they were before it."""
+    fork: AbstractContextManager[None] = torch.random.fork_rng(
+        devices=[device] if device.type == "cuda" else []
+    )
+    return fork
+
+
+@contextmanager
+def reproducible_on(device: torch.device, seed: int) -> Iterator[None]:
+    """Seed a GPU and choose its deterministic kernels, and afterwards undo both.
+
+    An operation that has no such kernel runs, with torch's warning.
+    """
+    if device.type != "cuda":
+        yield
+        return
+    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+    enabled = torch.are_deterministic_algorithms_enabled()
+    warn_only = torch.is_deterministic_algorithms_warn_only_enabled()
+    benchmark, torch.backends.cudnn.benchmark = torch.backends.cudnn.benchmark, False
+    torch.use_deterministic_algorithms(True, warn_only=warn_only or not enabled)
+    try:
+        with forked_generators(device), torch.cuda.device(device):
+            torch.cuda.manual_seed(seed)
+            yield
+    finally:
+        torch.use_deterministic_algorithms(enabled, warn_only=warn_only)
+        torch.backends.cudnn.benchmark = benchmark
 
 
 class TorchRandom:
@@ -44,6 +86,7 @@ class TorchRandom:
 
 
 def place(policy: Policy, settings: RunSettings) -> None:
+    """Move the policy to its device, and set its precision and torch's threads."""
     large = sum(parameter.numel() for parameter in policy.parameters()) > 1_000_000 or any(
         isinstance(module, nn.Conv2d | nn.Conv3d) for module in policy.modules()
     )
@@ -71,11 +114,12 @@ def _device(name: str, large: bool) -> torch.device:
     if kind == "cuda" and int(index or 0) >= torch.cuda.device_count():
         raise UsageError(
             f"There is no device {name}: torch finds {torch.cuda.device_count()} CUDA devices. "
-            "Use the device cpu."
+            "Use the device cpu: --device cpu, or device= in Python."
         )
     return torch.device(name)
 
 
 def _has_bfloat16() -> bool:
     """Whether the processor multiplies bfloat16 itself. Emulated, it is slower than float32."""
-    return torch.backends.mkldnn.is_available() and torch.cpu._is_avx512_bf16_supported()
+    supported = getattr(torch.cpu, "_is_avx512_bf16_supported", bool)  # Private, so it may go.
+    return bool(torch.backends.mkldnn.is_available() and supported())

@@ -6,13 +6,14 @@ import math
 import threading
 import time
 import zlib
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from dataclasses import asdict, dataclass
 from typing import NamedTuple
 
 import numpy as np
 import torch
 
+from relive.agents.playing import StoppedError
 from relive.base.compiled import time_compiling
 from relive.base.errors import ReliveError, UsageError
 from relive.base.peers import Peers
@@ -26,6 +27,7 @@ from relive.policies.policy import Policy
 from relive.runs.checkpoint import read_checkpoint, write_checkpoint
 from relive.runs.config import RunSettings
 from relive.runs.folder import RunFolder
+from relive.runs.metrics import Line
 from relive.training.devices import TorchRandom
 from relive.training.interrupts import deferred_signals
 from relive.training.writer import RunWriter
@@ -52,16 +54,23 @@ class Clock:
     logged_steps: int = 0
     logged_seconds: float = 0.0
     evaluations: int = 0
+    evaluation_due: bool = False
+    """Whether one comes before the next step: of first weights, or one that was interrupted."""
+    updated: bool = False
 
     def share_of(self, steps: int | None, seconds: float | None) -> float:
+        """How much is spent of a budget in steps, or else in seconds."""
         return self.steps / steps if steps else self.elapsed / (seconds or math.inf)
 
     @property
     def progress(self) -> float:
+        """The share of the first budget that is spent."""
         return self.share_of(self.horizon_steps, self.horizon_seconds)
 
 
 class Parts(NamedTuple):
+    """What the loop drives."""
+
     source: Source
     learner: Learner
     policy: Policy
@@ -79,7 +88,7 @@ class Loop:
     ) -> None:
         self._source, self._learner, self._policy, self._peers, self._lagging, self._capture = parts
         self._settings, self.folder, self._writer = settings, folder, writer
-        self._evaluates = self._peers.broadcast(bool(writer and writer.evaluate))
+        self._evaluator = writer.evaluator if writer else None
         self._budget = settings.steps, settings.minutes and settings.minutes * 60
         self.clock = Clock(*self._budget)
 
@@ -93,15 +102,22 @@ class Loop:
             try:
                 self._spend_budget(interrupted)
             except SourceFailedError as failure:
-                if self._peers.count > 1:  # The others are not here to save with.
-                    raise
-                self._save()
-                raise SourceFailedError(f"{failure} {self._how_to_resume()}") from None
+                message = f"{failure} The run had taken {self.clock.steps:,} steps."
+                if self._peers.count == 1:  # Other ranks are not here to save with.
+                    self._save()
+                    message = f"{failure} {self._how_to_resume()}"
+                raise type(failure)(message) from None
             self._save()
         if interrupted.is_set():
             if self._writer:
                 logger.warning(self._how_to_resume())
             raise KeyboardInterrupt
+        if self._writer and not self.clock.updated:
+            logger.warning(
+                f"The run ended after {self.clock.steps:,} steps without an update, so it has "
+                "learned nothing. Give it a larger budget: DQN and SAC first update after "
+                "learning_starts steps, and PPO after rollout_steps times num_envs."
+            )
 
     def _how_to_resume(self) -> str:
         return f"Saved at step {self.clock.steps:,}. To go on: relive resume {self.folder.path}"
@@ -109,13 +125,15 @@ class Loop:
     def _spend_budget(self, interrupted: threading.Event) -> None:
         self._saved_at = self.clock.elapsed
         over = self._spent() >= 1
+        if self.clock.evaluation_due:
+            over = self._log_and_save(self.clock.steps, interrupted, stopping=False)
         while not over:
             steps_before = self.clock.steps
             with time_compiling(self._discount_start_up):
                 self._train(interrupted)
             if stopping := self._meet(interrupted.is_set()):
                 interrupted.set()
-            over = self._log_and_save(steps_before, stopping=stopping)
+            over = self._log_and_save(steps_before, interrupted, stopping=stopping)
 
     def _discount_start_up(self, seconds: float) -> None:
         """Kernels compile on their first call, which is neither training nor budget."""
@@ -136,6 +154,7 @@ class Loop:
             step = source.collect(learner.act)
             clock.steps += len(step.env_ids) * ranks
             if metrics := learner.learn(step, clock.progress):
+                clock.updated = True
                 if self._writer:
                     self._writer.log.note(metrics)
                 if self._lagging:
@@ -167,7 +186,9 @@ class Loop:
         horizon = self.clock.horizon_steps
         return self._settings.eval_every or (horizon and -(-horizon // _EVALUATIONS))
 
-    def _log_and_save(self, steps_before: int, *, stopping: bool) -> bool:
+    def _log_and_save(
+        self, steps_before: int, interrupted: threading.Event, *, stopping: bool
+    ) -> bool:
         """Evaluate, log and save where they are due. Returns whether the run is over."""
         clock, settings, started = self.clock, self._settings, time.perf_counter()
 
@@ -177,10 +198,21 @@ class Loop:
         period = self._eval_period()
         evaluations = clock.steps // period if period else int(clock.progress * _EVALUATIONS)
         finished = self._spent() >= 1
-        evaluating = self._evaluates and (finished or evaluations > clock.evaluations)
+        if self._evaluator and evaluations > clock.evaluations:
+            clock.evaluation_due |= self._evaluator.within_share(clock.steps, clock.elapsed)
         clock.evaluations = evaluations
-        if finished or evaluating or passed(settings.log_every):
-            stopping |= self._write_line(evaluating=evaluating)
+        evaluating = clock.evaluation_due = self._peers.broadcast(
+            bool(self._evaluator and (finished or clock.evaluation_due))
+        )
+        scores = self._evaluate(interrupted) if evaluating else {}
+        if clock.evaluation_due:  # It was interrupted. A resumed run does it, and writes its line.
+            interrupted.set()
+            return True
+        if (finished or evaluating or passed(settings.log_every)) and self._write_line(scores):
+            stopping = True
+            if self._writer and not evaluating:  # The last weights may be the best.
+                with suppress(StoppedError):
+                    self._writer.score(clock.steps, interrupted.is_set)
         over = self._meet(finished or stopping)
 
         overdue = clock.elapsed >= self._saved_at + _CHECKPOINT_SECONDS
@@ -193,10 +225,18 @@ class Loop:
         clock.elapsed += time.perf_counter() - started
         return self._meet(over)
 
-    def _write_line(self, *, evaluating: bool) -> bool:
+    def _evaluate(self, interrupted: threading.Event) -> Line:
+        """Rank 0's scores. The evaluation stays due if it is interrupted."""
+        scores = None
+        with suppress(StoppedError):
+            scores = self._writer and self._writer.score(self.clock.steps, interrupted.is_set)
+        self.clock.evaluation_due = self._peers.broadcast(scores is None)
+        return scores or {}
+
+    def _write_line(self, scores: Line) -> bool:
         """Returns whether the callback ends the run."""
         clock = self.clock
-        rate = (clock.steps - clock.logged_steps) / (clock.seconds - clock.logged_seconds)
+        rate = (clock.steps - clock.logged_steps) / max(clock.seconds - clock.logged_seconds, 1e-9)
         clock.logged_steps, clock.logged_seconds = clock.steps, clock.seconds
         head = {
             "step": clock.steps,
@@ -208,7 +248,7 @@ class Loop:
         episodes = self._source.pop_episodes()
         if self._writer is None:
             return False
-        return self._writer.write_line(head, episodes, evaluating=evaluating)
+        return self._writer.write_line(head | scores, episodes)
 
     def _stateful(self) -> dict[str, Part]:
         """The generators come after the source, which may draw from them as it is restored."""
@@ -227,10 +267,11 @@ class Loop:
         state = snapshot(self._stateful()) | {
             "clock": asdict(self.clock),
             "ranks": self._peers.count,
+            "evaluator": self._evaluator.state_dict() if self._evaluator else None,
         }
         states = self._peers.gather(state)
         if self._writer:
-            write_checkpoint(self.folder.checkpoint, states)
+            write_checkpoint(self.folder.checkpoint, states, self._writer.header(self.clock.steps))
             self._writer.write_weights(self.clock.steps)
         self._saved_at = self.clock.elapsed
         self._peers.broadcast(None)  # No rank goes on, or reads the folder, before it is written.
@@ -260,6 +301,11 @@ class Loop:
                 f"not {self._peers.count}. A new run can start from its weights, with init_from."
             )
         state = self._peers.scatter(itertools.chain([first], states))
-        restore(self._stateful(), {"capture": Capture().state_dict()} | state)
-        self.clock = Clock(**state["clock"])
+        try:
+            restore(self._stateful(), {"capture": Capture().state_dict()} | state)
+            self.clock = Clock(**{"updated": True} | state["clock"])
+        except KeyError as error:  # Only a checkpoint without a checksum gets this far.
+            raise UsageError(f"{self.folder.checkpoint} is damaged: it lacks {error}.") from error
+        if self._evaluator and state.get("evaluator"):
+            self._evaluator.load_state_dict(state["evaluator"])
         return True

@@ -4,6 +4,8 @@ import functools
 import itertools
 import json
 import os
+import time
+import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
@@ -28,6 +30,7 @@ _trainings = itertools.count()
 
 @contextmanager
 def joined() -> Iterator[Peers]:
+    """The ranks that torchrun started, or this process alone."""
     rank, count = launched_as()
     if count == 1:
         yield Peers()
@@ -44,17 +47,41 @@ def _store() -> Any:
     return next(dist.rendezvous("env://"))[0]  # type: ignore[attr-defined]
 
 
+def _fresh_prefix(number: int, rank: int, count: int) -> str:
+    """A prefix for the store's keys that all living ranks agree on, and no earlier attempt used.
+
+    torchrun's count of restarts will not do, since each machine keeps its own. So every rank posts
+    a new name, and rank 0 answers whatever names it finds until all have confirmed its prefix.
+    """
+    store, name = _store(), f"relive/{uuid.uuid4().hex}"
+    if rank > 0:
+        store.set(f"relive/{number}/{rank}", name)
+        store.wait([name], _PATIENCE)
+        prefix: str = store.get(name).decode()
+        store.set(f"{prefix}/joined/{rank}", "")
+        return prefix
+    deadline = time.monotonic() + _PATIENCE.total_seconds()
+    while absent := [r for r in range(1, count) if not store.check([f"{name}/joined/{r}"])]:
+        if time.monotonic() > deadline:
+            raise ReliveError(f"The ranks {absent} have not joined within an hour.")
+        for key in (f"relive/{number}/{other}" for other in absent):
+            if store.check([key]):
+                store.set(store.get(key).decode(), name)
+        time.sleep(0.01)
+    return name
+
+
 class Ranks(Peers):
     """A gloo group of its own, which leaves torch's default group to the user."""
 
     def __init__(self, rank: int, count: int) -> None:
         self.rank, self.count = rank, count
-        number, attempt = next(_trainings), os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
+        number = next(_trainings)
         # torchrun keeps each job's logs in a new folder, as JOB/attempt_N/RANK/error.json.
         logs = Path(os.environ.get("TORCHELASTIC_ERROR_FILE", "")).parents
         self.launch = f"{logs[2]} {number}" if len(logs) > 2 else None
         # The store outlives a restart, with the addresses of the dead in it.
-        store = dist.PrefixStore(f"relive/{attempt}/{number}", _store())  # type: ignore[attr-defined]
+        store = dist.PrefixStore(_fresh_prefix(number, rank, count), _store())  # type: ignore[attr-defined]
         self._group: Any = dist.ProcessGroupGloo(store, rank, count, _PATIENCE)
 
     def leave(self) -> None:

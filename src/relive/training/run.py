@@ -3,7 +3,7 @@
 import dataclasses
 import errno
 import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,17 +12,20 @@ from typing import Any
 from torch import nn
 
 from relive.agents.agent import Agent
-from relive.agents.evaluation import require_spaces
 from relive.base.errors import UsageError
 from relive.base.files import PathLike
 from relive.collect.environments import EnvFactory, EnvLike
+from relive.collect.wrappers import Wrapper, as_wrappers, name_of
 from relive.learners.learner import Algorithm
 from relive.runs.config import Config, read_layer
 from relive.runs.folder import RunFolder
 from relive.runs.metrics import Line, MetricsLog, read_metrics
+from relive.runs.recovery import recover
 from relive.runs.weights import Weights
 from relive.training.assembly import Assembly, assembled
+from relive.training.initial import inherited
 from relive.training.loop import Loop
+from relive.training.progress import Show, progress_display
 from relive.training.ranks import joined
 from relive.training.writer import Callback, RunWriter
 
@@ -41,10 +44,12 @@ class Run:
     def agent(self) -> Agent:
         """The agent that `load` gives: the weights that evaluated best."""
         weights = Weights.read(self.folder)
-        return Agent(weights.build(self._algorithm, self._algorithm.encoder), weights.spaces)
+        policy = weights.build(self._algorithm, self._algorithm.encoder)
+        return Agent(policy, weights.spaces, weights.traits)
 
     @property
     def metrics(self) -> list[Line]:
+        """The lines of its `metrics.jsonl`."""
         return read_metrics(RunFolder(self.folder).metrics)
 
 
@@ -61,6 +66,8 @@ def train(
     config: PathLike | None = None,
     preset: str | None = "default",
     overwrite: bool = False,
+    wrappers: Sequence[Wrapper] = (),
+    progress: bool = True,
     **settings: Any,
 ) -> Run:
     """Train an agent, and keep the run in a folder.
@@ -73,12 +80,16 @@ def train(
         out: The run folder; by default a new one under `runs/`.
         callback: Gets each line of metrics, as a dict. Returning False ends the run.
         eval_env: Where to evaluate, if not in further copies of `env`.
-        init_from: A run folder or weights file to take the first weights from. They are evaluated
-            too, and stay the best ones unless training improves on them.
+        init_from: A run folder or weights file to take the first weights from, with their layers,
+            normalisation and action scale. They are evaluated at step 0, and stay the best ones
+            unless training improves on them.
         env_args: Keyword arguments for the environment.
         config: A TOML file of settings.
         preset: The name of one of the environment's presets, or None for none.
         overwrite: Replace the run that is in `out`.
+        wrappers: Classes or functions that take an environment, or their names as `module:Name`.
+            They are put around each environment in turn, those that evaluate too.
+        progress: Show it in a terminal or a notebook. Nothing is ever written to a pipe.
         **settings: The other `RunSettings`, such as `seed`, `minutes`, `num_envs` and `device`.
     """
     if not isinstance(algorithm, Algorithm):
@@ -91,30 +102,38 @@ def train(
     }
     from_file = read_layer(config, kind) if config else {}
     name = env if isinstance(env, str) else None
-    resolved = Config.resolve(name, kind, from_file, given, preset=preset)
-    resolved.to_toml()  # Whatever cannot be stored is refused before any work.
+    wrappers = as_wrappers(wrappers)
 
     with joined() as peers, ExitStack() as stack:
-        folder = restarted = initial = None
+        folder = restarted = None
+        initial = None if init_from is None or peers.rank else Weights.read(init_from)
+        from_source = peers.broadcast(inherited(initial, kind) if initial else {})
+        resolved = dataclasses.replace(
+            Config.resolve(name, kind, from_source, from_file, given, preset=preset),
+            wrappers=tuple(map(name_of, wrappers)),
+            init_from=None if init_from is None else str(init_from),
+        )
+        resolved.to_toml()  # Whatever cannot be stored is refused before any work.
         if peers.rank == 0:
-            initial = None if init_from is None else Weights.read(init_from)
             path = None if out is None else Path(out)
             restarted = RunFolder.started_by(peers.launch, path) if peers.launch else None
             folder = restarted or (path and RunFolder(path))
             if folder and not restarted:
                 folder.require_free(overwrite=overwrite)
-        env_factory = EnvFactory(env, resolved.env_args)
+        env_factory = EnvFactory(env, resolved.env_args, wrappers, resolved.run.observation_options)
         assembly = stack.enter_context(assembled(resolved, env_factory, eval_env, initial, peers))
         if peers.rank == 0:
             folder = folder or RunFolder.unused(resolved)
             stack.enter_context(folder.locked())
             if not restarted:
                 folder.require_free(overwrite=overwrite)
-                _start(folder, resolved, assembly, trained=initial is not None)
+                with folder.starting(assembly.config, peers.launch):
+                    assembly.policy_factory.save(folder.latest, assembly.parts.policy, step=0)
         folder = RunFolder(Path(peers.broadcast(folder and str(folder.path))))
-        loop = _loop(assembly, resolved, folder, callback)
+        show = stack.enter_context(progress_display(wanted=progress))
+        loop = _loop(assembly, folder, callback, show)
         loop.load()
-        return _finish(loop, resolved)
+        return _finish(loop, assembly.config)
 
 
 def resume(
@@ -125,8 +144,13 @@ def resume(
     encoder: nn.Module | None = None,
     eval_env: EnvLike | None = None,
     callback: Callback | None = None,
+    wrappers: Sequence[Wrapper] | None = None,
+    device: str | None = None,
+    progress: bool = True,
 ) -> Run:
     """Go on with a run from its checkpoint, as if it had never stopped.
+
+    Damage to any of its other files gives a warning, and the checkpoint stands in for the file.
 
     Args:
         run: The run folder.
@@ -135,22 +159,28 @@ def resume(
         encoder: A module like the one that the run was given, if any.
         eval_env: As for `train`. A run does not store it.
         callback: As for `train`.
+        wrappers: The run's wrappers again, if it had any.
+        device: Another device than the run had.
+        progress: As for `train`.
     """
     folder = RunFolder(Path(run))
     with joined() as peers, ExitStack() as stack:
         weights = document = None
         if peers.rank == 0:
-            folder.require_run()
+            if not folder.checkpoint.is_dir():
+                folder.require_run()
             stack.enter_context(folder.locked())
-            stored, weights = folder.read_config(), Weights.read(folder.latest)
+            stored, weights = recover(folder)
             weights.with_encoder(stored.algorithm, encoder)
             document = stored.to_document()
-        config = _continued(Config.from_document(peers.broadcast(document)), steps, encoder)
-        env_factory = config.env_factory(env, folder.path)
-        assembly = stack.enter_context(assembled(config, env_factory, eval_env, weights, peers))
-        if weights:
-            require_spaces(assembly.parts.source, weights.spaces)
-        loop = _loop(assembly, config, folder, callback)
+        stored = Config.from_document(peers.broadcast(document))
+        config = _continued(stored, steps, device, encoder)
+        env_factory = config.env_factory(env, folder.path, wrappers)
+        assembly = stack.enter_context(
+            assembled(config, env_factory, eval_env, weights, peers, resuming=True)
+        )
+        show = stack.enter_context(progress_display(wanted=progress))
+        loop = _loop(assembly, folder, callback, show)
         if not loop.load() and weights and weights.description["step"]:
             raise UsageError(
                 f"{folder.path} has lost its checkpoint. A new run can start from its weights, "
@@ -161,35 +191,30 @@ def resume(
                 f"The run has taken {loop.clock.steps:,} steps already. steps is the new "
                 "total, so give more than that."
             )
-        if steps and peers.rank == 0:
-            folder.write_config(config)
-        return _finish(loop, config)
+        if (steps or device) and peers.rank == 0:
+            folder.write_config(assembly.config)
+        return _finish(loop, assembly.config)
 
 
-def _start(folder: RunFolder, config: Config, assembly: Assembly, *, trained: bool) -> None:
-    parts, policy_factory, evaluate = assembly
-    score = evaluate() if trained and evaluate else None
-    with folder.starting(config, parts.peers.launch):
-        policy_factory.save(folder.latest, parts.policy, step=0)
-        if score is not None:
-            policy_factory.save(folder.best, parts.policy, 0, score)
-
-
-def _continued(config: Config, steps: int | None, encoder: nn.Module | None) -> Config:
-    settings = config.run
+def _continued(
+    config: Config, steps: int | None, device: str | None, encoder: nn.Module | None
+) -> Config:
+    settings = dataclasses.replace(config.run, device=device or config.run.device)
     if steps is not None:
         settings = dataclasses.replace(settings, steps=steps, minutes=None)
     algorithm = dataclasses.replace(config.algorithm, encoder=encoder)
     return dataclasses.replace(config, algorithm=algorithm, run=settings)
 
 
-def _loop(assembly: Assembly, config: Config, folder: RunFolder, callback: Callback | None) -> Loop:
-    parts, policy_factory, evaluate = assembly
+def _loop(assembly: Assembly, folder: RunFolder, callback: Callback | None, show: Show) -> Loop:
+    config, parts, factory, evaluator = assembly
     writer = None
     if parts.peers.rank == 0:
         log = MetricsLog(folder.metrics, folder.tensorboard if config.run.tensorboard else None)
-        writer = RunWriter(folder, log, parts.policy, policy_factory, evaluate, callback)
-    return Loop(parts, config.run, folder, writer)
+        writer = RunWriter(folder, config, log, parts.policy, factory, evaluator, callback, show)
+    loop = Loop(parts, config.run, folder, writer)
+    loop.clock.evaluation_due = config.init_from is not None
+    return loop
 
 
 def _finish(loop: Loop, config: Config) -> Run:

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from relive.base.cores import usable_cores
 from relive.base.errors import ReliveError, UsageError
 from relive.base.peers import launched_as
 from relive.learners.learner import Algorithm
@@ -65,10 +66,7 @@ def train_seeds(
     for folder in folders.values():
         RunFolder(folder).require_free(overwrite=overwrite)
 
-    cores = (
-        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    )
-    workers = min(len(seeds), jobs or cores)
+    workers = min(len(seeds), jobs or usable_cores())
     threads = max(1, torch.get_num_threads() // workers)
     context = multiprocessing.get_context("spawn")
     link = _Link(context.Queue(), context.Event())
@@ -132,7 +130,7 @@ def _sum_up(lines: list[Line], count: int) -> Line:
         "progress": sum(line["progress"] for line in lines) / count,
         "steps_per_second": sum(line["steps_per_second"] for line in going),
     }
-    for name in ("return", "eval_return"):
+    for name in ("return", "success", "eval_return", "eval_success"):
         if values := [line[name] for line in lines if name in line]:
             total[name] = statistics.fmean(values)
     return total
@@ -163,9 +161,15 @@ def _start_worker(link: _Link, threads: int) -> None:
 
 
 def _end_with_parent() -> None:
-    """If the parent is killed, let the run save itself, and leave no process behind."""
+    """Pass the parent's stop on as a signal, which an evaluation heeds too.
+
+    If the parent is killed, let the run save itself, and leave no process behind.
+    """
     parent = multiprocessing.parent_process()
     assert parent is not None
+    while parent.is_alive() and not _link.stop.is_set():
+        parent.join(0.1)
+    signal.raise_signal(signal.SIGINT)
     parent.join()
     _link.stop.set()
     with _training:
@@ -180,4 +184,4 @@ def _train_one(seed: int, env: str, algorithm: Algorithm, **options: Any) -> Run
     with _training:
         if _link.stop.is_set():
             raise KeyboardInterrupt
-        return train(env, algorithm, seed=seed, callback=report, **options)
+        return train(env, algorithm, seed=seed, callback=report, progress=False, **options)

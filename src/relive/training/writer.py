@@ -6,9 +6,13 @@ from typing import TypeAlias
 
 from relive.base.experience import Episode
 from relive.policies.policy import Policy
+from relive.runs.checkpoint import Header
+from relive.runs.config import Config
 from relive.runs.folder import RunFolder
 from relive.runs.metrics import Line, MetricsLog
 from relive.runs.weights import PolicyFactory, Weights
+from relive.training.evaluator import Evaluator
+from relive.training.progress import Show
 
 Callback: TypeAlias = Callable[[Line], bool | None]
 """Gets each line of metrics as it is written. Returning False ends the run."""
@@ -16,33 +20,47 @@ Callback: TypeAlias = Callable[[Line], bool | None]
 
 @dataclass(frozen=True)
 class RunWriter:
+    """Writes a run's metrics and weights, and tells the user's callback and the display."""
+
     folder: RunFolder
+    config: Config
     log: MetricsLog
     policy: Policy
     policy_factory: PolicyFactory
-    evaluate: Callable[[], float] | None
+    evaluator: Evaluator | None
     callback: Callback | None
+    show: Show
 
-    def write_line(self, head: Line, episodes: Sequence[Episode], *, evaluating: bool) -> bool:
-        """Returns whether the callback ends the run, whose last weights are then evaluated."""
-        step = int(head["step"])
-        line = self.log.write(head | (self._score(step) if evaluating else {}), episodes)
-        stops = self.callback is not None and self.callback(line) is False
-        if stops and not evaluating:
-            self._score(step)
-        return stops
+    def write_line(self, head: Line, episodes: Sequence[Episode]) -> bool:
+        """Returns whether the callback ends the run."""
+        line = self.log.write(head, episodes)
+        self.show(line)
+        verdict = self.callback(line) if self.callback else None
+        # A comparison of NumPy or torch numbers gives their own kind of False.
+        return (
+            bool(getattr(verdict, "shape", None) in ((), (1,)) and not verdict) or verdict is False
+        )
 
-    def _score(self, step: int) -> Line:
-        """Score the policy, and keep its weights unless earlier ones did better."""
-        if self.evaluate is None:
+    def score(self, step: int, stopped: Callable[[], bool]) -> Line:
+        """Evaluate the policy, and keep its weights unless earlier ones did better."""
+        if self.evaluator is None:
             return {}
-        score, best = self.evaluate(), self.folder.best
+        scores, best = self.evaluator(stopped), self.folder.best
         record = Weights.read(best).description["score"] if best.exists() else None
-        if record is None or score >= record:
-            self.policy_factory.save(best, self.policy, step, score)
-        return {"eval_return": score}
+        if record is None or scores["eval_return"] >= record:
+            self.policy_factory.save(best, self.policy, step, scores["eval_return"])
+        return scores
+
+    def header(self, step: int) -> Header:
+        """What a checkpoint holds, so that the run can go on without its other files."""
+        return {
+            "config": self.config.to_toml(),
+            "weights": self.policy_factory.describe(step),
+            "metrics": self.log.extent,
+        }
 
     def write_weights(self, step: int) -> None:
+        """Save the latest weights, which are also the best in a run that does not evaluate."""
         self.policy_factory.save(self.folder.latest, self.policy, step)
-        if self.evaluate is None:
+        if self.evaluator is None:
             self.policy_factory.save(self.folder.best, self.policy, step)

@@ -1,3 +1,4 @@
+import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium.vector import AutoresetMode, VectorEnv
@@ -66,3 +67,27 @@ def test_other_vector_environments_keep_their_mode(monkeypatch):
 def test_an_unknown_game_suggests_the_nearest():
     with pytest.raises(UsageError, match="Did you mean: `Pong`"):
         EnvFactory("ALE/Pongg-v5").build(1)
+
+
+def test_a_lost_life_is_followed_by_the_real_frames():
+    with EnvFactory("ALE/Breakout-v5", FAST).opened(1, 0) as source:
+        ends = [step for _ in range(130) if (step := source.collect(fire)).terminated[0]]
+    assert len(ends) == 5
+    assert all(np.array_equal(step.next_obs[0, :3], step.obs[0, 1:]) for step in ends)
+
+
+def test_evaluation_drops_what_would_hang_it_or_cut_a_game():
+    env_factory = EnvFactory("ALE/Pong-v5", {"batch_size": 2, "max_num_frames_per_episode": 8})
+    with env_factory.opened(1, 0, training=False) as source:
+        assert not any(source.collect(fire).truncated[0] for _ in range(4))
+    with pytest.raises(UsageError, match="batch_size"):
+        env_factory.build(4)
+
+
+def test_a_single_game_loads_its_rom_once(monkeypatch):
+    env, loads = gym.make("ALE/Pong-v5", max_episode_steps=2), []
+    collector = relive.Collector(env)
+    monkeypatch.setattr(env.unwrapped, "load_game", lambda: loads.append(1))
+    for _ in range(4):
+        collector.collect(fire)
+    assert (len(collector.pop_episodes()), loads) == (2, [])

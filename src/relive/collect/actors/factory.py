@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
+from typing import Any, Self
 
 from relive.base.errors import UsageError
 from relive.collect.actors.pool import ActorPool, Plan
@@ -20,6 +21,11 @@ class ActorEnvFactory(EnvFactory):
     keeps_actors: bool = False
     """Let the actors of one evaluation serve the next, until `close`."""
     _kept: list[ActorPool] = field(default_factory=list)
+
+    @classmethod
+    def around(cls, plain: EnvFactory, **own: Any) -> Self:
+        """The same environments as `plain` gives, in actors."""
+        return cls(plain.env, plain.args, plain.wrappers, plain.options, **own)
 
     @contextmanager
     def opened(self, num_envs: int, seed: int, *, training: bool = True) -> Iterator[Source]:

@@ -26,14 +26,14 @@ class PickledEnvFactory(NamedTuple):
 
 
 def pack(env_factory: EnvFactory) -> PickledEnvFactory:
+    """The factory, with the registered ids and the import path that it may need."""
     specs = []
     for spec in gym.registry.values():
         with contextlib.suppress(Exception):  # An id that cannot travel matters only if it is used.
             specs.append(_dumps(_deferred(spec)))
+    plain = EnvFactory(env_factory.env, env_factory.args, env_factory.wrappers, env_factory.options)
     try:
-        return PickledEnvFactory(
-            list(sys.path), specs, _dumps(EnvFactory(env_factory.env, env_factory.args))
-        )
+        return PickledEnvFactory(list(sys.path), specs, _dumps(plain))
     except Exception as error:
         raise UsageError(
             f"The function that makes the environment cannot be sent to an actor ({error}). "
@@ -42,6 +42,7 @@ def pack(env_factory: EnvFactory) -> PickledEnvFactory:
 
 
 def unpack(pickled: PickledEnvFactory) -> EnvFactory:
+    """The inverse of `pack`, which changes this process's import path and registry."""
     sys.path[:] = pickled.path
     for content in pickled.specs:
         with contextlib.suppress(Exception):

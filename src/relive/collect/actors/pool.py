@@ -2,6 +2,7 @@
 
 import logging
 import math
+import os
 import select
 import time
 from collections.abc import Iterable, Mapping
@@ -29,6 +30,8 @@ _POLL_MILLISECONDS = 200
 
 @dataclass(frozen=True)
 class Plan:
+    """The size of a pool, and its patience."""
+
     actors: int
     num_envs: int
     """To ask for, over all actors. A vector environment may have a size of its own."""
@@ -54,7 +57,11 @@ class Actor:
 
 
 class ActorPool:
+    """Actors that share out the environments of a factory, and the buffers that they step in."""
+
     def __init__(self, env_factory: EnvFactory, plan: Plan, seed: int) -> None:
+        if os.name != "posix" or not hasattr(select, "poll"):
+            raise UsageError("Actors need Linux or macOS. On Windows, run relive under WSL.")
         self._pickled, self.plan = pack(env_factory), plan
         self._memory = nameless_file()
         self._poller = select.poll()
@@ -75,12 +82,12 @@ class ActorPool:
             self.actors.append(Actor(process, len(share), seed))
         found = self.call("build", {actor: self._building(actor) for actor in self.actors})
         self._require_alive()
-        self.observation_space, self.action_space, _ = found[self.actors[0]]
+        self.observation_space, self.action_space, _, self.masks_from_info = found[self.actors[0]]
         self.num_envs = 0
         for actor in self.actors:
             actor.rows = self.num_envs + np.arange(found[actor][2])
             self.num_envs += len(actor.rows)
-            self._require_alike(actor, *found[actor])
+            self._require_alike(actor, *found[actor][:3])
         self._layout = self.observation_space, self.action_space, self.num_envs
         self.buffers = map_buffers(self._memory.fileno(), *self._layout)
         self.call("attach", {actor: self._attaching(actor) for actor in self.actors})
@@ -108,6 +115,7 @@ class ActorPool:
             )
 
     def ask_step(self, actor: Actor) -> None:
+        """Set an idle actor going on the actions in its rows."""
         actor.process.send()
         self._expect(actor, self.plan.timeout)
         actor.asked = self._now
@@ -186,7 +194,7 @@ class ActorPool:
             )
             actor.process, actor.exit_reason = ActorProcess(index, self._memory.fileno()), None
             for found in self.call("build", {actor: self._building(actor)}).values():
-                self._require_alike(actor, *found)
+                self._require_alike(actor, *found[:3])
             self.call("attach", {actor: self._attaching(actor)})
             self.call("restart", {actor: (seed,)})
         actor.started = self._now

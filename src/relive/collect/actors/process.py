@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from multiprocessing import Pipe
 from typing import Any, NamedTuple
 
-from relive.base.errors import ReliveError, UsageError
+from relive.base.errors import ReliveError
 from relive.collect.environments import ACTOR_VARIABLE
 
 _ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
@@ -32,8 +32,6 @@ class ActorProcess:
     """A new interpreter, which unlike those of `multiprocessing` never runs the user's script."""
 
     def __init__(self, index: int, memory: int) -> None:
-        if os.name != "posix":
-            raise UsageError("Actors need Linux or macOS. On Windows, run relive under WSL.")
         self.index = index
         self._connection, socket = Pipe()
         lifeline, self._lifeline = Pipe(duplex=False)

@@ -1,6 +1,7 @@
 """Actor processes as a source of experience. The learner's `act` is their predictor."""
 
-from typing import NamedTuple
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from relive.base.experience import Act, Episode, Transitions, Waiting
 from relive.base.nested import Array, Nested
 from relive.base.state import State
 from relive.collect.actors.pool import Actor, ActorPool
+from relive.collect.checks import BadValueError
 from relive.collect.source import EpisodeTracker
 
 
@@ -32,12 +34,29 @@ class Lockstep:
         self.num_envs = pool.num_envs
         self._episodes = EpisodeTracker(pool.num_envs)
         self._rng = np.random.default_rng(seed)
+        self.masks_from_info = pool.masks_from_info
+        self._infos: dict[int, dict[str, float]] = {}
+        self._failed = False
+
+    @property
+    def obs(self) -> Nested:
+        """The observations that want an action, while no actor is stepping."""
+        return nested.take(self._pool.buffers.obs, self._pool.buffers.wanted)
+
+    def _wait(self, required: Iterable[Actor]) -> dict[Actor, Any]:
+        try:
+            answers = self._pool.wait(required)
+        except BadValueError:
+            self._failed = True
+            raise
+        self._infos = {row: info for own in answers.values() if own for row, info in own.items()}
+        return answers
 
     def collect(self, act: Act) -> Transitions:
         actors = self._pool.actors
         while True:
             pending = self._send(actors, act)
-            self._pool.wait(actors)
+            self._wait(actors)
             if failed := [actor.rows for actor in actors if actor.exit_reason]:
                 pending = _PendingSteps(
                     *nested.take(pending, ~np.isin(pending.env_ids, np.concatenate(failed)))
@@ -74,7 +93,7 @@ class Lockstep:
             env_ids,
             *extras,
         )
-        self._episodes.record(step)
+        self._episodes.record(step, self._infos)
         return step
 
     def _new_seed(self) -> int:
@@ -96,6 +115,8 @@ class Lockstep:
         }
 
     def _save_actors(self) -> list[State | None]:
+        if self._failed:  # Some actors are still in the step that went wrong.
+            return [None] * len(self._pool.actors)
         saved = self._pool.call("save", dict.fromkeys(self._pool.actors, ()))
         return [saved.get(actor) for actor in self._pool.actors]
 
@@ -148,7 +169,7 @@ class Asynchronous(Lockstep):
             oldest = self._version - self._max_lag
             due = [actor for actor, (_, version) in self._in_flight.items() if version <= oldest]
             pending_parts = []
-            for actor in self._pool.wait(due):
+            for actor in self._wait(due):
                 pending, version = self._in_flight.pop(actor)
                 if not actor.exit_reason:
                     pending_parts.append(pending)

@@ -12,6 +12,7 @@ import pickle
 import signal
 import sys
 import traceback
+from collections.abc import Mapping
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -24,26 +25,29 @@ from relive.base.state import State
 from relive.collect.actors.buffers import map_buffers
 from relive.collect.actors.pickling import PickledEnvFactory, unpack
 from relive.collect.actors.process import Answer
-from relive.collect.collector import Collector
-from relive.collect.global_random import GlobalRandom, with_private_random
+from relive.collect.global_random import GlobalRandom
 from relive.collect.source import Source
 
 
 class ActorWorker:
+    """The environments of one actor, and the commands that the trainer may give."""
+
     def __init__(self, memory: int) -> None:
         self._memory = memory
         self._random = GlobalRandom()
 
     def build(
         self, pickled: PickledEnvFactory, num_envs: int, training: bool, seed: int
-    ) -> tuple[Space[Any], Space[Any], int]:
+    ) -> tuple[Space[Any], Space[Any], int, bool]:
         self._random.seed(seed)
-        built = unpack(pickled).build(num_envs, training=training)
+        self._factory = unpack(pickled)
+        built = self._factory.build(num_envs, training=training)
         if isinstance(built, Source):
             raise UsageError("Actors step Gymnasium environments, and this is none. Use no actors.")
-        self._envs = with_private_random(built) if training else built
-        self._collector = collector = Collector(self._envs, seed=seed)
-        return collector.observation_space, collector.action_space, collector.num_envs
+        self._envs = built
+        self._collector = collector = self._factory.collector(built, seed)
+        spaces = collector.observation_space, collector.action_space
+        return *spaces, collector.num_envs, collector.masks_from_info
 
     def attach(self, observation: Space[Any], action: Space[Any], total: int, start: int) -> None:
         self._buffers = map_buffers(self._memory, observation, action, total)
@@ -52,17 +56,21 @@ class ActorWorker:
 
     def restart(self, seed: int) -> None:
         self._random.seed(seed)
-        self._collector = Collector(self._envs, seed=seed)
+        self._collector = self._factory.collector(self._envs, seed)
         self._post_waiting()
 
-    def step(self) -> None:
+    def step(self) -> dict[int, Mapping[str, float]]:
+        """Returns the numbers in `info` of the episodes that ended, by their row."""
         rows = self._waiting_rows
         step = self._collector.step(
             nested.apply(lambda leaf: leaf[rows].copy(), self._buffers.action)
         )
         nested.put(self._buffers.outcome, rows, step[2:6])
-        self._collector.pop_episodes()  # The trainer keeps its own count.
         self._post_waiting()
+        ended = self._collector.pop_episodes()
+        return {
+            self._rows.start + episode.env_id: episode.info for episode in ended if episode.info
+        }
 
     def _post_waiting(self) -> None:
         buffers, (obs, env_ids, first) = self._buffers, self._collector.waiting
@@ -99,6 +107,7 @@ class _Warnings(logging.Handler):
 
 
 def serve(connection: Connection, worker: ActorWorker) -> None:
+    """Answer the trainer until it closes the connection."""
     logger, warnings = logging.getLogger("relive"), _Warnings()
     logger.addHandler(warnings)
     logger.propagate = False
@@ -109,10 +118,10 @@ def serve(connection: Connection, worker: ActorWorker) -> None:
                 method, arguments = pickle.loads(message)
                 value = getattr(worker, method)(*arguments)
             else:
-                worker.step()
+                value = worker.step()
         except Exception as error:
             failure = _pickled(error), traceback.format_exc()
-        if message or failure or warnings.messages:
+        if message or value or failure or warnings.messages:
             connection.send_bytes(cloudpickle.dumps(Answer(value, failure, warnings.messages)))
             warnings.messages = []
         else:

@@ -1,8 +1,11 @@
 """Settings for Atari. None of them is particular to one game."""
 
+_WHOLE_GAMES = {"eval_max_steps": 108_000}  # A game ends by then, even at one frame a step.
+
 _FAST_DQN = {
     "env_args": {"img_height": 42, "img_width": 42, "life_loss_info": True},
     "run": {
+        **_WHOLE_GAMES,
         "steps": 1_500_000,
         "num_envs": 16,
         "overlap": True,
@@ -37,7 +40,8 @@ _FAST_DQN = {
 # Mnih et al. (2015), with Adam in place of RMSProp as in Dopamine.
 _NATURE_DQN = {
     "env_args": {"life_loss_info": True, "noop_max": 30},
-    "run": {"steps": 10_000_000, "num_envs": 4, "log_every": 10_000, "eval_every": 250_000},
+    "run": {"steps": 10_000_000, "num_envs": 4, "log_every": 10_000, "eval_every": 250_000}
+    | _WHOLE_GAMES,
     "dqn": {
         "hidden": (),
         "double": False,
@@ -59,7 +63,8 @@ _NATURE_DQN = {
 # Schulman et al. (2017), with the minibatches of RL Zoo.
 _NATURE_PPO = {
     "env_args": {"life_loss_info": True, "noop_max": 30},
-    "run": {"steps": 10_000_000, "num_envs": 8, "log_every": 10_000, "eval_every": 250_000},
+    "run": {"steps": 10_000_000, "num_envs": 8, "log_every": 10_000, "eval_every": 250_000}
+    | _WHOLE_GAMES,
     "ppo": {
         "hidden": (),
         "rollout_steps": 128,

@@ -1,12 +1,12 @@
 """Running the controllers on the same traffic, and saying which did best."""
 
-import os
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Any, TypeAlias
 
+from relive.base.cores import usable_cores
 from relive.base.errors import UsageError, suggest
 from relive.base.nested import Array
 from relive.domains.traffic import plans
@@ -84,7 +84,7 @@ def run_controllers(
             score: Score = simulation.call("finish")
             return score
 
-    pool = ThreadPoolExecutor(os.cpu_count())
+    pool = ThreadPoolExecutor(usable_cores())
     try:
         jobs = {name: [pool.submit(episode, name, seed) for seed in seeds] for name in controllers}
         scores = {name: [job.result() for job in by_seed] for name, by_seed in jobs.items()}

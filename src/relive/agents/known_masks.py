@@ -1,0 +1,48 @@
+"""The mask of each discrete observation, kept for callers of `act` that pass none.
+
+A policy that trains under masks never learns to avoid what they forbid, so it needs them to act.
+"""
+
+import numpy as np
+
+from relive.base.experience import Act, Transitions
+from relive.base.masks import as_given, mask_of
+from relive.base.nested import Array
+from relive.base.state import State
+from relive.collect.source import Source
+from relive.policies.policy import Spaces
+
+
+def empty_table(spaces: Spaces) -> Array:
+    """`[observations, actions]`: whether the action has been seen to be legal there."""
+    return np.zeros((as_given(spaces.observation).n, as_given(spaces.action).n), bool)
+
+
+def look_up(table: Array, rows: Array) -> Array:
+    """The masks of some observations, counted from 0. One that was never seen forbids nothing."""
+    legal: Array = table[rows]
+    legal[~legal.any(1)] = True
+    return legal
+
+
+class MaskRecorder:
+    """A source that notes in `table` the masks that pass through it."""
+
+    def __init__(self, source: Source, table: Array) -> None:
+        self._source, self._table = source, table
+        self.observation_space, self.action_space = source.observation_space, source.action_space
+        self.num_envs = source.num_envs
+        self.pop_episodes, self.close = source.pop_episodes, source.close
+        self._first = as_given(source.observation_space).start
+
+    def collect(self, act: Act) -> Transitions:
+        step = self._source.collect(act)
+        self._table[as_given(step.obs) - self._first] |= mask_of(step.obs)
+        return step
+
+    def state_dict(self) -> State:
+        return {"source": self._source.state_dict(), "table": self._table}
+
+    def load_state_dict(self, state: State) -> None:
+        self._source.load_state_dict(state["source"])
+        self._table[...] = state["table"]

@@ -1,0 +1,95 @@
+"""Vector environments of other libraries, made to keep Gymnasium's interface."""
+
+import sys
+from typing import Any
+
+import numpy as np
+from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
+from gymnasium.vector.utils import batch_space
+
+from relive.base.errors import UsageError
+
+
+def adapted(env: Any) -> Any:
+    """`env` as a Gymnasium vector environment if it is SB3's or ale-py's, or else as it is."""
+    sb3 = sys.modules.get("stable_baselines3.common.vec_env")
+    if sb3 and isinstance(env, sb3.VecEnv):
+        return FromSB3(env)
+    if isinstance(env, VectorEnv) and type(env.unwrapped).__module__.startswith("ale_py"):
+        return FromALE(env)
+    return env
+
+
+class FromSB3(VectorEnv[Any, Any, Any]):
+    """A Stable-Baselines3 `VecEnv`, which resets in the step that ends an episode."""
+
+    autoreset_mode = AutoresetMode.SAME_STEP
+
+    def __init__(self, env: Any) -> None:
+        self.sb3, self.num_envs = env, env.num_envs
+        self.single_observation_space = env.observation_space
+        self.single_action_space = env.action_space
+        self.action_space = batch_space(env.action_space, env.num_envs)
+        if hasattr(env, "has_attr") and env.has_attr("action_masks"):
+            self.action_masks = lambda: np.stack(env.env_method("action_masks"))
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, Any]:
+        self.sb3.seed(seed)
+        return self.sb3.reset(), list(self.sb3.unwrapped.reset_infos)
+
+    def step(self, actions: Any) -> tuple[Any, Any, Any, Any, Any]:
+        obs, reward, done, given = self.sb3.step(actions)
+        done, infos = np.asarray(done, bool), list(given)
+        cut = np.array([info.get("TimeLimit.truncated", False) for info in infos], bool)
+        for index in done.nonzero()[0]:
+            final = {"final_info": infos[index]}
+            if "terminal_observation" in infos[index]:
+                final["final_obs"] = infos[index]["terminal_observation"]
+            infos[index] = self.sb3.unwrapped.reset_infos[index] | final
+        return obs, reward, done & ~cut, done & cut, infos
+
+    def close(self, **kwargs: Any) -> None:
+        self.sb3.close()
+
+
+class FromALE(VectorWrapper):
+    """ale-py's vector environment, with real final frames and without its counters in `info`.
+
+    With `life_loss_info`, a lost life counts as an end, but the game goes on and ale-py leaves
+    `final_obs` unwritten. The frames that follow are then the final ones too.
+    """
+
+    _COUNTERS = ("env_id", "lives", "frame_number", "episode_frame_number")
+
+    def __init__(self, env: VectorEnv[Any, Any, Any]) -> None:
+        super().__init__(env)
+        if getattr(env.unwrapped, "batch_size", env.num_envs) != env.num_envs:
+            raise UsageError(
+                "ale-py's batch_size steps some games only, which relive cannot follow. Leave it "
+                "out; overlap=True (--overlap) steps the games during updates."
+            )
+
+    def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> Any:
+        obs, info = self.env.reset(seed=seed, options=options)
+        self._began = self._first_frames(info)
+        return obs, self._without_counters(info)
+
+    def step(self, actions: Any) -> Any:
+        obs, reward, terminated, truncated, info = self.env.step(actions)
+        before, self._began = self._began, self._first_frames(info)
+        if isinstance(info, dict) and "final_obs" in info:
+            goes_on = self._began == before
+            info["final_obs"][goes_on] = obs[goes_on]
+        return obs, reward, terminated, truncated, self._without_counters(info)
+
+    @staticmethod
+    def _first_frames(info: Any) -> Any:
+        """When each game began, by the emulator's count of frames."""
+        if isinstance(info, dict):
+            return info["frame_number"] - info["episode_frame_number"]
+        return None
+
+    def _without_counters(self, info: Any) -> Any:
+        if not isinstance(info, dict):
+            return info
+        return {key: value for key, value in info.items() if key not in self._COUNTERS}

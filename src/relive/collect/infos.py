@@ -1,0 +1,44 @@
+"""Reading an environment's `info`."""
+
+import math
+import numbers
+from collections.abc import Iterator, Mapping
+from itertools import islice
+from typing import Any
+
+from relive.collect.checks import has_length
+
+MOST_NUMBERS = 64
+_NOT_OF_THE_TASK = {"final_obs", "final_info", "terminal_observation", "TimeLimit.truncated"}
+
+
+def numbers_in(info: Any) -> dict[str, float]:
+    """The finite numbers and flags of an `info`. Those of a dict in it are named `outer/inner`."""
+    return dict(islice(_numbers(info, ""), MOST_NUMBERS)) if info else {}
+
+
+def _numbers(info: Any, prefix: str) -> Iterator[tuple[str, float]]:
+    for key, value in info.items() if isinstance(info, Mapping) else ():
+        if key in _NOT_OF_THE_TASK or key == "action_mask":
+            continue
+        if isinstance(value, Mapping) and prefix.count("/") < 2:
+            yield from _numbers(value, f"{prefix}{key}/")
+        number = value.item() if getattr(value, "shape", None) in ((), (1,)) else value
+        if isinstance(number, numbers.Real) and math.isfinite(number):
+            yield f"{prefix}{key}", float(number)
+
+
+def info_of(infos: Any, index: int) -> dict[Any, Any]:
+    """One environment's share of a vector environment's `info`, which is a dict or a list."""
+    if not isinstance(infos, Mapping):
+        return dict(infos[index] or {})
+    own = {}
+    for key, values in infos.items():
+        present = infos.get(f"_{key}")
+        if str(key).startswith("_") or (present is not None and not present[index]):
+            continue
+        if isinstance(values, Mapping):
+            own[key] = info_of(values, index)
+        elif has_length(values) and len(values) > index:
+            own[key] = values[index]
+    return own

@@ -1,0 +1,85 @@
+"""Action masks that an environment gives beside its observation."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium import Space, spaces
+
+from relive.base import nested
+from relive.base.errors import UsageError
+from relive.base.masks import MASK, WRAPPED, mask_of
+from relive.base.nested import Nested
+from relive.collect.checks import BadValueError
+from relive.collect.observations import ObservationReader
+
+logger = logging.getLogger("relive")
+
+_LARGEST_TABLE = 1 << 22
+
+
+def as_mask(mask: Nested) -> Nested:
+    """A mask as an environment or a user gave it, as boolean arrays."""
+    if isinstance(mask, list | tuple):
+        if all(np.isscalar(flag) for flag in mask):
+            return np.array(mask, bool)
+        return tuple(map(as_mask, mask))
+    if isinstance(mask, dict):
+        return {key: as_mask(part) for key, part in mask.items()}
+    return np.array(mask, bool)
+
+
+class MaskReader:
+    """Stacks masks that are shaped like the first one."""
+
+    def __init__(self, first: Nested) -> None:
+        first = as_mask(first)
+        self._space = _space_of(first)
+        self._reader = ObservationReader(self._space, MASK)
+        self.everything_legal = nested.apply(np.ones_like, first)
+
+    def joined_space(self, observation: Space[Any]) -> spaces.Dict:
+        """The space of observations with their masks, as `join_mask` puts them together."""
+        return spaces.Dict({MASK: self._space, WRAPPED: observation})
+
+    def stack(self, masks: Sequence[Nested]) -> Nested:
+        for row, mask in enumerate(masks):
+            if mask is None:
+                raise BadValueError(f"The environment gave an {MASK} at first, but not now.", row)
+        return self._reader.stack([as_mask(mask) for mask in masks])
+
+
+def _space_of(mask: Nested) -> Space[Any]:
+    if isinstance(mask, dict):
+        return spaces.Dict({key: _space_of(part) for key, part in mask.items()})
+    if isinstance(mask, tuple):
+        return spaces.Tuple(map(_space_of, mask))
+    return spaces.Box(0, 1, mask.shape, bool)
+
+
+def fits_a_table(observation: Space[Any], action: Space[Any]) -> bool:
+    """Whether an agent can keep the mask of every observation, for callers that pass none."""
+    return (
+        isinstance(observation, spaces.Discrete)
+        and isinstance(action, spaces.Discrete)
+        and int(observation.n) * int(action.n) <= _LARGEST_TABLE
+    )
+
+
+def uses_info_mask(
+    wanted: bool | None, info: Any, observation: Space[Any], action: Space[Any]
+) -> bool:
+    """Whether to read masks from `info`, given the first one. See `RunSettings.info_mask`."""
+    if wanted is False or mask_of(observation) is not None:
+        return False
+    offered = isinstance(info, Mapping) and info.get(MASK) is not None
+    if wanted and not offered:
+        raise UsageError(f"info_mask is on, but the info from reset() has no '{MASK}'.")
+    if offered and not wanted and not fits_a_table(observation, action):
+        logger.warning(
+            f"The mask in info['{MASK}'] is not used, so the agent may take illegal actions. To "
+            "use it, train with info_mask=True (--info-mask True) and pass it to act() as mask=."
+        )
+        return False
+    return offered

@@ -1,0 +1,105 @@
+"""The user's wrappers, and the modules that the user names."""
+
+import functools
+import importlib
+import logging
+import sys
+from collections.abc import Callable, Sequence
+from types import ModuleType
+from typing import Any, TypeAlias
+
+import gymnasium as gym
+from gymnasium.vector import VectorEnv
+
+from relive.base.errors import UsageError
+
+logger = logging.getLogger("relive")
+
+Wrapper: TypeAlias = str | Callable[[Any], Any]
+"""A function or class that takes an environment, or its name as `module:Name`."""
+
+
+def import_named(module: str, name: str) -> ModuleType:
+    """The module of `name`, which the user gave."""
+    try:
+        return importlib.import_module(module.removesuffix(".py"))
+    except ModuleNotFoundError as error:
+        raise UsageError(
+            f"Cannot load '{name}': {error}. Run from the module's folder, or install it."
+        ) from error
+
+
+def as_wrappers(given: Any) -> tuple[Wrapper, ...]:
+    """The argument `wrappers`, checked."""
+    wrappers = tuple(given) if isinstance(given, list | tuple) else (given,)
+    for wrapper in wrappers:
+        if not (all(wrapper.partition(":")) if isinstance(wrapper, str) else callable(wrapper)):
+            raise UsageError(
+                "A wrapper is a class or function that takes the environment, or its name as "
+                f"module:Name, such as gymnasium.wrappers:FlattenObservation; not {wrapper!r}."
+            )
+    return wrappers
+
+
+def name_of(wrapper: Wrapper) -> str:
+    """What a run's files call a wrapper. Nothing is ever imported by this name."""
+    if isinstance(wrapper, functools.partial):
+        return name_of(wrapper.func)
+    if isinstance(wrapper, str):
+        return wrapper
+    named = wrapper if hasattr(wrapper, "__qualname__") else type(wrapper)
+    return f"{named.__module__}:{named.__name__}"
+
+
+def wrapped(built: Any, wrappers: Sequence[Wrapper]) -> Any:
+    """Each environment of a list, or a whole vector environment, inside the wrappers in turn."""
+    if wrappers and isinstance(built, list):
+        return [wrapped(env, wrappers) for env in built]
+    for wrapper in wrappers:
+        built = _apply(wrapper, built)
+    return built
+
+
+def _apply(wrapper: Wrapper, env: Any) -> Any:
+    function, name = _load(wrapper) if isinstance(wrapper, str) else wrapper, name_of(wrapper)
+    kind = function.func if isinstance(function, functools.partial) else function
+    if isinstance(env, VectorEnv) and isinstance(kind, type) and issubclass(kind, gym.Wrapper):
+        raise UsageError(
+            f"{name} wraps a single environment, and this is a vector environment. Use a wrapper "
+            "from gymnasium.wrappers.vector, or give a function that makes a single one."
+        )
+    try:
+        result = function(env)
+    except TypeError as error:
+        if "required" not in str(error):
+            raise
+        raise UsageError(
+            f"The wrapper {name} needs more than the environment: {error}. Give a function of "
+            "your own that passes the rest."
+        ) from error
+    if not hasattr(result, "action_space"):
+        raise UsageError(f"The wrapper {name} must return an environment, not {result!r}.")
+    return result
+
+
+def _load(name: str) -> Any:
+    module, _, attribute = name.rpartition(":")
+    if not callable(wrapper := getattr(import_named(module, name), attribute, None)):
+        raise UsageError(f"Cannot load '{name}': {module} has no class or function {attribute}.")
+    return wrapper
+
+
+def warn_of_lost_statistics(built: Any) -> None:
+    """A wrapper's running statistics do not travel with the weights that depend on them."""
+    kinds = [gym.wrappers.NormalizeObservation, gym.wrappers.vector.NormalizeObservation]
+    if sb3 := sys.modules.get("stable_baselines3.common.vec_env"):
+        kinds.append(sb3.VecNormalize)
+    layer = built[0] if isinstance(built, list) and built else built
+    while hasattr(layer, "__dict__"):
+        if isinstance(layer, tuple(kinds)) and getattr(layer, "norm_obs", True):
+            logger.warning(
+                f"The statistics of {type(layer).__name__} are not saved with the agent, so "
+                "evaluation and a loaded agent will see other numbers than training did. Leave "
+                "it out, and set normalize_observations."
+            )
+        layer = vars(layer).get("env") or vars(layer).get("venv")

@@ -1,0 +1,84 @@
+"""The evaluations within a run, and how much of its budget they may take."""
+
+import logging
+import math
+import time
+from collections.abc import Callable
+
+from relive.agents.playing import LONGEST_EPISODE, Limits, play
+from relive.base.state import State
+from relive.collect.environments import EnvFactory
+from relive.collect.global_random import seeded_globals
+from relive.policies.policy import Policy, Spaces
+from relive.runs.config import RunSettings
+from relive.runs.metrics import Line, episode_means
+from relive.training.devices import forked_generators
+
+logger = logging.getLogger("relive")
+
+_SHARE_OF_STEPS = 0.25
+_SHARE_OF_TIME = 0.1
+_FREE_STEPS, _FREE_SECONDS = 5_000, 1.0
+"""So little is not worth saving, however small the budget."""
+_SHORTEST_CAP = 1_000
+"""The longest of the usual time limits, so that such episodes are always whole."""
+
+
+class Evaluator:
+    """Scores the policy as it is. Whatever an evaluation draws, training does not notice.
+
+    The cap on an episode holds for the whole run once it has cut one, so that scores compare.
+    """
+
+    def __init__(
+        self,
+        policy: Policy,
+        spaces: Spaces,
+        env_factory: EnvFactory,
+        settings: RunSettings,
+        seed: int,
+    ) -> None:
+        self._policy, self._spaces, self._env_factory = policy, spaces, env_factory
+        self._settings, self._seed = settings, seed
+        self._cap, self._allowed_seconds = settings.eval_max_steps or LONGEST_EPISODE, math.inf
+        if settings.steps and not settings.eval_max_steps:
+            share = int(_SHARE_OF_STEPS * settings.steps / settings.eval_episodes)
+            self._cap = min(max(share, _SHORTEST_CAP), LONGEST_EPISODE)
+        elif settings.minutes and not settings.eval_max_steps:
+            self._allowed_seconds = max(_SHARE_OF_TIME * settings.minutes * 60, _FREE_SECONDS)
+        self._cut_at: int | None = None
+        self._steps, self._seconds = 0, 0.0
+
+    def within_share(self, steps: int, seconds: float) -> bool:
+        """Whether a run that has come this far can afford another. `eval_every` always can."""
+        if self._settings.eval_every:
+            return True
+        if self._settings.minutes:
+            return self._seconds <= max(_SHARE_OF_TIME * seconds, _SHARE_OF_TIME * _FREE_SECONDS)
+        return self._steps <= _SHARE_OF_STEPS * steps + _FREE_STEPS
+
+    def __call__(self, stopped: Callable[[], bool]) -> Line:
+        """The metrics of one evaluation. Raises `StoppedError` as soon as `stopped` says so."""
+        started, count = time.perf_counter(), self._settings.eval_episodes
+        limits = Limits(self._cut_at or self._cap, self._allowed_seconds, stopped)
+        with seeded_globals(self._seed), forked_generators(self._policy.device):
+            episodes, cut_at = play(
+                self._policy, self._spaces, self._env_factory, count, self._seed, limits
+            )
+        if cut_at and not self._cut_at:
+            self._cut_at = cut_at
+            logger.warning(
+                f"An evaluation's episode was scored after {cut_at:,} steps without an end, and "
+                "later ones will be too. eval_max_steps (--eval-max-steps) sets that limit."
+            )
+        self._steps += sum(episode.length for episode in episodes)
+        self._seconds += time.perf_counter() - started
+        means = episode_means(episodes)
+        return {f"eval_{name}": value for name, value in means.items() if name != "length"}
+
+    def state_dict(self) -> State:
+        return {"cut_at": self._cut_at, "spent": (self._steps, self._seconds)}
+
+    def load_state_dict(self, state: State) -> None:
+        self._cut_at = None if self._settings.eval_max_steps else state["cut_at"]
+        self._steps, self._seconds = state["spent"]

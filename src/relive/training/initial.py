@@ -1,0 +1,72 @@
+"""Starting a run from another's weights, so that it first acts as they did."""
+
+import dataclasses
+from typing import Any
+
+from relive.agents.matching import require_key_order, require_meaning
+from relive.base.errors import UsageError
+from relive.base.masks import as_given
+from relive.learners.learner import Algorithm
+from relive.policies.actor_critic import ActorCritic
+from relive.policies.policy import Policy, Spaces
+from relive.policies.scaling import ActionScale
+from relive.runs.config import Layer
+from relive.runs.weights import Weights
+
+_ARCHITECTURE: dict[str, Any] = {
+    "network": "auto",
+    "hidden": None,
+    "activation": "tanh",
+    "memory": 0,
+    "autoregressive": False,
+    "dueling": False,
+    "quantiles": 0,
+    "normalize_observations": False,
+}
+"""The settings that shape a network, with what holds in an algorithm that lacks one."""
+
+
+def inherited(source: Weights, kind: type[Algorithm]) -> Layer:
+    """The settings that a run takes from `source`, unless it is given others."""
+    names = {field.name for field in dataclasses.fields(kind)}
+    shared = {name: value for name, value in _architecture(source).items() if name in names}
+    return {
+        kind.name: {name: value for name, value in shared.items() if value is not None},
+        "run": {"info_mask": source.traits.info_mask or None},
+    }
+
+
+def _architecture(source: Weights) -> dict[str, Any]:
+    stored = source.description["settings"]
+    return {name: stored.get(name, otherwise) for name, otherwise in _ARCHITECTURE.items()}
+
+
+def start_from(source: Weights, policy: Policy, algorithm: Algorithm, spaces: Spaces) -> None:
+    """Give `policy` the weights, or refuse if they would mean something else in it."""
+    source.load_into(policy)
+    found, expected = (
+        Spaces(as_given(one.observation), one.action) for one in (spaces, source.spaces)
+    )
+    require_key_order(found, expected)
+    if algorithm.network == "auto":  # An application's network may serve problems of any size.
+        require_meaning(found, expected)
+    if not isinstance(policy, ActorCritic):
+        return
+    activation = _architecture(source)["activation"]
+    if getattr(algorithm, "activation", _ARCHITECTURE["activation"]) != activation:
+        raise UsageError(f"The weights in {source.path} need the activation {activation}.")
+    if source.description["algorithm"] != algorithm.name:
+        _match_action_scale(source, policy, algorithm)
+
+
+def _match_action_scale(source: Weights, policy: ActorCritic, algorithm: Algorithm) -> None:
+    scale: ActionScale | None = getattr(
+        source.build(source.algorithm(), algorithm.encoder), "scale", None
+    )
+    if scale is None and policy.scale is not None:
+        policy.scale.make_identity()
+    elif scale is not None and policy.scale is None and not scale.is_identity:
+        raise UsageError(
+            f"The weights in {source.path} give actions in [-1, 1], to be scaled to the space's "
+            f"bounds, which {algorithm.name} does not do. Go on with the algorithm that they had."
+        )

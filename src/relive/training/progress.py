@@ -1,0 +1,98 @@
+"""Showing a run as it trains: a bar in a terminal, one changing line in a notebook."""
+
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import TypeAlias
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+
+from relive.base.peers import launched_as
+
+Show: TypeAlias = Callable[[dict[str, float]], None]
+"""Takes a line of metrics."""
+
+_SECONDS_IN_NOTEBOOK, _SECONDS_IN_LOG = 0.25, 10
+_LABELS = {
+    "return": "return {:.4g}",
+    "success": "success {:.0%}",
+    "eval_return": "eval {:.4g}",
+    "eval_success": "eval success {:.0%}",
+}
+_MOST_INFO = 2
+_shown = ContextVar("shown", default=False)
+
+
+@contextmanager
+def progress_display(*, wanted: bool = True, logs: bool = False) -> Iterator[Show]:
+    """The display for the runs in this block. One that is opened within it shows nothing.
+
+    Into a pipe or a file it writes nothing, or with `logs` a line every ten seconds.
+    """
+    if _shown.get() or not wanted or launched_as()[0] > 0:
+        yield lambda _: None
+        return
+    console = Console(stderr=True, markup=False, emoji=False, highlight=False)
+    token = _shown.set(True)
+    try:
+        if console.is_jupyter:
+            yield from _in_notebook()
+        elif console.is_terminal:
+            yield from _as_bar(console)
+        else:
+            yield _as_lines(console) if logs else lambda _: None
+    finally:
+        _shown.reset(token)
+
+
+def _as_bar(console: Console) -> Iterator[Show]:
+    columns = BarColumn(12), TaskProgressColumn(), TimeRemainingColumn()
+    text = TextColumn("{task.description}", markup=False)
+    latest: dict[str, float] = {}
+    with Progress(
+        *columns, text, console=console, refresh_per_second=4, redirect_stdout=sys.stdout.isatty()
+    ) as bar:
+        task = bar.add_task("starting (a first run compiles its kernels)", total=1)
+
+        def show(line: dict[str, float]) -> None:
+            latest.update(line)
+            bar.update(task, completed=line["progress"], description=_summary(latest))
+
+        yield show
+
+
+def _in_notebook() -> Iterator[Show]:
+    """rich's bar would need ipywidgets there."""
+    try:
+        yield _every(_SECONDS_IN_NOTEBOOK, lambda text: print(f"\r{text:100}", end="", flush=True))
+    finally:
+        print()
+
+
+def _as_lines(console: Console) -> Show:
+    return _every(_SECONDS_IN_LOG, lambda text: console.print(text, soft_wrap=True), quiet=True)
+
+
+def _every(seconds: float, write: Callable[[str], None], *, quiet: bool = False) -> Show:
+    """Writes at that interval, and at the end unless `quiet`."""
+    latest: dict[str, float] = {}
+    written = time.monotonic()
+
+    def show(line: dict[str, float]) -> None:
+        nonlocal written
+        latest.update(line)
+        if time.monotonic() - written > seconds or (line["progress"] == 1 and not quiet):
+            written = time.monotonic()
+            write(f"{line['progress']:4.0%}  {_summary(latest)}")
+
+    return show
+
+
+def _summary(line: dict[str, float]) -> str:
+    scores = [label.format(line[name]) for name, label in _LABELS.items() if name in line]
+    info = [f"{name[5:]} {value:.4g}" for name, value in line.items() if name.startswith("info/")]
+    pace = f"{line['step']:,} steps", f"{line['steps_per_second']:,.0f}/s"
+    return "  ".join([*pace, *scores, *info[:_MOST_INFO]])

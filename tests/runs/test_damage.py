@@ -1,0 +1,84 @@
+"""Damage to a run's files is noticed, and costs nothing while the checkpoint is whole."""
+
+import shutil
+
+import pytest
+from stranger_envs import Cue, tiny
+
+import relive
+from relive.base.errors import UsageError
+from relive.runs.checkpoint import read_checkpoint
+from relive.runs.weights import Weights
+
+
+@pytest.fixture(scope="module")
+def whole(tmp_path_factory):
+    """A run, and the weights that it has after it was extended."""
+    folder = tiny(Cue, tmp_path_factory.mktemp("whole"), log_every=16).folder
+    longer = shutil.copytree(folder, tmp_path_factory.mktemp("longer"), dirs_exist_ok=True)
+    relive.resume(longer, env=Cue, steps=128)
+    return folder, (longer / "weights.safetensors").read_bytes()
+
+
+@pytest.fixture
+def run(whole, tmp_path):
+    return shutil.copytree(whole[0], tmp_path / "run")
+
+
+def flip(content, place):
+    return content[:place] + bytes([content[place] ^ 1]) + content[place + 1 :]
+
+
+DAMAGE = {
+    "cut": lambda content: content[: len(content) * 2 // 3],
+    "empty": lambda content: b"",
+    "digit": lambda content: flip(content, content.rindex(b"0.") + 2),
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+@pytest.mark.parametrize(
+    "name", ["config.toml", "metrics.jsonl", "weights.safetensors", "best.safetensors"]
+)
+def test_resume_warns_and_goes_on_from_the_checkpoint(name, damage, run, whole, caplog):
+    damaged = DAMAGE[damage]((run / name).read_bytes())
+    (run / name).write_bytes(damaged)
+    assert relive.resume(run, env=Cue, steps=128).metrics[-1]["step"] == 128
+    assert [name in message for message in caplog.messages] == [True]
+    assert (run / "weights.safetensors").read_bytes() == whole[1]
+    assert name == "metrics.jsonl" or (run / f"{name}.damaged").read_bytes() == damaged
+
+
+@pytest.mark.parametrize(
+    ("name", "read"),
+    [
+        ("best.safetensors", Weights.read),
+        ("checkpoint/manifest.json", lambda run: list(read_checkpoint(run / "checkpoint"))),
+    ],
+)
+def test_a_flipped_bit_anywhere_is_damage(name, read, run):
+    content = (run / name).read_bytes()
+    for place in range(0, len(content), len(content) // 60):
+        (run / name).write_bytes(flip(content, place))
+        with pytest.raises(UsageError, match="damaged"):
+            read(run)
+
+
+def test_altered_metrics_are_read_with_a_warning(run, caplog):
+    path = run / "metrics.jsonl"
+    path.write_bytes(DAMAGE["digit"](path.read_bytes()))
+    assert len(relive.runs.metrics.read_metrics(path)) == 4
+    assert "damaged" in caplog.text
+
+
+def test_a_config_is_changed_by_deleting_its_checksum(run):
+    path = run / "config.toml"
+    edited = path.read_text().replace("log_every = 16", "log_every = 64")
+    path.write_text(edited.replace('device = "auto"', 'device = "cuda:9"'))
+    with pytest.raises(UsageError, match="delete its first line"):
+        relive.evaluate(run, Cue)
+    path.write_text(path.read_text().partition("\n")[2])
+    with pytest.raises(UsageError, match="--device cpu"):
+        relive.resume(run, env=Cue)
+    lines = relive.resume(run, env=Cue, steps=128, device="cpu").metrics
+    assert [line["step"] for line in lines[-2:]] == [64, 128]
