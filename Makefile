@@ -19,6 +19,9 @@ lint: .venv/dev
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
+ifdef CPU  # PyPI's torch for Linux comes with about 3 GB of CUDA.
+	$(INSTALL) torch --index-url https://download.pytorch.org/whl/cpu
+endif
 
 .venv/core: pyproject.toml constraints.txt | $(BIN)/pip
 	$(INSTALL) --editable .
