@@ -16,6 +16,7 @@ VERBS = {
     "report": "Write an HTML page that compares runs",
     "watch": "Record an agent as a GIF or MP4",
     "export": "Write an agent as ONNX",
+    "import": "Turn a Stable-Baselines3 model into a run",
 }
 
 
@@ -42,7 +43,8 @@ def _dispatch(verb: str, arguments: list[str]) -> None:
     elif verb == "--version":
         print("relive", importlib.import_module("importlib.metadata").version("relive"))
     elif verb in VERBS:
-        importlib.import_module(f"relive.cli.{verb}").main(arguments)
+        module = "import_" if verb == "import" else verb
+        importlib.import_module(f"relive.cli.{module}").main(arguments)
     elif verb in plugins.installed("verb"):
         plugins.load("verb", verb)(arguments)
     else:

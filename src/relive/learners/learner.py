@@ -72,7 +72,8 @@ class Algorithm(Settings):
             raise UsageError(f"encoder must be an instance of nn.Module, not {self.encoder!r}.")
         if self.encoder is not None or self.network == "auto":
             return self.encoder
-        network: nn.Module = plugins.load("network", self.network)(*spaces)
+        name, *description = self.network.split(":", 1)  # As in `sb3:{...}`, from an import.
+        network: nn.Module = plugins.load("network", name)(*spaces, *description)
         return network
 
 

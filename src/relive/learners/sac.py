@@ -53,6 +53,8 @@ class SAC(OffPolicy):
                 "PPO takes any action space."
             )
         custom = self.custom_network(spaces)
+        if isinstance(custom, SquashedPolicy):
+            return custom
         encoder = Encoder(spaces.observation, custom, normalize=self.normalize_observations)
         return SquashedPolicy(encoder, action, self.hidden)
 

@@ -1,0 +1,59 @@
+"""`relive import MODEL.zip --out DIR`."""
+
+import shlex
+from dataclasses import dataclass
+from pathlib import Path
+
+import tyro
+
+from relive.base.errors import UsageError
+from relive.terminal.flags import find_local_modules, keyword_arguments, parse
+from relive.terminal.output import emit
+
+
+@dataclass(frozen=True)
+class Arguments:
+    """Turn a Stable-Baselines3 model into a run. Nothing in its files is executed."""
+
+    model: tyro.conf.Positional[Path]
+    """The zip file of a PPO, A2C, DQN, SAC, TD3 or DDPG model."""
+    out: Path
+    """The run folder to write."""
+    env: str | None = None
+    """Its environment, as an id or module:factory, with every wrapper but VecNormalize."""
+    env_args: tuple[str, ...] = ()
+    """Arguments for the environment, each as name=value."""
+    vecnormalize: Path | None = None
+    """The file that VecNormalize.save wrote, if the model was trained under it."""
+    no_vecnormalize: tyro.conf.FlagCreatePairsOff[bool] = False
+    """Say that the model's observations were not normalised."""
+    overwrite: tyro.conf.FlagCreatePairsOff[bool] = False
+    """Replace the run that is in that folder."""
+    json: tyro.conf.FlagCreatePairsOff[bool] = False
+    """Print the result as one JSON object."""
+
+
+def main(argv: list[str]) -> None:
+    arguments = parse(Arguments, argv, "relive import")
+    if arguments.vecnormalize and arguments.no_vecnormalize:
+        raise UsageError("Give --vecnormalize or --no-vecnormalize, not both.")
+    from relive.interop.from_sb3 import import_model
+
+    find_local_modules(arguments.env)
+    folder, source, algorithm, steps = import_model(
+        arguments.model,
+        arguments.out,
+        arguments.env,
+        vecnormalize=False if arguments.no_vecnormalize else arguments.vecnormalize,
+        env_args=keyword_arguments(arguments.env_args),
+        overwrite=arguments.overwrite,
+    )
+    out, env = shlex.quote(str(folder)), shlex.quote(arguments.env or "ENV")
+    stored = arguments.env and ":" not in arguments.env
+    emit(
+        {"out": str(folder), "source": source, "algorithm": algorithm, "steps": steps},
+        f"Imported {source}, trained for {steps:,} steps, into {folder}.",
+        f"To score it: relive eval {out}" + ("" if stored else f" --env {env}"),
+        f"To train on: relive train {algorithm} {env} --init-from {out}",
+        as_json=arguments.json,
+    )

@@ -1,0 +1,130 @@
+"""Writing an SB3 model as a run folder."""
+
+import logging
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from relive.base.errors import UsageError
+from relive.base.files import PathLike
+from relive.base.masks import as_given
+from relive.collect.environments import EnvFactory, EnvLike
+from relive.interop.from_sb3.archive import Model
+from relive.interop.from_sb3.conversion import convert
+from relive.interop.from_sb3.spaces import parts_of, read_spaces, require_fit
+from relive.interop.from_sb3.vecnormalize import Normalization
+from relive.policies.policy import Spaces
+from relive.runs.config import Config
+from relive.runs.folder import RunFolder
+from relive.runs.weights import PolicyFactory
+
+logger = logging.getLogger("relive")
+
+
+class Imported(NamedTuple):
+    """What became of a model."""
+
+    folder: Path
+    source: str
+    """SB3's algorithm, such as `TD3`."""
+    algorithm: str
+    """The one of relive's that can train on from it, such as `sac`."""
+    steps: int
+    """Those that SB3 trained it for."""
+
+
+def import_model(
+    model: PathLike,
+    out: PathLike,
+    env: EnvLike | None = None,
+    *,
+    vecnormalize: PathLike | bool | None = None,
+    env_args: Mapping[str, Any] | None = None,
+    overwrite: bool = False,
+) -> Imported:
+    """Turn a PPO, A2C, DQN, SAC, TD3 or DDPG model into a run that acts as the model does.
+
+    Args:
+        model: The zip file that the model's `save` wrote.
+        out: The run folder to write.
+        env: The environment, with the wrappers that the model was trained with but VecNormalize.
+            Without it, `evaluate` and `record` need one, and images have their channels first.
+        vecnormalize: The file that `VecNormalize.save` wrote, or False to say that observations
+            were not normalised.
+        env_args: Keyword arguments for the environment.
+        overwrite: Replace the run that is in `out`.
+    """
+    path, folder = _find(Path(model)), RunFolder(Path(out))
+    folder.require_free(overwrite=overwrite)
+    if vecnormalize is True or (env_args and env is None):
+        raise UsageError("env_args need an env." if env_args else "vecnormalize must be a file.")
+    normalization = Normalization.read(Path(vecnormalize)) if vecnormalize else Normalization()
+    with _about(path):
+        source = Model.read(path)
+        saved = read_spaces(source)
+        if vecnormalize is None:
+            _require_no_vecnormalize(source)
+    spaces = saved if env is None else _spaces_of(EnvFactory(env, env_args or {}))
+    with _about(path):
+        require_fit(saved, Spaces(as_given(spaces.observation), spaces.action))
+        algorithm, policy = convert(source, normalization, saved, spaces)
+
+    settings = {
+        "run": {"steps": source.steps or None},
+        "env_args": env_args or {},
+        algorithm.name: algorithm.chosen(),
+    }
+    name = env if isinstance(env, str) else None
+    config = Config.resolve(name, type(algorithm), settings, preset=None)
+    config.to_toml()  # Whatever cannot be stored is refused before the folder is made.
+    with folder.locked():
+        folder.require_free(overwrite=overwrite)
+        with folder.starting(config, launch=None):
+            for weights in folder.latest, folder.best:
+                PolicyFactory(algorithm, spaces).save(weights, policy, source.steps)
+
+    if vecnormalize is None and not source.on_policy:
+        logger.warning(
+            f"A {source.family} file does not say whether the model was trained under "
+            "VecNormalize. If it was, it acts wrongly until it is imported with --vecnormalize."
+        )
+    if env is None and any(len(p.shape or ()) == 3 for p in parts_of(saved.observation).values()):
+        logger.warning(
+            "The agent takes images with their channels first, as SB3 stores them. If your "
+            "environment has them last, import the model with --env."
+        )
+    return Imported(folder.path, source.family, algorithm.name, source.steps)
+
+
+def _find(path: Path) -> Path:
+    """SB3 adds `.zip` to the name that `save` is given."""
+    for candidate in path, Path(f"{path}.zip"):
+        if candidate.is_file():
+            return candidate
+    cause = "is a folder" if path.is_dir() else "does not exist"
+    raise UsageError(f"{path} {cause}. Name the zip file that SB3 saved.")
+
+
+@contextmanager
+def _about(path: Path) -> Iterator[None]:
+    """Name the file in the errors of a block, which speak of the model as "it"."""
+    try:
+        yield
+    except UsageError as error:
+        raise UsageError(f"{path} cannot be imported. {error}") from error
+
+
+def _require_no_vecnormalize(model: Model) -> None:
+    # PPO and A2C keep this attribute only under VecNormalize. The others always keep it.
+    if model.on_policy and model.data.get("_last_original_obs") is not None:
+        raise UsageError(
+            "It was trained under VecNormalize, whose statistics SB3 saves apart, and would act "
+            "wrongly without them. Pass that file: --vecnormalize vecnormalize.pkl. If only "
+            "rewards were normalised, pass --no-vecnormalize."
+        )
+
+
+def _spaces_of(env_factory: EnvFactory) -> Spaces:
+    with env_factory.opened(1, 0, training=False) as source:
+        return Spaces(source.observation_space, source.action_space)
