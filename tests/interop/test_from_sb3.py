@@ -153,6 +153,20 @@ def test_training_goes_on_from_the_imported_weights(name, algorithm, tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("algorithm", "action", "cause"),
+    [
+        (relive.SAC(), LEVERS, "Only ppo"),
+        (relive.PPO(hidden=(9,)), LEVERS, r"has hidden=\[7\]"),
+        (relive.PPO(), Box(-1, 1, (2,)), "was made for"),
+    ],
+)
+def test_training_on_refuses_what_the_model_was_not_made_for(algorithm, action, cause, tmp_path):
+    _, result = imported("ppo clipped", tmp_path)
+    with pytest.raises(UsageError, match=cause):
+        relive.train(Noise(VECTOR, action), algorithm, init_from=result.folder, out=tmp_path / "b")
+
+
+@pytest.mark.parametrize(
     ("kind", "space", "keys", "options", "protocol"),
     [
         ("PPO", FAR, None, {}, 4),
@@ -174,6 +188,10 @@ def test_vecnormalize_goes_with_the_weights(kind, space, keys, options, protocol
     run, statistics = tmp_path / "run", tmp_path / "statistics"
     import_model(tmp_path / "model.zip", run, Noise(space, LEVERS), vecnormalize=statistics)
     assert_acts_like(model, run, samples(space), env.normalize_obs(samples(space)))
+    if kind == "PPO":
+        values = model.policy.predict_values(torch.tensor(env.normalize_obs(samples(space))))
+        wanted = env.unnormalize_reward(values.detach().numpy()[:, 0])
+        np.testing.assert_allclose(relive.load(run).values(samples(space)), wanted, atol=1e-4)
 
 
 def test_without_an_environment_images_have_their_channels_first(tmp_path, caplog):

@@ -1,10 +1,11 @@
 import json
+import zlib
 
 import numpy as np
 import onnxruntime
 import pytest
 import torch
-from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Sequence, Text, Tuple
 from gymnasium.vector.utils import batch_space
 from torch import nn
 
@@ -14,6 +15,7 @@ from relive.base import nested
 from relive.base.errors import UsageError
 from relive.base.masks import MASK, as_given, join_mask, mask_of
 from relive.base.peers import Peers
+from relive.base.spaces import array_space
 from relive.cli.main import main
 from relive.interop.onnx import export
 from relive.policies.inputs import update_statistics
@@ -157,3 +159,19 @@ def test_the_weights_are_never_replaced_by_the_export(tmp_path):
     weights = saved(tmp_path, relive.DQN(), FAR_FROM_ZERO, Discrete(2))
     with pytest.raises(UsageError, match=r"must end in \.onnx"):
         export(weights, weights)
+
+
+def test_text_and_sequences_go_in_as_the_documented_arrays(tmp_path):
+    item = Dict([("place", Box(-9, 9, (2,))), ("kind", Discrete(2))])
+    space = array_space(Dict(mission=Text(20), orders=Sequence(item)), max_items=3)
+    file = saved(tmp_path, relive.PPO(hidden=(8,)), space, Box(-99, 99, (2,)))
+    export(file, tmp_path / "agent.onnx")
+
+    flags, rows = np.zeros((1, 512), np.int8), np.zeros((1, 3, 5), np.float32)
+    for term in "go", "on", "!", " go", "go on", "on !", "! ":
+        flags[0, zlib.crc32(term.encode()) % 512] = 1
+    rows[0, 0] = 1, 4, -2, 0, 1
+    session = onnxruntime.InferenceSession(tmp_path / "agent.onnx")
+    (found,) = session.run(None, {"observation.mission": flags, "observation.orders": rows})
+    obs = {"mission": "go on!", "orders": ({"place": np.float32([4, -2]), "kind": 1},)}
+    np.testing.assert_allclose(found[0], relive.load(file).act(obs), rtol=1e-4)

@@ -7,7 +7,13 @@ from pathlib import Path
 import tyro
 
 from relive.base.errors import UsageError
-from relive.terminal.flags import find_local_modules, keyword_arguments, parse
+from relive.terminal.flags import (
+    Wrappers,
+    find_local_modules,
+    keyword_arguments,
+    parse,
+    wrapper_names,
+)
 from relive.terminal.output import emit
 
 
@@ -20,9 +26,11 @@ class Arguments:
     out: Path
     """The run folder to write."""
     env: str | None = None
-    """Its environment, as an id or module:factory, with every wrapper but VecNormalize."""
+    """Its environment, as a Gymnasium id or module:factory."""
     env_args: tuple[str, ...] = ()
     """Arguments for the environment, each as name=value."""
+    wrapper: Wrappers = ()
+    """The wrappers that it was trained with, but VecNormalize, each as module:Name."""
     vecnormalize: Path | None = None
     """The file that VecNormalize.save wrote, if the model was trained under it."""
     no_vecnormalize: tyro.conf.FlagCreatePairsOff[bool] = False
@@ -40,20 +48,24 @@ def main(argv: list[str]) -> None:
     from relive.interop.from_sb3 import import_model
 
     find_local_modules(arguments.env)
+    wrappers = wrapper_names(arguments.wrapper) or ()
     folder, source, algorithm, steps = import_model(
         arguments.model,
         arguments.out,
         arguments.env,
         vecnormalize=False if arguments.no_vecnormalize else arguments.vecnormalize,
         env_args=keyword_arguments(arguments.env_args),
+        wrappers=wrappers,
         overwrite=arguments.overwrite,
     )
     out, env = shlex.quote(str(folder)), shlex.quote(arguments.env or "ENV")
     stored = arguments.env and ":" not in arguments.env
+    again = f" --wrapper {shlex.join(wrappers)}" if wrappers else ""
+    env_args = f" --env-args {shlex.join(arguments.env_args)}" if arguments.env_args else ""
     emit(
         {"out": str(folder), "source": source, "algorithm": algorithm, "steps": steps},
         f"Imported {source}, trained for {steps:,} steps, into {folder}.",
-        f"To score it: relive eval {out}" + ("" if stored else f" --env {env}"),
-        f"To train on: relive train {algorithm} {env} --init-from {out}",
+        f"To score it: relive eval {out}" + ("" if stored else f" --env {env}") + again,
+        f"To train on: relive train {algorithm} {env} --init-from {out}{again}{env_args}",
         as_json=arguments.json,
     )

@@ -28,12 +28,19 @@ _ARCHITECTURE: dict[str, Any] = {
 
 def inherited(source: Weights, kind: type[Algorithm]) -> Layer:
     """The settings that a run takes from `source`, unless it is given others."""
+    if _is_imported(source) and (needed := source.description["algorithm"]) != kind.name:
+        raise UsageError(f"Only {needed} can train on from the imported model in {source.path}.")
     names = {field.name for field in dataclasses.fields(kind)}
     shared = {name: value for name, value in _architecture(source).items() if name in names}
     return {
         kind.name: {name: value for name, value in shared.items() if value is not None},
         "run": {"info_mask": source.traits.info_mask or None},
     }
+
+
+def _is_imported(source: Weights) -> bool:
+    """Its `network` then describes every layer, for one algorithm and one pair of spaces."""
+    return ":" in _architecture(source)["network"]
 
 
 def _architecture(source: Weights) -> dict[str, Any]:
@@ -48,8 +55,12 @@ def start_from(source: Weights, policy: Policy, algorithm: Algorithm, spaces: Sp
         Spaces(as_given(one.observation), one.action) for one in (spaces, source.spaces)
     )
     require_key_order(found, expected)
-    if algorithm.network == "auto":  # An application's network may serve problems of any size.
+    # An application's network may serve problems of any size.
+    if algorithm.network == "auto" or _is_imported(source):
         require_meaning(found, expected)
+    hidden = _architecture(source)["hidden"]
+    if _is_imported(source) and list(getattr(algorithm, "hidden", hidden)) != hidden:
+        raise UsageError(f"The model in {source.path} has hidden={hidden}. Leave hidden unset.")
     if not isinstance(policy, ActorCritic):
         return
     activation = _architecture(source)["activation"]

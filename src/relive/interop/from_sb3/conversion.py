@@ -140,7 +140,7 @@ def _algorithm(model: Model, architecture: Architecture, normalization: Normaliz
         "normalize_observations": bool(normalization.observations),
     }
     if model.on_policy:
-        settings["normalize_rewards"] = normalization.rewards
+        settings["normalize_rewards"] = normalization.reward_scale != 1
         settings["activation"] = "tanh" if architecture.activation == "Tanh" else "relu"
     algorithm: Algorithm = {"ppo": PPO, "dqn": DQN, "sac": SAC}[architecture.algorithm](**settings)
     for theirs, ours in _SETTINGS[architecture.algorithm].items():

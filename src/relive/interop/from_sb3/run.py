@@ -1,7 +1,8 @@
 """Writing an SB3 model as a run folder."""
 
+import dataclasses
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,6 +11,7 @@ from relive.base.errors import UsageError
 from relive.base.files import PathLike
 from relive.base.masks import as_given
 from relive.collect.environments import EnvFactory, EnvLike
+from relive.collect.wrappers import Wrapper, as_wrappers, name_of
 from relive.interop.from_sb3.archive import Model
 from relive.interop.from_sb3.conversion import convert
 from relive.interop.from_sb3.spaces import parts_of, read_spaces, require_fit
@@ -41,6 +43,7 @@ def import_model(
     *,
     vecnormalize: PathLike | bool | None = None,
     env_args: Mapping[str, Any] | None = None,
+    wrappers: Sequence[Wrapper] = (),
     overwrite: bool = False,
 ) -> Imported:
     """Turn a PPO, A2C, DQN, SAC, TD3 or DDPG model into a run that acts as the model does.
@@ -48,52 +51,53 @@ def import_model(
     Args:
         model: The zip file that the model's `save` wrote.
         out: The run folder to write.
-        env: The environment, with the wrappers that the model was trained with but VecNormalize.
-            Without it, `evaluate` and `record` need one, and images have their channels first.
+        env: The model's environment. Without it, `evaluate` and `record` need one, and images
+            have their channels first.
         vecnormalize: The file that `VecNormalize.save` wrote, or False to say that observations
             were not normalised.
         env_args: Keyword arguments for the environment.
+        wrappers: As for `train`: all that the model was trained with, but VecNormalize.
         overwrite: Replace the run that is in `out`.
     """
     path, folder = _find(Path(model)), RunFolder(Path(out))
     folder.require_free(overwrite=overwrite)
-    if vecnormalize is True or (env_args and env is None):
-        raise UsageError("env_args need an env." if env_args else "vecnormalize must be a file.")
+    if vecnormalize is True:
+        raise UsageError("vecnormalize must be the file that VecNormalize.save wrote, or False.")
+    if env is None and (env_args or wrappers):
+        raise UsageError("Arguments and wrappers need an environment: --env, or env= in Python.")
+    wrappers = as_wrappers(wrappers)
     normalization = Normalization.read(Path(vecnormalize)) if vecnormalize else Normalization()
     with _about(path):
         source = Model.read(path)
         saved = read_spaces(source)
         if vecnormalize is None:
             _require_no_vecnormalize(source)
-    spaces = saved if env is None else _spaces_of(EnvFactory(env, env_args or {}))
+    spaces = saved if env is None else _spaces_of(EnvFactory(env, env_args or {}, wrappers))
     with _about(path):
         require_fit(saved, Spaces(as_given(spaces.observation), spaces.action))
         algorithm, policy = convert(source, normalization, saved, spaces)
 
     settings = {
-        "run": {"steps": source.steps or None},
+        "run": {"steps": source.steps or None, "info_mask": False},
         "env_args": env_args or {},
         algorithm.name: algorithm.chosen(),
     }
     name = env if isinstance(env, str) else None
     config = Config.resolve(name, type(algorithm), settings, preset=None)
+    config = dataclasses.replace(config, wrappers=tuple(map(name_of, wrappers)))
+    policy_factory = PolicyFactory(
+        algorithm, spaces, reward_scale=lambda: normalization.reward_scale
+    )
     config.to_toml()  # Whatever cannot be stored is refused before the folder is made.
     with folder.locked():
         folder.require_free(overwrite=overwrite)
         with folder.starting(config, launch=None):
             for weights in folder.latest, folder.best:
-                PolicyFactory(algorithm, spaces).save(weights, policy, source.steps)
+                policy_factory.save(weights, policy, source.steps)
 
-    if vecnormalize is None and not source.on_policy:
-        logger.warning(
-            f"A {source.family} file does not say whether the model was trained under "
-            "VecNormalize. If it was, it acts wrongly until it is imported with --vecnormalize."
-        )
-    if env is None and any(len(p.shape or ()) == 3 for p in parts_of(saved.observation).values()):
-        logger.warning(
-            "The agent takes images with their channels first, as SB3 stores them. If your "
-            "environment has them last, import the model with --env."
-        )
+    _warn_of_guesses(
+        source, saved, knows_normalization=vecnormalize is not None, has_env=env is not None
+    )
     return Imported(folder.path, source.family, algorithm.name, source.steps)
 
 
@@ -128,3 +132,18 @@ def _require_no_vecnormalize(model: Model) -> None:
 def _spaces_of(env_factory: EnvFactory) -> Spaces:
     with env_factory.opened(1, 0, training=False) as source:
         return Spaces(source.observation_space, source.action_space)
+
+
+def _warn_of_guesses(
+    source: Model, saved: Spaces, *, knows_normalization: bool, has_env: bool
+) -> None:
+    if not (knows_normalization or source.on_policy):
+        logger.warning(
+            f"A {source.family} file does not say whether the model was trained under "
+            "VecNormalize. If it was, it acts wrongly until it is imported with --vecnormalize."
+        )
+    if not has_env and any(len(p.shape or ()) == 3 for p in parts_of(saved.observation).values()):
+        logger.warning(
+            "The agent takes images with their channels first, as SB3 stores them. If your "
+            "environment has them last, import the model with --env."
+        )

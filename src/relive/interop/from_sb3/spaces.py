@@ -45,8 +45,8 @@ def require_fit(saved: Spaces, found: Spaces) -> None:
     if wanted.keys() != given.keys() or not all(_reads(wanted[k], given[k]) for k in wanted):
         raise UsageError(
             f"It observes {saved.observation}, but the environment gives {found.observation}. "
-            "An SB3 file records no wrappers, such as frame stacking: give an environment that "
-            "has those it was trained with."
+            "An SB3 file records no wrappers, such as frame stacking. Give those that it was "
+            "trained with: --wrapper, or an environment that has them."
         )
     if not _acts_alike(saved.action, found.action):
         raise UsageError(f"It acts in {saved.action}, but the environment takes {found.action}.")

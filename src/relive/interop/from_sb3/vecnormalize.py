@@ -1,5 +1,6 @@
 """The statistics that `VecNormalize.save` pickles, apart from the model."""
 
+import math
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -13,6 +14,7 @@ from relive.interop.from_sb3.spaces import WHOLE
 
 LARGEST_FILE = 256 << 20
 _CLASS = "stable_baselines3.common.vec_env.vec_normalize.VecNormalize"
+_IMPOSSIBLE = "its statistics hold NaN or impossible values"
 
 
 class Statistics(NamedTuple):
@@ -30,7 +32,8 @@ class Normalization:
 
     observations: dict[str, Statistics] = field(default_factory=dict)
     """By key."""
-    rewards: bool = False
+    reward_scale: float = 1.0
+    """What rewards were divided by, at the end."""
 
     @classmethod
     def read(cls, path: Path) -> Self:
@@ -43,10 +46,18 @@ class Normalization:
                 raise ValueError(f"it holds a {pickles.class_of(wrapper)[:200]}")
             fields = pickles.entries(wrapper)
             observations = _observations(fields) if fields["norm_obs"] else {}
-            return cls(observations, bool(fields.get("norm_reward")))
+            return cls(observations, _reward_scale(fields) if fields["norm_reward"] else 1.0)
         except (KeyError, OverflowError, TypeError, ValueError) as error:
             cause = f"it lacks {error}" if isinstance(error, KeyError) else error
             raise UsageError(f"{path} is not a file from VecNormalize.save: {cause}.") from error
+
+
+def _reward_scale(fields: dict[str, Any]) -> float:
+    variance = float(pickles.as_array(pickles.entries(fields["ret_rms"])["var"]))
+    scale = math.sqrt(variance + float(pickles.as_array(fields["epsilon"])))
+    if not 0 < scale < math.inf:
+        raise ValueError(_IMPOSSIBLE)
+    return scale
 
 
 def _observations(fields: dict[str, Any]) -> dict[str, Statistics]:
@@ -57,7 +68,7 @@ def _observations(fields: dict[str, Any]) -> dict[str, Statistics]:
         mean, variance = (pickles.as_array(moments[name]).astype(float) for name in ("mean", "var"))
         finite = mean.shape == variance.shape and np.isfinite([mean, variance]).all()
         if not (finite and clip > 0 and (variance + epsilon > 0).all()):
-            raise ValueError("its statistics hold NaN or impossible values")
+            raise ValueError(_IMPOSSIBLE)
         return Statistics(mean, np.sqrt(variance + epsilon), clip)
 
     running = fields["obs_rms"]
