@@ -23,6 +23,7 @@ _FIRST_DETAILS = {
 }
 _NOT_DRAWN = {"step", "seconds", "progress", "episodes", *_RETURNS}
 _SHARES = {"success", "eval_success", "explained_variance"}
+_LINEAR = {"entropy", *_RETURNS}
 _METHOD = (
     "Runs that differ only in their seed form a group. Its thick line and its figures are the "
     "interquartile mean over seeds, and the band and the brackets its 95% bootstrap interval, "
@@ -156,4 +157,4 @@ def _chart(groups: list[Group], metric: str, title: str, axis: _Axis) -> Element
     if not series:
         return None
     covers = (0, 1) if metric in _SHARES else ()
-    return chart(title, axis.label, series, may_be_log=metric not in _RETURNS, covers=covers)
+    return chart(title, axis.label, series, may_be_log=metric not in _LINEAR, covers=covers)
