@@ -75,7 +75,7 @@ def swaps_its_weights(self, x):
 
 
 UNFAITHFUL = [
-    (lambda self, x: x if x.sum() > 0 else -x, "branches on a tensor's value"),
+    (lambda self, x: x if x.sum() > 0 else -x, "into Python (test_faithfulness.py, line"),
     (lambda self, x: x if (x > -9).all() else -x, "branches on a tensor's value"),
     (lambda self, x: x / x.abs().max().item(), "reads one into Python"),
     (lambda self, x: x * torch.tensor([x[0, 0], x[0, 1], x[0, 2]]), "reads a tensor's numbers"),

@@ -126,6 +126,18 @@ def test_a_layer_norm_inside_the_mlp_is_replayed(tmp_path, caplog):
     assert "autograd" not in caplog.text
 
 
+class Branching(nn.Linear):
+    def forward(self, obs):
+        return super().forward(obs if obs.sum() > 0 else -obs)
+
+
+def test_a_network_that_cannot_be_replayed_trains_and_is_named_once(tmp_path, caplog):
+    algorithm = PPO(encoder=Branching(4, 8), rollout_steps=8)
+    run = relive.train("CartPole-v1", algorithm, steps=200, out=tmp_path, eval_episodes=1)
+    assert "kl" in run.metrics[-1]
+    assert sum("through autograd" in line for line in caplog.messages) == 1
+
+
 @pytest.mark.parametrize("capture", [True, False])
 def test_the_setting_turns_replay_off(tmp_path, capture):
     encoder, calls = nn.Linear(4, 8), iter(range(10_000))

@@ -66,8 +66,9 @@ class Capture:
 
     def refuse(self, name: str, reason: str) -> None:
         """Leave a function to torch from now on, and say why."""
+        if reason not in self.refusals.values():  # One network is in several functions.
+            logger.warning(f"{name} runs through autograd, which is slower, because {reason}.")
         self.refusals[name] = reason
-        logger.warning(f"{name} runs through autograd, which is slower, because {reason}.")
 
 
 @dataclass

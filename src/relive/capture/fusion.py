@@ -8,7 +8,15 @@ import numpy as np
 from relive.capture import structure
 from relive.capture.values import READABLE, Pointwise
 from relive.capture.views import Storage, View
-from relive.kernels.elementwise import MOST_REGISTERS, Chain, Operand, Step, copier
+from relive.kernels.elementwise import (
+    FLOATS_IN_A_BLOCK,
+    INTEGERS_IN_A_BLOCK,
+    MOST_REGISTERS,
+    Chain,
+    Operand,
+    Step,
+    copier,
+)
 from relive.kernels.formulas import FORMULAS
 
 
@@ -91,7 +99,6 @@ class _Group:
 
     def instruction(self, wanted: set[Storage]) -> Chain:
         """It stores what the group wrote to the `wanted` storages, and nothing else."""
-        inputs = sorted(self._inputs, key=lambda place: any(place.strides))
         outputs = [pair for storage, pair in self.written.items() if storage in wanted]
         # A step may write at once if it has one output, and no later step reads what was there.
         direct = {
@@ -100,7 +107,12 @@ class _Group:
             if not any(place in sources for _, sources in self._steps[value + 1 :])
         }
         outputs.sort(key=lambda pair: direct.get(pair[1]) != pair[0])
-        shape, axes = _loops(self._shape, [*inputs, *(place for place, _ in outputs)])
+        shape, axes = _loops(self._shape, [*self._inputs, *(place for place, _ in outputs)])
+        # A block of whole rows does not move along the last axis.
+        whole_rows = shape[-1] <= (INTEGERS_IN_A_BLOCK if self._integer else FLOATS_IN_A_BLOCK)
+        moving = [axis for axis in axes[: -1 if whole_rows else None] if axis is not None]
+        constants = [place for place in self._inputs if not any(place.strides[at] for at in moving)]
+        inputs = list(dict.fromkeys([*constants, *self._inputs]))
 
         def register(value: _Place | int) -> int:
             return len(inputs) + value if isinstance(value, int) else inputs.index(value)
@@ -123,7 +135,7 @@ class _Group:
             integer=self._integer,
             inputs=[operand(place, place) for place in inputs],
             input_count=len(inputs),
-            constants=sum(not any(place.strides) for place in inputs),
+            constants=len(constants),
             steps=steps,
             step_count=len(steps),
             outputs=[operand(*pair) for pair in outputs],

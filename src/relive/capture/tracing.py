@@ -1,8 +1,12 @@
 """Running a function through torch while noting every operation, those of its gradients too."""
 
+import inspect
+import traceback
 import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
+from types import FrameType
 from typing import Any, NamedTuple
 
 import torch
@@ -50,9 +54,20 @@ class Trace:
     obstacle: str | None = None
     """Why the calls cannot stand in for the function, if they cannot."""
 
+    def obstruct(self, reason: str | None) -> None:
+        """Note the first obstacle, with the line outside torch that has met it."""
+        if reason and not self.obstacle:
+            frames = traceback.walk_stack(inspect.currentframe())
+            frame, line = next(pair for pair in frames if not _is_plumbing(pair[0]))
+            self.obstacle = f"{reason} ({Path(frame.f_code.co_filename).name}, line {line})"
+
     def fingerprint(self) -> int:
         """Equal for traces that would do the same."""
         return hash(repr(self))
+
+
+def _is_plumbing(frame: FrameType) -> bool:
+    return str(frame.f_globals.get("__name__")).startswith(("torch.", __name__))
 
 
 class Effects:
@@ -117,7 +132,7 @@ class _Tracer(TorchDispatchMode):
         kwargs = kwargs or {}
         with torch._C.DisableTorchFunction():
             if not self.trace.obstacle:
-                self.trace.obstacle = _obstacle(func, args, kwargs)
+                self.trace.obstruct(_obstacle(func, args, kwargs))
             if self.trace.obstacle:
                 return func(*args, **kwargs)
             return self._record(func, args, kwargs)
@@ -138,7 +153,7 @@ class _Tracer(TorchDispatchMode):
         if any(isinstance(part, bool | int | float | complex) for part in returned):
             self._record_reading(operation, views, result)
         elif not all(map(_is_plain, structure.find(returned, Tensor))):
-            self.trace.obstacle = f"{operation.overloadpacket} gives a tensor of a special kind"
+            self.trace.obstruct(f"{operation.overloadpacket} gives a tensor of a special kind")
         else:
             results = [self._view_if_new(part) for part in returned]
             if written or any(results):
@@ -168,7 +183,7 @@ class _Tracer(TorchDispatchMode):
         if value is True and isinstance(flag, View) and flag.storage in self._validations:
             self.trace.checks.append((len(self.trace.calls), flag))
         elif operation is not aten.is_same_size.default:
-            self.trace.obstacle = "it branches on a tensor's value, or reads one into Python"
+            self.trace.obstruct("it branches on a tensor's value, or reads one into Python")
 
 
 def _obstacle(operation: Any, args: Any, kwargs: dict[str, Any]) -> str | None:
@@ -218,7 +233,7 @@ class _EscapeWatcher(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name, kwargs = getattr(func, "__name__", ""), kwargs or {}
         if name in _LEAVE_TORCH or (name in _FROM_LISTS and _lists_tensors(args)):
-            self._trace.obstacle = self._trace.obstacle or f"it reads a tensor's numbers by {name}"
+            self._trace.obstruct(f"it reads a tensor's numbers by {name}")
         if func is torch.nn.functional.one_hot:
             return _one_hot(*args, **kwargs)
         return func(*args, **kwargs)

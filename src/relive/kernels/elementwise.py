@@ -20,6 +20,7 @@ from relive.kernels.pointers import Bytes, Pointer, advance, scratch, scratch_li
 MOST_REGISTERS = 40
 _MOST_AXES = 64
 _BLOCK_BYTES = 2048
+FLOATS_IN_A_BLOCK, INTEGERS_IN_A_BLOCK = _BLOCK_BYTES // 4, _BLOCK_BYTES // 8
 _SCRATCH_BYTES = MOST_REGISTERS * _BLOCK_BYTES
 _SHORT = 8  # Rows of fewer values are copied a column at a time.
 
@@ -56,7 +57,7 @@ class Chain(NamedTuple):
     """They have the first registers."""
     input_count: int
     constants: int
-    """This many inputs come first that have one value throughout."""
+    """This many inputs come first that are the same in every block."""
     steps: list[Step]
     step_count: int
     outputs: list[Operand]
@@ -83,12 +84,13 @@ def _run(instruction: Pointer) -> int:
     registers, outer = scratch_like(MOST_REGISTERS, memory), scratch(_MOST_AXES, np.int64)
     for register in range(chain.input_count + chain.step_count):
         registers[register] = advance(memory, register * _BLOCK_BYTES)
-    size = _BLOCK_BYTES // (8 if chain.integer else 4)
+    size = INTEGERS_IN_A_BLOCK if chain.integer else FLOATS_IN_A_BLOCK
     width = min(chain.columns, size)
     height = min(chain.rows, size // width)
     for register in range(chain.constants):
         operand = chain.inputs[register]
-        call(operand.copier, (1, width * height, operand.data, 0, 0, registers[register], 0, 1))
+        source = operand.data, operand.row_stride, operand.column_stride
+        call(operand.copier, (height, width, *source, registers[register], width, 1))
     for axis in range(chain.outer_count):
         outer[axis] = 0
 

@@ -175,17 +175,29 @@ def _multiply_block(block: Factors) -> None:
 @inlined
 def _is_sparse(block: Factors, nonzero: Integers) -> bool:
     """If it is, `nonzero` has `_WORDS` words for each row, with a bit for each entry."""
-    if block.left.column_stride != 1 or block.terms % WORD:
+    if block.left.column_stride != 1:
         return False
-    count, words = 0, block.terms // WORD
+    count = 0
     for row in range(block.rows):
-        for word in range(words):
-            bits = nonzero_bits(block.left.data, row * block.left.row_stride + word * WORD)
-            nonzero[row * _WORDS + word] = bits
+        values = _from(block.left, 0, row, 0).data
+        for start in range(0, block.terms, WORD):
+            bits = _nonzero_among(advance(values, start), min(WORD, block.terms - start))
+            nonzero[row * _WORDS + start // WORD] = bits
             count += count_bits(bits)
         if row == _TILE_ROWS and count == (row + 1) * block.terms:  # Not a single zero.
             return False
     return count < _SPARSE_BELOW * block.rows * block.terms
+
+
+@inlined
+def _nonzero_among(values: Floats, count: int) -> int:
+    """A bit for each value. Nothing after them is read, since the memory may end there."""
+    bits, done = 0, count - count % REGISTER
+    for start in range(0, done, REGISTER):
+        bits |= nonzero_bits(load(values, start, zeros(REGISTER))) << start
+    for place in range(done, count):
+        bits |= int(values[place] != 0) << place
+    return bits
 
 
 @subroutine
@@ -229,7 +241,7 @@ def _multiply_sparse(block: Factors, nonzero: Integers, panel: Floats, column: i
     zero = zeros(ROW_LANES)
     for row in range(block.rows):
         total = load(_from(block.addend, 0, row, 0).data, column, zero)
-        for word in range(block.terms // WORD):
+        for word in range(-(-block.terms // WORD)):
             left = advance(block.left.data, row * block.left.row_stride + word * WORD)
             right, bits = advance(panel, word * WORD * ROW_LANES), nonzero[row * _WORDS + word]
             while bits:
@@ -241,7 +253,13 @@ def _multiply_sparse(block: Factors, nonzero: Integers, panel: Floats, column: i
 
 @subroutine
 def _multiply_by_tiles(block: Factors, panel: Floats, column: int, width: int) -> None:
-    """A tile that is narrower than a panel goes through a copy."""
+    """The panel's rows of zeros are dropped. A narrow tile goes through a copy."""
+    places, terms = scratch(_DEPTH, np.int64), 0
+    for term in range(block.terms):
+        vector = load(panel, term * TILE_LANES, zeros(TILE_LANES))
+        store(panel, terms * TILE_LANES, vector)
+        places[terms] = term * block.left.column_stride
+        terms += nonzero_bits(vector) != 0
     edge = Matrix(scratch(_EDGE, np.float32), 0, TILE_LANES, 1)
     whole = width == TILE_LANES
     for row in range(0 if whole else _TILE_ROWS):
@@ -251,15 +269,20 @@ def _multiply_by_tiles(block: Factors, panel: Floats, column: int, width: int) -
         addend, out = _from(block.addend, 0, row, column), _from(block.out, 0, row, column)
         if not whole:
             _pack(addend, rows, width, edge.data, TILE_LANES)
-        _tile(left, rows, block.terms, panel, addend if whole else edge, out if whole else edge)
+        _tile(left, rows, (places, terms), panel, addend if whole else edge, out if whole else edge)
         if not whole:
             _pack(edge, rows, width, out.data, out.row_stride)
 
 
 @inlined
-def _tile(left: Matrix, rows: int, terms: int, panel: Floats, addend: Matrix, out: Matrix) -> None:
-    """Six rows times a panel, in registers. Where there are fewer, the last one is repeated."""
-    zero = zeros(TILE_LANES)
+def _tile(
+    left: Matrix, rows: int, live: tuple[Integers, int], panel: Floats, addend: Matrix, out: Matrix
+) -> None:
+    """Six rows times a panel, in registers. Where there are fewer, the last one is repeated.
+
+    `live` has the place in a row of each of the panel's terms, and their number.
+    """
+    zero, (places, terms) = zeros(TILE_LANES), live
 
     def row_of(matrix: Matrix, row: int) -> Any:
         return advance(matrix.data, min(row, rows - 1) * matrix.row_stride)
@@ -270,7 +293,7 @@ def _tile(left: Matrix, rows: int, terms: int, panel: Floats, addend: Matrix, ou
     sum_c, sum_d = load(row_of(addend, 2), 0, zero), load(row_of(addend, 3), 0, zero)
     sum_e, sum_f = load(row_of(addend, 4), 0, zero), load(row_of(addend, 5), 0, zero)
     for term in range(terms):
-        at, vector = term * left.column_stride, load(panel, term * lanes_of(zero), zero)
+        at, vector = places[term], load(panel, term * lanes_of(zero), zero)
         sum_a, sum_b = multiply_add(a[at], vector, sum_a), multiply_add(b[at], vector, sum_b)
         sum_c, sum_d = multiply_add(c[at], vector, sum_c), multiply_add(d[at], vector, sum_d)
         sum_e, sum_f = multiply_add(e[at], vector, sum_e), multiply_add(f[at], vector, sum_f)

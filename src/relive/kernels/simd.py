@@ -17,7 +17,7 @@ AVX512 = bool(binding.get_host_cpu_features().get("avx512f"))
 REGISTER = 16 if AVX512 else 8
 """The lanes of one register."""
 WORD = 64
-"""The values that `nonzero_bits` looks at."""
+"""The bits of an integer, and so the most lanes that `nonzero_bits` takes."""
 
 _INDEX, _BITS = ir.IntType(32), ir.IntType(WORD)
 
@@ -101,12 +101,12 @@ def _transpose(_: Any, source: Any, stride: Any, out: Any, out_stride: Any) -> A
     return types.void(source, types.intp, out, types.intp), generate
 
 
-def _nonzero_bits(_: Any, pointer: Any, index: Any) -> Any:
+def _nonzero_bits(_: Any, vector: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        values = _read(builder, arguments[0], arguments[1], _floats(WORD))
-        return builder.bitcast(builder.fcmp_unordered("!=", values, values.type(None)), _BITS)
+        flags = builder.fcmp_unordered("!=", arguments[0], _floats(vector.lanes)(None))
+        return builder.zext(builder.bitcast(flags, ir.IntType(vector.lanes)), _BITS)
 
-    return types.int64(pointer, types.intp), generate
+    return types.int64(vector), generate
 
 
 def _count_bits(_: Any, bits: Any) -> Any:
@@ -133,7 +133,7 @@ multiply_add = intrinsic(_multiply_add)
 transpose = intrinsic(_transpose)
 """`transpose(source, stride, out, out_stride)`: copy a square of `REGISTER` lanes, transposed."""
 nonzero_bits = intrinsic(_nonzero_bits)
-"""`nonzero_bits(pointer, index)`: a bit for each of `WORD` floats, set where it is not zero."""
+"""`nonzero_bits(vector)`: a bit for each lane, set where it is not zero."""
 count_bits = intrinsic(_count_bits)
 """`count_bits(bits)`: how many are set."""
 lowest_bit = intrinsic(_lowest_bit)
