@@ -12,6 +12,8 @@ from relive.policies.policy import legal_actions
 
 @dataclass(frozen=True, kw_only=True)
 class EpsilonGreedy(Algorithm):
+    """The settings of a chance of random actions that falls."""
+
     initial_epsilon: Fraction = 1.0
     """The chance of a random action at the start."""
     final_epsilon: Fraction = 0.02
@@ -21,6 +23,7 @@ class EpsilonGreedy(Algorithm):
 
 
 def epsilon_at(progress: float, schedule: EpsilonGreedy) -> float:
+    """The chance of a random action at this share of the budget."""
     if progress >= schedule.exploration_fraction:
         return schedule.final_epsilon
     spent = progress / schedule.exploration_fraction

@@ -8,7 +8,7 @@ and the tasks start again from the result.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import ClassVar, Literal, NamedTuple, TypeAlias
+from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 import torch
@@ -25,8 +25,9 @@ from relive.learners.dqn import DQN
 from relive.learners.equations import of_action, q_target, td_loss
 from relive.learners.exploration import EpsilonGreedy, epsilon_at, epsilon_greedy
 from relive.learners.learner import Context, Metrics, Part, anneal, restore, snapshot
+from relive.learners.off_policy import TensorBatch
 from relive.optim import Adam
-from relive.policies.policy import Spaces, to_arrays, to_tensors
+from relive.policies.policy import Spaces, to_tensors
 from relive.policies.q_network import QPolicy
 from relive.replay import TaskReplay
 
@@ -98,21 +99,23 @@ class MetaLight(EpsilonGreedy):
     """Updates between copies of a task's weights to its target network."""
 
     def make_policy(self, spaces: Spaces) -> QPolicy:
+        """The same network as DQN's."""
         same = DQN(encoder=self.encoder, network=self.network, hidden=self.hidden)
         return same.make_policy(spaces)
 
     def make_learner(self, policy: QPolicy, context: Context) -> "MetaLearner":
+        """The learner that trains `policy`."""
         if context.peers.count > 1:
             raise UsageError("MetaLight does not run on several machines.")
         return MetaLearner(self, policy, context)
 
 
 class TargetBatch(NamedTuple):
-    """A batch with its TD targets worked out."""
+    """A batch with its TD targets worked out, as arrays or tensors."""
 
     obs: Nested
-    action: Tensor
-    target: Tensor
+    action: Any
+    target: Any
 
 
 class MetaLearner:
@@ -132,30 +135,65 @@ class MetaLearner:
         self._parameters = {name: p for name, p in policy.named_parameters() if p.requires_grad}
         self._adam = Adam(policy.parameters(), context.peers)
         self._shared = self._adam.weights
-        self._own = self._shared.repeat(context.num_envs, 1)
-        self._targets = self._own.clone()
+        self._own = np.tile(self._shared.numpy(force=True), (context.num_envs, 1))
+        self._targets = self._own.copy()
         # What each task has learned from since the last global update, if that will need it.
         self._batches: list[list[TargetBatch]] = [[] for _ in self._tasks]
         self._steps = self._updates = 0
+        # The gradients here are results, not effects on the network, so these count as inference.
+        self._act_values, self._with_targets, self._adapted, self._meta_gradient = (
+            context.capture.inference(function, policy)
+            for function in (self.values, self.with_targets, self.adapted, self.meta_gradient)
+        )
         self._progress = 0.0
 
-    @torch.no_grad()
+    def values(self, weights: Tensor, obs: Nested) -> Tensor:
+        """`[batch, actions]`, by these weights in place of the policy's own."""
+        pieces = weights.split([parameter.numel() for parameter in self._parameters.values()])
+        parameters = {
+            name: piece.as_strided(parameter.shape, parameter.stride())
+            for (name, parameter), piece in zip(self._parameters.items(), pieces, strict=True)
+        }
+        values: Tensor = torch.func.functional_call(self._policy, parameters, (obs,))
+        return values
+
+    def with_targets(self, target_weights: Tensor, batch: TensorBatch) -> TargetBatch:
+        """The batch with its 0-based actions and its TD targets."""
+        next_values, mask = self.values(target_weights, batch.next_obs), mask_of(batch.next_obs)
+        target = q_target(batch.reward, batch.discount, next_values, next_values, mask)
+        return TargetBatch(batch.obs, batch.action - self._policy.first_action, target)
+
+    @torch.enable_grad()
+    def adapted(self, weights: Tensor, batch: TargetBatch) -> Tensor:
+        """A task's weights after one individual update."""
+        rate, clip = self._settings.individual_learning_rate, self._settings.clip_gradient
+        return descend(weights, self._loss(batch), rate, clip, traced=False)
+
+    @torch.enable_grad()
+    def meta_gradient(
+        self, start: Tensor, inner: list[TargetBatch], outer: TargetBatch
+    ) -> tuple[Tensor, Tensor]:
+        """The loss on `outer` after an individual update on each of `inner`, and its gradient."""
+        rate, clip = self._settings.individual_learning_rate, self._settings.clip_gradient
+        return meta_gradient(start, list(map(self._loss, inner)), self._loss(outer), rate, clip)
+
     def act(self, waiting: Waiting) -> Decision:
-        obs = to_tensors(waiting.obs, self._shared.device)
+        """Epsilon-greedy, on each task's own weights."""
         if self._updates % max(self._settings.individual_updates, 1) == 0:
-            values = self._policy(obs)  # Every task is at the shared weights.
+            values = self._act_values(self._shared, waiting.obs)  # Every task is at these.
         else:
-            values = torch.cat(
+            values = np.concatenate(
                 [
-                    self._values(self._own[task], nested.take(obs, slice(row, row + 1)))
+                    self._act_values(self._own[task], nested.take(waiting.obs, [row]))
                     for row, task in enumerate(waiting.env_ids.tolist())
                 ]
             )
         epsilon = epsilon_at(self._progress, self._settings)
-        chosen = epsilon_greedy(to_arrays(values), mask_of(waiting.obs), epsilon, self._rng)
+        chosen = epsilon_greedy(values, mask_of(waiting.obs), epsilon, self._rng)
         return Decision(chosen + self._policy.first_action)
 
     def learn(self, step: Transitions, progress: float) -> Metrics | None:
+        """Store each task's step, and make the updates that are due."""
         settings = self._settings
         for row, task in enumerate(step.env_ids.tolist()):
             self.replay[task].add(*nested.take(step[:6], slice(row, row + 1)))
@@ -171,14 +209,13 @@ class MetaLearner:
             if self._updates % max(settings.individual_updates, 1) == 0:
                 metrics = self._update_globally()
             if self._updates % settings.target_every == 0:
-                self._targets.copy_(self._own)
+                self._targets[:] = self._own
         return metrics
 
     def _update_individually(self) -> None:
-        rate, clip = self._settings.individual_learning_rate, self._settings.clip_gradient
         for task in self._tasks:
             batch = self._draw(task)
-            self._own[task] = descend(self._own[task], self._loss(batch), rate, clip, traced=False)
+            self._own[task] = self._adapted(self._own[task], batch)
             if self._settings.second_order:
                 self._batches[task].append(batch)
 
@@ -186,16 +223,15 @@ class MetaLearner:
         settings = self._settings
         clip = settings.clip_gradient
         results = [
-            meta_gradient(
+            self._meta_gradient(
                 self._shared if settings.second_order else self._own[task],
-                [self._loss(batch) for batch in self._batches[task]],
-                self._loss(self._draw(task)),
-                settings.individual_learning_rate,
-                clip,
+                self._batches[task],
+                self._draw(task),
             )
             for task in self._tasks
         ]
-        loss, gradient = (torch.stack(parts).mean(0) for parts in zip(*results, strict=True))
+        loss, mean = (np.mean(parts, axis=0) for parts in zip(*results, strict=True))
+        gradient = to_tensors(mean, self._shared.device)
         if not gradient.isfinite().all():
             raise UsageError("The meta-gradient is not finite. Lower the learning rates.")
         rate = settings.learning_rate * anneal(
@@ -206,53 +242,37 @@ class MetaLearner:
             self._adam.step(rate)
         else:
             self._shared.sub_(gradient.clamp(-clip, clip), alpha=rate)
-        self._own[:] = self._shared
+        self._own[:] = self._shared.numpy(force=True)
         self._batches = [[] for _ in self._tasks]
         epsilon = epsilon_at(self._progress, settings)
         return {"loss": loss, "epsilon": epsilon, "learning_rate": rate}
 
-    @torch.no_grad()
     def _draw(self, task: int) -> TargetBatch:
         batch = self.replay.sample(self._settings.batch_size, task)
-        obs, action, reward, next_obs, discount = to_tensors(
-            (batch.obs, batch.action, batch.reward, batch.next_obs, batch.discount),
-            self._shared.device,
-        )
-        next_values = self._values(self._targets[task], next_obs)
-        target = q_target(reward, discount, next_values, next_values, mask_of(next_obs))
-        return TargetBatch(obs, action - self._policy.first_action, target)
+        drawn: TargetBatch = self._with_targets(self._targets[task], batch)
+        return drawn
 
     def _loss(self, batch: TargetBatch) -> Loss:
         def loss(weights: Tensor) -> Tensor:
-            value = of_action(self._values(weights, batch.obs), batch.action)
+            value = of_action(self.values(weights, batch.obs), batch.action)
             return td_loss(value, batch.target, huber=self._settings.huber).mean()
 
         return loss
-
-    def _values(self, weights: Tensor, obs: Nested) -> Tensor:
-        pieces = weights.split([parameter.numel() for parameter in self._parameters.values()])
-        parameters = {
-            name: piece.as_strided(parameter.shape, parameter.stride())
-            for (name, parameter), piece in zip(self._parameters.items(), pieces, strict=True)
-        }
-        values: Tensor = torch.func.functional_call(self._policy, parameters, (obs,))
-        return values
 
     def _parts(self) -> dict[str, Part]:
         return {"replay": self.replay, "rng": self._rng, "adam": self._adam}
 
     def state_dict(self) -> State:
+        """All but the shared weights."""
         return snapshot(self._parts()) | {
-            "weights": to_arrays((self._own, self._targets)),
-            "lessons": [[to_arrays(batch) for batch in own] for own in self._batches],
+            "weights": (self._own, self._targets),
+            "lessons": self._batches,
             "counts": (self._steps, self._updates, self._progress),
         }
 
     def load_state_dict(self, state: State) -> None:
+        """The inverse of `state_dict`."""
         restore(self._parts(), state)
-        device = self._shared.device
-        self._own, self._targets = (part.clone() for part in to_tensors(state["weights"], device))
-        self._batches = [
-            [TargetBatch(*to_tensors(batch, device)) for batch in own] for own in state["lessons"]
-        ]
+        self._own, self._targets = (part.copy() for part in state["weights"])
+        self._batches = [[TargetBatch(*batch) for batch in own] for own in state["lessons"]]
         self._steps, self._updates, self._progress = state["counts"]

@@ -21,6 +21,8 @@ WARM_UP = 0.005  # the share of the budget over which the learning rate rises
 
 @dataclass(frozen=True, kw_only=True)
 class PolicyAlgorithm(Algorithm):
+    """The settings of an actor-critic network without memory, and of its optimiser."""
+
     hidden: tuple[Count, ...] = (64, 64)
     """The widths of the actor's layers after the encoder, and of the critic's."""
     optimizer: Literal["adam", "orthogonal"] = "adam"
@@ -33,6 +35,7 @@ class PolicyAlgorithm(Algorithm):
     """Longer gradients are scaled down to this norm. 0 turns that off."""
 
     def make_policy(self, spaces: Spaces) -> ActorCriticPolicy:
+        """The named network, or an encoder, an actor and a critic."""
         custom = self.custom_network(spaces)
         if isinstance(custom, ActorCriticPolicy):
             if custom.memory_size:
@@ -47,9 +50,11 @@ class PolicyAlgorithm(Algorithm):
         )
 
     def make_optimizer(self, policy: ActorCriticPolicy, context: Context) -> Adam:
+        """The chosen optimiser, over all of the policy."""
         kind = OrthogonalAdam if self.optimizer == "orthogonal" else Adam
         return kind(policy.parameters(), context.peers, max_norm=self.max_grad_norm)
 
     def rate_at(self, progress: float) -> float:
+        """The learning rate at this share of the budget."""
         decay = anneal(1, self.final_learning_rate_scale, progress)
         return self.learning_rate * anneal(0, 1, progress / WARM_UP) * decay

@@ -18,6 +18,7 @@ BETA1, BETA2 = 0.9, 0.999
 
 
 def trainable_only(parameters: Iterable[nn.Parameter]) -> list[nn.Parameter]:
+    """Those that are not frozen."""
     return [parameter for parameter in parameters if parameter.requires_grad]
 
 
@@ -72,6 +73,7 @@ class Adam:
         self._arrays = _Arrays(*(t.numpy() for t in tensors)) if self.weights.is_cpu else None
 
     def step(self, learning_rate: float) -> None:
+        """Update the weights. Raises if the gradient is not finite."""
         if self._peers.count > 1:
             total = self._peers.sum(self.gradient.numpy(force=True))
             self.gradient.copy_(torch.from_numpy(total / self._peers.count))
@@ -93,11 +95,13 @@ class Adam:
         self.gradient.zero_()
 
     def state_dict(self) -> State:
+        """The moments, without the weights."""
         _require_finite(float(self._last_norm))
         mean, square = self._mean.numpy(force=True), self._square.numpy(force=True)
         return {"steps": self._steps, "mean": mean, "square": square}
 
     def load_state_dict(self, state: State) -> None:
+        """The inverse of `state_dict`."""
         self._steps = state["steps"]
         self._mean.copy_(torch.from_numpy(state["mean"]))
         self._square.copy_(torch.from_numpy(state["square"]))

@@ -41,6 +41,7 @@ class OrthogonalAdam(Adam):
                 self._by_shape[parameter.shape].append(parameter.data)
 
     def step(self, learning_rate: float) -> None:
+        """Take Adam's step, and then replace that of each hidden matrix."""
         before = {shape: torch.stack(group) for shape, group in self._by_shape.items()}
         super().step(learning_rate)
         for shape, group in self._by_shape.items():

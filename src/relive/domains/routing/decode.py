@@ -33,6 +33,7 @@ def load_network(run: Path | None) -> Pointer:
     network = weights.build(weights.algorithm())
     if not isinstance(network, Pointer):
         raise UsageError(f"{run} is not a routing policy. Train one with `relive route train`.")
+    network.skips_absent_rows = True
     return network
 
 

@@ -27,6 +27,8 @@ class Pointer(ActorCriticPolicy):
     """
 
     falloffs: Tensor
+    skips_absent_rows = False
+    """Saves work, but a recording or an exported graph cannot follow the data's shape."""
 
     def __init__(self, observation_space: Space[Any], action_space: Space[Any]) -> None:
         super().__init__()
@@ -44,8 +46,9 @@ class Pointer(ActorCriticPolicy):
         self.register_buffer("falloffs", torch.tensor(FALLOFFS)[:, None, None], persistent=False)
 
     def encode(self, obs: Nested) -> Tensor:
+        """The value and the table, in one row for each view."""
         rows = obs["view"].float()
-        if torch.compiler.is_compiling():  # An exported graph cannot follow the data's shape.
+        if not self.skips_absent_rows:
             features = self._encode(rows)
         else:
             # Views of like length go together, so that little work is spent on absent rows.
@@ -78,12 +81,15 @@ class Pointer(ActorCriticPolicy):
         return torch.cat([-shares.sum(1, keepdim=True), table.flatten(1)], 1)
 
     def value(self, features: Tensor) -> Tensor:
+        """Minus the length that is left to go."""
         return features[:, 0]
 
     def distribution(self, features: Tensor, mask: Nested | None) -> Distribution:
+        """Over the slots of the view."""
         return distribution(self._action_space, self.logits(features), mask)
 
     def logits(self, features: Tensor) -> Tensor:
+        """`[batch, slots]`."""
         return table_of(features)[:, VEHICLE, FIRST_SLOT:]
 
     def hint_loss(self, features: Tensor, obs: Nested) -> Tensor:
@@ -92,14 +98,17 @@ class Pointer(ActorCriticPolicy):
         That is some fifteen labels a step in place of one.
         """
         table, following = table_of(features), obs["successors"].long()
-        forwards = cross_entropy(table.mT, following, ignore_index=-1)
+        forwards: Tensor = cross_entropy(table.mT, following, ignore_index=-1)
         links = following[:, :, None] == torch.arange(ROWS, device=table.device)
         present = obs["view"][:, :, CROWD, None] > 0
-        backwards = -table.where(present, -HIDDEN).log_softmax(1)[links].mean()
+        backwards: Tensor = (
+            -table.where(present, -HIDDEN).log_softmax(1).where(links, 0).sum() / links.sum()
+        )
         return forwards + backwards
 
 
 def table_of(features: Tensor) -> Tensor:
+    """`[batch, ROWS, ROWS]`."""
     return features[:, 1:].reshape(-1, ROWS, ROWS)
 
 
@@ -117,6 +126,7 @@ class Block(nn.Module):
         nn.init.zeros_(self.contract.weight)
 
     def forward(self, state: Tensor, bias: Tensor) -> Tensor:
+        """`bias` is added to the attention's scores."""
         heads = self.project(self.attention_norm(state)).unflatten(2, (3, len(FALLOFFS), -1))
         query, key, value = heads.permute(2, 0, 3, 1, 4).flatten(1, 2)
         # On so few rows, this beats torch's fused attention.

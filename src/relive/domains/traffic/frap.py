@@ -26,16 +26,10 @@ class Competition(nn.Module):
 
     def forward(self, demand: Tensor, relation: Tensor, exists: Tensor) -> Tensor:
         """From [B, P, demand], [B, P, P, relation] and [B, P] to the sum over rivals, [B, P]."""
-        phases = exists.shape[1]
-        others = ~torch.eye(phases, dtype=torch.bool, device=exists.device)
-        # Most signals have far fewer phases than the padding allows, so only real pairs are scored.
-        row, own, rival = (exists[:, :, None] & exists[:, None] & others).nonzero(as_tuple=True)
-        owner = row * phases + own
-        pairs = self.own(demand).flatten(0, 1).index_select(0, owner)
-        pairs = pairs + self.rival(demand).flatten(0, 1).index_select(0, row * phases + rival)
-        shared = relation.flatten(0, 2).index_select(0, owner * phases + rival)
-        scores: Tensor = self.score(leaky_relu(pairs) * leaky_relu(self.relation(shared)))
-        return scores.new_zeros(exists.numel()).index_add(0, owner, scores[:, 0]).view_as(exists)
+        others = ~torch.eye(exists.shape[1], dtype=torch.bool, device=exists.device)
+        pairs = self.own(demand)[:, :, None] + self.rival(demand)[:, None]
+        scores: Tensor = self.score(leaky_relu(pairs) * leaky_relu(self.relation(relation)))
+        return scores.squeeze(3).where(exists[:, :, None] & exists[:, None] & others, 0).sum(2)
 
 
 class PublishedFrap(QPolicy):
@@ -49,6 +43,7 @@ class PublishedFrap(QPolicy):
         self.competition = Competition(demand=16, relation=4, width=20)
 
     def forward(self, observation: dict[str, Tensor]) -> Tensor:
+        """`[batch, phases]` values."""
         timing = observation["phases"]
         serves = (observation["service"].sum(-1) > 0.5).float()
         green = (serves * timing[..., Timing.CURRENT, None]).sum(1).long()
@@ -90,9 +85,13 @@ class Frap(QPolicy):
         self.register_buffer("lane_scales", scales, persistent=False)
 
     def forward(self, observation: dict[str, Tensor]) -> Tensor:
+        """`[batch, phases]` values."""
         timing = observation["phases"]
         exists = timing[..., Timing.EXISTS]
-        current = torch.arange(len(timing)), timing[..., Timing.CURRENT].argmax(1)
+        current = (
+            torch.arange(timing.shape[0], device=timing.device),
+            timing[..., Timing.CURRENT].argmax(1),
+        )
         timing = torch.cat([timing[..., :2], (timing[..., 2:] / 4).log1p()], -1)
         protected, yielding = observation["service"].unbind(-1)
         served = protected + yielding
@@ -117,9 +116,7 @@ class Frap(QPolicy):
 
     def _demands(self, lanes: Tensor, greens: Tensor, timing: Tensor) -> Tensor:
         """Each lane's readings, green and timing as [B, L, width]; zero for padding."""
-        places = lanes[..., Lane.LENGTH].flatten().nonzero()[:, 0]
         timing = timing[:, None].expand(-1, lanes.shape[1], -1)
-        inputs = torch.cat([(lanes * self.lane_scales).log1p(), greens, timing], -1).flatten(0, 1)
-        demands = self.lane(inputs.index_select(0, places))
-        padded: Tensor = demands.new_zeros(len(inputs), demands.shape[1])
-        return padded.index_copy(0, places, demands).view(*lanes.shape[:2], -1)
+        inputs = torch.cat([(lanes * self.lane_scales).log1p(), greens, timing], -1)
+        demands: Tensor = self.lane(inputs)
+        return demands.where(lanes[..., Lane.LENGTH, None] != 0, 0)
