@@ -1,4 +1,4 @@
-"""Training speed beside Stable-Baselines3 and Tianshou, at equal settings on one thread.
+"""Training speed beside SB3, SBX, RLtools and Tianshou, at equal settings on one thread.
 
 Every run is a fresh process, and the libraries take turns. Prints a Markdown table.
 """
@@ -13,11 +13,13 @@ import sys
 import tempfile
 import time
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import tyro
 
 PEER = "sb3"
-CLASSIC = ("relive", PEER, "tianshou")
+CLASSIC = ("relive", PEER, "sbx", "tianshou")
+LIBRARIES = (*CLASSIC, "rltools")
 
 
 @dataclass(frozen=True)
@@ -33,11 +35,15 @@ class Case:
 CASES = {
     "ppo": Case("ppo", "CartPole-v1", 100_000, 475, (*CLASSIC, "relive:preset")),
     "dqn": Case("dqn", "CartPole-v1", 50_000, 475, (*CLASSIC, "relive:preset")),
-    "sac": Case("sac", "Pendulum-v1", 10_000, -200, CLASSIC),
+    "sac": Case("sac", "Pendulum-v1", 10_000, -200, LIBRARIES),
     "ppo-own": Case("ppo", "CartPole-v1", 100_000, 475, ("relive:own", "sb3:own")),
     "dqn-own": Case("dqn", "CartPole-v1", 50_000, 475, ("relive:own", "sb3:own")),
+    "ppo-masks": Case("ppo", "Taxi-v4", 100_000, 0, ("relive:masks", "sb3:masks")),
+    "ppo-memory": Case("ppo", "CartPole-v1", 30_000, 200, ("relive:memory", "sb3:memory")),
+    "dqn-quantiles": Case("dqn", "CartPole-v1", 50_000, 475, ("relive:quantiles", "sb3:quantiles")),
     "ppo-pong": Case("ppo", "ALE/Pong-v5", 10_240, None, ("relive:bf16", "relive:fp32", PEER)),
     "dqn-pong": Case("dqn", "ALE/Pong-v5", 10_000, None, ("relive:bf16", "relive:fp32", PEER)),
+    "pong-preset": Case("dqn", "ALE/Pong-v5", 30_000, None, ("relive:preset",)),
 }
 
 
@@ -50,9 +56,11 @@ class Job:
     folder: str
     launched: float
     start_up: float | None = None
+    times: list[float] = field(default_factory=list)
     curve: list[tuple[float, float]] = field(default_factory=list)
 
     def observe(self, seconds, mean_return):
+        self.times.append(seconds)
         if self.start_up is None:
             self.start_up = time.time() - self.launched - seconds
         if mean_return is not None:
@@ -62,30 +70,35 @@ class Job:
 def run_here(name, run, steps, seed, launched):
     case, (library, _, variant) = CASES[name], run.partition(":")
     with tempfile.TemporaryDirectory() as folder:
+        if name != "pong-preset":  # It steps its games in a thread. JAX has no limit of its own.
+            os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
         job = Job(steps, seed, folder, launched)
         taken, seconds, score = importlib.import_module(f"speed_cases.with_{library}").train(
             case, variant, job
         )
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-        solved = [when for when, value in job.curve if case.solved_at and value >= case.solved_at]
+        scored = case.solved_at is not None
+        solved = [when for when, value in job.curve if scored and value >= case.solved_at]
         return {
             "rate": taken / seconds,
             "solved": solved[0] if solved else None,
-            "score": score() if case.solved_at else None,
+            "score": score() if scored else None,
             "start_up": job.start_up,
             "peak": peak,
         }
 
 
-def run_apart(name, run, steps, seed):
+def run_apart(name, run, steps, seed, earlier):
+    environment = os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+    if run.startswith("earlier"):
+        run, environment["PYTHONPATH"] = run.replace("earlier", "relive"), str(earlier)
     command = [
         sys.executable,
         __file__,
         "--child",
         json.dumps([name, run, steps, seed, time.time()]),
     ]
-    one_thread = os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
-    output = subprocess.run(command, env=one_thread, stdout=subprocess.PIPE, check=True).stdout
+    output = subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True).stdout
     return json.loads(output.splitlines()[-1])
 
 
@@ -101,12 +114,13 @@ def spread(values, form):
 
 def main(
     cases: tuple[str, ...] = tuple(CASES),
-    libraries: tuple[str, ...] = CLASSIC,
+    libraries: tuple[str, ...] = LIBRARIES,
     seeds: int = 5,
     scale: float = 1.0,
     bf16: bool = True,
+    earlier: Path | None = None,
 ):
-    """Compare the libraries. SB3 must be among them.
+    """Compare the libraries with SB3, or in a case without it with the last one that ran.
 
     Args:
         cases: Which to run.
@@ -114,18 +128,23 @@ def main(
         seeds: Runs of each, with seeds from 0.
         scale: A share of each case's steps, for a quick look at speed alone.
         bf16: Include the bfloat16 runs, which only a processor with AVX-512 bf16 gains from.
+        earlier: The `src` folder of another version of relive, to run beside this one.
     """
     columns = {"rate": ",.0f", "solved": ".1f", "score": ".0f", "start_up": ".1f", "peak": ".0f"}
-    print("| Case | Library | Against SB3 | Steps/s | Solved, s | Score | Start-up, s | Peak MB |")
+    print("| Case | Library | Ratio | Steps/s | Solved, s | Score | Start-up, s | Peak MB |")
     print("|---|---|" + "--:|" * 6)
     for name in cases:
         runs = [run for run in CASES[name].runs if run.partition(":")[0] in libraries]
         runs = [run for run in runs if bf16 or not run.endswith("bf16")]
+        if earlier:
+            runs += [run.replace("relive", "earlier") for run in runs if run.startswith("relive")]
         results = {run: [] for run in runs}
         for seed in range(seeds):
             for run in runs:
-                results[run].append(run_apart(name, run, int(scale * CASES[name].steps), seed))
-        peer = next(results[run] for run in runs if run.startswith(PEER))
+                results[run].append(
+                    run_apart(name, run, int(scale * CASES[name].steps), seed, earlier)
+                )
+        peer = results[next((run for run in runs if run.startswith(PEER)), runs[-1])]
         for run, own in results.items():
             ratios = [ours["rate"] / theirs["rate"] for ours, theirs in zip(own, peer, strict=True)]
             cells = [spread([result[key] for result in own], form) for key, form in columns.items()]

@@ -1,11 +1,19 @@
 from functools import partial
 
+import torch
+
 import relive
-from speed_cases.common import OwnModule, mean_return
+from speed_cases.common import OwnModule, make_env, mean_return
 
 
 def train(case, variant, job):
-    own = {"encoder": OwnModule(), "hidden": (64,)} if variant == "own" else {}
+    torch.manual_seed(job.seed)
+    own = {
+        "own": {"encoder": OwnModule(), "hidden": (64,)},
+        "memory": {"memory": 64},
+        "quantiles": {"quantiles": 10},
+    }.get(variant, {})
+    env = partial(make_env, case.env, variant) if variant in ("masks", "memory") else case.env
     raw = {"normalize_observations": False, "normalize_rewards": False}
     run = {"num_envs": 8 if case.algorithm == "ppo" else 1, "preset": None}
     if variant == "preset":
@@ -47,7 +55,7 @@ def train(case, variant, job):
         job.observe(line["seconds"], line.get("return"))
 
     result = relive.train(
-        case.env,
+        env,
         algorithm,
         steps=job.steps,
         seed=job.seed,
@@ -57,4 +65,9 @@ def train(case, variant, job):
         eval_episodes=0,
         **run,
     )
-    return result.steps, result.seconds, partial(mean_return, case.env, result.agent.act)
+    agent = result.agent
+    return (
+        result.steps,
+        result.seconds,
+        partial(mean_return, case.env, agent.act, variant, agent.reset),
+    )

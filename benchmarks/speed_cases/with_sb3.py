@@ -3,13 +3,14 @@ from functools import partial
 
 import gymnasium as gym
 import numpy as np
+import sb3_contrib
 import stable_baselines3 as sb3
 from stable_baselines3.common.env_util import make_atari_env, make_vec_env
 from stable_baselines3.common.logger import configure
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.vec_env import VecFrameStack
 
-from speed_cases.common import OwnModule, mean_return
+from speed_cases.common import OwnModule, make_env, mean_return
 
 
 class OwnExtractor(BaseFeaturesExtractor):
@@ -21,9 +22,22 @@ class OwnExtractor(BaseFeaturesExtractor):
         return self.module(obs)
 
 
-def train(case, variant, job):
+KINDS = {
+    "masks": sb3_contrib.MaskablePPO,
+    "memory": sb3_contrib.RecurrentPPO,
+    "quantiles": sb3_contrib.QRDQN,
+}
+NETWORKS = {
+    "own": {"features_extractor_class": OwnExtractor, "net_arch": [64]},
+    "memory": {"lstm_hidden_size": 64, "shared_lstm": True, "enable_critic_lstm": False},
+    "quantiles": {"net_arch": [256, 256], "n_quantiles": 10},
+}
+
+
+def train(case, variant, job, library=sb3):
+    """`library` may be another with SB3's interface."""
     num_envs = 8 if case.algorithm == "ppo" else 1
-    own = {"features_extractor_class": OwnExtractor, "net_arch": [64]} if variant == "own" else {}
+    own = dict(NETWORKS.get(variant, {}))
     if case.env == "ALE/Pong-v5":
         import ale_py
 
@@ -47,7 +61,8 @@ def train(case, variant, job):
             },
         }
     else:
-        env, policy = make_vec_env(case.env, num_envs, job.seed), "MlpPolicy"
+        env = make_vec_env(partial(make_env, case.env, variant), num_envs, job.seed)
+        policy = "MlpLstmPolicy" if variant == "memory" else "MlpPolicy"
         settings = {
             "ppo": {
                 "n_steps": 32,
@@ -73,7 +88,7 @@ def train(case, variant, job):
             },
             "sac": {"learning_rate": 1e-3},
         }
-    kind = getattr(sb3, case.algorithm.upper())
+    kind = KINDS.get(variant) or getattr(library, case.algorithm.upper())
     model = kind(policy, env, seed=job.seed, device="cpu", **settings[case.algorithm])
     model.set_logger(configure(job.folder, ["csv"]))
     returns = []
@@ -89,7 +104,11 @@ def train(case, variant, job):
     model.learn(job.steps, callback=watch)
     seconds = time.perf_counter() - started
 
-    def act(obs):
-        return model.predict(obs, deterministic=True)[0]
+    memory = {}
 
-    return model.num_timesteps, seconds, partial(mean_return, case.env, act)
+    def act(obs, mask=None):
+        masks = {} if mask is None else {"action_masks": mask}
+        action, memory["state"] = model.predict(obs, deterministic=True, **memory, **masks)
+        return action[()]
+
+    return model.num_timesteps, seconds, partial(mean_return, case.env, act, variant, memory.clear)
