@@ -2,6 +2,7 @@
 
 import os
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -26,6 +27,17 @@ def test_readme(tmp_path):
     assert blocks
     (tmp_path / "readme.py").write_text("\n".join(blocks), "utf-8")
     run("readme.py", tmp_path)
+
+
+def test_the_learner_in_the_docs_is_short_is_replayed_and_learns(tmp_path, monkeypatch, caplog):
+    text = (ROOT / "docs/architecture.md").read_text("utf-8")
+    (block,) = re.findall(r"```python\n(from dataclasses.*?)```", text, re.DOTALL)
+    assert len(block.splitlines()) < 60
+    monkeypatch.chdir(tmp_path)
+    Path("soft_q.py").write_text(block, "utf-8")
+    trained = runpy.run_path("soft_q.py")["run"]
+    assert max(line.get("eval_return", 0) for line in trained.metrics) > 150  # Random: 22.
+    assert "autograd" not in caplog.text
 
 
 @pytest.mark.parametrize(
