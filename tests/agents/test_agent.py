@@ -3,11 +3,13 @@ from functools import partial
 import gymnasium as gym
 import numpy as np
 import pytest
+import torch
 from gymnasium import spaces
 from stranger_envs import TINY, Cue, tiny
 from toy_envs import Aim, Match, Recall
 
 import relive
+from relive.agents.known_masks import WithKnownMasks
 from relive.base.errors import UsageError
 
 
@@ -59,6 +61,9 @@ def test_an_agent_remembers_the_masks_of_discrete_observations(tmp_path, caplog)
     assert agent.act(3, mask=[0, 1]) == 1
     assert relive.evaluate(agent, make, episodes=1) == [4]
     assert not caplog.messages
+    exported = WithKnownMasks(agent.policy, agent.spaces, agent.traits.known_masks)
+    action, _ = exported.decide(torch.tensor([4, 3]), torch.zeros(2, 0), deterministic=False)
+    assert action.tolist() == [1, 0]
 
 
 @pytest.mark.parametrize("info_mask", [None, True])

@@ -5,15 +5,18 @@ import os
 import socket
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import pytest
+from torch.distributed import HashStore
 from unruly_envs import Walk
 
 import relive
 from relive.base.errors import UsageError
 from relive.runs.checkpoint import read_checkpoint
+from relive.training import ranks
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback interface")
 
@@ -82,6 +85,17 @@ def job(tmp_path_factory):
     )
     assert result.returncode == 0, result.stderr
     return folder, result.stdout
+
+
+def test_ranks_agree_on_a_new_prefix_whatever_an_earlier_attempt_left(monkeypatch):
+    store = HashStore()
+    monkeypatch.setattr(ranks, "_store", lambda: store)
+    with ThreadPoolExecutor(3) as pool:
+        first, second = (
+            set(pool.map(lambda rank: ranks._fresh_prefix(0, rank, 3), range(3))) for _ in range(2)
+        )
+    assert len(first) == len(second) == 1
+    assert first != second
 
 
 def test_two_ranks_train_one_agent(job):

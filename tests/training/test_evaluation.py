@@ -28,11 +28,17 @@ def test_endless_episodes_are_evaluated_in_proportion_to_the_budget(tmp_path, ca
     assert ["eval_max_steps" in message for message in caplog.messages] == [True]
 
 
-def test_a_slow_evaluation_does_not_outlast_a_budget_in_minutes(tmp_path):
-    slow = partial(Endless, show=lambda cue, _: time.sleep(0.01) or [cue])
-    options = {"minutes": 0.002, "eval_env": slow, "eval_every": 10**9}
-    (score,) = scores(relive.train(Cue, TINY, out=tmp_path, **options))
-    assert 1 <= score <= 11
+def test_the_clock_fixes_the_cap_in_a_budget_of_minutes(tmp_path, monkeypatch):
+    monkeypatch.setattr("relive.training.evaluator._FREE_SECONDS", 0.1)
+    pauses = iter([0, 0.002, 0.005])  # The first is for the check of its spaces.
+
+    def slower():
+        pause = next(pauses, 0)
+        return Endless(show=lambda cue, _: time.sleep(pause) or [cue])
+
+    options = {"minutes": 0.01, "eval_env": slower, "eval_every": 8, "eval_episodes": 1}
+    run = relive.train(Cue, TINY, out=tmp_path, callback=lambda line: line["step"] < 16, **options)
+    assert 1 <= max(scores(run)) == min(scores(run)) <= 51
 
 
 def test_every_capped_episode_starts_afresh(tmp_path):

@@ -17,6 +17,8 @@ _HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
 
 
 class Distribution(Protocol):
+    """What a policy's head gives for a batch of observations."""
+
     def sample(self) -> Nested:
         """Draw with torch's global generator. Box parts are not clipped."""
 
@@ -42,6 +44,7 @@ def gumbel_like(logits: Tensor) -> Tensor:
 
 
 def softmax_entropy(log_probs: Tensor) -> Tensor:
+    """The entropy along the last axis."""
     # The clamp changes no term, but keeps 0 x infinity out of the value and the gradient.
     return -(log_probs.exp() * log_probs.clamp(min=-1e4)).sum(-1)
 

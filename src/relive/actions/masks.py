@@ -38,6 +38,7 @@ def require_legal(name: str, legal: Tensor, count: int = 1) -> None:
 
 
 def is_table(part: Part) -> bool:
+    """Whether the part's mask depends on earlier choices."""
     return _extra_axes(part) > 0
 
 

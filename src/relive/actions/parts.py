@@ -48,6 +48,8 @@ def log_std_count(space: Space[Any] | None) -> int:
 
 
 class Part(NamedTuple):
+    """One part of an action space, with its mask."""
+
     name: str  # of its mask, for messages
     space: Space[Any]  # neither a Dict nor a Tuple
     mask: Nested  # None, or tensors; a MultiDiscrete has a tuple with one for each entry
@@ -61,12 +63,15 @@ class Parts:
     by_entry: bool = False
 
     def split(self, mask: Nested = None, name: str = "action_mask") -> list[Part]:
+        """The parts, each with its share of `mask`."""
         return list(self._split(Part(name, self.space, mask)))
 
     def pack(self, parts: Sequence[Nested]) -> Nested:
+        """An action, from a value for each part."""
         return self._pack(self.space, iter(parts))
 
     def unpack(self, action: Nested) -> list[Nested]:
+        """The inverse of `pack`."""
         return list(self._unpack(self.space, action))
 
     def _split(self, part: Part) -> Iterator[Part]:
@@ -108,6 +113,7 @@ def _children(space: _Container) -> dict[Any, Space[Any]]:
 
 
 def check_keys(name: str, mask: dict[Any, Any], known: Sequence[Any]) -> None:
+    """Refuse a mask with a key that is not `known`."""
     for key in mask:
         if key not in known:
             hint = suggest(str(key), map(str, known))

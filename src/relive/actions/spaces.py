@@ -104,6 +104,8 @@ def _bound_from_json(value: Any, shape: tuple[int, ...], dtype: str) -> Array:
 def to_env(space: Space[Any], action: Nested) -> Nested:
     """A sampled action, or a batch of them, with Box parts clipped and the space's dtypes."""
     match space:
+        case Discrete():  # First, because this runs at every step and the other tests are slow.
+            return np.asarray(action, space.dtype)
         case Box():
             if not np.issubdtype(space.low.dtype, np.floating):
                 action = np.rint(action)

@@ -4,13 +4,15 @@ A policy that trains under masks never learns to avoid what they forbid, so it n
 """
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from relive.base.experience import Act, Transitions
-from relive.base.masks import as_given, mask_of
-from relive.base.nested import Array
+from relive.base.masks import as_given, join_mask, mask_of
+from relive.base.nested import Array, Nested
 from relive.base.state import State
 from relive.collect.source import Source
-from relive.policies.policy import Spaces
+from relive.policies.policy import Policy, Spaces
 
 
 def empty_table(spaces: Spaces) -> Array:
@@ -23,6 +25,23 @@ def look_up(table: Array, rows: Array) -> Array:
     legal: Array = table[rows]
     legal[~legal.any(1)] = True
     return legal
+
+
+class WithKnownMasks(Policy):
+    """A policy that needs no mask with its observations, for export."""
+
+    legal: Tensor
+
+    def __init__(self, policy: Policy, spaces: Spaces, table: Array) -> None:
+        super().__init__()
+        self.policy, self.memory_size = policy, policy.memory_size
+        self.spaces = Spaces(as_given(spaces.observation), spaces.action)
+        self._first = int(as_given(spaces.observation).start)
+        self.register_buffer("legal", torch.tensor(look_up(table, np.arange(len(table)))))
+
+    def decide(self, obs: Nested, memory: Tensor, *, deterministic: bool) -> tuple[Nested, Tensor]:
+        masked = join_mask(obs, self.legal[obs.long() - self._first])
+        return self.policy.decide(masked, memory, deterministic=deterministic)
 
 
 class MaskRecorder:

@@ -25,6 +25,8 @@ class Limits(NamedTuple):
     """Of one episode, which is scored there."""
     seconds: float = math.inf
     """Of all play. There may then be fewer episodes than were asked for."""
+    cuts_short: bool = True
+    """Whether `seconds` may end an episode, or only keeps further environments from starting."""
     stopped: Callable[[], bool] = bool
     """Asked at every step. If it says so, `StoppedError` is raised."""
 
@@ -103,7 +105,7 @@ def _play_in(source: Source, act: Act, count: int, limits: Limits) -> Played:
                 owed[env] -= 1
                 episodes.append(Episode(env, totals.item(env), lengths.item(env), infos.get(env)))
             totals[env] = lengths[env] = 0
-        late, longest = time.perf_counter() > deadline, limits.max_steps
+        late, longest = limits.cuts_short and time.perf_counter() > deadline, limits.max_steps
         if late:  # An episode that has only just begun says nothing, and is left out.
             longest = max([episode.length for episode in episodes], default=1)
         for env in np.flatnonzero((lengths >= longest) & (owed > 0)).tolist():

@@ -49,6 +49,7 @@ class StoredArray:
 
 
 def write_archive(path: PathLike, kind: str, version: int, state: State) -> None:
+    """Save a state, under the name and format version of its kind."""
     arrays: list[Array] = []
 
     def enlist(array: Array) -> int:

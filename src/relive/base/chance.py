@@ -7,6 +7,7 @@ from relive.base.nested import Array
 
 
 def random_state(seed: int | None) -> Array:
+    """A generator's state, which the other functions change in place."""
     return np.random.SeedSequence(seed).generate_state(1, np.uint64)
 
 
@@ -22,4 +23,5 @@ def random_fraction(state: Array) -> float:
 
 @inlined
 def random_below(state: Array, limit: int) -> int:
+    """The next whole number in [0, limit)."""
     return int(random_fraction(state) * limit)

@@ -10,10 +10,12 @@ WRAPPED = "unmasked_observation"
 
 
 def join_mask(obs: Nested, mask: Nested) -> dict[str, Nested]:
+    """An observation with the mask that came beside it."""
     return {MASK: mask, WRAPPED: obs}
 
 
 def mask_of(obs: Nested) -> Nested | None:
+    """The observation's mask, if it has one."""
     return obs[MASK] if _has(obs, MASK) else None
 
 

@@ -31,6 +31,7 @@ def items(nested: Nested, path: KeyPath = ()) -> Iterator[tuple[KeyPath, Any]]:
 
 
 def leaves(nested: Nested) -> list[Any]:
+    """Every leaf, in the structure's own order."""
     return [leaf for _, leaf in items(nested)]
 
 
@@ -56,8 +57,10 @@ def put(nested: Nested, index: Any, values: Nested) -> None:
 
 
 def stack(parts: Sequence[Nested]) -> Nested:
+    """Join structures along a new first axis."""
     return apply(lambda *arrays: np.stack(arrays), *parts)
 
 
 def concatenate(parts: Sequence[Nested]) -> Nested:
+    """Join structures along their first axis."""
     return apply(lambda *arrays: np.concatenate(arrays), *parts)

@@ -15,10 +15,12 @@ Kind: TypeAlias = Literal["algorithm", "network", "application", "verb"]
 
 @functools.cache
 def installed(kind: Kind) -> dict[str, EntryPoint]:
+    """The entry points of a kind, by name."""
     return {entry.name: entry for entry in entry_points(group=f"relive.{kind}s")}
 
 
 def load(kind: Kind, name: str) -> Any:
+    """What an entry point names."""
     if name not in installed(kind):
         raise UsageError(f"There is no {kind} named '{name}'. {suggest(name, installed(kind))}")
     return installed(kind)[name].load()

@@ -32,6 +32,7 @@ class Arguments:
 
 
 def main(argv: list[str]) -> None:
+    """Print the returns, and the means of what `info` reported."""
     arguments = parse(Arguments, argv, "relive eval")
     from relive.agents.agent import load
     from relive.agents.evaluation import environment_for, evaluated_episodes

@@ -24,6 +24,7 @@ class Arguments:
 
 
 def main(argv: list[str]) -> None:
+    """Write the file, and print its inputs and outputs."""
     arguments = parse(Arguments, argv, "relive export")
     from relive.interop.onnx import export
 

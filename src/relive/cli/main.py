@@ -21,6 +21,7 @@ VERBS = {
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command line, and return its exit status."""
     verb, *arguments = (sys.argv[1:] if argv is None else argv) or ["--help"]
     try:
         _dispatch(verb, arguments)

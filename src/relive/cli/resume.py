@@ -28,6 +28,7 @@ class Arguments:
 
 
 def main(argv: list[str]) -> None:
+    """Go on with the run, and print how it ended."""
     arguments = parse(Arguments, argv, "relive resume")
     from relive.training.run import resume
 

@@ -31,6 +31,8 @@ _ABOUT = "A known environment has tuned settings. --config overrides them, and f
 
 @dataclass(frozen=True, kw_only=True)
 class Arguments:
+    """The flags that are not settings."""
+
     env: tyro.conf.Positional[str]
     """A Gymnasium id, or your own environment as module:factory or module:Id-v0."""
     env_args: tuple[str, ...] = ()
@@ -56,6 +58,7 @@ class Arguments:
 
 
 def main(argv: list[str]) -> None:
+    """Train one run, or one for each seed."""
     if not argv or argv[0] in ("-h", "--help"):
         names = ",".join(sorted(plugins.installed("algorithm")))
         print(f"usage: relive train {{{names}}} ENV [OPTIONS]\n\n{_ABOUT}")

@@ -37,6 +37,7 @@ class Arguments:
 
 
 def main(argv: list[str]) -> None:
+    """Write the film, and print what it shows."""
     arguments = parse(Arguments, argv, "relive watch")
     from relive.agents.recording import record
 

@@ -10,6 +10,12 @@ from relive.base.errors import UsageError
 from relive.base.nested import Array
 from relive.collect.source import SourceFailedError
 
+_FIVE_VALUES = (
+    "The environment's step() must return (observation, reward, terminated, truncated, info), "
+    "as Gymnasium defines it."
+)
+_SEQUENCES = tuple, np.ndarray
+
 
 class BadValueError(UsageError, SourceFailedError):
     """An observation, a reward or a flag that must not reach a network."""
@@ -25,15 +31,19 @@ def has_length(value: Any) -> bool:
     return hasattr(value, "__len__") and np.iterable(value)
 
 
+def step_result(result: Any) -> tuple[Any, ...]:
+    """What `step` returned, once it is known to be five values."""
+    if not (isinstance(result, tuple) and len(result) == 5):
+        raise BadValueError(_FIVE_VALUES)
+    return result
+
+
 def step_results(results: Sequence[Any]) -> tuple[Any, ...]:
     """What some calls of `step` returned, as five columns."""
     try:
         obs, reward, terminated, truncated, info = zip(*results, strict=True)
     except (TypeError, ValueError):
-        raise BadValueError(
-            "The environment's step() must return (observation, reward, terminated, truncated, "
-            "info), as Gymnasium defines it."
-        ) from None
+        raise BadValueError(_FIVE_VALUES) from None
     return obs, reward, terminated, truncated, info
 
 
@@ -48,7 +58,9 @@ def reset_result(result: Any) -> tuple[Any, Any]:
 
 def rewards(values: Any, count: int) -> Array:
     """One finite float for each of `count` environments."""
-    array = _column(values, count, "reward").astype(float, copy=False)
+    array = _column(values, count, "reward")
+    if array.dtype.char != "d":
+        array = array.astype(float)
     if not math.isfinite(sum(array.tolist())) and not (finite := np.isfinite(array)).all():
         raise BadValueError(
             "The environment returned a reward that is NaN or infinite. Correct its step().",
@@ -60,15 +72,17 @@ def rewards(values: Any, count: int) -> Array:
 def flags(values: Any, count: int, name: str) -> Array:
     """One boolean for each of `count` environments."""
     array = _column(values, count, name)
+    if array.dtype.char == "?":
+        return array
     if array.dtype.kind == "f" and (missing := np.isnan(array)).any():
         raise BadValueError(f"The environment's {name} is NaN.", int(missing.argmax()))
-    return array.astype(bool, copy=False)
+    return array.astype(bool)
 
 
 def _column(values: Any, count: int, name: str) -> Array:
     """A new array of numbers. Each may have come as a tensor, or in an array of one entry."""
     try:
-        array = np.array(values) if isinstance(values, tuple | np.ndarray) else None
+        array = np.array(values) if isinstance(values, _SEQUENCES) else None
     except (TypeError, ValueError, RuntimeError):  # They differ in shape, or need gradients.
         array = None
     if array is not None and array.shape == (count,) and array.dtype.kind in "biuf":

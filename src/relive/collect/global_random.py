@@ -21,6 +21,7 @@ class GlobalRandom:
     """Both of the process's generators, as one stateful thing."""
 
     def seed(self, seed: int) -> None:
+        """Seed `numpy.random` and `random`."""
         np.random.seed(seed)
         random.seed(seed)
 

@@ -44,6 +44,7 @@ class MaskReader:
         return spaces.Dict({MASK: self._space, WRAPPED: observation})
 
     def stack(self, masks: Sequence[Nested]) -> Nested:
+        """A checked batch of boolean arrays."""
         for row, mask in enumerate(masks):
             if mask is None:
                 raise BadValueError(f"The environment gave an {MASK} at first, but not now.", row)

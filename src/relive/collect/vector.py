@@ -62,22 +62,22 @@ class VectorStepper:
             nested.put(action, live, chosen)
         self._last_action = action
         count, same_step = self.num_envs, self._mode is AutoresetMode.SAME_STEP
-        (obs,), (reward,), (terminated,), (truncated,), (info,) = checks.step_results(
-            [self._env.step(action)]
-        )
+        obs, reward, terminated, truncated, info = checks.step_result(self._env.step(action))
         terminated = checks.flags(terminated, count, "terminated")
         truncated = checks.flags(truncated, count, "truncated")
         obs = self._observe(obs, info, None if same_step else terminated)
         outcome = Outcome(checks.rewards(reward, count), obs, terminated, truncated)
         ended = terminated | truncated
-        infos = {index: info_of(info, index) for index in ended.nonzero()[0].tolist()}
-        self.last_infos = {
-            index: numbers_in(own.get("final_info", own)) for index, own in infos.items()
-        }
+        infos: dict[int, Any] = {}
+        self.last_infos = {}
+        for index in ended.nonzero()[0].tolist():
+            own = infos[index] = info_of(info, index)
+            self.last_infos[index] = numbers_in(own.get("final_info", own))
 
         if self._mode is AutoresetMode.NEXT_STEP:
-            return self._without_resets(outcome, ended)
-        if infos and same_step:
+            if infos or len(live) < count:
+                return self._without_resets(outcome, ended)
+        elif infos and same_step:
             outcome = outcome._replace(next_obs=self._with_final(obs, info, infos))
         elif infos:
             obs = nested.apply(np.copy, obs)

@@ -20,6 +20,7 @@ from torch import Tensor, nn
 
 from relive.actions import Choose
 from relive.actions.spaces import to_env
+from relive.agents.known_masks import WithKnownMasks
 from relive.base import nested
 from relive.base.errors import UsageError, import_extra
 from relive.base.files import PathLike, atomic_write
@@ -71,7 +72,11 @@ def export(
     if sum(tensor.nbytes for tensor in weights.tensors.values()) > _LARGEST_WEIGHTS:
         raise UsageError(f"The weights of {run} are over 2 GB, the limit of one ONNX file.")
 
-    graph = _Graph(weights.build(weights.algorithm(), encoder), weights.spaces).eval()
+    policy, spaces = weights.build(weights.algorithm(), encoder), weights.spaces
+    if (table := weights.traits.known_masks) is not None:
+        policy = WithKnownMasks(policy, spaces, table)
+        spaces = policy.spaces
+    graph = _Graph(policy, spaces).eval()
     model = _convert(graph)
     described = ("algorithm", "observation_space", "action_space", "step")
     description = {"format": FORMAT_VERSION} | {key: weights.description[key] for key in described}

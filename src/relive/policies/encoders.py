@@ -141,6 +141,7 @@ class Encoder(nn.Module):
 
 
 def initialize_orthogonally(module: nn.Module, gain: float = math.sqrt(2)) -> None:
+    """Give linear and convolutional layers orthogonal weights and zero biases."""
     for layer in module.modules():
         if isinstance(layer, nn.Linear | nn.Conv2d):
             with torch.no_grad():

@@ -58,6 +58,7 @@ class Standardized(nn.Module):
         self.register_buffer("scale", torch.ones(shape))
 
     def update(self, batch: Array, peers: Peers) -> None:
+        """Merge every peer's batch into the statistics."""
         self.moments.update(batch, peers)
         self.shift.copy_(self.moments.mean)
         self.scale.copy_(_inverse_deviation(self.moments.variance, self.moments.mean))
@@ -83,6 +84,7 @@ class StandardizedItems(Standardized):
     """The items of a padded sequence, by statistics that they share. Padding stays zero."""
 
     def update(self, batch: Array, peers: Peers) -> None:
+        """Merge every peer's batch into the statistics."""
         items = batch[batch[..., 0] != 0][:, 1:]
         if peers.sum(np.array([len(items)], float))[0]:
             super().update(items, peers)
@@ -101,6 +103,7 @@ class StandardizedImage(Standardized):
     raw = False
 
     def update(self, batch: Array, peers: Peers) -> None:
+        """Merge every peer's batch into the statistics."""
         if self.raw:
             return
         super().update(batch, peers)
@@ -137,6 +140,7 @@ class Centered(nn.Module):
         self.register_buffer("shift", torch.zeros(shape))
 
     def update(self, batch: Array, peers: Peers) -> None:
+        """Merge every peer's batch into the statistics."""
         added = peers.sum(np.array([len(batch)], float))[0]
         mean = torch.as_tensor(peers.sum(batch.sum(0, float)) / added).to(self.shift)
         self.count += added
@@ -180,6 +184,7 @@ class Inputs(nn.Module):
         return nested.apply(lambda _, value: next(parts)(value), self.spaces, as_given(obs))
 
     def update(self, obs: Nested, peers: Peers) -> None:
+        """Show a batch of NumPy observations to the parts that normalise."""
         values = nested.leaves(nested.apply(lambda _, value: value, self.spaces, as_given(obs)))
         for part, value in zip(self.parts, values, strict=True):
             if isinstance(part, Standardized | Centered):

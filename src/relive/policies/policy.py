@@ -31,6 +31,7 @@ class Policy(nn.Module):
 
     @property
     def device(self) -> torch.device:
+        """Where the weights are."""
         return next(self.parameters()).device
 
 
@@ -52,4 +53,5 @@ def to_tensors(arrays: Nested, device: torch.device) -> Nested:
 
 
 def to_arrays(tensors: Nested) -> Nested:
+    """NumPy arrays, which share memory with tensors on the CPU."""
     return nested.apply(lambda tensor: tensor.numpy(force=True), tensors)

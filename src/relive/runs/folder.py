@@ -51,26 +51,32 @@ class RunFolder:
 
     @property
     def config(self) -> Path:
+        """The settings."""
         return self.path / "config.toml"
 
     @property
     def metrics(self) -> Path:
+        """The lines of metrics."""
         return self.path / "metrics.jsonl"
 
     @property
     def checkpoint(self) -> Path:
+        """The folder of all that `resume` needs."""
         return self.path / "checkpoint"
 
     @property
     def latest(self) -> Path:
+        """The weights at the last checkpoint."""
         return self.path / "weights.safetensors"
 
     @property
     def best(self) -> Path:
+        """The weights that evaluated best."""
         return self.path / "best.safetensors"
 
     @property
     def tensorboard(self) -> Path:
+        """The folder of TensorBoard's events."""
         return self.path / "tensorboard"
 
     def require_run(self) -> None:

@@ -60,7 +60,7 @@ class Evaluator:
     def __call__(self, stopped: Callable[[], bool]) -> Line:
         """The metrics of one evaluation. Raises `StoppedError` as soon as `stopped` says so."""
         started, count = time.perf_counter(), self._settings.eval_episodes
-        limits = Limits(self._cut_at or self._cap, self._allowed_seconds, stopped)
+        limits = Limits(self._cut_at or self._cap, self._allowed_seconds, not self._cut_at, stopped)
         with seeded_globals(self._seed), forked_generators(self._policy.device):
             episodes, cut_at = play(
                 self._policy, self._spaces, self._env_factory, count, self._seed, limits

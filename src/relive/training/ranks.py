@@ -85,6 +85,7 @@ class Ranks(Peers):
         self._group: Any = dist.ProcessGroupGloo(store, rank, count, _PATIENCE)
 
     def leave(self) -> None:
+        """Close the connections to the other ranks."""
         self._group = None
 
     def _complete(self, operation: str, array: Array, *arguments: int) -> None:

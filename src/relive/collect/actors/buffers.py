@@ -22,6 +22,8 @@ _CACHE_LINE = 64
 
 
 class SharedStepBuffers(NamedTuple):
+    """The arrays, each with a row for every environment."""
+
     wanted: Array
     """Whether the environment waits for an action; some spend a step on their reset."""
     obs: Nested
@@ -31,6 +33,7 @@ class SharedStepBuffers(NamedTuple):
 
 
 def nameless_file() -> BinaryIO:
+    """A file to map, which no folder lists."""
     if hasattr(os, "memfd_create"):
         return os.fdopen(os.memfd_create("relive"), "r+b")
     return tempfile.TemporaryFile()

@@ -15,6 +15,8 @@ from relive.collect.source import Source
 
 @dataclass(frozen=True, kw_only=True)
 class ActorEnvFactory(EnvFactory):
+    """Opens sources that are pools of actors."""
+
     plan: Plan
     max_lag: int | None = None
     """With a bound on the lag, training is asynchronous."""

@@ -200,6 +200,7 @@ class ActorPool:
         actor.started = self._now
 
     def warn(self, *messages: str) -> None:
+        """Log each message once, however many actors have it."""
         for message in messages:
             if message not in self._said:
                 self._said.add(message)

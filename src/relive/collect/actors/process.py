@@ -19,6 +19,8 @@ _SECONDS_TO_CLOSE = 3
 
 
 class Answer(NamedTuple):
+    """An actor's reply to a command."""
+
     value: Any = None
     failure: tuple[bytes, str] | None = None
     """An exception, pickled if it can be, and its traceback."""
@@ -46,6 +48,7 @@ class ActorProcess:
             )
 
     def fileno(self) -> int:
+        """The descriptor to poll for an answer."""
         return self._connection.fileno()
 
     def send(self, method: str | None = None, *arguments: Any) -> None:
@@ -80,6 +83,7 @@ class ActorProcess:
 
     @property
     def exited(self) -> bool:
+        """Whether the process has ended."""
         return self._process.poll() is not None
 
     def exit_reason(self) -> str:

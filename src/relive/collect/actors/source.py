@@ -155,6 +155,7 @@ class Asynchronous(Lockstep):
         self._steps = self._total_lag = self._largest_lag = 0
 
     def note_update(self) -> None:
+        """Count one more update towards the lag of the steps in flight."""
         self._version += 1
 
     def pop_lag(self) -> dict[str, float]:

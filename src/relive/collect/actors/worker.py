@@ -39,6 +39,7 @@ class ActorWorker:
     def build(
         self, pickled: PickledEnvFactory, num_envs: int, training: bool, seed: int
     ) -> tuple[Space[Any], Space[Any], int, bool]:
+        """Make the environments. Returns their spaces, their count and `masks_from_info`."""
         self._random.seed(seed)
         self._factory = unpack(pickled)
         built = self._factory.build(num_envs, training=training)
@@ -50,11 +51,13 @@ class ActorWorker:
         return *spaces, collector.num_envs, collector.masks_from_info
 
     def attach(self, observation: Space[Any], action: Space[Any], total: int, start: int) -> None:
+        """Map the shared buffers, of which this actor's rows begin at `start`."""
         self._buffers = map_buffers(self._memory, observation, action, total)
         self._rows = slice(start, start + self._collector.num_envs)
         self._post_waiting()
 
     def restart(self, seed: int) -> None:
+        """Start fresh episodes in the same environments."""
         self._random.seed(seed)
         self._collector = self._factory.collector(self._envs, seed)
         self._post_waiting()
@@ -83,9 +86,11 @@ class ActorWorker:
         nested.put(buffers.obs, self._waiting_rows, obs)
 
     def save(self) -> State:
+        """The state of the environments and of the global generators."""
         return {"collector": self._collector.state_dict(), "random": self._random.state_dict()}
 
     def load(self, state: State) -> None:
+        """The inverse of `save`."""
         self._collector.load_state_dict(state["collector"])
         self._random.load_state_dict(state["random"])
         self._post_waiting()
@@ -151,6 +156,7 @@ def _die_with_trainer(lifeline: int) -> None:
 
 
 def main(socket: int, lifeline: int, memory: int) -> None:
+    """Serve the trainer on the descriptors that it passed."""
     # A scheduler signals every process of a job, and the trainer needs its actors to save.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: None)
