@@ -24,8 +24,11 @@ def config_of(run):
 
 def test_init_from_takes_the_layers_and_reports_its_source_and_score(tmp_path):
     ppo = dataclasses.replace(TINY, activation="relu", normalize_observations=False)
-    first = tiny(Cue, tmp_path / "first", ppo)
-    second = tiny(Cue, tmp_path / "second", relive.PPO(), init_from=first.folder)
+    first, seen = tiny(Cue, tmp_path / "first", ppo), []
+    second = tiny(
+        Cue, tmp_path / "second", relive.PPO(), init_from=first.folder, callback=seen.append
+    )
+    assert seen == second.metrics[1:]
     assert config_of(second)["init_from"] == str(first.folder)
     assert config_of(second)["ppo"]["hidden"] == [8]
     assert second.metrics[0]["step"] == 0

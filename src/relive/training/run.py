@@ -78,7 +78,7 @@ def train(
         algorithm: Such as `PPO()`. What it leaves unset comes from `config`, then from the preset.
         steps: The budget, over all environments.
         out: The run folder; by default a new one under `runs/`.
-        callback: Gets each line of metrics, as a dict. Returning False ends the run.
+        callback: Gets each line of metrics after step 0, as a dict. Returning False ends the run.
         eval_env: Where to evaluate, if not in further copies of `env`.
         init_from: A run folder or weights file to take the first weights from, with their layers,
             normalisation and action scale. They are evaluated at step 0, and stay the best ones

@@ -15,7 +15,7 @@ from relive.training.evaluator import Evaluator
 from relive.training.progress import Show
 
 Callback: TypeAlias = Callable[[Line], bool | None]
-"""Gets each line of metrics as it is written. Returning False ends the run."""
+"""Gets each line of metrics after step 0 as it is written. Returning False ends the run."""
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class RunWriter:
         """Returns whether the callback ends the run."""
         line = self.log.write(head, episodes)
         self.show(line)
-        verdict = self.callback(line) if self.callback else None
+        verdict = self.callback(line) if self.callback and line["step"] else None
         # A comparison of NumPy or torch numbers gives their own kind of False.
         return (
             bool(getattr(verdict, "shape", None) in ((), (1,)) and not verdict) or verdict is False
