@@ -69,6 +69,14 @@ def rewards(values: Any, count: int) -> Array:
     return array
 
 
+def all_false(values: tuple[Any, ...]) -> bool:
+    """A quick test for the usual step, which ends no episode. If in doubt, it says no."""
+    try:
+        return values.count(False) == len(values)
+    except (ValueError, RuntimeError):  # One is an array or a tensor of several values.
+        return False
+
+
 def flags(values: Any, count: int, name: str) -> Array:
     """One boolean for each of `count` environments."""
     array = _column(values, count, name)

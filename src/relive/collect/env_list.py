@@ -75,12 +75,17 @@ class EnvList:
                 episode.pack()
 
         obs, reward, terminated, truncated, infos = checks.step_results(results)
+        self.last_infos = {}
+        if checks.all_false(terminated + truncated):
+            obs, reward = self._observe(range(count), obs, infos), checks.rewards(reward, count)
+            self.waiting = Waiting(obs, self._ids, np.zeros(count, bool))
+            return Outcome(reward, obs, np.zeros(count, bool), np.zeros(count, bool))
+
         terminated = checks.flags(terminated, count, "terminated")
         truncated = checks.flags(truncated, count, "truncated")
         next_obs = obs = self._observe(range(count), obs, infos, terminated)
         outcome = Outcome(checks.rewards(reward, count), next_obs, terminated, truncated)
         ended = terminated | truncated
-        self.last_infos = {}
         if restarting := ended.nonzero()[0].tolist():
             self.last_infos = {index: numbers_in(infos[index]) for index in restarting}
             obs = nested.apply(np.copy, next_obs)

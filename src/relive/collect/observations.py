@@ -7,6 +7,7 @@ gone through row by row.
 import functools
 import itertools
 import logging
+import math
 import re
 import zlib
 from collections.abc import Mapping, Sequence
@@ -105,7 +106,7 @@ class _Numbers:
             raise _broken(self._name, "is not numeric", f"{self._dtype} numbers", row)
         if given.shape != shape:
             raise _broken(self._name, f"has shape {given.shape}", f"shape {shape}", row)
-        if given.dtype.kind == "f" and not _all(np.isfinite(given)):
+        if given.dtype.kind == "f" and not _finite(given):
             raise _broken(self._name, "holds NaN or infinity", "finite numbers", row)
         array = given if given.dtype == self._dtype else self._cast(given, row)
         if self._range and not _all((array >= self._range[0]) & (array <= self._range[1])):
@@ -197,6 +198,12 @@ def warn_of_bounds(space: Space[Any], batch: Nested) -> None:
 @functools.cache
 def _warn_once(name: str) -> None:
     logger.warning(f"The environment's {name} lies outside the bounds of its space.")
+
+
+def _finite(values: Array) -> bool:
+    """For a few numbers, a sum in Python is quicker than any call of NumPy's."""
+    few_and_finite = values.size <= 32 and math.isfinite(sum(values.ravel().tolist()))
+    return few_and_finite or _all(np.isfinite(values))
 
 
 def _all(flags: Array) -> bool:

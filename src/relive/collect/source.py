@@ -44,13 +44,12 @@ class EpisodeTracker:
     def record(self, step: Transitions, infos: Mapping[int, Mapping[str, float]]) -> None:
         """`infos` has the numbers of the episodes that this step ends, by environment."""
         # For the usual handful of environments, lists beat NumPy's cost per call.
-        ended = (step.terminated | step.truncated).tolist()
-        for env, reward, end in zip(
-            step.env_ids.tolist(), step.reward.tolist(), ended, strict=True
-        ):
+        flags = step.terminated.tolist(), step.truncated.tolist()
+        rows = zip(step.env_ids.tolist(), step.reward.tolist(), *flags, strict=True)
+        for env, reward, terminated, truncated in rows:
             self._totals[env] += reward
             self._lengths[env] += 1
-            if end:
+            if terminated or truncated:
                 total, length = self._totals[env], self._lengths[env]
                 self._ended.append(Episode(env, total, length, infos.get(env)))
                 self._totals[env], self._lengths[env] = 0.0, 0
