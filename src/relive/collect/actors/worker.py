@@ -5,7 +5,6 @@ the name of an `ActorWorker` method with its arguments, and any other answer is 
 """
 
 import contextlib
-import fcntl
 import logging
 import os
 import pickle
@@ -21,6 +20,7 @@ from gymnasium import Space
 
 from relive.base import nested
 from relive.base.errors import UsageError
+from relive.base.lifeline import die_with_parent
 from relive.base.state import State
 from relive.collect.actors.buffers import map_buffers
 from relive.collect.actors.pickling import PickledEnvFactory, unpack
@@ -140,21 +140,6 @@ def _pickled(error: Exception) -> bytes:
         return b""
 
 
-def _die_with_trainer(lifeline: int) -> None:
-    """When the trainer's end of this pipe closes, kill this process and all that it started.
-
-    On Linux the kernel does so itself, which works even while an environment hangs in native code.
-    """
-    signal.signal(signal.SIGIO, lambda *_: os.killpg(0, signal.SIGKILL))
-    if hasattr(fcntl, "F_SETSIG"):
-        fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
-    fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpid())
-    fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC | os.O_NONBLOCK)
-    with contextlib.suppress(BlockingIOError):
-        os.read(lifeline, 1)
-        raise SystemExit  # It has closed already.
-
-
 def main(socket: int, lifeline: int, memory: int) -> None:
     """Serve the trainer on the descriptors that it passed."""
     # A scheduler signals every process of a job, and the trainer needs its actors to save.
@@ -162,7 +147,7 @@ def main(socket: int, lifeline: int, memory: int) -> None:
         signal.signal(number, lambda *_: None)
     for descriptor in (socket, lifeline, memory):
         os.set_inheritable(descriptor, False)
-    _die_with_trainer(lifeline)
+    die_with_parent(lifeline)
     with (
         contextlib.closing(ActorWorker(memory)) as worker,
         contextlib.suppress(EOFError, ConnectionError),
