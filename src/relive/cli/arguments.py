@@ -1,0 +1,96 @@
+"""`ALGORITHM ENV` and the settings, as `train` and `tune` both take them."""
+
+import dataclasses
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+
+import tyro
+
+from relive.base import plugins
+from relive.terminal.flags import (
+    Wrappers,
+    find_local_modules,
+    given,
+    keyword_arguments,
+    parse,
+    refuse_sb3_flags,
+    wrapper_names,
+)
+
+if TYPE_CHECKING:
+    from relive.learners.learner import Algorithm
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainingArguments:
+    """The flags that say what to train, beside the settings."""
+
+    env: tyro.conf.Positional[str]
+    """A Gymnasium id, or your own environment as module:factory or module:Id-v0."""
+    env_args: tuple[str, ...] = ()
+    """Arguments for the environment, each as name=value."""
+    wrapper: Wrappers = ()
+    """Wrappers to put around each environment in turn, each as module:Name."""
+    config: Path | None = None
+    """A TOML file of settings, such as a run's config.toml."""
+    preset: str = "default"
+    """One of the environment's presets by name, or none."""
+
+
+Own = TypeVar("Own", bound=TrainingArguments)
+_Hidden: TypeAlias = tyro.conf.Suppress[None]
+
+
+def parse_training(
+    verb: str, own: type[Own], argv: list[str], about: str
+) -> tuple[Own, "Algorithm", dict[str, Any]]:
+    """The verb's own flags, the algorithm, and keyword arguments for `train`.
+
+    The last two hold only the settings that were typed. An own flag hides a setting of its name.
+    """
+    if not argv or argv[0] in ("-h", "--help"):
+        names = ",".join(sorted(plugins.installed("algorithm")))
+        print(f"usage: relive {verb} {{{names}}} ENV [OPTIONS]\n\n{about}")
+        print(f"To list the options: relive {verb} ppo --help")
+        raise SystemExit(0 if argv else 2)
+    kind = plugins.load("algorithm", argv[0].lower())
+    from relive.runs.config import RunSettings
+
+    sections = [("run", _without(RunSettings, own)), (kind.name, kind)]
+    refuse_sb3_flags(argv, _names(RunSettings) | _names(kind))
+    command = dataclasses.make_dataclass(
+        "Command", sections, bases=(own,), frozen=True, kw_only=True
+    )
+    arguments: Any = parse(
+        command, argv[1:], f"relive {verb} {kind.name}", f"{kind.__doc__} {about}"
+    )
+    find_local_modules(arguments.env)
+    settings = given(arguments.run, argv)
+    options = {
+        "env_args": keyword_arguments(arguments.env_args),
+        "wrappers": wrapper_names(arguments.wrapper) or (),
+        "config": arguments.config,
+        "preset": arguments.preset,
+        **{name: settings[name] for name in settings if name not in _names(own)},
+    }
+    return arguments, kind(**given(getattr(arguments, kind.name), argv)), options
+
+
+def _without(settings: type, own: type) -> type:
+    """`settings` with no flag for the optional ones whose names `own` has."""
+    hidden = [(name, _Hidden, None) for name in _names(settings) & _names(own)]
+    if not hidden:
+        return settings
+    return dataclasses.make_dataclass(
+        settings.__name__,
+        hidden,
+        bases=(settings,),
+        namespace={"__doc__": settings.__doc__},
+        frozen=True,
+        kw_only=True,
+    )
+
+
+def _names(settings: type) -> set[str]:
+    return {field.name for field in dataclasses.fields(settings)}
