@@ -5,6 +5,7 @@ import pickle
 import subprocess
 import sys
 import zipfile
+from functools import partial
 
 import gymnasium as gym
 import numpy as np
@@ -194,11 +195,21 @@ def test_vecnormalize_goes_with_the_weights(kind, space, keys, options, protocol
         np.testing.assert_allclose(relive.load(run).values(samples(space)), wanted, atol=1e-4)
 
 
-def test_without_an_environment_images_have_their_channels_first(tmp_path, caplog):
-    model, _ = imported("ppo cnn", tmp_path)
-    import_model(tmp_path / "model", tmp_path / "alone")
-    assert "channels first" in caplog.text
-    assert_acts_like(model, tmp_path / "alone", samples(model.observation_space))
+@pytest.mark.parametrize("name", ["ppo cnn", "ppo dict"])
+def test_images_may_have_their_channels_first_or_last(name, tmp_path):
+    model, result = imported(name, tmp_path)
+    alone = import_model(tmp_path / "model", tmp_path / "alone").folder
+    for space in MODELS[name][1], model.observation_space:
+        for folder in result.folder, alone:
+            assert_acts_like(model, folder, samples(space))
+        make, agent = partial(Noise, space, LEVERS), relive.load(alone)
+        scores = [relive.evaluate(one, make, episodes=2) for one in (result.folder, agent)]
+        assert scores[0] == scores[1]
+        options = {"steps": 1, "eval_episodes": 0, "out": tmp_path / "more", "overwrite": True}
+        relive.train(make, relive.PPO(), init_from=alone, **options)
+        assert_acts_like(model, tmp_path / "more", samples(space))
+    with pytest.raises(UsageError, match="was made for"):
+        relive.evaluate(alone, Noise(Box(0, 255, (44, 36, 3), np.uint8), LEVERS))
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Sp
 from relive.actions.choose import Choose
 from relive.base.errors import UsageError
 from relive.base.nested import Array, Nested
-from relive.base.spaces import HashedText, PaddedSequence
+from relive.base.spaces import EitherLayout, HashedText, PaddedSequence
 
 
 def unsupported(space: object) -> UsageError:
@@ -27,6 +27,9 @@ def to_json(space: Space[Any]) -> dict[str, Any]:
         case PaddedSequence():
             layout = {"max_items": space.shape[0], "stacked": space.stacked}
             return {"type": "PaddedSequence", "item": to_json(space.item), **layout}
+        case EitherLayout():
+            last = space.channels_last
+            return {"type": "EitherLayout", "shape": list(space.shape), "channels_last": last}
         case Box():
             bounds = {"low": _bound_to_json(space.low), "high": _bound_to_json(space.high)}
             return {"type": "Box", "shape": list(space.shape), "dtype": str(space.dtype), **bounds}
@@ -54,7 +57,7 @@ def from_json(value: Any) -> Space[Any]:
     """The inverse of `to_json`."""
     try:
         return _from_json(value)
-    except (AssertionError, KeyError, OverflowError, TypeError, ValueError) as error:
+    except (AssertionError, LookupError, OverflowError, TypeError, ValueError) as error:
         raise UsageError(f"A stored space is damaged: {error!r}") from error
 
 
@@ -77,6 +80,8 @@ def _from_json(value: Any) -> Space[Any]:
         case "PaddedSequence":
             item = _from_json(value["item"])
             return PaddedSequence(item, value["max_items"], stacked=value["stacked"])
+        case "EitherLayout":
+            return EitherLayout(tuple(value["shape"]), channels_last=value["channels_last"])
         case "Dict":
             return Dict([(key, _from_json(part)) for key, part in value["spaces"]])
         case "Tuple":

@@ -8,7 +8,7 @@ from gymnasium.spaces import Discrete, MultiDiscrete
 from relive.base import nested
 from relive.base.errors import UsageError
 from relive.base.masks import as_given
-from relive.base.spaces import HashedText, PaddedSequence, leaf_spaces
+from relive.base.spaces import EitherLayout, HashedText, PaddedSequence, leaf_spaces
 from relive.collect.source import Source
 from relive.policies.inputs import holds_bytes
 from relive.policies.policy import Spaces
@@ -21,9 +21,8 @@ def require_spaces(source: Source, spaces: Spaces) -> None:
 
 def require_meaning(found: Spaces, expected: Spaces) -> None:
     """As `require_spaces`, for the spaces themselves."""
-    if _meaning(found.observation) != _meaning(expected.observation) or (
-        found.action != expected.action
-    ):
+    served = _meaning(expected.observation), _meaning(expected.observation, turned=True)
+    if _meaning(found.observation) not in served or found.action != expected.action:
         raise UsageError(f"The agent was made for {expected}, but this environment has {found}.")
 
 
@@ -39,7 +38,9 @@ def require_key_order(found: Spaces, expected: Spaces) -> None:
             )
 
 
-def _meaning(space: Space[Any]) -> Any:
+def _meaning(space: Space[Any], *, turned: bool = False) -> Any:
+    """With `turned`, images that may have either layout count as having the other."""
+
     def of_leaf(leaf: Space[Any]) -> Any:
         if isinstance(leaf, Discrete):
             return [int(leaf.start), int(leaf.n)]
@@ -47,6 +48,7 @@ def _meaning(space: Space[Any]) -> Any:
             return [leaf.start.tolist(), leaf.nvec.tolist()]
         if isinstance(leaf, PaddedSequence):  # An item's values lie in the order of its keys.
             return [leaf.shape, list(nested.items(_meaning(leaf.item)))]
-        return [isinstance(leaf, HashedText), leaf.shape, holds_bytes(leaf)]
+        shape = leaf.other_shape if turned and isinstance(leaf, EitherLayout) else leaf.shape
+        return [isinstance(leaf, HashedText), shape, holds_bytes(leaf)]
 
     return nested.apply(of_leaf, leaf_spaces(space))

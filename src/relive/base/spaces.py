@@ -34,6 +34,15 @@ class PaddedSequence(spaces.Box):
         super().__init__(-np.inf, np.inf, shape, np.float64 if wide else np.float32)
 
 
+class EitherLayout(spaces.Box):
+    """An image of bytes that a policy reads with its channels first or last."""
+
+    def __init__(self, shape: tuple[int, ...], *, channels_last: bool) -> None:
+        super().__init__(0, 255, shape, np.uint8)
+        self.channels_last = channels_last
+        self.other_shape = (shape[2], *shape[:2]) if channels_last else (*shape[1:], shape[0])
+
+
 def leaf_spaces(space: Space[Any]) -> Nested:
     """The space as plain dicts and tuples of array spaces, nested like its values."""
     if isinstance(space, spaces.Dict):

@@ -4,6 +4,7 @@ Every step comes through here, so a whole batch is checked at once. Only a batch
 gone through row by row.
 """
 
+import contextlib
 import functools
 import itertools
 import logging
@@ -18,7 +19,7 @@ from gymnasium import Space, spaces
 
 from relive.base import nested
 from relive.base.nested import Array, Nested
-from relive.base.spaces import HashedText, PaddedSequence, leaf_spaces
+from relive.base.spaces import EitherLayout, HashedText, PaddedSequence, leaf_spaces
 from relive.collect.checks import BadValueError, has_length
 
 logger = logging.getLogger("relive")
@@ -142,6 +143,16 @@ def _hashed(text: str, size: int) -> Array:
     return flags
 
 
+class _Image(_Numbers):
+    """Reads images in either layout, and gives them in the space's own."""
+
+    def read(self, values: Any, count: int) -> Array:
+        with contextlib.suppress(TypeError, ValueError, RuntimeError):  # Named by the checks.
+            if np.shape(values)[1:] == self._space.other_shape != self._space.shape:
+                values = np.moveaxis(values, *((1, 3) if self._space.channels_last else (3, 1)))
+        return super().read(values, count)
+
+
 class _Items(_Numbers):
     """Reads sequences, whether each is a tuple of items or a stack of them."""
 
@@ -184,7 +195,11 @@ def _flattened(space: Space[Any], values: Array) -> Array:
     return values.reshape(len(values), -1)
 
 
-_LEAVES: dict[type, type[_Numbers]] = {HashedText: _Text, PaddedSequence: _Items}
+_LEAVES: dict[type, type[_Numbers]] = {
+    EitherLayout: _Image,
+    HashedText: _Text,
+    PaddedSequence: _Items,
+}
 
 
 def warn_of_bounds(space: Space[Any], batch: Nested) -> None:

@@ -36,8 +36,10 @@ class Part(Settings):
     """What happens to one array of the observation, in this order."""
 
     key: str = ""
+    image: tuple[Count, ...] = ()
+    """An image's shape with its channels first. If it arrives in another, it is transposed."""
     channels_last: bool = False
-    """It is transposed, to have its channels first."""
+    """Any other array with three axes is transposed likewise."""
     normalized: bool = False
     """It is standardised as by VecNormalize."""
     pixels: bool = False

@@ -8,7 +8,7 @@ from typing import Any, get_args
 import numpy as np
 import torch
 from gymnasium import Space
-from gymnasium.spaces import Box, flatdim
+from gymnasium.spaces import flatdim
 from torch import Tensor, nn
 
 from relive.base.errors import UsageError
@@ -22,7 +22,7 @@ from relive.interop.from_sb3.networks import (
     ImportedSquashedPolicy,
     PartReader,
 )
-from relive.interop.from_sb3.spaces import channels_first, parts_of
+from relive.interop.from_sb3.spaces import channels_first, is_image, parts_of
 from relive.interop.from_sb3.vecnormalize import Normalization, Statistics
 from relive.learners.dqn import DQN
 from relive.learners.learner import Algorithm
@@ -59,9 +59,10 @@ def convert(
     parts = [
         Part(
             key=key,
-            channels_last=given[key].shape != space.shape,
+            image=(space.shape or ()) if is_image(space) else (),
+            channels_last=not is_image(space) and given[key].shape != space.shape,
             normalized=key in normalization.observations,
-            pixels=_is_image(space) and bool(model.policy_kwargs.get("normalize_images", True)),
+            pixels=is_image(space) and bool(model.policy_kwargs.get("normalize_images", True)),
             cnn_features=_cnn_features(layers.actor_cnns.get(key), space),
         )
         for key, space in trained_on.items()
@@ -73,13 +74,6 @@ def convert(
         _fill_layers(policy, layers)
         _fill_statistics(policy, normalization.observations)
     return algorithm, policy
-
-
-def _is_image(space: Space[Any]) -> bool:
-    """By SB3's rule, which is narrower than relive's."""
-    if not isinstance(space, Box) or len(space.shape) != 3 or space.dtype != np.uint8:
-        return False
-    return bool((space.low == 0).all() and (space.high == 255).all())
 
 
 def _cnn_features(cnn: list[Layer] | None, space: Space[Any]) -> int:

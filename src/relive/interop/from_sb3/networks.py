@@ -65,7 +65,8 @@ class PartReader(nn.Module):
     def __init__(self, space: Space[Any], part: Part) -> None:
         super().__init__()
         self.part, self.size = part, flatdim(space)
-        self.shape = (channels_first(space.shape) if part.channels_last else space.shape) or ()
+        transposed = part.channels_last and channels_first(space.shape)
+        self.shape = part.image or transposed or space.shape or ()
         self.convert: nn.Module = nn.Identity()
         if isinstance(space, Discrete | MultiDiscrete):
             sizes = np.ravel(space.n if isinstance(space, Discrete) else space.nvec).astype(int)
@@ -74,7 +75,7 @@ class PartReader(nn.Module):
             self.convert = FixedStandardization(self.shape)
 
     def forward(self, value: Tensor) -> Tensor:
-        if self.part.channels_last:
+        if self.part.channels_last or (self.part.image and value.shape[1:] != self.shape):
             value = value.movedim(-1, 1)
         numbers: Tensor = self.convert(value).float().reshape(-1, self.size)
         return numbers / 255 if self.part.pixels else numbers

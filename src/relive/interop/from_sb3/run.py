@@ -14,7 +14,7 @@ from relive.collect.environments import EnvFactory, EnvLike
 from relive.collect.wrappers import Wrapper, as_wrappers, name_of
 from relive.interop.from_sb3.archive import Model
 from relive.interop.from_sb3.conversion import convert
-from relive.interop.from_sb3.spaces import parts_of, read_spaces, require_fit
+from relive.interop.from_sb3.spaces import read_spaces, require_fit, with_either_layout
 from relive.interop.from_sb3.vecnormalize import Normalization
 from relive.policies.policy import Spaces
 from relive.runs.config import Config
@@ -51,8 +51,7 @@ def import_model(
     Args:
         model: The zip file that the model's `save` wrote.
         out: The run folder to write.
-        env: The model's environment. Without it, `evaluate` and `record` need one, and images
-            have their channels first.
+        env: The model's environment. Without it, `evaluate` and `record` need one.
         vecnormalize: The file that `VecNormalize.save` wrote, or False to say that observations
             were not normalised.
         env_args: Keyword arguments for the environment.
@@ -75,6 +74,7 @@ def import_model(
     spaces = saved if env is None else _spaces_of(EnvFactory(env, env_args or {}, wrappers))
     with _about(path):
         require_fit(saved, Spaces(as_given(spaces.observation), spaces.action))
+        spaces = Spaces(with_either_layout(saved.observation, spaces.observation), spaces.action)
         algorithm, policy = convert(source, normalization, saved, spaces)
 
     settings = {
@@ -95,9 +95,11 @@ def import_model(
             for weights in folder.latest, folder.best:
                 policy_factory.save(weights, policy, source.steps)
 
-    _warn_of_guesses(
-        source, saved, knows_normalization=vecnormalize is not None, has_env=env is not None
-    )
+    if vecnormalize is None and not source.on_policy:
+        logger.warning(
+            f"A {source.family} file does not say whether the model was trained under "
+            "VecNormalize. If it was, it acts wrongly until it is imported with --vecnormalize."
+        )
     return Imported(folder.path, source.family, algorithm.name, source.steps)
 
 
@@ -132,18 +134,3 @@ def _require_no_vecnormalize(model: Model) -> None:
 def _spaces_of(env_factory: EnvFactory) -> Spaces:
     with env_factory.opened(1, 0, training=False) as source:
         return Spaces(source.observation_space, source.action_space)
-
-
-def _warn_of_guesses(
-    source: Model, saved: Spaces, *, knows_normalization: bool, has_env: bool
-) -> None:
-    if not (knows_normalization or source.on_policy):
-        logger.warning(
-            f"A {source.family} file does not say whether the model was trained under "
-            "VecNormalize. If it was, it acts wrongly until it is imported with --vecnormalize."
-        )
-    if not has_env and any(len(p.shape or ()) == 3 for p in parts_of(saved.observation).values()):
-        logger.warning(
-            "The agent takes images with their channels first, as SB3 stores them. If your "
-            "environment has them last, import the model with --env."
-        )

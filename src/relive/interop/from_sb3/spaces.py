@@ -9,7 +9,9 @@ from gymnasium import Space
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete
 
 from relive.base.errors import UsageError
+from relive.base.masks import WRAPPED, as_given
 from relive.base.nested import Array
+from relive.base.spaces import EitherLayout
 from relive.interop.from_sb3 import pickles
 from relive.interop.from_sb3.archive import Model, class_name, parsed
 from relive.policies.policy import Spaces
@@ -37,6 +39,27 @@ def parts_of(space: Space[Any]) -> dict[str, Space[Any]]:
 def channels_first(shape: tuple[int, ...] | None) -> tuple[int, ...] | None:
     """The shape of a `[height, width, channels]` image once SB3 has transposed it."""
     return (shape[2], *shape[:2]) if shape and len(shape) == 3 else None
+
+
+def is_image(space: Space[Any]) -> bool:
+    """By SB3's rule, which is narrower than relive's."""
+    if not isinstance(space, Box) or len(space.shape) != 3 or space.dtype != np.uint8:
+        return False
+    return bool((space.low == 0).all() and (space.high == 255).all())
+
+
+def with_either_layout(saved: Space[Any], found: Space[Any]) -> Space[Any]:
+    """`found`, open to both layouts of the model's images, as SB3's `predict` is."""
+    if isinstance(found, Dict):
+        parts = parts_of(saved)
+        if as_given(found) is not found:
+            parts = {WRAPPED: saved}
+        return Dict(
+            [(k, with_either_layout(parts[k], v) if k in parts else v) for k, v in found.items()]
+        )
+    if is_image(saved) and is_image(found) and found.shape:
+        return EitherLayout(found.shape, channels_last=found.shape != saved.shape)
+    return found
 
 
 def require_fit(saved: Spaces, found: Spaces) -> None:
