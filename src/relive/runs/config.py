@@ -188,7 +188,7 @@ class Config:
     @classmethod
     def read(cls, path: Path) -> Self:
         """A run's own file, which needs no preset."""
-        _require_checksum(path)
+        require_whole(path)
         document = read_document(path)
         kind = plugins.load("algorithm", str(document.get("algorithm")))
         return cls.from_document(document, read_layer(path, kind))
@@ -230,10 +230,12 @@ def _short(names: Iterable[str]) -> list[str]:
     return [str(name).rpartition(":")[2] for name in names]
 
 
-def _require_checksum(path: Path) -> None:
-    """A file without the line is the user's own, or older than the line."""
+def require_whole(path: Path) -> None:
+    """Check a run's config. One without a checksum is the user's own, or older than that."""
     with path.open("rb") as file:
         first, _, rest = file.read(LARGEST_FILE).replace(b"\r\n", b"\n").partition(b"\n")
+    if not rest.strip(b"\0\n"):
+        raise UsageError(f"{path} is damaged: it holds no settings.")
     if (line := re.match(rb"# Checksum (\w+)", first)) and line[1] != b"%08x" % zlib.crc32(rest):
         raise UsageError(
             f"{path} is damaged, or was edited. To change a setting, also delete its first line."
