@@ -377,3 +377,21 @@ def test_published_models_act_as_in_sb3(data, tmp_path):
     twin = sb3.A2C("MlpPolicy", Noise(space, Discrete(4)))
     twin.policy.load_state_dict(torch.load(io.BytesIO(zipfile.ZipFile(lander).read("policy.pth"))))
     assert_acts_like(twin, tmp_path / "lander", samples(space))
+
+
+@pytest.mark.parametrize("steps", [0, 5000])
+def test_resume_and_the_report_know_an_imported_run(steps, saved, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    rewrite(saved[1], lambda data: data.update(num_timesteps=steps))
+    import_model(saved[1], "old")
+    assert main(["resume", "old"]) == 2
+    assert "relive train ppo ENV --init-from old" in capsys.readouterr().err
+    assert main(["report", "old"]) == 0
+    assert capsys.readouterr().out.splitlines()[:-1] == [f"old: imported after {steps:,} steps"]
+    page = (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert "1 (imported)" in page
+    assert "unfinished" not in page
+
+    env = Noise(VECTOR, LEVERS)
+    relive.train(env, relive.PPO(), init_from="old", steps=1, out="new")
+    assert relive.resume("new", env=env, steps=2).steps == 2

@@ -3,12 +3,15 @@
 import shutil
 
 import pytest
+import torch
 from stranger_envs import Cue, tiny
 
 import relive
 from relive.base.errors import UsageError
+from relive.report import write_report
 from relive.runs.checkpoint import read_checkpoint
-from relive.runs.weights import Weights
+from relive.runs.weights import PolicyFactory, Weights
+from relive.runs.weights_file import read_description
 
 
 @pytest.fixture(scope="module")
@@ -53,6 +56,7 @@ def test_resume_warns_and_goes_on_from_the_checkpoint(name, damage, run, whole, 
     ("name", "read"),
     [
         ("best.safetensors", Weights.read),
+        ("best.safetensors", lambda run: write_report([run], run / "report.html")),
         ("checkpoint/manifest.json", lambda run: list(read_checkpoint(run / "checkpoint"))),
     ],
 )
@@ -69,6 +73,30 @@ def test_altered_metrics_are_read_with_a_warning(run, caplog):
     path.write_bytes(DAMAGE["digit"](path.read_bytes()))
     assert len(relive.runs.metrics.read_metrics(path)) == 4
     assert "damaged" in caplog.text
+
+
+@pytest.mark.parametrize("damage", ["empty", "digit"])
+def test_a_damaged_config_is_named_by_evaluation_and_by_the_report(damage, run, caplog):
+    path = run / "config.toml"
+    path.write_bytes(DAMAGE[damage](path.read_bytes()))
+    with pytest.raises(UsageError, match=r"config\.toml is damaged"):
+        relive.evaluate(run, Cue)
+    write_report([run], run / "report.html")
+    assert "config.toml is damaged" in caplog.text
+
+
+def test_weights_of_any_dtype_pass_their_checksum_without_torch(run):
+    weights = Weights.read(run)
+    policy = weights.build(weights.algorithm())
+    for name in "bool", "uint8", "int64", "bfloat16", "float16", "float64":
+        policy.register_buffer(f"of_{name}", torch.ones(2, 3, dtype=getattr(torch, name)))
+    PolicyFactory(weights.algorithm(), weights.spaces).save(weights.path, policy, 7)
+    assert read_description(weights.path) == Weights.read(run).description
+
+
+def test_a_run_in_place_of_its_folder_is_told_apart(tmp_path):
+    with pytest.raises(UsageError, match=r"not a Run\..*\.folder"):
+        relive.evaluate(tiny(Cue, tmp_path, steps=1, eval_episodes=0))
 
 
 def test_a_config_is_changed_by_deleting_its_checksum(run):

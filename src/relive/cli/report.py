@@ -37,6 +37,8 @@ def main(argv: list[str]) -> None:
 
 def _describe(group: dict[str, Any]) -> str:
     text = f"{group['name']}: {group['finished']} of {len(group['runs'])} finished"
+    if group["imported"]:
+        text = f"{group['name']}: imported after {group['steps']:,.0f} steps"
     if estimate := group["eval_return"] or group["return"]:
         text += f", {'evaluation' if group['eval_return'] else 'return'} {estimate['iqm']:.5g}"
         if estimate["interval"]:

@@ -60,6 +60,7 @@ class Group:
             "env": self.env,
             "runs": [str(run.path) for run in self.runs],
             "finished": len(finished),
+            "imported": sum(run.imported for run in self.runs),
             "best_return": estimate(run.best for run in counted),
             "eval_return": estimate(run.final("eval_return") for run in counted),
             "return": estimate(run.final("return") for run in counted),
@@ -82,7 +83,9 @@ def read_groups(folders: Sequence[Path]) -> list[Group]:
     runs = [History.read(path, path.relative_to(root).as_posix()) for path in paths]
 
     # A config does not tell two encoders or two factories apart, but a seed that comes twice does.
-    groups = _split(runs, lambda run: json.dumps(run.settings, sort_keys=True, default=str))
+    groups = _split(
+        runs, lambda run: json.dumps([run.settings, run.imported], sort_keys=True, default=str)
+    )
     for key in (lambda run: run.path.parent, lambda run: run.path):
         groups = [
             part

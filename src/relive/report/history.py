@@ -1,20 +1,22 @@
 """One run as a report sees it: its settings, its metrics and the score of its weights."""
 
-import json
+import logging
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-import safetensors
 
 from relive.base.errors import UsageError
 from relive.base.nested import Array
 from relive.report.estimates import Curve, thinned
-from relive.runs.config import read_document
+from relive.runs.config import read_document, require_whole
 from relive.runs.folder import RunFolder
 from relive.runs.metrics import read_metrics
+from relive.runs.weights_file import read_description
+
+logger = logging.getLogger("relive")
 
 _LARGEST_VALUE = 1e100
 _BOOKKEEPING = {"seed", "log_every", "checkpoint_every", "tensorboard"}
@@ -39,16 +41,25 @@ class History:
     """Each metric on every line: NaN where the line has none."""
     best: float | None
     """The evaluation of the weights that `load` gives."""
+    imported: bool = False
+    """Whether it is another library's model, which relive has not trained."""
 
     @classmethod
     def read(cls, path: Path, name: str) -> Self:
         """From a run folder, which may still be written to."""
         folder = RunFolder(path)
         settings = _flattened(read_document(folder.config))
+        try:
+            require_whole(folder.config)
+        except UsageError as fault:  # Its curves are still worth seeing.
+            logger.warning(f"{fault} The report shows its settings as they stand.")
         seed = settings.get("seed", 0)
         kept = {key: value for key, value in settings.items() if key not in _BOOKKEEPING}
         columns = _read_columns(folder.metrics)
-        return cls(path, name, seed, kept, columns, _best_score(folder, columns))
+        weights = read_description(folder.best) if folder.best.exists() else {}
+        if imported := "imported_from" in weights:
+            columns = {"step": np.array([weights["step"]], float)}
+        return cls(path, name, seed, kept, columns, _best_score(folder, weights, columns), imported)
 
     def values(self, metric: str) -> Array:
         """Those of the lines that have the metric."""
@@ -62,8 +73,8 @@ class History:
 
     @property
     def finished(self) -> bool:
-        """Whether it has used up its budget."""
-        return self.last("progress") == 1
+        """Whether it has used up its budget, or was imported whole."""
+        return self.imported or self.last("progress") == 1
 
     def curve(self, metric: str, axis: str) -> Curve | None:
         """The metric along `axis`, thinned for drawing. Means over episodes count by episode."""
@@ -109,16 +120,14 @@ def _read_columns(path: Path) -> dict[str, Array]:
     return dict(columns)
 
 
-def _best_score(folder: RunFolder, columns: dict[str, Array]) -> float | None:
+def _best_score(
+    folder: RunFolder, weights: dict[str, Any], columns: dict[str, Array]
+) -> float | None:
     """The weights know it best: the metrics may lack the evaluations that start and end a run."""
-    if not folder.best.exists():
-        if "eval_return" not in columns:
-            return None
-        scores = columns["eval_return"][~np.isnan(columns["eval_return"])]
-        return float(scores[-1] if folder.latest.exists() else scores.max())
-    try:
-        with safetensors.safe_open(folder.best, "np") as file:
-            score = json.loads((file.metadata() or {})["relive"])["score"]
-        return float(score) if score is not None and abs(score) < _LARGEST_VALUE else None
-    except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
-        raise UsageError(f"{folder.best} is damaged, or is not relive's: {error!r}") from error
+    if weights:
+        score = weights.get("score")
+        return score if isinstance(score, int | float) and abs(score) < _LARGEST_VALUE else None
+    if "eval_return" not in columns:
+        return None
+    scores = columns["eval_return"][~np.isnan(columns["eval_return"])]
+    return float(scores[-1] if folder.latest.exists() else scores.max())

@@ -96,6 +96,8 @@ def _section(env: str, groups: list[Group]) -> Element:
     axes = _STEPS, _time_axis(runs)
     returns = [_chart(groups, *titled, axis) for titled in _RETURNS.items() for axis in axes]
     nothing = tag("p", "No episode has ended yet, so there is no learning curve.")
+    if all(run.imported for run in runs):
+        nothing.text = "An imported model brings no learning curve. relive eval scores it."
     section.extend(_grid(returns, "charts large") or [nothing])
 
     if outcomes:

@@ -33,6 +33,8 @@ class Remark(NamedTuple):
 
 def remarks_on(run: History) -> list[Remark]:
     """A healthy run gets none, and neither does one that is too young to judge."""
+    if run.imported:
+        return []
     if remark := _never_updated(run):
         return [remark]
     checks = _constant_reward, _diverging_values, _entropy_gone, _late_collapse

@@ -29,6 +29,8 @@ def results(groups: list[Group]) -> Element:
         seeds = str(len(group.runs))
         if summary["finished"] < len(group.runs):
             seeds += f" ({len(group.runs) - summary['finished']} unfinished)"
+        if summary["imported"]:
+            seeds += " (imported)"
         cells = [
             *(_estimate(summary[name]) for name in _RETURNS),
             summary["algorithm"],
@@ -71,7 +73,11 @@ def _estimate(estimate: dict[str, Any] | None) -> Element:
 
 
 def _effort(steps: float, seconds: float) -> list[str]:
-    return [f"{steps:,.0f}", number(seconds, 3), number(steps / seconds if seconds else None, 3)]
+    return [
+        f"{steps:,.0f}",
+        number(seconds or None, 3),
+        number(steps / seconds if seconds else None, 3),
+    ]
 
 
 def runs(histories: list[History]) -> Element:
@@ -80,7 +86,7 @@ def runs(histories: list[History]) -> Element:
     for run in histories:
         cells = [
             str(run.seed),
-            "finished" if run.finished else f"at {min(run.last('progress') or 0, 0.99):.0%}",
+            _state(run),
             number(run.best),
             number(run.final("eval_return")),
             number(run.final("return")),
@@ -88,6 +94,12 @@ def runs(histories: list[History]) -> Element:
         ]
         rows.append(_row(run.name, cells))
     return _table(["Run", "Seed", "State", *_RETURNS.values(), *_EFFORT], rows)
+
+
+def _state(run: History) -> str:
+    if run.finished:
+        return "imported" if run.imported else "finished"
+    return f"at {min(run.last('progress') or 0, 0.99):.0%}"
 
 
 def _names(groups: list[Group]) -> list[str]:

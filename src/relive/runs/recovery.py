@@ -2,6 +2,7 @@
 
 import itertools
 import logging
+import shlex
 import tomllib
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -37,6 +38,12 @@ def recover(folder: RunFolder) -> StoredRun:
     description = (header or {}).get("weights") or next((w.description for w in found.values()), {})
     if not description or (header is None and folder.latest in faults):
         raise faults[folder.latest]
+    if source := description.get("imported_from"):
+        raise UsageError(
+            f"{folder.path} holds an imported {source} model, which has no checkpoint to go on "
+            f"from. To train on: relive train {description['algorithm']} "
+            f"{folder.read_config().env or 'ENV'} --init-from {shlex.quote(str(folder.path))}"
+        )
 
     config = _config(folder, (header or {}).get("config"), description)
     for path, fault in faults.items():

@@ -1,9 +1,9 @@
 """Weights files: safetensors whose metadata says how to rebuild the network around them."""
 
 import dataclasses
-import hashlib
 import json
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Iterator
 from copy import deepcopy
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -23,10 +23,9 @@ from relive.learners.learner import Algorithm
 from relive.policies.policy import Policy, Spaces
 from relive.runs.config import stored_settings
 from relive.runs.folder import RunFolder
+from relive.runs.weights_file import FORMAT_VERSION, RawTensor, checked, checksum, naming_damage
 
-FORMAT_VERSION = 1
 _KNOWN_MASKS = "relive.known_masks"
-_DESCRIBED = {"algorithm", "settings", "own_encoder", "observation_space", "action_space"}
 
 
 @dataclass
@@ -50,6 +49,8 @@ class PolicyFactory:
     traits: Traits = field(default_factory=Traits)
     reward_scale: Callable[[], float] = lambda: 1.0
     """Gives that trait as it is at the time of saving."""
+    imported_from: str | None = None
+    """The other library's algorithm, for weights that relive has not trained."""
 
     def build(self) -> Policy:
         """A policy with fresh weights."""
@@ -68,6 +69,7 @@ class PolicyFactory:
             "reward_scale": self.reward_scale(),
             "step": step,
             "score": score,
+            **({"imported_from": self.imported_from} if self.imported_from else {}),
         }
 
     def save(self, path: Path, policy: Policy, step: int, score: float | None = None) -> None:
@@ -79,26 +81,15 @@ class PolicyFactory:
         if self.traits.known_masks is not None:
             tensors[_KNOWN_MASKS] = torch.tensor(self.traits.known_masks)
         description = self.describe(step, score)
-        description["checksum"] = _checksum(description, tensors)
+        description["checksum"] = checksum(description, _raw(tensors))
         with atomic_write(path) as file:
             file.write(safetensors.torch.save(tensors, {"relive": json.dumps(description)}))
 
 
-def _checksum(description: dict[str, Any], tensors: dict[str, torch.Tensor]) -> str:
-    digest = hashlib.sha256(json.dumps(description).encode())
-    for name, tensor in sorted(tensors.items()):
-        digest.update(f"{name} {tensor.dtype} {list(tensor.shape)}".encode())
-        digest.update(tensor.reshape(-1).view(torch.uint8).numpy().data)
-    return digest.hexdigest()
-
-
-def _require_whole(description: dict[str, Any], tensors: dict[str, torch.Tensor]) -> None:
-    """Files from before `info_mask` have no checksum."""
-    if missing := {*_DESCRIBED, "step", "score"} - description.keys():
-        raise KeyError(*missing)
-    has_checksum = "checksum" in description or "info_mask" in description
-    if has_checksum and description.pop("checksum") != _checksum(description, tensors):
-        raise ValueError("it fails its checksum")
+def _raw(tensors: dict[str, torch.Tensor]) -> Iterator[RawTensor]:
+    for name, tensor in tensors.items():
+        content = tensor.reshape(-1).view(torch.uint8).numpy().data
+        yield RawTensor(name, str(tensor.dtype), list(tensor.shape), content)
 
 
 @dataclass(frozen=True)
@@ -112,26 +103,20 @@ class Weights:
     @classmethod
     def read(cls, source: PathLike, *, best: bool = True) -> Self:
         """From a file, or from a run folder: its best weights if it has any, or its latest."""
+        if not isinstance(source, str | os.PathLike):
+            raise UsageError(
+                f"Expected a run folder or a weights file, not a {type(source).__name__}. What "
+                "train returns has its folder as .folder, and its agent as .agent."
+            )
         path = Path(source)
         if path.is_dir():
             folder = RunFolder(path)
             path = folder.best if best and folder.best.exists() else folder.latest
         if not path.is_file():
             raise UsageError(f"There is no run at {source}: {path} does not exist.")
-        try:
-            with safetensors.safe_open(path, "pt") as file:
-                description = json.loads((file.metadata() or {})["relive"])
-                tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
-            version = description["format"]
-            if version == FORMAT_VERSION:
-                _require_whole(description, tensors)
-        except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
-            raise UsageError(f"{path} is damaged, or is not relive's: {error!r}") from error
-        if version != FORMAT_VERSION:
-            raise UsageError(
-                f"{path} has format {version}, so it is damaged or newer than this relive. "
-                "Upgrade relive to read a newer one."
-            )
+        with naming_damage(path), safetensors.safe_open(path, "pt") as file:
+            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+            description = checked(path, file.metadata(), _raw(tensors))
         return cls(path, tensors, description)
 
     @property

@@ -86,7 +86,10 @@ def import_model(
     config = Config.resolve(name, type(algorithm), settings, preset=None)
     config = dataclasses.replace(config, wrappers=tuple(map(name_of, wrappers)))
     policy_factory = PolicyFactory(
-        algorithm, spaces, reward_scale=lambda: normalization.reward_scale
+        algorithm,
+        spaces,
+        reward_scale=lambda: normalization.reward_scale,
+        imported_from=source.family,
     )
     config.to_toml()  # Whatever cannot be stored is refused before the folder is made.
     with folder.locked():
