@@ -11,7 +11,7 @@ from relive.base.errors import UsageError
 from relive.domains.rhythm import Chart, Rules, generate_chart, read_chart
 from relive.domains.rhythm.chart import Point
 from relive.domains.rhythm.env import RhythmEnv
-from relive.domains.rhythm.judge import GRADES
+from relive.domains.rhythm.judge import GRADES, POINT
 from relive.domains.rhythm.rules import DOWN, FLICK, UP
 from relive.domains.rhythm.scripted import ScriptedPlayer
 
@@ -209,6 +209,11 @@ def test_the_vector_environment_equals_single_ones_and_restores_exactly():
                 assert info["final_info"]["miss"][row] == their_info["final_info"]["miss"][row]
         finished += ours[2].sum()
     assert finished > 6
+
+
+def test_the_points_of_an_older_checkpoint_keep_their_meaning():
+    stored = np.array([(60, 2, 1), (70, 2.5, 0)], "f8,f8,i8").view(np.uint8)
+    assert stored.view(POINT).tolist() == [(60, 2, 1, 0, 0), (70, 2.5, 0, 0, 0)]
 
 
 @pytest.mark.parametrize(

@@ -1,3 +1,4 @@
+import itertools
 import json
 from dataclasses import replace
 
@@ -8,8 +9,11 @@ from PIL import Image
 import relive
 from relive.base.errors import UsageError
 from relive.cli.main import main
-from relive.domains.rhythm import ENV_ID, generate_chart, read_chart
+from relive.domains.rhythm import ENV_ID, Chart, generate_chart, messages, read_chart
+from relive.domains.rhythm.chart import Point
 from relive.domains.rhythm.play import play
+from relive.domains.rhythm.rules import DOWN, UP
+from relive.domains.rhythm.scripted import ScriptedPlayer
 
 CHORD = [{"type": "Single", "time": 1, "lane": lane} for lane in (1, 3, 5)]
 
@@ -60,6 +64,38 @@ def test_play_says_when_a_chart_needs_more_fingers(capsys, chart):
     result, warnings = run_json(capsys, "play", chart, "--player", "scripted")
     assert "needs 3 fingers (first at 1.00 s)" in warnings
     assert result["fingers_needed"] == 3
+    assert result["unplayable"] == [{"time": 1, "lane": 4, "cause": "chord_too_wide"}]
+
+
+@pytest.mark.parametrize(
+    ("once", "release"),
+    [(False, (4, 0, "release", "good", -100)), (True, (3, 0, "hold end", "good", -100))],
+)
+def test_each_note_that_was_not_perfect_is_listed(monkeypatch, once, release):
+    steps = itertools.count(30)  # A game starts half a second before its first note.
+    down = {60, 123, *range(180, 234)}
+    monkeypatch.setattr(
+        ScriptedPlayer,
+        "act",
+        lambda *_: {"items": [0], "sub_actions": [DOWN if next(steps) in down else UP]},
+    )
+    strokes = (Point(1, 0),), (Point(2, 0),), (Point(2.5, 1),), (Point(3, 0), Point(4, 0))
+    chart = Chart(2, strokes, holds_count_once=once)
+    score = play(chart, None, fingers=1)
+    listed = [tuple(note.values()) for note in score["not_perfect"]]
+    assert listed == [(2, 0, "tap", "great", 50), (2.5, 1, "tap", "miss", None), release]
+    rows = [" ".join(line.split()) for line in messages.summary(chart, score)]
+    assert rows[1:3] == ["2.000 s 0 tap Great 50 ms late", "2.500 s 1 tap Miss not hit"]
+
+
+def test_an_animation_replaces_a_file_only_when_asked(capsys, chart, tmp_path):
+    (out := tmp_path / "mine.gif").write_text("mine")
+    words = ["play", chart, "--player", "scripted", "--out", str(out)]
+    assert main(["rhythm", *words]) == 2
+    assert "--overwrite" in capsys.readouterr().err
+    assert out.read_text() == "mine"
+    run_json(capsys, *words, "--overwrite")
+    assert out.read_bytes().startswith(b"GIF")
 
 
 @pytest.mark.parametrize(
@@ -68,6 +104,7 @@ def test_play_says_when_a_chart_needs_more_fingers(capsys, chart):
         (["paly"], "Did you mean 'play'"),
         (["play", "absent.osu"], "absent.osu"),
         (["play", "--fingers", "0"], "fingers must be at least 1"),
+        (["play", "--difficulty", "Hard"], "a number from 0 to 1"),
         (["play", "--seed", "-1"], "seed must be at least 0"),
         (["play", "--player", "scripted", "--run", "x"], "--run is for the learned player"),
         (["play", "--player", "scripted", "--out", "a.txt"], ".gif or .mp4"),

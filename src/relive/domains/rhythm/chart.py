@@ -1,15 +1,19 @@
 """A chart, whatever file or generator it came from."""
 
 import itertools
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, TypeAlias
 
 from relive.base.errors import UsageError
+from relive.domains.rhythm.rules import STEPS_PER_SECOND
 
 MAX_LANES = 128
 MAX_SECONDS = 7200
+STEP = 1 / STEPS_PER_SECOND
 SAME_TIME = 1e-3
 """Files round their times, so moments this many seconds apart are one."""
+_CHORD = STEP - SAME_TIME
 
 
 class Point(NamedTuple):
@@ -44,6 +48,12 @@ class Chart:
     strokes: tuple[Stroke, ...]
     holds_count_once: bool = False
     """As in osu!mania: a hold is one note, with the worse grade of its two ends."""
+    difficulty: str = field(default="", compare=False)
+    """Its name in its file."""
+    difficulties: Mapping[str, int] = field(default_factory=dict, compare=False)
+    """The number of notes of each chart in that file."""
+    remarks: tuple[str, ...] = field(default=(), compare=False)
+    """What the file has that this game plays otherwise or leaves out, such as mines."""
 
     def __post_init__(self) -> None:
         if not self.strokes:
@@ -58,23 +68,35 @@ class Chart:
     @property
     def notes(self) -> list[Note]:
         """Everything that gets a grade, by time and lane. Their number is the full combo."""
-        notes = []
-        for stroke in self.strokes:
-            head, tail = stroke[0], stroke[-1]
-            if len(stroke) == 1:
-                notes.append(Note(head.time, round(head.lane), "flick" if head.flick else "tap"))
-                continue
-            notes.append(Note(head.time, round(head.lane), "hold"))
-            if not self.holds_count_once:
-                notes += [Note(p.time, round(p.lane), "tick") for p in stroke[1:-1] if not p.hidden]
-                notes.append(
-                    Note(tail.time, round(tail.lane), "flick" if tail.flick else "release")
-                )
-        return sorted(notes)
+        return sorted(note for stroke in self.strokes for note in self.notes_of(stroke).values())
+
+    def notes_of(self, stroke: Stroke) -> dict[int, Note]:
+        """The notes of one stroke, by the position of their point in it."""
+        head, tail, last = stroke[0], stroke[-1], len(stroke) - 1
+        if not last:
+            return {0: Note(head.time, round(head.lane), "flick" if head.flick else "tap")}
+        notes = {0: Note(head.time, round(head.lane), "hold")}
+        if not self.holds_count_once:
+            for index, point in enumerate(stroke[1:-1], 1):
+                if not point.hidden:
+                    notes[index] = Note(point.time, round(point.lane), "tick")
+            notes[last] = Note(tail.time, round(tail.lane), "flick" if tail.flick else "release")
+        return notes
 
     def busiest(self) -> tuple[int, float]:
-        """The most fingers needed at once, holds included, and the first time that happens."""
-        changes = [(stroke[0].time, 1) for stroke in self.strokes]
-        changes += [(stroke[-1].time + SAME_TIME, -1) for stroke in self.strokes]
+        """The most fingers needed at once, holds included, and the first time that happens.
+
+        Notes that are less than a step apart are one chord, which starts with its first note.
+        """
+        starts = [stroke[0].time for stroke in self.strokes]
+        changes = [(time, 1) for time in starts]
+        changes += [(finger_free_at(stroke), -1) for stroke in self.strokes]
         times, steps = zip(*sorted(changes), strict=True)
-        return max(zip(itertools.accumulate(steps), times, strict=True), key=lambda pair: pair[0])
+        counts = zip(itertools.accumulate(steps), times, strict=True)
+        most, time = max(counts, key=lambda pair: pair[0])
+        return most, next(start for start in starts if start + _CHORD > time)
+
+
+def finger_free_at(stroke: Stroke) -> float:
+    """The time from which the finger that plays this stroke can start another."""
+    return max(stroke[0].time + _CHORD, stroke[-1].time + SAME_TIME)

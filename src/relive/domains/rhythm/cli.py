@@ -7,17 +7,20 @@ from typing import Literal
 import tyro
 
 from relive.base.errors import UsageError
-from relive.terminal.flags import given, parse, pick_verb
+from relive.domains.rhythm import ENV_ID, Chart, generate_chart, messages
+from relive.domains.rhythm.playability import survey
+from relive.domains.rhythm.readers import read_quietly
+from relive.terminal.flags import parse, pick_verb
 from relive.terminal.output import console, emit
 from relive.terminal.progress import progress_bar, report_run
 
 
 @dataclass(frozen=True, kw_only=True)
 class Play:
-    """Play a chart, and count the grades."""
+    """Play a chart, and list the notes that were not Perfect."""
 
     chart: tyro.conf.Positional[Path | None] = None
-    """Bestdori JSON, old or new, or an osu!mania file. Without it, a generated chart."""
+    """Bestdori JSON, osu!mania's .osu or .osz, or StepMania's .sm; or else a generated chart."""
     player: Literal["learned", "scripted"] = "learned"
     """The scripted player shows how much of the chart can be hit."""
     fingers: int = 2
@@ -26,8 +29,10 @@ class Play:
     """A run folder or weights file, in place of the shipped player."""
     out: Path | None = None
     """Write an animation to this .gif or .mp4 file."""
-    difficulty: float = 0.7
-    """Of the generated chart, from 0 to 1."""
+    overwrite: tyro.conf.FlagCreatePairsOff[bool] = False
+    """Replace that file if it exists."""
+    difficulty: str | None = None
+    """A chart's name in the file, by default the first; or 0 to 1 (0.7) for a generated chart."""
     seed: int = 0
     """Of the generated chart."""
     json: tyro.conf.FlagCreatePairsOff[bool] = False
@@ -68,37 +73,52 @@ def main(argv: list[str]) -> None:
 
 def _play(argv: list[str]) -> None:
     arguments = parse(Play, argv, "relive rhythm play")
-    from relive.domains.rhythm import generate_chart, read_chart
+    from relive.agents.animation import require_format
     from relive.domains.rhythm.play import SHIPPED_PLAYER, play
 
+    fingers, out = arguments.fingers, arguments.out
+    if fingers < 1:
+        raise UsageError(f"fingers must be at least 1, not {fingers}.")
     if arguments.run and arguments.player == "scripted":
         raise UsageError("--run is for the learned player. Leave out that or --player scripted.")
-    if arguments.chart is None:
-        chart = generate_chart(arguments.difficulty, fingers=arguments.fingers, seed=arguments.seed)
-    elif "difficulty" in given(arguments, argv):
-        raise UsageError("--difficulty is for a generated chart. Leave out that or the file.")
-    else:
-        chart = read_chart(arguments.chart)
-    needed, time = chart.busiest()
-    if 0 < arguments.fingers < needed:
-        console.print(
-            f"This chart needs {needed} fingers (first at {time:.2f} s) and is played with "
-            f"{arguments.fingers}, so notes may be lost. Pass --fingers {needed}.",
-            soft_wrap=True,
-        )
+    if out:
+        require_format(out)
+        if out.exists() and not arguments.overwrite:
+            raise UsageError(f"{out} exists. Choose another name, or replace it (--overwrite).")
+    chart = _chart(arguments)
+    found = survey(chart, fingers)
+    for line in messages.warnings(found, fingers):
+        console.print(line, soft_wrap=True)
     weights = None if arguments.player == "scripted" else arguments.run or SHIPPED_PLAYER
-    score = play(chart, weights, fingers=arguments.fingers, out=arguments.out)
-    summary = (
-        "{notes} notes, {share:.1%} Perfect: {perfect} Perfect, {great} Great, {good} Good, "
-        "{bad} Bad, {miss} Miss.\nLongest combo {max_combo}, {strays} stray touches, life {life}."
-    ).format(share=score["perfect"] / score["notes"], **score)
-    emit(score | {"fingers_needed": needed}, summary, as_json=arguments.json)
+    score = play(chart, weights, fingers=fingers, out=out)
+    result = score | {
+        "fingers_needed": found.fingers_needed,
+        "unplayable": [
+            {"time": round(time, 3), "lane": lane, "cause": cause}
+            for time, lane, cause, _ in found.obstacles
+        ],
+        "difficulty": chart.difficulty,
+        "difficulties": chart.difficulties,
+        "remarks": chart.remarks,
+    }
+    emit(result, "\n".join(messages.summary(chart, score)), as_json=arguments.json)
+
+
+def _chart(arguments: Play) -> Chart:
+    if arguments.chart is not None:
+        return read_quietly(arguments.chart, arguments.difficulty)
+    try:
+        level = 0.7 if arguments.difficulty is None else float(arguments.difficulty)
+    except ValueError:
+        raise UsageError(
+            f"Without a file, --difficulty is a number from 0 to 1, not {arguments.difficulty!r}."
+        ) from None
+    return generate_chart(level, fingers=arguments.fingers, seed=arguments.seed)
 
 
 def _train(argv: list[str]) -> None:
     arguments = parse(Train, argv, "relive rhythm train")
     from relive import PPO, train
-    from relive.domains.rhythm import ENV_ID
 
     with progress_bar() as callback:
         run = train(

@@ -41,6 +41,10 @@ class RhythmEnv(gym.Env[Array, Nested]):
     def render(self) -> Any:
         return self._games.render()[0]
 
+    def verdicts(self) -> list[Array]:
+        """For each stroke of the chart, its points as records of `judge.POINT`."""
+        return self._games.verdicts(0)
+
     def state_dict(self) -> State:
         return self._games.state_dict()
 

@@ -115,6 +115,12 @@ class Games:
         grades = dict(zip(judge.GRADES, progress["grades"].T, strict=True))
         return grades | {key: progress[key] for key in ("strays", "combo", "max_combo", "life")}
 
+    def verdicts(self, row: int) -> list[Array]:
+        """The points of each stroke of one game, with the grade and error of those judged."""
+        game = judge.Game(*(array[row] for array in self._table))
+        strokes = game.strokes[: game.progress["strokes"]]
+        return [game.points[stroke["first"] : stroke["last"] + 1].copy() for stroke in strokes]
+
     def state_dict(self) -> State:
         return {
             "table": [array.view(np.uint8).copy() for array in self._table],
@@ -187,7 +193,7 @@ def _as_rules(rules: Rules | dict[str, Any]) -> Rules:
 
 def _records(chart: Chart) -> tuple[Array, Array]:
     every = [point for stroke in chart.strokes for point in stroke]
-    rows = [(point.time * STEPS_PER_SECOND, point.lane, not point.hidden) for point in every]
+    rows = [(point.time * STEPS_PER_SECOND, point.lane, not point.hidden, 0, 0) for point in every]
     points = np.array(rows, judge.POINT)
     lengths = np.array([len(stroke) for stroke in chart.strokes])
     strokes = np.zeros(len(lengths), judge.STROKE)

@@ -20,7 +20,16 @@ WAITING, HELD, DONE = range(3)
 MISS_REWARD = -0.5
 STRAY_REWARD = -0.1
 
-POINT = np.dtype([("time", "f8"), ("lane", "f8"), ("visible", "i8")])
+POINT = np.dtype(
+    [
+        ("time", "f8"),
+        ("lane", "f8"),
+        # These three fill the eight bytes that `visible` alone has in older checkpoints.
+        ("visible", "i2"),
+        ("grade", "i2"),  # once it is judged
+        ("error", "f4"),  # likewise; above 0 if late, and NaN if it was not hit
+    ]
+)
 STROKE = np.dtype(
     [
         ("time", "f8"),  # of its head
@@ -208,6 +217,7 @@ def _judge_next(game: Game, stroke: Record, hit: bool, limits: Limits) -> None:
         return
     error = progress.now - game.points[index].time
     grade = _grade(error, limits) if hit else MISS
+    game.points[index].grade, game.points[index].error = grade, error if hit else math.nan
     # The slope leads a learner to the middle of the window, and is below zero past Great.
     timing = max(1 - abs(error) / limits.great, MISS_REWARD)
     progress.reward += MISS_REWARD if grade == MISS else timing

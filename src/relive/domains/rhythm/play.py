@@ -1,8 +1,11 @@
 """Playing one chart from start to end."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterator
 from contextlib import nullcontext
+from operator import itemgetter
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
@@ -12,9 +15,9 @@ from relive.agents.animation import animation
 from relive.base.errors import UsageError
 from relive.base.files import PathLike
 from relive.base.nested import Array, Nested
-from relive.domains.rhythm.chart import Chart
+from relive.domains.rhythm.chart import STEP, Chart
 from relive.domains.rhythm.env import RhythmEnv
-from relive.domains.rhythm.judge import GRADES
+from relive.domains.rhythm.judge import GRADES, PERFECT
 from relive.domains.rhythm.rules import STEPS_PER_SECOND, Rules
 from relive.domains.rhythm.scripted import ScriptedPlayer
 
@@ -31,8 +34,10 @@ def play(
     *,
     fingers: int = 2,
     out: PathLike | None = None,
-) -> dict[str, int]:
+) -> dict[str, Any]:
     """The count of each grade, stray touches, the longest combo and the life that is left.
+
+    `not_perfect` lists the other notes by time, each with its time, lane, kind, grade and error.
 
     Args:
         weights: A run folder or weights file, or None for the scripted player.
@@ -47,7 +52,23 @@ def play(
             if film:
                 film(_with_score(env.render(), score))
     kept = (*GRADES, "max_combo", "strays", "life")
-    return {"notes": len(chart.notes)} | {key: score[key] for key in kept}
+    flawed = sorted(_not_perfect(chart, env.verdicts()), key=itemgetter("time", "lane"))
+    return {"notes": len(chart.notes), **{key: score[key] for key in kept}, "not_perfect": flawed}
+
+
+def _not_perfect(chart: Chart, verdicts: list[Array]) -> Iterator[dict[str, Any]]:
+    for stroke, points in zip(chart.strokes, verdicts, strict=True):
+        for index, note in chart.notes_of(stroke).items():
+            by_end = chart.holds_count_once and points[-1]["grade"] > points[index]["grade"]
+            grade, error = points[-1 if by_end else index][["grade", "error"]].item()
+            if grade != PERFECT:
+                yield {
+                    "time": round(note.time, 3),
+                    "lane": note.lane,
+                    "kind": "hold end" if by_end else note.kind,
+                    "grade": GRADES[grade],
+                    "error_ms": None if math.isnan(error) else round(error * STEP * 1000, 1),
+                }
 
 
 def _scripted(chart: Chart, fingers: int) -> tuple[RhythmEnv, Player]:
