@@ -72,6 +72,7 @@ def test_a_file_as_it_is_really_saved_is_the_same_chart(read, old, new, encoding
         ("#BPMS:2=120,-4=999,0=60;", [0, 1, 2, 2.5]),
         ("#BPMS:2=60;#OFFSET:0.5;", [-0.5, 0.5, 1.5, 2.5]),
         ("#BPMS:0=60;#STOPS:1=-1;", [0, 1, 2]),
+        ("#BPMS:0=60;#STOPS:1=-0.5;#DELAYS:1=1;", [0, 2, 2.5, 3.5]),
         ("#BPMS:0=60,0.5=-60,1.5=60;", [0, 1]),
         ("#BPMS:0=60,1=-60,1.5=60;#STOPS:1=0.5;", [0, 1, 1.5, 2.5]),
     ],

@@ -34,6 +34,7 @@ class Tempo:
         stops: Mapping[float, float] = {},
         delays: Mapping[float, float] = {},
     ) -> None:
+        self._delays = delays
         self._beats = sorted({*bpms, *stops, *delays})
         self._sections: list[_Section] = []
         last = _Section(0, 60 / bpms[min(bpms)], 0, 0, -math.inf)
@@ -53,8 +54,8 @@ class Tempo:
         return max(time, section.latest) if beat > section.beat else time
 
     def jumps_over(self, beat: float, length: float) -> bool:
-        """Whether no time passes from this beat until `length` beats later."""
-        return self.seconds(beat + length) <= self.seconds(beat)
+        """Whether no time passes on this beat, nor until `length` beats later."""
+        return beat not in self._delays and self.seconds(beat + length) <= self.seconds(beat)
 
     def _section(self, beat: float) -> _Section:
         return self._sections[max(bisect.bisect_right(self._beats, beat) - 1, 0)]
