@@ -11,6 +11,7 @@ from relive.base.errors import ReliveError, UsageError, suggest
 # `relive.verbs` entry points.
 VERBS = {
     "train": "Train an agent on an environment",
+    "tune": "Search for better settings than the default",
     "resume": "Go on with a run, or extend a finished one",
     "eval": "Score a trained agent",
     "report": "Write an HTML page that compares runs",

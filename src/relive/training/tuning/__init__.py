@@ -1,0 +1,1 @@
+"""Searching for better settings than the default, within a budget of time."""

@@ -1,0 +1,104 @@
+"""All that a search has found so far, as plain values."""
+
+import dataclasses
+import statistics
+import tomllib
+from dataclasses import dataclass, field
+from typing import Any, Literal, Self
+
+from relive.runs.config import Config
+
+
+@dataclass(eq=False)
+class Trial:
+    """One training with some settings changed. The default's has no changes."""
+
+    changes: dict[str, float]
+    scores: list[tuple[int, float]] = field(default_factory=list)
+    """Each stage that was evaluated, with its mean return."""
+    state: Literal["complete", "pruned", "failed"] = "complete"
+    seconds: float = 0.0
+    error: str | None = None
+
+    @property
+    def score(self) -> float:
+        """The evaluations' mean, later ones weighing more.
+
+        It is less noisy than the last one, and tells apart two trials that both reach the top.
+        """
+        stages, scores = zip(*self.scores, strict=True)
+        return statistics.fmean(scores, stages)
+
+
+@dataclass
+class Confirmation:
+    """One training on a fresh seed."""
+
+    changes: dict[str, float]
+    seed: int
+    score: float | None
+    """None if it failed."""
+    seconds: float
+
+
+@dataclass
+class Record:
+    """The content of `search.json`."""
+
+    request: dict[str, Any]
+    default: str
+    """The text of its config, with the budget of a trial."""
+    full_steps: int | None
+    """The default's own budget, if trials have a smaller one."""
+    expected_seconds: float
+    """Of a trial, by the pilot."""
+    start_up_seconds: float
+    minutes: float
+    most_trials: int = 0
+    spent_seconds: float = 0.0
+    phase: Literal["searching", "confirming", "finished"] = "searching"
+    trials: list[Trial] = field(default_factory=list)
+    confirmations: list[Confirmation] = field(default_factory=list)
+    checksums: list[int] = field(default_factory=list)
+    """Of each config file that the search wrote. Any other is the user's."""
+
+    @classmethod
+    def from_document(cls, document: dict[str, Any]) -> Self:
+        """The inverse of `dataclasses.asdict`."""
+        record = cls(**document)
+        record.trials = [Trial(**one) for one in document["trials"]]
+        record.confirmations = [Confirmation(**one) for one in document["confirmations"]]
+        return record
+
+    def config(self, changes: dict[str, Any]) -> Config:
+        """The default, with these changes."""
+        default = Config.from_document(tomllib.loads(self.default))
+        algorithm = dataclasses.replace(default.algorithm, **changes)
+        return dataclasses.replace(default, algorithm=algorithm)
+
+    @property
+    def complete(self) -> list[Trial]:
+        """The trials that were neither pruned nor failed."""
+        return [trial for trial in self.trials if trial.state == "complete"]
+
+    @property
+    def winner(self) -> Trial | None:
+        """The best trial but the default's, which may be ahead by luck and is confirmed anyway."""
+        others = (trial for trial in self.complete if trial.changes)
+        return max(others, key=lambda trial: trial.score, default=None)
+
+    def fresh_scores(self, changes: dict[str, float]) -> dict[int, float | None]:
+        """The confirmations of these settings, by seed."""
+        return {one.seed: one.score for one in self.confirmations if one.changes == changes}
+
+    def default_scores(self) -> list[float]:
+        """The default's on fresh seeds, or for want of those its trial's last evaluation."""
+        fresh = [score for score in self.fresh_scores({}).values() if score is not None]
+        return fresh or [trial.scores[-1][1] for trial in self.complete if not trial.changes]
+
+    def seconds_for(self, changes: dict[str, float] | None = None) -> float:
+        """How long a run takes: one with these changes if that is known, or else a usual one."""
+        scored = [one for one in self.confirmations if one.score is not None]
+        runs: list[Trial | Confirmation] = [*self.complete, *scored]
+        alike = [run for run in runs if run.changes == changes] or runs
+        return statistics.median([run.seconds for run in alike] or [self.expected_seconds])
