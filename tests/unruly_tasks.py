@@ -5,7 +5,6 @@ import signal
 import subprocess
 import sys
 import time
-from pathlib import Path
 
 
 def count(report):
@@ -27,17 +26,3 @@ def hang(report):
     child = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(600)"])
     report((os.getpid(), child.pid))
     time.sleep(600)
-
-
-def wait_until_gone(pids):
-    def running(pid):
-        try:
-            return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
-        except (FileNotFoundError, ProcessLookupError):
-            return False
-
-    for _ in range(600):
-        if not any(map(running, pids)):
-            return
-        time.sleep(0.1)
-    raise AssertionError(f"Some of {pids} are still running.")

@@ -4,11 +4,11 @@ import sys
 import tomllib
 from pathlib import Path
 
-import unruly_tasks
+from processes import alive, eventually
 
 import relive
 from relive.cli.main import main
-from relive.training.tuning import search
+from relive.training.tuning import schedule
 
 OWN_MODULE = """
 import os
@@ -41,10 +41,12 @@ def test_a_killed_search_goes_on_and_its_file_trains(tmp_path, monkeypatch, caps
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as first:
         assert any(line.startswith("Trial 2") for line in first.stderr)
         first.kill()
-    unruly_tasks.wait_until_gone([path.name for path in Path("pids").iterdir()])
+    (worker,) = Path("pids").iterdir()
+    assert eventually(lambda: not alive(worker.name))
     before = json.loads(Path("search/search.json").read_text())["trials"]
 
-    monkeypatch.setattr(search, "MOST_SEEDS", 2)
+    monkeypatch.setattr(schedule, "MOST_SEEDS", 2)
+    monkeypatch.setattr(schedule, "PLAYOFF_SEEDS", 1)
     assert main(TUNE.split()) == 0
     result = json.loads(capsys.readouterr().out)
     record = json.loads(Path("search/search.json").read_text())

@@ -1,16 +1,15 @@
-import contextlib
 import os
 import signal
 import subprocess
 import sys
 import threading
-import time
 import traceback
 from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
 import pytest
+from processes import alive, descendants, eventually
 from toy_envs import Aim, Match
 from unruly_envs import Alone, Faulty, Gated, Walk, ragged_vector
 
@@ -48,27 +47,6 @@ def assert_true_transitions(steps):
         for row, env in enumerate(step.env_ids):
             assert step.extras[1][row] or np.array_equal(step.obs[row], last[env])
             last[env] = step.next_obs[row]
-
-
-def descendants(pid):
-    children = []
-    for listing in Path(f"/proc/{pid}/task").glob("*/children"):
-        children += map(int, listing.read_text().split())
-    return {*children, *(below for child in children for below in descendants(child))}
-
-
-def alive(pid):
-    with contextlib.suppress(FileNotFoundError, ProcessLookupError):
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
-    return False
-
-
-def eventually(condition):
-    for _ in range(6000):
-        if condition():
-            return True
-        time.sleep(0.01)
-    return False
 
 
 @pytest.fixture(autouse=True)

@@ -27,7 +27,7 @@ class World:
     count, pace, noise = 1, 1_000, 0.01
 
     def __init__(self):
-        self.now, self.trained, self.seeds, self.interrupt_at = 0.0, [], [], math.inf
+        self.now, self.trained, self.interrupt_at = 0.0, [], math.inf
         self.quality = lambda ppo: -abs(math.log(ppo.learning_rate / (3 * USUAL_RATE)))
 
     def run(self, tasks):
@@ -62,8 +62,7 @@ class World:
                 break
         return self.now - started
 
-    def confirmation(self, config, seed, _):
-        self.seeds.append(seed)
+    def rerun(self, config, seed, _):
         started = self.now
         return Scored(self._train(config, -seed, 1), self.now - started)
 
@@ -82,7 +81,7 @@ def world(monkeypatch, tmp_path):
     monkeypatch.setattr(search, "Workers", lambda _: world)
     monkeypatch.setattr(Tasks, "pilot", lambda own, seconds, _: world.pilot(own.request, seconds))
     monkeypatch.setattr(Tasks, "trial", world.trial)
-    monkeypatch.setattr(Tasks, "confirmation", world.confirmation)
+    monkeypatch.setattr(Tasks, "rerun", world.rerun)
     monkeypatch.chdir(tmp_path)
     return world
 
@@ -119,7 +118,9 @@ def test_it_starts_from_the_default_prunes_and_confirms_within_the_time(world, t
     assert all(len(one["scores"]) < STAGES for one in trials() if one["state"] == "pruned")
 
     assert result["seeds"] >= 5
-    assert 0 not in world.seeds
+    record = json.loads((FOLDER / "search.json").read_text())
+    choosing = {0, *(run["seed"] for run in record["playoff"])}
+    assert not choosing & {run["seed"] for run in record["confirmations"]}
     assert result["significant"]
     assert result["default_score"] == pytest.approx(-math.log(3), abs=0.02)
     assert result["best_score"] > -0.3
@@ -135,6 +136,17 @@ def test_luck_is_not_taken_for_a_gain(world, tune):
     result = tune()
     assert not result["significant"]
     assert "noise" in result["verdict"]
+
+
+def test_a_lucky_trial_loses_the_playoff(world, tune):
+    def quality(ppo, usual=world.quality):
+        return 0.5 if len(world.trained) == 2 else usual(ppo)
+
+    world.quality = quality
+    result = tune("--trials 12")
+    best = max(trials(), key=lambda trial: trial["scores"][-1][1])
+    assert best == trials()[1]
+    assert result["changes"] not in ({}, best["changes"])
 
 
 def test_a_default_that_is_best_is_kept(world, tune):

@@ -4,6 +4,7 @@ from contextlib import closing
 
 import pytest
 import unruly_tasks
+from processes import alive, eventually
 
 from relive.training.tuning import workers
 from relive.training.tuning.workers import OverdueError, Task, Workers
@@ -32,7 +33,7 @@ def test_a_task_that_hangs_is_killed_with_its_children(monkeypatch):
     with closing(Workers(1)) as pool:
         pool.run(iter([Task(unruly_tasks.hang, deadline, ends.append, pass_the_deadline)]))
         assert isinstance(ends[0], OverdueError)
-        unruly_tasks.wait_until_gone(pids)
+        assert eventually(lambda: not any(map(alive, pids)))
 
 
 def test_an_interrupt_leaves_no_worker():
@@ -44,4 +45,4 @@ def test_an_interrupt_leaves_no_worker():
 
     with pytest.raises(KeyboardInterrupt), closing(Workers(1)) as pool:
         pool.run(iter([Task(unruly_tasks.hang, math.inf, print, interrupt)]))
-    unruly_tasks.wait_until_gone(pids)
+    assert eventually(lambda: not any(map(alive, pids)))

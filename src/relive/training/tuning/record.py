@@ -1,12 +1,15 @@
 """All that a search has found so far, as plain values."""
 
 import dataclasses
+import math
 import statistics
 import tomllib
 from dataclasses import dataclass, field
 from typing import Any, Literal, Self
 
 from relive.runs.config import Config
+
+_FINALISTS = 3
 
 
 @dataclass(eq=False)
@@ -31,8 +34,8 @@ class Trial:
 
 
 @dataclass
-class Confirmation:
-    """One training on a fresh seed."""
+class Rerun:
+    """One training on another seed than the trials'."""
 
     changes: dict[str, float]
     seed: int
@@ -56,9 +59,14 @@ class Record:
     minutes: float
     most_trials: int = 0
     spent_seconds: float = 0.0
-    phase: Literal["searching", "confirming", "finished"] = "searching"
+    shared_seconds: float = 0.0
+    """What the phases share: the time that was left when the search began or was extended."""
+    phase: Literal["trials", "playoff", "confirmation", "finished"] = "trials"
     trials: list[Trial] = field(default_factory=list)
-    confirmations: list[Confirmation] = field(default_factory=list)
+    playoff: list[Rerun] = field(default_factory=list)
+    """Of the finalists, since the best of many single runs is often only the luckiest."""
+    confirmations: list[Rerun] = field(default_factory=list)
+    """Of the winner and the default, on seeds that had no part in the choice."""
     checksums: list[int] = field(default_factory=list)
     """Of each config file that the search wrote. Any other is the user's."""
 
@@ -67,7 +75,8 @@ class Record:
         """The inverse of `dataclasses.asdict`."""
         record = cls(**document)
         record.trials = [Trial(**one) for one in document["trials"]]
-        record.confirmations = [Confirmation(**one) for one in document["confirmations"]]
+        record.playoff = [Rerun(**one) for one in document["playoff"]]
+        record.confirmations = [Rerun(**one) for one in document["confirmations"]]
         return record
 
     def config(self, changes: dict[str, Any]) -> Config:
@@ -82,23 +91,37 @@ class Record:
         return [trial for trial in self.trials if trial.state == "complete"]
 
     @property
-    def winner(self) -> Trial | None:
-        """The best trial but the default's, which may be ahead by luck and is confirmed anyway."""
-        others = (trial for trial in self.complete if trial.changes)
-        return max(others, key=lambda trial: trial.score, default=None)
+    def finalists(self) -> list[Trial]:
+        """The best trials but the default's, which the winner meets in any case."""
+        others = [trial for trial in self.complete if trial.changes]
+        return sorted(others, key=lambda trial: -trial.score)[:_FINALISTS]
 
-    def fresh_scores(self, changes: dict[str, float]) -> dict[int, float | None]:
-        """The confirmations of these settings, by seed."""
-        return {one.seed: one.score for one in self.confirmations if one.changes == changes}
+    @property
+    def winner(self) -> Trial | None:
+        """The best finalist, over its trial and the seeds of the playoff that all have run."""
+        played = {trial: scores_by_seed(self.playoff, trial.changes) for trial in self.finalists}
+
+        def total(trial: Trial) -> float:
+            own = played[trial]
+            shared = [own[seed] for seed in own if all(seed in one for one in played.values())]
+            return trial.score + sum(-math.inf if score is None else score for score in shared)
+
+        return max(played, key=total, default=None)
 
     def default_scores(self) -> list[float]:
         """The default's on fresh seeds, or for want of those its trial's last evaluation."""
-        fresh = [score for score in self.fresh_scores({}).values() if score is not None]
+        scores = scores_by_seed(self.confirmations, {}).values()
+        fresh = [score for score in scores if score is not None]
         return fresh or [trial.scores[-1][1] for trial in self.complete if not trial.changes]
 
     def seconds_for(self, changes: dict[str, float] | None = None) -> float:
         """How long a run takes: one with these changes if that is known, or else a usual one."""
-        scored = [one for one in self.confirmations if one.score is not None]
-        runs: list[Trial | Confirmation] = [*self.complete, *scored]
+        scored = [one for one in self.playoff + self.confirmations if one.score is not None]
+        runs: list[Trial | Rerun] = [*self.complete, *scored]
         alike = [run for run in runs if run.changes == changes] or runs
         return statistics.median([run.seconds for run in alike] or [self.expected_seconds])
+
+
+def scores_by_seed(runs: list[Rerun], changes: dict[str, float]) -> dict[int, float | None]:
+    """Of those runs that had these changes."""
+    return {run.seed: run.score for run in runs if run.changes == changes}

@@ -12,6 +12,8 @@ from relive.training.tuning.space import Dimension
 
 _RANDOM_TRIALS = 6
 _UNPRUNED_TRIALS = 3
+_FIRST_PRUNED_STAGE = 2
+"""Before it, a learner may hardly have begun, and its score is luck."""
 
 
 class Study:
@@ -36,7 +38,9 @@ class Study:
             sampler=optuna.samplers.TPESampler(
                 n_startup_trials=_RANDOM_TRIALS, seed=(seed + len(earlier)) % 2**32
             ),
-            pruner=optuna.pruners.MedianPruner(n_startup_trials=_UNPRUNED_TRIALS),
+            pruner=optuna.pruners.MedianPruner(
+                n_startup_trials=_UNPRUNED_TRIALS, n_warmup_steps=_FIRST_PRUNED_STAGE
+            ),
         )
         for trial in earlier:
             state, value = _outcome(trial)

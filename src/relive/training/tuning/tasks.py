@@ -104,7 +104,7 @@ class Tasks:
             self._train(config, out, {"eval_every": period}, watch)
         return sum(laps)
 
-    def confirmation(self, config: Config, seed: int, _: Report) -> Scored:
+    def rerun(self, config: Config, seed: int, _: Report) -> Scored:
         """Train as `train --config` would, and score the best weights on episodes new to them."""
         episodes = config.run.eval_episodes
         with _timed() as laps, self._folder(warn=False) as out:
