@@ -84,6 +84,7 @@ def _figures(result: "Result") -> dict[str, Any]:
         "noise": verdict.noise if verdict and math.isfinite(verdict.noise) else None,
         "seeds": len(verdict.default) if verdict else 0,
         "trials": len(result.record.trials),
+        "steps": result.record.config({}).run.steps,
         "verdict": _in_words(verdict),
     }
 
@@ -94,8 +95,8 @@ def _summary(result: "Result", figures: dict[str, Any]) -> Iterator[str]:
     yield f"Trials: {', '.join(f'{count} {state}' for state, count in sorted(states.items()))}."
     if record.full_steps:
         yield (
-            f"To fit the time, every run took {default.run.steps:,} steps in place of the "
-            f"default's {record.full_steps:,}. The scores and the file are for that budget."
+            f"To fit the time, the scores are of runs of {default.run.steps:,} steps. The file "
+            f"keeps the default's {record.full_steps:,}, for which nothing was confirmed."
         )
     yield figures["verdict"]
     if not result.verdict:
@@ -121,7 +122,7 @@ def _in_words(verdict: "Verdict | None") -> str:
             f"On other seeds, the winner failed {verdict.winner_failures} time(s) and the default "
             f"{verdict.default_failures}."
         )
-    gain = f"{verdict.gain:.3g} ± {verdict.noise:.2g}" if seeds > 1 else f"{verdict.gain:.3g}"
+    gain = f"{verdict.gain:.4g} ± {verdict.noise:.4g}" if seeds > 1 else f"{verdict.gain:.4g}"
     if verdict.significant:
         sentences.append(f"The gain, {gain}, is beyond the noise.")
     elif verdict.keeps_winner:

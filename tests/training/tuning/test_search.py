@@ -128,7 +128,8 @@ def test_it_starts_from_the_default_prunes_and_confirms_within_the_time(world, t
     assert result["best_score"] == pytest.approx(
         world.quality(relive.PPO(**written()["ppo"])), abs=0.02
     )
-    assert written()["run"]["steps"] == 14_000  # A fortieth of the time that the pilot left.
+    assert result["steps"] == 14_000  # A fortieth of the time that the pilot left.
+    assert written()["run"]["steps"] == 100_000
 
 
 def test_luck_is_not_taken_for_a_gain(world, tune):

@@ -2,12 +2,14 @@
 
 import math
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 from relive.base.cores import usable_cores
 from relive.base.errors import ReliveError, UsageError
 from relive.base.peers import launched_as
+from relive.runs.config import Config
 from relive.training.tuning.budget import Budget
 from relive.training.tuning.folder import SearchFolder
 from relive.training.tuning.pilot import begin
@@ -18,8 +20,8 @@ from relive.training.tuning.tasks import Tasks
 from relive.training.tuning.verdict import Verdict, compare
 from relive.training.tuning.workers import Workers
 
-_EXIT_SECONDS = 2
-"""For ending the workers, writing the result and leaving Python."""
+_SPARE_SECONDS, _SPARE_SHARE = 3, 0.01
+"""For starting and leaving Python, ending the workers and writing the result."""
 
 
 class Result(NamedTuple):
@@ -69,7 +71,7 @@ def tune(
         record = None if overwrite else folder.earlier(request)
         # Starting again is not charged, or a late kill would leave no time to confirm.
         spent = max(record.spent_seconds - record.start_up_seconds, 0) if record else 0
-        budget = Budget(started + minutes * 60 - spent - _EXIT_SECONDS, jobs)
+        budget = Budget(started + (1 - _SPARE_SHARE) * minutes * 60 - spent - _SPARE_SECONDS, jobs)
         record = record or begin(tasks, workers, budget, minutes)
         if minutes > record.minutes or trials > record.most_trials:
             record.phase, record.shared_seconds = "trials", max(budget.left, 0)
@@ -82,7 +84,7 @@ def tune(
 
         result = Result(folder.config, record, _verdict(record))
         _require_a_score(result)
-        folder.write_config(record.config(result.changes), record)
+        folder.write_config(_with_full_budget(record, result.changes), record)
         return result
 
 
@@ -102,6 +104,12 @@ def _verdict(record: Record) -> Verdict | None:
         return None
     runs = record.confirmations
     return compare(scores_by_seed(runs, {}), scores_by_seed(runs, record.winner.changes))
+
+
+def _with_full_budget(record: Record, changes: dict[str, float]) -> Config:
+    """With a trial's shorter one, the file would train a worse agent than no file does."""
+    config = record.config(changes)
+    return replace(config, run=replace(config.run, steps=record.full_steps or config.run.steps))
 
 
 def _require_a_score(result: Result) -> None:
