@@ -75,7 +75,7 @@ def _inverse_deviation(variance: Tensor, mean: Tensor) -> Tensor:
 
 def _less_mean(value: Tensor, reader: Standardized) -> Tensor:
     """Wide numbers are narrowed only afterwards, or a large offset would swallow their changes."""
-    if value.dtype in (torch.float64, torch.int64, torch.int32):
+    if value.dtype in (torch.float64, torch.int64, torch.int32, torch.uint64, torch.uint32):
         return (value.double() - reader.moments.mean).float()
     return value.float() - reader.shift
 
