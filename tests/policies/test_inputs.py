@@ -5,6 +5,7 @@ import pytest
 import torch
 from gymnasium import spaces
 from stranger_envs import Cue, tiny
+from toy_envs import Match
 
 import relive
 from relive.base.peers import Peers
@@ -27,6 +28,8 @@ def read(space, batch):
         (-1e30, 1e30, np.float32),
         (1.7e9, 1.7e9 + 1, np.float64),
         (10**10, 10**10 + 2, np.int64),
+        (4 * 10**9, 4 * 10**9 + 2, np.uint32),
+        (10**12, 10**12 + 2, np.uint64),
         (0, 60_000, np.float16),
     ],
 )
@@ -120,3 +123,27 @@ def test_badly_scaled_numbers_turn_normalisation_on(offset, algorithm, normalize
     tiny(make, tmp_path, algorithm, steps=1, eval_episodes=0)
     stored = (tmp_path / "config.toml").read_text()
     assert ("normalize_observations = true" in stored) is normalizes
+
+
+UNSEEN_AT_FIRST = {
+    "offset": lambda cue, _: [50 + cue / 100, 0],
+    "faint": lambda cue, total: [cue * 1e-5, total % 2],
+    "growing": lambda cue, total: [cue, total * 1e6],
+}
+
+
+@pytest.mark.parametrize("shown", [*UNSEEN_AT_FIRST, "plain"])
+@pytest.mark.parametrize("copies", [True, False])
+def test_a_scale_that_shows_only_later_is_normalised_or_warned_of(shown, copies, tmp_path, caplog):
+    show = UNSEEN_AT_FIRST.get(shown, lambda cue, _: [cue, 0.5])
+    make = partial(Cue, spaces.Box(-np.inf, np.inf, (2,)), show)
+    dqn = relive.DQN(hidden=(8,), learning_starts=250)
+    tiny(make if copies else make(), tmp_path, dqn, steps=256, eval_every=256, eval_episodes=1)
+    normalizes = "normalize_observations = true" in (tmp_path / "config.toml").read_text()
+    warns = "normalize_observations=True" in caplog.text
+    assert (normalizes, warns) == ((False, False) if shown == "plain" else (copies, not copies))
+
+
+def test_the_random_steps_that_judge_the_scale_obey_masks(tmp_path):
+    make = partial(Match, "vector", "method")  # An illegal action is an error there.
+    assert tiny(make, tmp_path, relive.DQN(hidden=(8,)), steps=1, eval_episodes=1).steps == 1

@@ -32,7 +32,7 @@ from relive.training.evaluator import Evaluator
 from relive.training.initial import start_from
 from relive.training.loop import Parts
 from relive.training.memory import explaining_allocation, refusing_huge_networks
-from relive.training.normalization import needs_normalization, normalizing
+from relive.training.normalization import is_undecided, needs_normalization, normalizing, watched
 from relive.training.rounds import RoundLearner, RoundSource
 
 _ON_POLICY_LAG, _OFF_POLICY_LAG = 4, 1_000
@@ -73,13 +73,16 @@ def assembled(
         training = _for_training(env_factory, config, peers.rank)
         source = stack.enter_context(training.opened(settings.num_envs or 1, env_seed))
         lagging = source if isinstance(source, Asynchronous) else None
-        config = _fitted(config, source, peers)
+        # Only a run that evaluates in further copies is known to be able to make them.
+        copies = env_factory.repeatable and settings.eval_episodes and eval_env is None
+        config = _fitted(config, source, env_factory if copies else None, peers)
         spaces = Spaces(source.observation_space, source.action_space)
         traits = _traits(spaces, bool(config.run.info_mask), initial)
         if settings.overlap and isinstance(source, Collector):
             source = stack.enter_context(closing(Overlapped(source)))
         if traits.known_masks is not None:
             source = MaskRecorder(source, traits.known_masks)
+        source = watched(source, config.algorithm)
 
         policy_factory = PolicyFactory(config.algorithm, spaces, traits)
         with one_thread(), refusing_huge_networks():
@@ -121,13 +124,18 @@ def assembled(
         yield Assembly(config, parts, policy_factory, evaluator)
 
 
-def _fitted(config: Config, source: Source, peers: Peers) -> Config:
+def _fitted(config: Config, source: Source, spare: EnvFactory | None, peers: Peers) -> Config:
     """Settle what was left to the first observations."""
     algorithm, info_mask = config.algorithm, False
     if isinstance(source, Collector | Lockstep):
         info_mask = source.masks_from_info
         spaces = Spaces(source.observation_space, source.action_space)
-        if peers.broadcast(needs_normalization(spaces, source.obs)):
+        options = replace(config.run.observation_options, info_mask=info_mask)
+        here = peers.rank == 0 and not config.run.actors
+        spare = replace(spare, options=options) if spare and here else None
+        if is_undecided(algorithm) and peers.broadcast(
+            needs_normalization(spaces, source.obs, spare)
+        ):
             algorithm = normalizing(algorithm)
     return replace(config, algorithm=algorithm, run=replace(config.run, info_mask=info_mask))
 
