@@ -16,6 +16,7 @@ from stranger_envs import Cue, tiny
 import relive
 from relive.base.errors import UsageError
 from relive.collect import Collector, open_episode
+from relive.collect.infos import numbers_in
 
 
 def vector(make, mode):
@@ -187,3 +188,8 @@ def test_actors_without_poll_point_to_wsl(monkeypatch, tmp_path):
     monkeypatch.delattr(select, "poll")
     with pytest.raises(UsageError, match="WSL"):
         tiny(Cue, tmp_path, actors=1)
+
+
+def test_a_number_in_info_that_no_float_can_sum_is_left_out():
+    info = {"hash": 10**400, "most": 1.7e308, "nan": np.nan, "fuel": np.float32(2)}
+    assert numbers_in(info) == {"fuel": 2}

@@ -1,6 +1,5 @@
 """Reading an environment's `info`."""
 
-import math
 import numbers
 from collections.abc import Iterator, Mapping
 from itertools import islice
@@ -9,6 +8,8 @@ from typing import Any
 from relive.collect.checks import has_length
 
 MOST_NUMBERS = 64
+_LARGEST = 1e300
+"""Beyond it, a number or its sum over episodes may not fit a float."""
 _NOT_OF_THE_TASK = {"final_obs", "final_info", "terminal_observation", "TimeLimit.truncated"}
 
 
@@ -24,7 +25,7 @@ def _numbers(info: Any, prefix: str) -> Iterator[tuple[str, float]]:
         if isinstance(value, Mapping) and prefix.count("/") < 2:
             yield from _numbers(value, f"{prefix}{key}/")
         number = value.item() if getattr(value, "shape", None) in ((), (1,)) else value
-        if isinstance(number, numbers.Real) and math.isfinite(number):
+        if isinstance(number, numbers.Real) and number < _LARGEST and -number < _LARGEST:
             yield f"{prefix}{key}", float(number)
 
 
