@@ -1,6 +1,7 @@
 """Settings, spaces and first weights that must go together."""
 
 import dataclasses
+import inspect
 import tomllib
 from functools import partial
 
@@ -84,6 +85,20 @@ def test_replace_chooses_only_what_it_changes():
 def test_an_sb3_name_gets_relives(make, own):
     with pytest.raises(UsageError, match=f"is '{own}' here"):
         make()
+
+
+@pytest.mark.parametrize("name", ["PPO", "DQN", "SAC"])
+def test_every_argument_of_sb3s_is_a_setting_or_gets_advice(name):
+    theirs = inspect.signature(getattr(pytest.importorskip("stable_baselines3"), name)).parameters
+    kind = getattr(relive, name)
+    for argument in theirs.keys() - {
+        *inspect.signature(kind.__init__).parameters,
+        "_init_setup_model",
+    }:
+        with pytest.raises(UsageError, match=r"'\. (?!Choose from|Did you mean)"):
+            kind(**{argument: 1})
+    with pytest.raises(UsageError, match=r"relive\.train\(env"):
+        kind("MlpPolicy", "CartPole-v1")
 
 
 def test_none_is_passed_on_also_on_resume(tmp_path):

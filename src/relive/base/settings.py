@@ -12,7 +12,7 @@ from dataclasses import dataclass, fields
 from typing import Annotated, Any, Literal, Self, Union, cast, get_args, get_origin, get_type_hints
 
 from relive.base.errors import UsageError, suggest
-from relive.base.sb3_names import renamed
+from relive.base.sb3_names import advice_on
 
 
 @dataclass(frozen=True)
@@ -44,6 +44,11 @@ class Settings:
 
     def __new__(cls, *values: Any, **named: Any) -> Self:
         settings = super().__new__(cls)
+        if values and isinstance(values[0], str) and values[0].endswith("Policy"):
+            raise _UnknownSettingError(
+                f"{cls.__name__} takes settings by name, and no policy or environment. Write "
+                f"relive.train(env, relive.{cls.__name__}(), steps=...)."
+            )
         for name in named.keys() - _parameters(cast(type, cls), named):
             known = [field.name for field in fields(cls)]
             raise _UnknownSettingError(f"{cls.__name__}: {unknown_setting(name, known)}")
@@ -70,9 +75,7 @@ class Settings:
 
 def unknown_setting(name: str, known: Collection[str]) -> str:
     """The message for a name that is not among the `known` ones."""
-    if own := renamed(name, known):
-        return f"There is no setting '{name}'. What SB3 calls that is '{own}' here."
-    return f"There is no setting '{name}'. {suggest(name, known)}"
+    return f"There is no setting '{name}'. {advice_on(name, known) or suggest(name, known)}"
 
 
 class _UnknownSettingError(UsageError, TypeError):
