@@ -25,7 +25,7 @@ def _numbers(info: Any, prefix: str) -> Iterator[tuple[str, float]]:
         if isinstance(value, Mapping) and prefix.count("/") < 2:
             yield from _numbers(value, f"{prefix}{key}/")
         number = value.item() if getattr(value, "shape", None) in ((), (1,)) else value
-        if isinstance(number, numbers.Real) and number < _LARGEST and -number < _LARGEST:
+        if isinstance(number, numbers.Real) and number < _LARGEST and not number <= -_LARGEST:
             yield f"{prefix}{key}", float(number)
 
 
