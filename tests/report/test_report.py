@@ -130,6 +130,7 @@ SETTINGS = {"gamma": 0.99, "learning_rate": 0.01, "entropy_weight": 0.0, "rollou
     [
         ({"return": 9 + NOISE, "entropy": NO_ENTROPY}, "entropy_gone", "entropy_weight (now 0)"),
         ({"return": 9 + NOISE, "entropy": 1.4 - 6 * TIME}, "entropy_gone", "entropy_weight"),
+        ({"return": RISING, "entropy": 0 * TIME, "kl": 20 - TIME}, "entropy_gone", "learning_rate"),
         ({"return": RISING, "value": 10 ** (9 * TIME)}, "diverging_values", "learning_rate"),
         ({"return": RISING, "value_loss": 10 ** (12 * TIME)}, "diverging_values", "gamma"),
         ({"return": np.where(TIME < 0.8, RISING, 30)}, "late_collapse", "learning_rate"),
@@ -138,6 +139,7 @@ SETTINGS = {"gamma": 0.99, "learning_rate": 0.01, "entropy_weight": 0.0, "rollou
         ({"step": 50 * TIME, "return": 9 + NOISE}, "never_updated", "rollout_steps"),
         # A task that is mastered, noise, a dip that passes, values past a time limit, and SAC.
         ({"return": RISING, "entropy": NO_ENTROPY}, None, None),
+        ({"return": RISING, "entropy": 0 * TIME, "kl": TIME / 99}, None, None),  # Tight masks.
         ({"return": 100 * NOISE, "eval_return": 100 * NOISE[::-1]}, None, None),
         ({"return": np.where(abs(TIME - 0.7) < 0.1, 30, RISING)}, None, None),
         ({"return": 2 + NOISE / 9, "length": 2 + 0 * TIME, "value": 100 * TIME}, None, None),

@@ -15,6 +15,8 @@ from relive.report.markup import number
 _FEWEST_POINTS = 5
 _NO_ENTROPY = 0.03
 """Nats. The likeliest of two actions then has a probability of over 99.5%."""
+_HUGE_KL = 2
+"""Nats in one update, where sound ones take a few hundredths."""
 _TOO_LARGE = 10
 """How many times the largest plausible value counts as diverging."""
 _CLEAR = 4
@@ -129,13 +131,16 @@ def _entropy_gone(run: History) -> Remark | None:
         gone = start > 0 and end < -start * (5 if "temperature" in run.columns else 1.5)
     gain = _end(returns.y) - run.values("return")[0]
     learned = gain > 2 * _noise(returns.y[len(returns.y) // 2 :])
-    if not gone or learned or (run.final("success") or 0) > 0.9:
+    # A policy that was thrown somewhere at once may land a little above its start, by luck.
+    thrown = start < _NO_ENTROPY and run.values("kl")[:1].sum() > _HUGE_KL
+    mastered = learned and not (thrown and _end(returns.y) < returns.y.max())
+    if not gone or mastered or (run.final("success") or 0) > 0.9:
         return None
+    why = "the first updates did that" if thrown else "the return is no better than at the start"
     return Remark(
         "entropy_gone",
         "The entropy is gone",
-        f"It is down to {round(end, 3):g}, so the policy no longer explores, and the return is no "
-        "better than at the start.",
+        f"It is down to {round(end, 3):g}, so the policy no longer explores, and {why}.",
         _advice(
             run,
             "Let it explore for longer",
