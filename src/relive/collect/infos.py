@@ -25,8 +25,13 @@ def _numbers(info: Any, prefix: str) -> Iterator[tuple[str, float]]:
         if isinstance(value, Mapping) and prefix.count("/") < 2:
             yield from _numbers(value, f"{prefix}{key}/")
         number = value.item() if getattr(value, "shape", None) in ((), (1,)) else value
-        if isinstance(number, numbers.Real) and number < _LARGEST and not number <= -_LARGEST:
+        if _is_usable(number):
             yield f"{prefix}{key}", float(number)
+
+
+def _is_usable(number: Any) -> bool:
+    size: Any = abs(number) if isinstance(number, numbers.Real) else _LARGEST
+    return bool(size < _LARGEST)
 
 
 def info_of(infos: Any, index: int) -> dict[Any, Any]:
