@@ -1,7 +1,10 @@
 """What other people's environments give."""
 
 import select
+import threading
+import time
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import gymnasium as gym
@@ -15,7 +18,9 @@ from stranger_envs import Cue, tiny
 
 import relive
 from relive.base.errors import UsageError
+from relive.capture.python_state import PythonState
 from relive.collect import Collector, open_episode
+from relive.collect.global_random import with_private_random
 from relive.collect.infos import numbers_in
 
 
@@ -193,3 +198,40 @@ def test_actors_without_poll_point_to_wsl(monkeypatch, tmp_path):
 def test_a_number_in_info_that_no_float_can_sum_is_left_out():
     info = {"hash": 10**400, "most": 1.7e308, "nan": np.nan, "fuel": np.float32(2)}
     assert numbers_in(info) == {"fuel": 2}
+
+
+def test_a_recording_does_not_see_the_generators_of_a_step_in_another_thread():
+    inside = threading.Event()
+
+    def slowly(cue, total):
+        if total:
+            inside.set()
+            time.sleep(0.05)
+        return np.float32([cue])
+
+    env = with_private_random(Cue(show=slowly))
+    env.reset(seed=0)
+    state = PythonState(lambda: None, set(), gradients=False)
+    with ThreadPoolExecutor() as thread:
+        thread.submit(env.step, 0)
+        assert inside.wait(30)
+        assert state.change_by_a_call() is None
+
+
+def test_an_evaluation_does_not_draw_from_a_step_in_another_thread(tmp_path):
+    class Drawing(Cue):
+        def __init__(self, pause):
+            super().__init__()
+            self.pause = pause
+
+        def step(self, action):
+            time.sleep(self.pause)
+            obs, _, *rest = super().step(action)
+            return obs, np.random.random(), *rest
+
+    options = {"steps": 2, "num_envs": 1, "eval_episodes": 1, "eval_env": lambda: Drawing(0.02)}
+    runs = [
+        tiny(lambda: Drawing(0.05), tmp_path / str(overlap), overlap=overlap, **options)
+        for overlap in (False, True)
+    ]
+    assert runs[0].metrics[-1]["eval_return"] == runs[1].metrics[-1]["eval_return"]

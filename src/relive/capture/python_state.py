@@ -19,6 +19,8 @@ from typing import Any
 import numpy as np
 from torch import Tensor, nn
 
+from relive.base.lending import GLOBAL_GENERATORS
+
 _LIBRARIES = {"torch", "numpy", "numba", "gymnasium", *sys.stdlib_module_names}
 """Their code keeps no state that a network depends on. Torch's layers are the exception."""
 _CODE = (types.FunctionType, types.BuiltinFunctionType, types.ModuleType, type)
@@ -164,9 +166,10 @@ def _sample(array: np.ndarray[Any, Any]) -> bytes:
 def _generator_state(generator: Any) -> str:
     if isinstance(generator, np.random.Generator):
         return repr(generator.bit_generator.state)
-    if hasattr(generator, "getstate"):
-        return repr(generator.getstate())
-    _, key, *position = generator.get_state()
+    with GLOBAL_GENERATORS:
+        if hasattr(generator, "getstate"):
+            return repr(generator.getstate())
+        _, key, *position = generator.get_state()
     return repr((key.tolist(), position))
 
 

@@ -12,6 +12,7 @@ import numpy as np
 from gymnasium.vector import SyncVectorEnv
 from numpy.random.mtrand import get_bit_generator, set_bit_generator
 
+from relive.base.lending import GLOBAL_GENERATORS
 from relive.base.state import State
 
 Result = TypeVar("Result")
@@ -83,7 +84,8 @@ class PrivateRandom(gym.Wrapper[Any, Any, Any, Any]):
         usage = self._usage
         if usage.numpy or usage.steps_to_watch:
             call = functools.partial(self._with_numpy, call, seed)
-        return self._with_python(call, seed) if usage.python or usage.steps_to_watch else call()
+        with GLOBAL_GENERATORS:
+            return self._with_python(call, seed) if usage.python or usage.steps_to_watch else call()
 
     def _with_numpy(self, call: Callable[[], Result], seed: int | None) -> Result:
         outer = get_bit_generator()

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from relive.base.experience import Episode
+from relive.base.lending import GLOBAL_GENERATORS
 from relive.policies.policy import Policy
 from relive.runs.checkpoint import Header
 from relive.runs.config import Config
@@ -45,7 +46,8 @@ class RunWriter:
         """Evaluate the policy, and keep its weights unless earlier ones did better."""
         if self.evaluator is None:
             return {}
-        scores, best = self.evaluator(stopped), self.folder.best
+        with GLOBAL_GENERATORS:  # An overlapped step may still be under way.
+            scores, best = self.evaluator(stopped), self.folder.best
         record = Weights.read(best).description["score"] if best.exists() else None
         if record is None or scores["eval_return"] >= record:
             self.policy_factory.save(best, self.policy, step, scores["eval_return"])
