@@ -1,4 +1,4 @@
-"""`relive tune ALGORITHM ENV --minutes M`."""
+"""`relive tune [ALGORITHM] ENV --minutes M`."""
 
 import math
 import shlex
@@ -34,7 +34,7 @@ class Arguments(TrainingArguments):
     minutes: float
     """The time for the whole command, confirmation included."""
     out: Path | None = None
-    """The folder of the search; by default runs/ENV-ALGORITHM-tune."""
+    """The folder of the search; by default runs/ENV-tune, or runs/ENV-ALGORITHM-tune."""
     overwrite: tyro.conf.FlagCreatePairsOff[bool] = False
     """Replace the search that is in that folder, and its best.toml."""
     trials: int = 1_000

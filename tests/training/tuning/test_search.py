@@ -52,7 +52,8 @@ class World:
         run = {name: request.options.get(name) for name in ("steps", "eval_episodes")}
         layers = read_layer(file, relive.PPO) if file else {}, {"run": run}
         chosen = {"ppo": request.algorithm.chosen()}
-        return Pilot(Config.resolve(request.env, relive.PPO, *layers, chosen), self.pace)
+        config = Config.resolve(request.env, relive.PPO, *layers, chosen)
+        return Pilot(config, self.pace, box_actions=False)
 
     def trial(self, config, report, *, warn):
         self.trained.append(config.algorithm)

@@ -20,7 +20,7 @@ EXTREMES = {"gamma": 1.0, "batch_size": 1}
     ],
 )
 def test_every_dimension_has_room_and_valid_ends(default):
-    searched = dimensions(default, fixed=())
+    searched = dimensions(default, box_actions=True)
     assert len(searched) >= 6
     for dimension in searched:
         ends = map(dimension.value, dimension.bounds(getattr(default, dimension.name)))
@@ -28,5 +28,5 @@ def test_every_dimension_has_room_and_valid_ends(default):
 
 
 def test_a_discount_is_searched_by_its_horizon():
-    (gamma,) = [one for one in dimensions(relive.PPO(), fixed=()) if one.name == "gamma"]
+    (gamma,) = [one for one in dimensions(relive.PPO(), box_actions=True) if one.name == "gamma"]
     assert [gamma.value(end) for end in gamma.bounds(0.99)] == [0.998, 0.95]

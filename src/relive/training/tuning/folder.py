@@ -33,8 +33,8 @@ class SearchFolder:
     @classmethod
     def usual(cls, request: Request) -> Self:
         """Always the same one under `runs/`, so that the same command finds its search again."""
-        name = re.sub(r"[^\w.-]+", "-", f"{request.env}-{request.algorithm.name}-tune")
-        return cls(Path("runs", name))
+        name = f"{request.env}-{request.algorithm.name}" if request.algorithm else request.env
+        return cls(Path("runs", re.sub(r"[^\w.-]+", "-", f"{name}-tune")))
 
     @property
     def record(self) -> Path:

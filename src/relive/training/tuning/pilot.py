@@ -19,7 +19,7 @@ _FEWEST_IN_A_ROW = 3
 
 def begin(tasks: Tasks, workers: Workers, budget: Budget, minutes: float) -> Record:
     """The record of a new search. Trials get the default's budget, or as much of it as fits."""
-    config, pace = _measure(tasks, workers, budget)
+    config, pace, box_actions = _measure(tasks, workers, budget)
     if not config.run.eval_episodes:
         raise UsageError("Trials are compared by evaluations, so eval_episodes must be at least 1.")
     steps = config.run.steps
@@ -37,6 +37,7 @@ def begin(tasks: Tasks, workers: Workers, budget: Budget, minutes: float) -> Rec
     return Record(
         request=tasks.request.describe(),
         default=default.to_toml(),
+        box_actions=box_actions,
         full_steps=None if steps == config.run.steps else config.run.steps,
         expected_seconds=seconds,
         start_up_seconds=minutes * 60 - budget.left,

@@ -51,6 +51,7 @@ class Record:
     request: dict[str, Any]
     default: str
     """The text of its config, with the budget of a trial."""
+    box_actions: bool
     full_steps: int | None
     """The default's own budget, if trials have a smaller one."""
     expected_seconds: float

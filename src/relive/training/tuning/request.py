@@ -14,7 +14,8 @@ class Request:
     """The arguments of `train` that give the default. What they name stays fixed."""
 
     env: str
-    algorithm: Algorithm
+    algorithm: Algorithm | None
+    """None leaves the choice to `train`."""
     options: Mapping[str, Any]
     """Its keyword arguments, such as `wrappers`, `config` and `steps`."""
 
@@ -28,17 +29,20 @@ class Request:
         config = self.options.get("config")
         layer = read_layer(config, kind) if config else {}
         from_file = {**layer.get("run", {}), **layer.get(kind.name, {})}
-        return {**from_file, **self.options, **self.algorithm.chosen()}
+        return {**from_file, **self.options, **self._chosen()}
 
     def describe(self) -> dict[str, Any]:
         """Plain values that are equal for two requests if one can go on with the other's search."""
         config = self.options.get("config")
         described = {
             "env": self.env,
-            "algorithm": self.algorithm.name,
-            **self.algorithm.chosen(),
+            "algorithm": self.algorithm.name if self.algorithm else None,
+            **self._chosen(),
             **self.options,
             "config": config and read_document(config),
         }
         plain: dict[str, Any] = json.loads(json.dumps(described, default=str), parse_constant=str)
         return plain
+
+    def _chosen(self) -> dict[str, Any]:
+        return self.algorithm.chosen() if self.algorithm else {}

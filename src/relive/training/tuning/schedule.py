@@ -145,9 +145,10 @@ class Schedule:
 
 def _searched(record: Record, request: Request) -> list[Dimension]:
     default = record.config({}).algorithm
-    if free := dimensions(default, fixed=request.named(type(default))):
+    usual, fixed = dimensions(default, box_actions=record.box_actions), request.named(type(default))
+    if free := [one for one in usual if one.name not in fixed]:
         return free
-    names = ", ".join(one.name for one in dimensions(default, fixed=())) or "nothing"
+    names = ", ".join(one.name for one in usual) or "nothing"
     raise UsageError(
         f"Nothing is left to search. For {default.name} that is {names}; a setting that a flag or "
         "the config file names stays fixed."

@@ -1,7 +1,6 @@
 """The few settings of each algorithm that are searched, and how far from the default."""
 
 import math
-from collections.abc import Collection
 from dataclasses import dataclass
 
 from relive.learners.learner import Algorithm
@@ -20,6 +19,8 @@ class Dimension:
     """The coordinate is 1 minus the value, as suits a discount."""
     multiple: int = 0
     """For a whole number, what it is a multiple of."""
+    needs_box: bool = False
+    """It has no effect on other actions than a Box."""
 
     def coordinate(self, value: float) -> float:
         """Where a value of the setting lies on the scale."""
@@ -55,6 +56,7 @@ _DIMENSIONS = {
         Dimension("entropy_weight", 10, least=1e-4),
         Dimension("rollout_steps", 4, least=8, multiple=8),
         Dimension("epochs", 2, least=1, multiple=1),
+        Dimension("initial_std", 3, needs_box=True),
     ),
     "dqn": (
         *_OFF_POLICY,
@@ -69,11 +71,11 @@ _DIMENSIONS = {
 }
 
 
-def dimensions(algorithm: Algorithm, fixed: Collection[str]) -> list[Dimension]:
-    """What is searched, unless it is `fixed`. Other algorithms get a learning rate and discount."""
+def dimensions(algorithm: Algorithm, *, box_actions: bool) -> list[Dimension]:
+    """What is worth searching. Any other algorithm gets a learning rate and a discount."""
     return [
         dimension
         for dimension in _DIMENSIONS.get(algorithm.name, _ANY)
-        if dimension.name not in fixed
+        if (box_actions or not dimension.needs_box)
         and isinstance(getattr(algorithm, dimension.name, None), int | float)
     ]

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
+from gymnasium.spaces import Box
 
 from relive.agents.evaluation import evaluate
 from relive.base.compiled import time_compiling
@@ -20,6 +21,7 @@ from relive.base.errors import ReliveError
 from relive.runs.config import Config, RunSettings
 from relive.runs.folder import RunFolder
 from relive.runs.metrics import Line
+from relive.runs.weights import Weights
 from relive.training.run import Run, train
 from relive.training.tuning.request import Request
 from relive.training.tuning.workers import Report
@@ -37,6 +39,7 @@ class Pilot(NamedTuple):
     config: Config
     """With all that `train` settled."""
     steps_per_second: float
+    box_actions: bool
 
 
 class Scored(NamedTuple):
@@ -61,6 +64,7 @@ class Tasks:
     def pilot(self, seconds: float, _: Report) -> Pilot:
         """Train just as `train` would for so long, to learn what it chooses and how fast it is."""
         request, latest = self.request, Line()
+        options = {**request.options, "algorithm": request.algorithm, "log_every": _PILOT_LOG_EVERY}
 
         def watch(line: Line) -> None:
             latest.update(line)
@@ -69,15 +73,9 @@ class Tasks:
 
         with self._folder(warn=False) as out:
             with suppress(_StopError):
-                train(
-                    request.env,
-                    request.algorithm,
-                    out=out,
-                    callback=watch,
-                    progress=False,
-                    **{**request.options, "log_every": _PILOT_LOG_EVERY},
-                )
+                train(request.env, out=out, callback=watch, progress=False, **options)
             config = RunFolder(out).read_config()
+            action = Weights.read(RunFolder(out).latest).spaces.action
         named = request.named(type(config.algorithm))
         run = dataclasses.replace(
             config.run,
@@ -85,7 +83,7 @@ class Tasks:
             threads=named.get("threads"),
         )
         pace = latest["step"] / max(latest["seconds"], 1e-3)
-        return Pilot(dataclasses.replace(config, run=run), pace)
+        return Pilot(dataclasses.replace(config, run=run), pace, isinstance(action, Box))
 
     def trial(self, config: Config, report: Report, *, warn: bool) -> float:
         """Report `(stage, score)` after each stage until told to stop. Returns the seconds."""
