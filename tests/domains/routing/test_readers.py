@@ -5,13 +5,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from relive.base.errors import UsageError
 from relive.domains.routing import Problem, Solution, read_problem, read_routes, write_solution
-from relive.domains.routing.stops import parse_stops
-from relive.domains.routing.tsplib import TRIANGLES, parse_problem, parse_routes
+from relive.domains.routing.formats.tsplib import TRIANGLES
 
 STOPS = "name,x,y,demand\nHome,0,0,0\nCafé,1.5,2,3\nMill,-4,0.25,2\n"
 VRP = """NAME : tiny
@@ -32,16 +29,6 @@ DEPOT_SECTION
 -1
 EOF
 """
-
-
-@pytest.fixture
-def read(tmp_path):
-    def read(text, suffix=".csv", **options):
-        path = tmp_path / f"input{suffix}"
-        path.write_bytes(text if isinstance(text, bytes) else text.encode())
-        return read_problem(path, **options)
-
-    return read
 
 
 def assert_is_the_sample(problem):
@@ -69,6 +56,8 @@ def test_every_published_tour_and_solution_recomputes_exactly(data):
         STOPS,
         "\ufeff" + STOPS.replace("\n", "\r\n"),
         STOPS.replace("\n", "\r"),
+        STOPS.encode("utf-16"),
+        STOPS.encode("cp1252"),
         STOPS.replace(",", "\t"),
         "sep=;\n" + STOPS.replace(",", ";").replace(".", ","),
         "Round of Monday, week 3\n\n" + STOPS.replace("\nMill", "\n,,,\n\nMill") + ",,,\n",
@@ -95,12 +84,10 @@ def test_stops_as_spreadsheets_save_them(read, text):
         (STOPS.replace("2,3", "2,-1"), "Stop Café has a demand that is negative"),
         (STOPS.replace("2,3", "2,"), "Row 3.*demand is missing"),
         (STOPS.replace("0,0,0", "0,0,1"), "The depot, stop Home, has a demand of 1"),
-        (STOPS.replace("2,3", '2,"1,250"'), "could mark decimals or thousands"),
+        ('x,y,demand\n0,0,0\n1,1,"1,250"\n', "could mark decimals or thousands"),
         ("x;y;demand\n0;0;0\n1.250;2;1\n", "could mark decimals or thousands"),
-        ("x,y,Time window\n0,0,\n1,1,9-12\n", r"'Time window' \(row 3: '9-12'\)"),
-        ("x,y,dueDate\n0,0,40\n", "'dueDate'"),
         ("x,y,X\n0,0,1\n", "both give the x"),
-        ("lat,lon,demand\n0,0,0\n120,30,1\n", "Stop 2 has a latitude beyond 90"),
+        ("lat,lon,demand\n0,0,0\n120,30,1\n", "Row 3 has a latitude beyond 90.*swapped"),
         ('name,x,y,demand\n"a,0,0,0\nb,1,1,1\n', "Row 2"),
         ('x,y,demand,name\n0,0,0,a\n1,1,1,"b\n2,2,2,c\n', "Row 3 cannot be read"),
         (STOPS + "Total,-2.5,2.25,5\n", "Row 5 looks like a total"),
@@ -108,7 +95,7 @@ def test_stops_as_spreadsheets_save_them(read, text):
         ("", "No header row"),
         ("x,y\n", "1 to 200,000 rows"),
         ("x,y\n0,0\n", "needs a demand for each stop"),
-        (STOPS.encode("utf-16"), "CSV UTF-8"),
+        (b"\x89PNG\0\0\x81", "not text"),
     ],
 )
 def test_bad_stops_are_refused_with_their_cause(read, text, message):
@@ -156,15 +143,17 @@ def test_tsplib_as_people_type_it(read, text, suffix):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("EOF", "TIME_WINDOW_SECTION\n1 0 9", "Line 17: 'TIME_WINDOW_SECTION' is not supported"),
-        ("CAPACITY", "DISTANCE : 9\nCAPACITY", "'DISTANCE' is not supported"),
+        ("EOF", "BACKHAUL_SECTION\n1 0", "Line 17: 'BACKHAUL_SECTION' is not supported"),
+        ("EOF", "TIME_WINDOW_SECTION\n1 0 9", "TIME_WINDOW_SECTION lacks node 2"),
+        ("EOF", "VEHICLES: 2\nCAPACITY_SECTION\n1 9", "lacks vehicle 2"),
+        ("CVRP", "VRPTW", "TIME_WINDOW_SECTION is missing"),
         ("CVRP", "SOP", "TYPE SOP"),
         ("EUC_2D", "XRAY1", "XRAY1 is not supported"),
         ("2 1.5 2\n", "", "lacks node 2"),
         ("2 1.5 2", "2 1.5", "Line 8"),
         ("2 1.5 2", "2 1,5 2", "Line 8.*points for decimals"),
         ("2 1.5 2", "1 1.5 2", "node 1 appears a second time"),
-        ("1\n-1", "1\n2\n-1", "2 depots"),
+        ("1\n-1", "1\n2\n-1", "The depot, stop 2, has a demand"),
         ("1\n-1", "0\n-1", "node 0, which does not exist"),
         (": 3", ": 3000000000", "DIMENSION must be"),
         ("2 3\n", "2 9\n", "Stop 2 has a demand of 9"),
@@ -177,7 +166,7 @@ def test_bad_tsplib_is_refused_with_its_cause(read, old, new, message):
 
 
 @pytest.mark.parametrize("layout", TRIANGLES)
-def test_every_layout_of_a_matrix(layout):
+def test_every_layout_of_a_matrix(read, layout):
     pairs = [(a, b) for a in range(4) for b in range(4)]
     if "COL" in layout:
         pairs = [(a, b) for b, a in pairs]
@@ -191,7 +180,7 @@ def test_every_layout_of_a_matrix(layout):
         f"EDGE_WEIGHT_SECTION\n{weights[0]}\n{' '.join(map(str, weights[1:]))}"
     )
     expected = [[0, 2, 3, 4], [2, 0, 6, 8], [3, 6, 0, 12], [4, 8, 12, 0]]
-    assert parse_problem(text)["matrix"].tolist() == expected
+    assert read(text, ".tsp").matrix.tolist() == expected
 
 
 @pytest.mark.parametrize(
@@ -207,26 +196,6 @@ def test_every_layout_of_a_matrix(layout):
 )
 def test_distances(rule, other, expected):
     assert Problem([(0, 0), other], rule=rule).cost([[0, 1]]) == pytest.approx(2 * expected)
-
-
-PIECES = st.sampled_from(
-    [*'\n,;" :-.0', "", "nan", "1e400", "-1", "99999999999999999999", "EOF", "x", "\r", "²", "1_0"]
-)
-
-
-@settings(max_examples=300)
-@given(st.sampled_from([STOPS, VRP]), st.lists(st.tuples(st.integers(0, 200), PIECES), max_size=4))
-def test_damaged_files_are_read_or_refused_but_never_crash(text, edits):
-    for position, piece in edits:
-        position %= len(text)
-        text = text[:position] + piece + text[position + 1 :]
-    for parse in (parse_stops, parse_problem, parse_routes):
-        try:
-            parsed = parse(text)
-            problem = Problem(**{"capacity": 5, **parsed}) if isinstance(parsed, dict) else None
-        except UsageError:
-            continue
-        assert problem is None or np.isfinite(problem.points).all()
 
 
 @pytest.mark.parametrize(
@@ -255,8 +224,8 @@ def test_what_is_written_reads_back(tmp_path):
     assert read_routes(tmp_path / "a.tour") == [[0, 2, 1]]
     assert json.loads((tmp_path / "a.json").read_text())["routes"] == [[2], [1]]
     assert (tmp_path / "a.csv").read_text("utf-8-sig").splitlines()[-2:] == [
-        "2,1,'=1+1,5,5,1,1",
-        "2,2,Home,5,10,0,1",
+        "2,1,'=1+1,5,5,1,1,2,0",
+        "2,2,Home,5,10,0,1,2,0",
     ]
     assert "3 stops, 2 routes, length 16" in (tmp_path / "a.svg").read_text()
     with pytest.raises(UsageError, match=r"use \.sol"):

@@ -1,15 +1,18 @@
 """Vehicle routing: solve, label, train."""
 
 import dataclasses
+import io
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 import tyro
 from rich.progress import Progress
-from rich.table import Column, Table
+from rich.table import Table
 
 from relive.base.errors import UsageError
+from relive.domains.routing.formats.options import Options
 from relive.terminal.flags import given, parse, pick_verb
 from relive.terminal.output import console, emit
 from relive.terminal.progress import outcome, progress_bar
@@ -25,15 +28,12 @@ class Solve:
     """Find short routes through the stops in a file."""
 
     file: tyro.conf.Positional[Path]
-    """A CSV of stops (name, x and y or latitude and longitude, demand), TSPLIB or CVRPLIB."""
-    depot: str | None = None
-    """Where routes end, by name or by number from 1; else the stop called depot, or the first."""
-    start: str | None = None
-    """Where the vehicle is now, for a path from there to the depot."""
-    capacity: float | None = None
-    """What one vehicle carries. As many vehicles are used as is shortest."""
+    """Stops or a matrix as CSV or a workbook; GeoJSON points; TSPLIB, VRPLIB or Solomon's text."""
+    reading: Options
     out: tuple[Path, ...] = ()
-    """Files to write: a table (.csv), .json, .tour, .sol or a plot (.png, .svg, .pdf)."""
+    """Files to write: a table (.csv), .json, .geojson, .tour, .sol or a plot (.png, .svg, .pdf)."""
+    overwrite: tyro.conf.FlagCreatePairsOff[bool] = False
+    """Let --out replace a file that does not hold earlier routes."""
     json: tyro.conf.FlagCreatePairsOff[bool] = False
     """Print the result as one JSON object."""
 
@@ -97,41 +97,63 @@ def _parse_with(verb: type, settings: type, argv: list[str]) -> Any:
 
 
 def _solve(argv: list[str]) -> None:
-    from relive.domains.routing import Solver, read_problem, write_solution
-    from relive.domains.routing.files import check_output
+    from relive.domains.routing import Solver, writing
+    from relive.domains.routing.reading import read_with
 
     arguments = _parse_with(Solve, Solver, argv)
-    problem = read_problem(
-        arguments.file, depot=arguments.depot, start=arguments.start, capacity=arguments.capacity
-    )
+    problem = read_with(arguments.file, arguments.reading)
+    for note in problem.notes:
+        console.print(note, soft_wrap=True)
     for path in arguments.out:
-        check_output(path, problem)
-        if path.exists() and path.samefile(arguments.file):
-            raise UsageError(f"--out {path} would replace the stops. Choose another name.")
+        writing.check_output(path, problem)
+        if path.exists():
+            _refuse_to_replace(path, arguments)
     solution = arguments.settings.solve(problem)
+    for path in arguments.out:
+        writing.write_solution(path, problem, solution)
     summary = f"{problem.describe(solution)}, found in {solution.seconds:.2f} s."
     table = [] if arguments.json else [_table(problem, solution)]
-    emit(dataclasses.asdict(solution), *table, summary, as_json=arguments.json)
-    for path in arguments.out:
-        write_solution(path, problem, solution)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # A Windows console cannot show every name.
+    emit(writing.as_record(problem, solution), *table, summary, as_json=arguments.json)
+
+
+def _refuse_to_replace(path: Path, arguments: Solve) -> None:
+    from relive.domains.routing.writing import holds_routes
+
+    reading = arguments.reading
+    inputs = arguments.file, reading.fleet, reading.distances, reading.times
+    if any(path.samefile(source) for source in inputs if source is not None):
+        raise UsageError(f"--out {path} would replace the input. Choose another name.")
+    if not arguments.overwrite and not holds_routes(path):
+        raise UsageError(
+            f"{path} exists and does not hold earlier routes. To replace it, add --overwrite."
+        )
 
 
 def _table(problem: "Problem", solution: "Solution") -> Table | str:
-    from relive.domains.routing.problem import rounded
-    from relive.domains.routing.stops import visit_headings, visit_rows
+    """The columns of the CSV file that a driver needs, narrow enough for a terminal."""
+    from relive.domains.routing.formats.visits import route_sheets
+    from relive.domains.routing.wording import rounded
 
     if len(problem) > _LONGEST_TABLE:
         return "There are too many stops to list here; --out routes.csv writes them all."
-    columns = [
-        Column(heading, justify="left" if heading == "stop" else "right", overflow="fold")
-        for heading in visit_headings(problem)
-    ]
-    table = Table(*columns, box=None)
-    for route, order, name, leg, distance, *loads in visit_rows(problem, solution.routes):
-        if route > 1 and order == 0:
+    sheets = list(route_sheets(problem, solution))
+    is_named = any(kind.name for kind in problem.kinds)
+    hidden = {"route" if is_named else "vehicle", "departure"}
+    hidden |= (
+        {"demand", "delivered"} if problem.is_timed or problem.volumes is not None else {"load"}
+    )
+    table, total = Table(box=None), sum(sheet.length for sheet in sheets)
+    for sheet in sheets:
+        order = sorted(sheet.columns.keys() - hidden, key=["vehicle", *sheet.columns].index)
+        if table.columns:
             table.add_row()
-        lengths = rounded(leg, solution.cost), rounded(distance, solution.cost)
-        table.add_row(str(route), str(order), name, *lengths, *(f"{x:.12g}" for x in loads))
+        for heading in order[len(table.columns) :]:
+            justify: Any = "left" if heading in ("stop", "vehicle") else "right"
+            table.add_column(heading, justify=justify, overflow="fold")
+        for row in zip(*(sheet.columns[heading] for heading in order), strict=True):
+            table.add_row(*(rounded(x, total) if isinstance(x, float) else str(x) for x in row))
     return table
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from relive.base.compiled import hot, inlined, kernel
 from relive.base.nested import Array
 
-MATRIX, EUCLIDEAN, ROUNDED, CEILING, PSEUDO_EUCLIDEAN, TSPLIB_GEO, GREAT_CIRCLE = range(7)
+MATRIX, EUCLIDEAN, ROUNDED, CEILING, PSEUDO_EUCLIDEAN, TSPLIB_GEO, GREAT_CIRCLE, CUT = range(8)
 RULES = {
     "matrix": MATRIX,
     "euclidean": EUCLIDEAN,
@@ -17,6 +17,7 @@ RULES = {
     "CEIL_2D": CEILING,
     "ATT": PSEUDO_EUCLIDEAN,
     "GEO": TSPLIB_GEO,
+    "solomon": CUT,
 }
 MAX_TABULATED = 1000
 EARTH_RADIUS_KM = 6371.0088
@@ -66,6 +67,8 @@ def _by_rule(rule: int, x1: float, y1: float, x2: float, y2: float) -> float:
         return float(np.ceil(math.sqrt(dx * dx + dy * dy)))
     if rule == PSEUDO_EUCLIDEAN:
         return float(np.ceil(math.sqrt((dx * dx + dy * dy) / 10)))
+    if rule == CUT:
+        return float(np.floor(math.sqrt(100 * (dx * dx + dy * dy)))) / 10
     if rule == TSPLIB_GEO:
         q1, q2, q3 = math.cos(dy), math.cos(dx), math.cos(x1 + x2)
         cosine = min(1.0, max(-1.0, 0.5 * ((1 + q1) * q2 - (1 - q1) * q3)))

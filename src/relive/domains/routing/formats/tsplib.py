@@ -1,4 +1,4 @@
-"""TSPLIB and CVRPLIB files: problems, tours and solutions."""
+"""TSPLIB, CVRPLIB and VRPLIB files: problems, tours and solutions."""
 
 import re
 from collections.abc import Sequence
@@ -9,8 +9,19 @@ import numpy as np
 from relive.base.errors import UsageError
 from relive.base.nested import Array
 from relive.domains.routing.problem import MAX_MATRIX_STOPS, MAX_STOPS
-from relive.domains.routing.text import quoted
+from relive.domains.routing.vehicles import MAX_VEHICLES, Vehicle
+from relive.domains.routing.wording import quoted
 
+TYPES = ("TSP", "ATSP", "CVRP", "ACVRP", "VRP", "DCVRP")
+# The published results of these later types are for distances that are not rounded.
+UNROUNDED_TYPES = ("VRPTW", "CVRPTW", "TSPTW", "HFVRP", "HVRP", "HFVRPTW", "MDVRP", "MDVRPTW")
+# As a header each holds for all vehicles, and as a section it has a line for each vehicle.
+VEHICLE_KEYWORDS = {
+    "VEHICLES_MAX_DURATION": "shift",
+    "VEHICLES_MAX_DISTANCE": "max_distance",
+    "VEHICLES_FIXED_COST": "fixed_cost",
+    "VEHICLES_UNIT_DISTANCE_COST": "distance_cost",
+}
 HEADERS = {
     "NAME",
     "COMMENT",
@@ -21,6 +32,10 @@ HEADERS = {
     "EDGE_WEIGHT_FORMAT",
     "NODE_COORD_TYPE",
     "DISPLAY_DATA_TYPE",
+    "VEHICLES",
+    "SERVICE_TIME",
+    "DISTANCE",
+    *VEHICLE_KEYWORDS,
 }
 SECTIONS = {
     "NODE_COORD_SECTION",
@@ -29,6 +44,11 @@ SECTIONS = {
     "DEMAND_SECTION",
     "DEPOT_SECTION",
     "TOUR_SECTION",
+    "TIME_WINDOW_SECTION",
+    "SERVICE_TIME_SECTION",
+    "CAPACITY_SECTION",
+    "VEHICLES_DEPOT_SECTION",
+    *(f"{keyword}_SECTION" for keyword in VEHICLE_KEYWORDS),
 }
 COORDINATE_RULES = {name: name for name in ("EUC_2D", "CEIL_2D", "ATT", "GEO")} | {
     "EXACT_2D": "euclidean"
@@ -54,12 +74,12 @@ def looks_like_tsplib(text: str) -> bool:
     return re.search(pattern, text, re.IGNORECASE | re.MULTILINE) is not None
 
 
-def parse_problem(text: str) -> dict[str, Any]:
+def parse_problem(text: str, notes: list[str]) -> dict[str, Any]:
     """The fields of the `Problem` that a .tsp, .atsp or .vrp file describes."""
     file = _File(text)
     kind = file.word("TYPE") if "TYPE" in file.headers else "TSP"
-    if kind not in ("TSP", "ATSP", "CVRP", "ACVRP", "VRP"):
-        raise UsageError(f"TYPE {kind} is not supported; only TSP, ATSP and CVRP are.")
+    if kind not in (types := TYPES + UNROUNDED_TYPES):
+        raise UsageError(f"TYPE {kind} is not supported; these are: {', '.join(types)}.")
     rule = file.word("EDGE_WEIGHT_TYPE")
     fields: dict[str, Any] = {}
     if rule == "EXPLICIT":
@@ -72,20 +92,29 @@ def parse_problem(text: str) -> dict[str, Any]:
             raise UsageError(f"An EDGE_WEIGHT_SECTION needs the type EXPLICIT, not {rule}.")
         fields["points"] = file.table("NODE_COORD_SECTION", "x", "y")
         fields["rule"] = COORDINATE_RULES[rule]
+        if rule == "EUC_2D" and kind in UNROUNDED_TYPES:
+            fields["rule"] = "euclidean"
+            notes.append(f"Distances are not rounded, as is usual for the type {kind}.")
     else:
         known = ", ".join([*COORDINATE_RULES, "EXPLICIT"])
         raise UsageError(f"EDGE_WEIGHT_TYPE {rule} is not supported; these are: {known}.")
 
-    if "CAPACITY" in file.headers:
-        fields["capacity"] = file.number("CAPACITY")
     if kind.endswith("VRP") or "DEMAND_SECTION" in file.sections:
-        fields["demands"] = file.table("DEMAND_SECTION", "demand")[:, 0]
+        loads = file.table("DEMAND_SECTION", *file.measures("DEMAND_SECTION", "demand"))
+        fields |= dict(zip(("demands", "volumes"), loads.T, strict=False))
+    depots = [0]
     if "DEPOT_SECTION" in file.sections:
-        depots = file.nodes("DEPOT_SECTION", file.size(MAX_STOPS))
-        if len(depots) != 1:
-            raise UsageError(f"DEPOT_SECTION names {len(depots)} depots; exactly one is supported.")
-        fields["depot"] = depots[0]
-    return fields
+        if not (depots := file.nodes("DEPOT_SECTION", file.size(MAX_STOPS))):
+            raise UsageError("DEPOT_SECTION names no depot.")
+        fields |= {"depot": depots[0], "other_depots": depots[1:]}
+    if kind.endswith("TW") or "TIME_WINDOW_SECTION" in file.sections:
+        fields["windows"] = file.table("TIME_WINDOW_SECTION", "opening", "closing")
+    if "SERVICE_TIME_SECTION" in file.sections:
+        fields["service"] = file.table("SERVICE_TIME_SECTION", "service time")[:, 0]
+    elif "SERVICE_TIME" in file.headers:
+        fields["service"] = np.full(file.size(MAX_STOPS), file.number("SERVICE_TIME"))
+        fields["service"][depots] = 0
+    return fields | _fleet(file, has_service="service" in fields)
 
 
 def parse_routes(text: str) -> list[list[int]]:
@@ -112,6 +141,36 @@ def format_solution(routes: Sequence[Sequence[int]], cost: float) -> str:
         f"Route #{number}: " + " ".join(map(str, route)) for number, route in enumerate(routes, 1)
     ]
     return "\n".join([*lines, f"Cost {cost:.15g}\n"])
+
+
+def _fleet(file: "_File", has_service: bool) -> dict[str, Any]:
+    """The fields that describe the vehicles."""
+    fields: dict[str, Any] = {}
+    if "CAPACITY" in file.headers:
+        fields["capacity"] = file.number("CAPACITY")
+    # CVRPLIB's DISTANCE counts the time of service as well.
+    headers = VEHICLE_KEYWORDS | {"DISTANCE": "shift" if has_service else "max_distance"}
+    shared: dict[str, Any] = {
+        name: file.number(header) for header, name in headers.items() if header in file.headers
+    }
+    sections = {f"{keyword}_SECTION": (name,) for keyword, name in VEHICLE_KEYWORDS.items()}
+    each: dict[str, list[Any]] = {}
+    for section in file.sections.keys() & {*sections, "CAPACITY_SECTION", "VEHICLES_DEPOT_SECTION"}:
+        names: Sequence[str] = sections.get(section, ("depot",))
+        if section == "CAPACITY_SECTION":
+            names = ("capacity", "volume_capacity")[: len(file.measures(section, "capacity"))]
+        each |= dict(
+            zip(names, file.table(section, *names, count="VEHICLES").T.tolist(), strict=True)
+        )
+    if "depot" in each:
+        each["depot"] = [int(node) - 1 if node.is_integer() else -1 for node in each["depot"]]
+    if each:
+        rows = (dict(zip(each, row, strict=True)) for row in zip(*each.values(), strict=True))
+        fleet = [Vehicle(name=str(number), **shared | row) for number, row in enumerate(rows, 1)]
+        return fields | {"fleet": fleet}
+    if "VEHICLES" in file.headers:
+        fields["vehicles"] = file.size(MAX_VEHICLES, "VEHICLES")
+    return fields | ({"fleet": [Vehicle(count=None, **shared)]} if shared else {})
 
 
 def _matrix(file: "_File") -> Array:
@@ -162,8 +221,8 @@ class _File:
                 self.headers[key], section = value, None
             elif not (ended := key == "EOF"):
                 raise UsageError(
-                    f"Line {number}: {quoted(keyword[1])} is not supported. The only constraint "
-                    "that relive knows is a capacity; remove this one to solve without it."
+                    f"Line {number}: {quoted(keyword[1])} is not supported. "
+                    "Remove it to solve without it."
                 )
 
     def word(self, key: str) -> str:
@@ -178,10 +237,15 @@ class _File:
         except ValueError:
             raise UsageError(f"{key} must be a number, not {quoted(self.headers[key])}.") from None
 
-    def size(self, limit: int) -> int:
-        size = self.number("DIMENSION")
+    def measures(self, section: str, first: str) -> tuple[str, ...]:
+        """The columns of a section of loads, which may give a volume as well."""
+        lines = self._lines(section)
+        return (first, "volume") if lines and len(lines[0][1].split()) == 3 else (first,)
+
+    def size(self, limit: int, key: str = "DIMENSION") -> int:
+        size = self.number(key)
         if not (1 <= size <= limit and size.is_integer()):
-            raise UsageError(f"DIMENSION must be a whole number from 1 to {limit:,}, not {size:g}.")
+            raise UsageError(f"{key} must be a whole number from 1 to {limit:,}, not {size:g}.")
         return int(size)
 
     def numbers(self, section: str) -> Array:
@@ -195,22 +259,22 @@ class _File:
             raise UsageError(f"{section} names node {node:g}, which does not exist.")
         return [int(node) - 1 for node in nodes]
 
-    def table(self, section: str, *columns: str) -> Array:
-        """A section with one line for each node, sorted by the node number that begins it."""
-        size = self.size(MAX_STOPS)
+    def table(self, section: str, *columns: str, count: str = "DIMENSION") -> Array:
+        """A section with a line for each node or vehicle, sorted by the number that begins it."""
+        size, noun = self.size(MAX_STOPS, count), "node" if count == "DIMENSION" else "vehicle"
         table, seen = np.zeros((size, len(columns))), np.zeros(size, np.bool_)
         for number, line in self._lines(section):
             node, *values = _numbers(number, line).tolist()
             if len(values) != len(columns):
                 expected = " and ".join(columns)
-                raise UsageError(f"Line {number}: {quoted(line)} is not a node with {expected}.")
+                raise UsageError(f"Line {number}: {quoted(line)} is not a {noun} with {expected}.")
             if not (1 <= node <= size and node.is_integer()):
-                raise UsageError(f"Line {number}: node {node:g} is not from 1 to DIMENSION {size}.")
+                raise UsageError(f"Line {number}: {noun} {node:g} is not from 1 to {count} {size}.")
             if seen[int(node) - 1]:
-                raise UsageError(f"Line {number}: node {node:g} appears a second time.")
+                raise UsageError(f"Line {number}: {noun} {node:g} appears a second time.")
             table[int(node) - 1], seen[int(node) - 1] = values, True
         if not seen.all():
-            raise UsageError(f"{section} lacks node {seen.argmin() + 1}; DIMENSION is {size}.")
+            raise UsageError(f"{section} lacks {noun} {seen.argmin() + 1}; {count} is {size}.")
         return table
 
     def _lines(self, section: str) -> list[tuple[int, str]]:

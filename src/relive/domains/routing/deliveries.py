@@ -1,0 +1,113 @@
+"""Routes under windows, shifts, fleets and several depots, found by PyVRP."""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from relive.base.errors import UsageError
+from relive.base.nested import Array
+from relive.domains.routing import infeasibility
+from relive.domains.routing.distances import full_matrix
+from relive.domains.routing.problem import Problem
+from relive.domains.routing.pyvrp_model import Model
+from relive.domains.routing.search.budget import Budget
+from relive.domains.routing.vehicles import Vehicle
+
+MAX_STOPS = 3_000
+PATIENCE = 30  # A search ends after this times the square of the size in steps without a gain.
+EXPLAINING_SHARE = 0.25  # of the time, kept for finding out which stops are in the way
+INFEASIBLE = 2**63 - 1  # the cost that PyVRP reports until it has a feasible plan
+
+Driven = list[tuple[list[int], int]]  # routes, each with its kind of vehicle
+
+
+def plan_deliveries(problem: Problem, budget: Budget, seed: int) -> Driven:
+    """Routes that serve every stop, or a `UsageError` that names the stops that none can."""
+    if len(problem) > MAX_STOPS:
+        raise UsageError(
+            f"With windows, shifts, volumes, a binding fleet or several depots, the limit is "
+            f"{MAX_STOPS:,} stops, not {len(problem):,}. Split the stops by day or by region."
+        )
+    if len(problem) == len(problem.depots):
+        return []
+    lengths = full_matrix(problem.metric)
+    minutes = _minutes(problem, lengths)
+    infeasibility.refuse_unreachable(problem, lengths, minutes)
+    groups = _groups(problem)
+    model = Model(problem, list(groups), lengths, minutes)
+    counts = [len(members) for members in groups.values()]
+
+    def search(counts: Sequence[int], share: float = 1, partial: bool = False) -> Driven | None:
+        found = model.search(counts, _Stop(problem, budget, share), seed, partial=partial)
+        members = [iter(members) for members in groups.values()]
+        return found and [(route, next(members[group])) for route, group in found]
+
+    fleets: Iterator[list[int]] = iter([counts])
+    plans: list[Driven | None] = []
+    if problem.vehicles is not None and sum(counts) > problem.vehicles:
+        # PyVRP limits each kind but not their sum, so first see which kinds are wanted.
+        free = search(counts, 0.3) or []
+        plans = [free] if len(free) <= problem.vehicles else []
+        wanted = [sum(len(r) for r, kind in free if kind in members) for members in groups.values()]
+        fleets = _fleets(counts, wanted, problem.vehicles)
+    first = next(fleets)
+    if infeasibility.shortfall(problem) is None:
+        for fleet in itertools.chain([first], fleets):
+            plans.append(search(fleet))
+            if budget.left() < EXPLAINING_SHARE * budget.seconds:
+                break
+    if feasible := [plan for plan in plans if plan]:
+        return min(feasible, key=lambda plan: problem.cost(*zip(*plan, strict=True)))
+    most = search(first, partial=True) or []
+    if sum(len(route) for route, _ in most) + len(problem.depots) < len(problem):
+        raise infeasibility.incomplete(problem, most)
+    return most
+
+
+def _minutes(problem: Problem, lengths: Array) -> Array:
+    """From the start of service at one stop to the arrival at another."""
+    travel = lengths * problem.minutes_per_unit if problem.durations is None else problem.durations
+    return travel if problem.service is None else travel + problem.service[:, None]
+
+
+def _groups(problem: Problem) -> dict[Vehicle, list[int]]:
+    """Vehicles that differ in name only, with the kind of each. PyVRP is faster with few types."""
+    most = min(len(problem), problem.vehicles or len(problem))
+    groups: dict[Vehicle, list[int]] = {}
+    for position, kind in enumerate(problem.kinds):
+        assert kind.depot is not None
+        opens, closes = (0, math.inf) if problem.windows is None else problem.windows[kind.depot]
+        if max(opens, kind.hours[0]) <= min(closes, kind.hours[1]):
+            members = groups.setdefault(replace(kind, name="", count=1), [])
+            members += [position] * min(kind.count or most, most - len(members))
+    return groups
+
+
+def _fleets(counts: list[int], wanted: list[int], size: int) -> Iterator[list[int]]:
+    """Ways to pick `size` vehicles: in proportion to what is wanted, then with one exchanged."""
+    fleet = np.zeros(len(counts), np.int64)
+    for _ in range(size):
+        fleet[np.where(fleet < counts, np.add(wanted, 0.1) / (fleet + 0.5), -1).argmax()] += 1
+    yield fleet.tolist()
+    one = np.eye(len(counts), dtype=np.int64)
+    for fewer, more in itertools.permutations(range(len(counts)), 2):
+        if fleet[fewer] > 0 and fleet[more] < counts[more]:
+            yield (fleet - one[fewer] + one[more]).tolist()
+
+
+class _Stop:
+    """PyVRP's stopping criterion: a share of the time left, or many steps without a gain."""
+
+    def __init__(self, problem: Problem, budget: Budget, share: float) -> None:
+        self._budget, self._patience = budget, PATIENCE * len(problem) ** 2
+        self._spare = (1 - share) * budget.left()
+        self._best, self._idle = INFEASIBLE, 0
+
+    def __call__(self, best_cost: int) -> bool:
+        self._idle = self._idle + 1 if best_cost == self._best else 0
+        self._best = best_cost
+        kept = EXPLAINING_SHARE * self._budget.seconds if best_cost == INFEASIBLE else 0
+        return self._idle > self._patience or self._budget.left() <= max(self._spare, kept)

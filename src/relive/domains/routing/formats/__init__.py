@@ -1,0 +1,1 @@
+"""The formats of files: each reader gives the fields of a `Problem`."""

@@ -1,0 +1,104 @@
+"""Where the stops lie, so that swapped, failed or mistaken coordinates show."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from relive.base.errors import UsageError
+from relive.base.nested import Array
+from relive.domains.routing.distances import EARTH_RADIUS_KM
+from relive.domains.routing.formats.text import warn
+from relive.domains.routing.problem import Problem
+from relive.domains.routing.wording import listed, rounded
+
+FAR = 20  # A stop is suspect at this many times the usual distance from the middle,
+FAR_KM = 300  # and on the globe only beyond this.
+
+
+def describe(problem: Problem) -> str | None:
+    """A line that gives the area the stops cover, if they have coordinates."""
+    if problem.points is None:
+        return None
+    low, high = problem.points.min(axis=0), problem.points.max(axis=0)
+    if problem.rule != "great_circle":
+        spans = (f"{low[axis]:.8g} to {high[axis]:.8g}" for axis in (0, 1))
+        return "The stops cover x from {} and y from {}.".format(*spans)
+    latitude, longitude = problem.points.T
+    if np.ptp(longitude % 360) < np.ptp(longitude) - 1:  # across the date line
+        low[1], high[1] = (
+            longitude[(longitude % 360).argmin()],
+            longitude[(longitude % 360).argmax()],
+        )
+    per_degree = np.radians(EARTH_RADIUS_KM)
+    height = (high[0] - low[0]) * per_degree
+    width = (high[1] - low[1]) % 360 * per_degree * np.cos(np.radians(latitude.mean()))
+    south, north = (f"{abs(value):.2f} {'NS'[int(value < 0)]}" for value in (low[0], high[0]))
+    west, east = (f"{abs(value):.2f} {'EW'[int(value < 0)]}" for value in (low[1], high[1]))
+    return (
+        f"The stops cover {width:,.1f} km by {height:,.1f} km: "
+        f"latitude {south} to {north}, longitude {west} to {east}."
+    )
+
+
+def check(
+    points: Array, on_globe: bool, where: Callable[[int], str], headings: Sequence[str]
+) -> None:
+    """Refuse coordinates that a geocoder failed on, and warn of those that look wrong."""
+    if not (np.abs(points) <= 1e15).all():
+        return  # `Problem` says which.
+    middle = np.median(points, axis=0)
+    if on_globe:
+        for row in np.flatnonzero(np.abs(points[:, 0]) > 90):
+            raise UsageError(
+                f"{where(int(row))} has a latitude beyond 90 degrees. If the columns are swapped, "
+                f"give --columns latitude={headings[1]!r} longitude={headings[0]!r}"
+            )
+        _refuse_failed(points, where)
+        away = _kilometres(points, middle)
+    else:
+        away = np.hypot(*(points - middle).T)
+        if _look_like_degrees(points):
+            x, y = headings
+            warn(
+                f"{x!r} and {y!r} look like degrees, but are taken as a plane, which distorts "
+                f"distances. For kilometres, give --columns longitude={x!r} latitude={y!r}, "
+                "or the other way round."
+            )
+    usual = float(np.median(away))
+    limit = max(FAR * usual, FAR_KM if on_globe else 0)
+    faults = []
+    for row in np.flatnonzero(away > limit) if limit else ():
+        unit = " km" if on_globe else ""
+        faults.append(f"{where(int(row))} is {rounded(away[row], away[row])}{unit} from most stops")
+        if on_globe and _kilometres(points[row, ::-1], middle) < limit:
+            faults[-1] += ", as if its latitude and longitude were swapped"
+    if faults:
+        warn(listed(faults, "; ") + ". Check the coordinates.")
+
+
+def _refuse_failed(points: Array, where: Callable[[int], str]) -> None:
+    failed = ~points.any(axis=1)
+    if failed.any() and (_kilometres(points[~failed], np.zeros(2)) > FAR_KM).all():
+        rows = listed([where(int(row)) for row in np.flatnonzero(failed)])
+        raise UsageError(
+            f"{rows}: 0, 0 is in the Atlantic, and is what a failed search for an address gives. "
+            "Correct the coordinates, or remove the row."
+        )
+
+
+def _look_like_degrees(points: Array) -> bool:
+    """A small patch far from the origin, within the range of degrees, and given to decimals."""
+    low, high = np.quantile(points, [0.1, 0.9], axis=0, method="nearest")
+    reach, span = np.abs(points).max(axis=0), float((high - low).max())
+    in_range = reach.min() <= 90 and reach.max() <= 180
+    is_fine = np.mean(np.abs(points * 10 - np.rint(points * 10)) > 1e-6) >= 0.5
+    return bool(
+        in_range and is_fine and 0 < span < np.abs(high + low).max() / 8 and reach.max() > 2
+    )
+
+
+def _kilometres(points: Array, centre: Array) -> Array:
+    (latitude, longitude), (north, east) = np.radians(points).T, np.radians(centre)
+    across = np.cos(latitude) * np.cos(north) * np.cos(longitude - east)
+    cosine = np.clip(np.sin(latitude) * np.sin(north) + across, -1, 1)
+    return np.asarray(EARTH_RADIUS_KM * np.arccos(cosine))

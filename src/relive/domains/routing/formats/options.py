@@ -1,0 +1,79 @@
+"""What the user may say about a file of stops, beyond what is in it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, TypeAlias
+
+import tyro
+
+from relive.base.errors import UsageError, suggest
+from relive.domains.routing.formats.text import key, tidy
+
+Stop: TypeAlias = Annotated[str | int, tyro.conf.arg(metavar="STOP")]
+Duration: TypeAlias = Annotated[str | float | None, tyro.conf.arg(metavar="TIME")]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """How to read the file. These override what it says."""
+
+    depot: tyro.conf.UseAppendAction[tuple[Stop, ...]] = ()
+    """Where routes end, by name or by number from 1; repeat it for several. By default the stops
+    marked depot, or the first."""
+    start: Annotated[str | int | None, tyro.conf.arg(metavar="STOP")] = None
+    """Where the vehicle is now, for a path from there to the depot."""
+    capacity: float | None = None
+    """What one vehicle carries."""
+    volume_capacity: float | None = None
+    """The room in one vehicle, where stops have a volume as well as a weight."""
+    vehicles: int | None = None
+    """The most vehicles to use, over all depots. By default as many as is shortest."""
+    speed: float | None = None
+    """Units of distance an hour; by default 60."""
+    shift: Duration = None
+    """The longest that a route may take, such as 8:00 or 7.5h."""
+    service: Duration = None
+    """The time at each stop for which the file gives none, such as 10min."""
+    fleet: Path | None = None
+    """A spreadsheet of vehicles: name, count, capacity, volume, depot, shift, from, to, costs."""
+    distances: Path | None = None
+    """A spreadsheet of distances, with the stops' names along the top and down the side."""
+    times: Path | None = None
+    """The same for travel times, in minutes or as h:mm."""
+    columns: Annotated[tuple[str, ...], tyro.conf.arg(metavar="ROLE=HEADING ...")] = ()
+    """Which column is what: name, x, y, latitude, longitude, demand, volume, opens, closes,
+    window, service. For example: demand=Kilos closes='Deliver by'."""
+    ignore: Annotated[tuple[str, ...], tyro.conf.arg(metavar="HEADING ...")] = ()
+    """Columns that mean nothing for the routes. They are still copied to the output."""
+    sheet: str | None = None
+    """Which sheet of a workbook holds the stops."""
+    encoding: str | None = None
+    """For text that is neither Unicode nor Western European, such as cp1250."""
+
+
+def find_stop(
+    stop: str | int, size: int, names: Sequence[str] | None, columns: Mapping[str, Sequence[str]]
+) -> int:
+    """The position of the stop of that name, or else that number from 1, or else with that cell."""
+    if not isinstance(stop, str):
+        return stop
+    names, wanted = names or [], tidy(stop)
+    matches = [index for index, name in enumerate(names) if name == wanted] or _rows(names, stop)
+    if not matches and wanted.isdecimal() and len(wanted) < 10 and 1 <= int(wanted) <= size:
+        return int(wanted) - 1
+    if not matches and any(map(str.isalpha, wanted)):
+        matches = sorted({row for cells in columns.values() for row in _rows(cells, stop)})
+    if len(matches) > 1:
+        numbers = " and ".join(str(index + 1) for index in matches[:2])
+        raise UsageError(f"Stops {numbers} are both called '{stop}'. Give one of those numbers.")
+    if matches:
+        return matches[0]
+    hint = suggest(wanted, names[:2000]) if names and not wanted.isdecimal() else ""
+    numbers = f"Give a stop's name, or its number from 1 to {size}."
+    raise UsageError(f"There is no stop '{stop}'. {hint if 0 < len(hint) < 200 else numbers}")
+
+
+def _rows(cells: Sequence[str], text: str) -> list[int]:
+    wanted = key(text)
+    return [row for row, cell in enumerate(cells) if key(cell) == wanted]

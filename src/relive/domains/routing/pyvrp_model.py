@@ -1,0 +1,189 @@
+"""A problem in PyVRP's terms, which are whole numbers, and PyVRP's search on it.
+
+What is used up is rounded up and what is available is rounded down, so that a plan which is
+feasible in whole numbers is feasible in the user's.
+"""
+
+import math
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyvrp
+from pyvrp.exceptions import PenaltyBoundWarning
+from pyvrp.stop import StoppingCriterion
+
+from relive.base.nested import Array
+from relive.domains.routing.problem import Problem
+from relive.domains.routing.vehicles import Vehicle
+
+NO_LIMIT = 2**44  # the largest value that PyVRP adds up safely
+PRICE_STEPS = 1000  # the dearest vehicle's price of a unit of distance, if prices differ
+FIRST_PENALTY = 3.0  # typical legs, for a typical leg's lateness or a largest load too many
+PENALTY_PERIOD = 100  # steps between changes of the penalties
+HISTORY = 300
+
+
+@dataclass(frozen=True)
+class Scale:
+    """Steps to a unit of the user's."""
+
+    steps: float
+
+    @classmethod
+    def giving(cls, steps: float, amount: float) -> "Scale":
+        """At least so many steps to the amount. Decimals, thirds and seconds come out exact."""
+        return cls(6 * 10.0 ** math.ceil(math.log10(steps / 6 / (amount or 1))))
+
+    def up(self, values: float | Array) -> Any:
+        """Whole steps, rounded up unless only floating point is in the way."""
+        return self._whole(np.ceil(np.multiply(values, self.steps) - 1e-7))
+
+    def down(self, values: float | Array) -> Any:
+        """Whole steps, rounded down."""
+        return self._whole(np.floor(np.multiply(values, self.steps) + 1e-7))
+
+    @staticmethod
+    def _whole(values: Array) -> Any:
+        return np.minimum(values, NO_LIMIT).astype(np.int64)
+
+
+class Model:
+    """The stops and a fleet of some kinds, ready to be searched with any number of each."""
+
+    def __init__(
+        self, problem: Problem, kinds: Sequence[Vehicle], lengths: Array, minutes: Array
+    ) -> None:
+        self._problem, self._kinds, self._depots = problem, kinds, problem.depots
+        self._stops = np.setdiff1d(np.arange(len(problem)), self._depots).tolist()
+        self._length = Scale.giving(1e5, _typical(lengths))
+        self._time = Scale.giving(1e6, _typical(minutes))
+        self._measures = [
+            (loads, limit, Scale.giving(1e6, loads.max()))
+            for loads, limit in (
+                (problem.demands, "capacity"),
+                (problem.volumes, "volume_capacity"),
+            )
+            if loads is not None
+        ]
+        prices = {kind.distance_cost for kind in kinds}
+        self._price = (PRICE_STEPS if len(prices) > 1 else 1) / (max(prices) or 1)
+        self._lengths = self._length.up(lengths)
+        self._minutes = self._time.up(minutes * problem.has_deadlines)
+        np.fill_diagonal(self._lengths, 0)
+        np.fill_diagonal(self._minutes, 0)
+
+    def search(
+        self, counts: Sequence[int], stop: StoppingCriterion, seed: int, *, partial: bool
+    ) -> list[tuple[list[int], int]] | None:
+        """The cheapest feasible routes found, each with its kind. Ctrl-C ends the search.
+
+        With `partial`, they serve as many stops as they can, and there is always an answer.
+        """
+        present = [kind for kind, count in enumerate(counts) if count]
+        types = [self._vehicle_type(self._kinds[kind], counts[kind]) for kind in present]
+        dearest = max(t.fixed_cost + 2 * t.unit_distance_cost * self._lengths.max() for t in types)
+        data = self._data(types, prize=min(2 * int(dearest) + 1, NO_LIMIT) if partial else 0)
+        best = _Best()
+        params = pyvrp.SolveParams(
+            pyvrp.IteratedLocalSearchParams(history_length=HISTORY, callbacks=best),
+            self._penalties(types, partial),
+        )
+        first = pyvrp.Solution(data, []) if partial else None
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", PenaltyBoundWarning)  # The caller says more.
+            try:
+                pyvrp.solve(data, stop, seed % 2**32, False, False, params, first)
+            except KeyboardInterrupt:
+                if best.solution is None or not best.solution.is_feasible() or partial:
+                    raise
+        if best.solution is None or not best.solution.is_feasible():
+            return None
+        return [
+            ([self._stops[visit.idx] for visit in route if visit.is_client()], present[kind])
+            for route in best.solution.routes()
+            for kind in [route.vehicle_type()]
+        ]
+
+    def _penalties(self, types: list[pyvrp.VehicleType], partial: bool) -> pyvrp.PenaltyParams:
+        """Penalties that begin in proportion to the costs.
+
+        PyVRP's own begin so high that a search of seconds never crosses infeasible plans.
+        """
+        leg, trip = _typical(self._lengths), _typical(self._minutes)
+        price = max(max(t.unit_distance_cost, 1) * leg + t.fixed_cost for t in types)
+        worth = FIRST_PENALTY * price * (1000 if partial else 1)
+        loads = [worth / max(1, scale.up(loads.max())) for loads, _, scale in self._measures]
+        return _Penalties(
+            PENALTY_PERIOD, min_penalty=1e-3, first=(loads, worth / trip, worth / leg)
+        )
+
+    def _data(self, types: list[pyvrp.VehicleType], prize: int) -> pyvrp.ProblemData:
+        size = len(self._problem)
+        loads = np.array([scale.up(loads) for loads, _, scale in self._measures], np.int64)
+        deliveries = loads.reshape(-1, size).T.tolist()
+        clients = [
+            pyvrp.Client(
+                stop, deliveries[stop], prize=prize, required=not prize, **self._window(stop)
+            )
+            for stop in self._stops
+        ]
+        depots = [pyvrp.Depot(depot) for depot in self._depots]
+        places = [pyvrp.Location(0, 0)] * size  # The search reads the matrices only.
+        return pyvrp.ProblemData(places, clients, depots, types, [self._lengths], [self._minutes])
+
+    def _window(self, stop: int, hours: tuple[float, float] = (0, math.inf)) -> dict[str, Any]:
+        if self._problem.windows is not None:
+            opens, closes = self._problem.windows[stop]
+            hours = max(opens, hours[0]), min(closes, hours[1])
+        early, late = self._time.up(hours[0]), self._time.down(hours[1])
+        return {"tw_early": min(early, late), "tw_late": late}
+
+    def _vehicle_type(self, kind: Vehicle, count: int) -> pyvrp.VehicleType:
+        assert kind.depot is not None
+        capacity = [
+            min(scale.down(getattr(kind, limit)), scale.up(loads).sum())
+            for loads, limit, scale in self._measures
+        ]
+        limits = {
+            "shift_duration": self._time.down(kind.shift),
+            "max_distance": self._length.down(kind.max_distance),
+        }
+        return pyvrp.VehicleType(
+            count,
+            capacity,
+            start_depot=self._depots.index(kind.depot),
+            end_depot=self._depots.index(kind.depot),
+            fixed_cost=self._length.up(kind.fixed_cost * self._price),
+            unit_distance_cost=round(kind.distance_cost * self._price),
+            **self._window(kind.depot, kind.hours),
+            **{name: limit for name, limit in limits.items() if limit < NO_LIMIT},
+        )
+
+
+@dataclass(kw_only=True)
+class _Penalties(pyvrp.PenaltyParams):
+    first: tuple[list[float], float, float]  # for each load, for time and for distance
+
+    def midpoint_penalties(self, data: pyvrp.ProblemData) -> tuple[list[float], float, float]:
+        return self.first
+
+
+class _Best(pyvrp.IteratedLocalSearchCallbacks):
+    """Keeps the best solution where an interrupt leaves it within reach."""
+
+    solution: pyvrp.Solution | None = None
+
+    def on_start(self, ils: pyvrp.IteratedLocalSearch) -> None:
+        self.solution = ils.initial_solution
+
+    def on_best(self, best: pyvrp.Solution) -> None:
+        self.solution = best
+
+
+def _typical(table: Array) -> float:
+    """The size of an ordinary entry, which a few that stand for 'no road' do not sway."""
+    sample = table[:: 1 + len(table) // 50]
+    return float(np.median(sample[sample > 0])) if sample.any() else 1.0

@@ -1,0 +1,424 @@
+"""Lists of stops, matrices and fleets as dispatchers keep them."""
+
+import contextlib
+import csv
+import datetime
+import io
+import json
+import math
+import zipfile
+from xml.sax.saxutils import escape
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from relive.base.errors import UsageError
+from relive.domains.routing import Vehicle
+
+MATRIX = ",Depot,Mill,Quay\nDepot,0,12,25\nMill,15,0,11\nQuay,24,13,0\n"
+LENGTHS = [[0, 12, 25], [15, 0, 11], [24, 13, 0]]
+SOLOMON = """FEN3
+
+VEHICLE
+NUMBER     CAPACITY
+   2          10
+
+CUSTOMER
+CUST NO.  XCOORD.   YCOORD.    DEMAND   READY TIME  DUE DATE   SERVICE TIME
+
+    0       10        10          0          0        200          0
+    1       11        12          4         60        120         10
+"""
+VRPLIB = """TYPE: MDVRPTW
+DIMENSION: 3
+VEHICLES: 2
+VEHICLES_MAX_DURATION: 50
+SERVICE_TIME: 5
+EDGE_WEIGHT_TYPE: EUC_2D
+NODE_COORD_SECTION
+1 0 0
+2 9 0
+3 1 1
+DEMAND_SECTION
+1 0 0
+2 0 0
+3 4 2
+TIME_WINDOW_SECTION
+1 0 99
+2 0 99
+3 10 20
+CAPACITY_SECTION
+1 5 3
+2 8 1
+VEHICLES_DEPOT_SECTION
+1 2
+2 1
+DEPOT_SECTION
+1
+2
+"""
+
+
+def with_columns(headings, *rows):
+    """A depot and a stop for each further row, with these cells after the name and the place."""
+    lines = [f"{'Depot' if at == 0 else f'S{at}'};{at};0;{row}" for at, row in enumerate(rows)]
+    return "\n".join([f"name;x;y;{headings}", *lines])
+
+
+def points(*properties):
+    features = [
+        {"geometry": {"type": "Point", "coordinates": [8 + at / 10, 50]}, "properties": cells}
+        for at, cells in enumerate(properties)
+    ]
+    return json.dumps({"type": "FeatureCollection", "features": features})
+
+
+def workbook(**sheets):
+    """The least that makes an .xlsx file, with times stored as a spreadsheet stores them."""
+
+    def cell(value):
+        if isinstance(value, datetime.time):
+            return f'<c s="1"><v>{(value.hour + value.minute / 60) / 24}</v></c>'
+        if isinstance(value, str):
+            return f'<c t="inlineStr"><is><t>{escape(value)}</t></is></c>'
+        return f"<c><v>{value}</v></c>"
+
+    def relations(*targets):
+        kind = "http://schemas.openxmlformats.org/officeDocument/2006/relationships"
+        each = (f'<Relationship Id="{t}" Type="{kind}/{k}" Target="{t}.xml"/>' for k, t in targets)
+        return f"<Relationships>{''.join(each)}</Relationships>"
+
+    names = "".join(f'<sheet name="{name}" r:id="{name}"/>' for name in sheets)
+    parts = {
+        "_rels/.rels": relations(("officeDocument", "xl/workbook")),
+        "xl/workbook.xml": f"<workbook><sheets>{names}</sheets></workbook>",
+        "xl/_rels/workbook.xml.rels": relations(*(("worksheet", name) for name in sheets)),
+        "xl/styles.xml": '<styleSheet><cellXfs><xf/><xf numFmtId="20"/></cellXfs></styleSheet>',
+    }
+    for name, rows in sheets.items():
+        data = "".join(f"<row>{''.join(map(cell, row))}</row>" for row in rows)
+        parts[f"xl/{name}.xml"] = f"<worksheet><sheetData>{data}</sheetData></worksheet>"
+    with zipfile.ZipFile(content := io.BytesIO(), "w") as archive:
+        for name, part in parts.items():
+            archive.writestr(name, part)
+    return content.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("headings", "depot", "stop"),
+    [
+        ("from;to", ";", "09:00;13:30"),
+        ("End;Start", ";", "13:30:00;9:00:00"),
+        ("Zeit A;Zeit B", ";", "9:00 AM;1:30 p.m."),
+        ("open;close", ";", "9;13,5"),
+        ("not before;not after", "-;-", "9.00;13.30"),
+        ("TW_start;TW_end", ";", "0900;1330"),
+        ("ready (min);due (min)", ";", "540;810"),
+        ("earliest;latest", ";", "2026-03-02T09:00;2026-03-02 13:30:00"),
+        ("Time window", "any", "09:00-13:30"),
+        ("Lieferzeit", "", "9h00 \N{EN DASH} 13h30"),
+        ("opening hours", "", "9 to 1:30pm"),
+    ],
+)
+def test_windows_are_found_by_heading_or_by_their_cells(read, headings, depot, stop):
+    windows = read(with_columns(headings, depot, stop)).windows
+    assert windows.tolist() == [[0, math.inf], [540, 810]]
+
+
+def test_windows_with_one_end_and_times_of_service(read):
+    rows = ";", "before 10:00;0:15", "after 2pm;1h30", "1-5pm;7", "22:00-00:00;"
+    problem = read(with_columns("slot;Service time", *rows), service="5 min", shift="8")
+    assert problem.windows[1:].tolist() == [[0, 600], [840, math.inf], [780, 1020], [1320, 1440]]
+    assert (problem.service.tolist(), problem.shift) == ([0, 15, 90, 7, 5], 480)
+
+
+@pytest.mark.parametrize(
+    ("headings", "stop", "message"),
+    [
+        ("Termin", "09:30", r"'Termin' \(row 3: '09:30'\) looks like a time"),
+        ("from;to;break", "08:00;16:00;12:00", "'break'"),
+        ("window;lunch", "8-16;12:00-13:00", "'window' and 'lunch' both give the window"),
+        ("window", "8-12, 14-18", "Row 3.*not one window"),
+        ("window", "22:00-02:00", "closes before it opens"),
+        ("from;to", "800;1230", "could be minutes or a time of day"),
+        ("from;to", "0.375;0.5", "parts of a day"),
+        ("from;to", "2026-03-02 09:00;2026-03-03 10:00", "another day"),
+        ("pickup", "4", "not supported"),
+        ("time", "4", "service="),
+    ],
+)
+def test_what_may_be_a_constraint_is_never_passed_over(read, headings, stop, message):
+    text = with_columns(headings, "", stop)
+    with pytest.raises(UsageError, match=message):
+        read(text)
+    assert not read(text, ignore=headings.split(";")).has_fleet
+
+
+def test_columns_are_named_by_flags_and_reported(read, caplog):
+    text = with_columns("qty;weight;Termin;notes", "0;0;;", "2;400;09:30;call by 08:00")
+    problem = read(text, capacity=1000, columns={"closes": "termin"})
+    assert (problem.demands[1], problem.windows[1, 1]) == (400, 570)
+    assert problem.notes[0] == (
+        "Columns: name = 'name', x = 'x', y = 'y', demand = 'weight', closes = 'Termin'. "
+        "Passed over: 'qty', 'notes'."
+    )
+    assert "limits 'weight', and not 'qty'" in caplog.text
+    assert "Row 3 ('S1') has 'call by 08:00' in 'notes'" in caplog.text
+    assert read(text, capacity=1000, columns={"demand": "qty"}, ignore="Termin").demands[1] == 2
+    assert read(text, capacity=10, ignore="Termin").demands[1] == 2
+
+
+def test_weight_and_volume(read, caplog):
+    text = with_columns("Weight (kg);Load (m³)", ";", "400 kg;1,5")
+    problem = read(text, capacity=1000, volume_capacity=4)
+    assert (problem.demands.tolist(), problem.volumes.tolist()) == ([0, 400], [0, 1.5])
+    assert read(text, capacity=1000).volumes is None
+    assert "--volume-capacity" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("cells", "capacity", "expected"),
+    [
+        (["1.250", "800"], 2000, 1250),
+        (["1.250", "0.5"], 2000, 1.25),
+        (["1.250", "2,5"], 2000, 1250),
+        (["1.250", "3"], 10, 1.25),
+        (["1.250", "3"], 2000, None),
+    ],
+)
+def test_thousands_are_told_from_decimals(read, cells, capacity, expected):
+    text = "lat;lon;demand\n50.1;8.1;0\n" + "".join(f"50.2;8.2;{cell}\n" for cell in cells)
+    with (
+        contextlib.nullcontext() if expected else pytest.raises(UsageError, match=r"Row 3.*1\.250")
+    ):
+        assert read(text, capacity=capacity).demands[1] == expected
+
+
+def test_the_name_is_the_column_that_tells_stops_apart(read):
+    text = "City,Firma,x,y\nCorvale,Yard,0,0\nCorvale,Books,1,0\nDunmere,Cafe,2,0\n"
+    assert read(text).names == ["Yard", "Books", "Cafe"]
+    assert read(text, start="dunmere").start == 2
+
+
+@pytest.mark.parametrize(
+    ("text", "depots"),
+    [
+        ("name,type,x,y\nA,shop,0,0\nB,Depot,1,0\nC,depot,2,0\n", [1, 2]),
+        ("name,kind,x,y\nA,shop,0,0\nB,warehouse,1,0\nC,hub,2,0\n", [1, 2]),
+        ("name,is_depot,x,y\nA,no,0,0\nB,yes,1,0\nC,yes,2,0\n", [1, 2]),
+        ("name,x,y\nDepot North,0,0\nHome Depot,1,0\nDepot 2,2,0\n", [0, 2]),
+        ("name,x,y\nDepot,0,0\nB,1,0\nDepot,0,0\n", [0]),
+    ],
+)
+def test_depots(read, text, depots):
+    assert read(text).depots == depots
+    assert read(text, depot=["2", 0]).depots == [1, 0]
+
+
+def test_each_depot_may_list_its_vehicles(read):
+    text = "name,x,y,demand,capacity,vehicles\nDepot A,0,0,,5,2\nDepot B,9,0,,8,1\nC,1,0,3,,\n"
+    expected = [Vehicle(depot=0, capacity=5, count=2), Vehicle(depot=1, capacity=8)]
+    assert read(text).kinds == expected
+
+
+def test_suspect_coordinates_show(read, caplog):
+    town = "name,lat,lon\nA,50.1,8.1\nB,50.2,8.3\nC,50.3,8.2\n"
+    assert "cover 14.2 km by 22.2 km: latitude 50.10 N to 50.30 N" in read(town).notes[1]
+    assert not caplog.text
+    with pytest.raises(UsageError, match=r"Row 5 \('D'\): 0, 0 is in the Atlantic"):
+        read(town + "D,0,0")
+    read(town + "D,8.2,50.2")
+    assert "latitude and longitude were swapped" in caplog.text
+    degrees = "X,Y\n20.311,64.243\n20.256,64.168\n20.522,64.017\n"
+    assert read(degrees).unit == ""
+    assert "look like degrees" in caplog.text
+    assert read(degrees, columns={"longitude": "X", "latitude": "Y"}).points[0, 0] == 64.243
+
+
+def test_other_code_pages_are_asked_for(read):
+    text = "name;x;y\nŁąkowiec;0;0\n".encode("cp1250")
+    assert "--encoding" in read(text).notes[1]
+    assert read(text, encoding="windows-1250").names == ["Łąkowiec"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        MATRIX,
+        "Road km\n\n" + MATRIX.replace(",", ";").replace(";0", ";-").replace("12", "12,0"),
+        "from/to,QUAY,Depot,Mill\nDepot,25,,12\nMill,11,15,\nQuay,,24,13\n",
+        "name,x,y,Depot,Mill,Quay\nDepot,0,0,0,12,25\nMill,1,0,15,0,11\nQuay,2,0,24,13,0\n",
+    ],
+)
+def test_a_matrix_goes_by_its_labels(read, text):
+    problem = read(text)
+    assert (problem.matrix.tolist(), problem.names) == (LENGTHS, ["Depot", "Mill", "Quay"])
+
+
+def test_half_a_matrix_of_times(read):
+    problem = read("id,1,2,3\n1\n2,0:20\n3,1:05,0:30\n")
+    assert (problem.durations[0].tolist(), problem.unit) == ([0, 20, 65], "min")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (MATRIX.replace("15", ""), r"Row 3 \('Mill'\): the way to 'Depot' is missing"),
+        (MATRIX + "Yard,1,2,3\n", "Row 5.*no column"),
+        (MATRIX.replace("Quay,24,13,0\n", ""), "column 'Quay' but no row"),
+        (MATRIX + "Mill,1,2,3\n", "twice"),
+        ("0,12,25\n12,0,11\n25,11,0\n", "No header row"),
+    ],
+)
+def test_a_broken_matrix_is_refused(read, text, message):
+    with pytest.raises(UsageError, match=message):
+        read(text)
+
+
+def test_matrices_and_a_fleet_in_files_beside_the_stops(read, tmp_path):
+    (roads := tmp_path / "roads.csv").write_text(MATRIX)
+    (fleet := tmp_path / "fleet.csv").write_text(
+        "Vehicle,Count,Payload (kg),Shift,From,To,Cost per km\nVan,2,800,7:30,08:00,17:00,0.4\n"
+    )
+    stops = "name,weight\nQuay,3\nDepot,\n"
+    problem = read(stops, distances=roads, fleet=fleet)
+    assert problem.matrix.tolist() == [[0, 24], [25, 0]]
+    van = {"capacity": 800, "shift": 450, "hours": (480, 1020), "distance_cost": 0.4}
+    assert problem.kinds == [Vehicle(name="Van", count=2, depot=1, **van)]
+    with pytest.raises(UsageError, match="lacks 'Yard'"):
+        read(stops + "Yard,1\n", times=roads, capacity=9)
+
+
+def test_a_workbook_with_stops_matrices_and_a_fleet(read, caplog):
+    stops = [
+        ["Monday"],
+        ["Customer", "Weight", "From", "To"],
+        ["Depot", 0, datetime.time(8), datetime.time(17)],
+        ["Mill", 1.125, datetime.time(9, 10), datetime.time(10)],
+    ]
+    content = workbook(
+        Notes=[["Ring first"]],
+        Orders=stops,
+        Distances=[["", "Depot", "Mill"], ["Depot", 0, 12], ["Mill", 15, 0]],
+        Times=[["seconds", "Depot", "Mill"], ["Depot", 0, 600], ["Mill", 900, 0]],
+        Fleet=[["name", "capacity"], ["Van", 2000]],
+    )
+    problem = read(content, ".xlsx")
+    assert (problem.windows.tolist(), problem.demands[1]) == ([[480, 1020], [550, 600]], 1.125)
+    assert (problem.matrix[0, 1], problem.durations[1, 0]) == (12, 15)
+    assert problem.kinds == [Vehicle(name="Van", capacity=2000, depot=0)]
+    assert "The sheet 'Notes' is passed over" in caplog.text
+    with pytest.raises(UsageError, match="not a workbook"):
+        read(content[:-40], ".xlsx")
+
+
+def test_geojson(read):
+    text = points({"Name": "Depot"}, {"name": "Mill", "demand": 1.125, "tw": ["09:00", "10:00"]})
+    problem = read(text, ".json", capacity=2000)
+    assert (problem.points.tolist(), problem.names) == ([[50, 8], [50, 8.1]], ["Depot", "Mill"])
+    assert (problem.demands[1], problem.windows[1].tolist()) == (1.125, [540, 600])
+    with pytest.raises(UsageError, match="Feature 1 is a 'Polygon'"):
+        read(text.replace("Point", "Polygon"))
+
+
+@pytest.mark.parametrize("suffix", [".txt", ".vrp", ".csv", ""])
+def test_solomon_under_any_suffix(read, suffix):
+    problem = read(SOLOMON, suffix)
+    assert (problem.vehicles, problem.capacity, problem.windows[1].tolist()) == (2, 10, [60, 120])
+    assert problem.cost([[1]]) == 4.4  # The square root of 5 is cut to 2.2.
+
+
+def test_vrplib_with_a_fleet(read):
+    problem = read(VRPLIB, ".vrp")
+    assert problem.kinds == [
+        Vehicle(name="1", depot=1, capacity=5, volume_capacity=3, shift=50),
+        Vehicle(name="2", depot=0, capacity=8, volume_capacity=1, shift=50),
+    ]
+    assert (problem.service.tolist(), problem.volumes[2]) == ([0, 0, 5], 2)
+    assert problem.cost([[2], []]) == 2 * math.sqrt(65)
+
+
+STOP = st.tuples(
+    st.integers(-9999, 9999), st.integers(1, 9999), st.integers(0, 700), st.integers(1, 700)
+)
+
+
+@settings(max_examples=60)
+@given(
+    st.lists(STOP, min_size=1, max_size=5),
+    st.sampled_from(",;\t|"),
+    st.sampled_from(".,"),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "cp1252"]),
+    st.sampled_from([str.upper, str.lower, str.title]),
+    st.randoms(use_true_random=False),
+)
+def test_any_way_of_saving_a_sheet_gives_the_same_problem(
+    read, stops, separator, mark, encoding, case, random
+):
+    def number(hundredths):
+        return f"{hundredths / 100:.2f}".replace(".", mark)
+
+    def clock(minutes):
+        return f"{minutes // 60}:{minutes % 60:02}"
+
+    rows = [
+        list(map(case, ["name", "x", "y", "weight", "from", "to"])),
+        ["Depot", 0, 0, "", "", ""],
+    ]
+    for at, (x, weight, opens, span) in enumerate(stops):
+        rows.append(
+            [f"Café, {at}", number(x), at, number(weight), clock(opens), clock(opens + span)]
+        )
+    order, text = random.sample(range(6), 6), io.StringIO()
+    writer = csv.writer(text, delimiter=separator, lineterminator=random.choice(["\n", "\r\n"]))
+    writer.writerows(random.choice([[], [["Round of Monday, 8:00"], []]]))
+    for row in rows:
+        writer.writerows([[row[column] for column in order], *random.choice([[], [[""] * 6]])])
+
+    problem = read(text.getvalue().encode(encoding), capacity=100)
+    assert problem.names[1:] == [f"Café, {at}" for at in range(len(stops))]
+    found = np.column_stack([problem.points[:, 0], problem.demands, problem.windows])[1:]
+    assert found.tolist() == [[x / 100, w / 100, a, a + b] for x, w, a, b in stops]
+
+
+SAMPLES = [
+    with_columns("type;weight;window;service", "depot;;8-17;", "shop;1,25;09:00-10:30;0:15"),
+    with_columns("from;to;demand;vehicles", "8;17;0;2", "9.30;12;3;"),
+    points({"name": "Depot", "demand": 0}, {"demand": 1, "from": "09:00"}),
+    *(MATRIX, SOLOMON, VRPLIB),
+]
+PIECES = st.sampled_from(
+    [
+        *'\n,;" :-.0[{',
+        "",
+        "nan",
+        "1e400",
+        "-1",
+        "9" * 20,
+        "EOF",
+        "x",
+        "\r",
+        "²",
+        "1_0",
+        "pm",
+        "null",
+    ]
+)
+
+
+@settings(max_examples=400)
+@given(st.sampled_from(SAMPLES), st.lists(st.tuples(st.integers(0, 999), PIECES), max_size=3))
+def test_damaged_files_are_read_or_refused_but_never_crash(read, text, edits):
+    options = {} if text == MATRIX else {"capacity": 2000}
+    for position, piece in edits:
+        position %= len(text)
+        text = text[:position] + piece + text[position + 1 :]
+    try:
+        problem = read(text, **options)
+    except UsageError:
+        assert edits
+    else:
+        assert np.isfinite(problem.metric.points).all()
+        assert problem.windows is None or not np.isnan(problem.windows).any()
