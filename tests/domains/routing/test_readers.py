@@ -92,7 +92,7 @@ def test_stops_as_spreadsheets_save_them(read, text):
         ('x,y,demand,name\n0,0,0,a\n1,1,1,"b\n2,2,2,c\n', "Row 3 cannot be read"),
         (STOPS + "Total,-2.5,2.25,5\n", "Row 5 looks like a total"),
         ("0,0\n1,1\n", "No header row"),
-        ("", "No header row"),
+        ("", "empty"),
         ("x,y\n", "1 to 200,000 rows"),
         ("x,y\n0,0\n", "needs a demand for each stop"),
         (b"\x89PNG\0\0\x81", "not text"),

@@ -37,7 +37,7 @@ def plan_deliveries(problem: Problem, budget: Budget, seed: int) -> Driven:
     minutes = _minutes(problem, lengths)
     infeasibility.refuse_unreachable(problem, lengths, minutes)
     groups = _groups(problem)
-    model = Model(problem, list(groups), lengths, minutes)
+    model = Model(problem, list(groups), lengths, minutes, budget.seconds)
     counts = [len(members) for members in groups.values()]
 
     def search(counts: Sequence[int], share: float = 1, partial: bool = False) -> Driven | None:

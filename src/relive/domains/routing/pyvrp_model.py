@@ -7,13 +7,14 @@ feasible in whole numbers is feasible in the user's.
 import math
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pyvrp
 from pyvrp.exceptions import PenaltyBoundWarning
-from pyvrp.stop import StoppingCriterion
+from pyvrp.stop import FirstFeasible, MultipleCriteria, StoppingCriterion
 
 from relive.base.nested import Array
 from relive.domains.routing.problem import Problem
@@ -21,9 +22,11 @@ from relive.domains.routing.vehicles import Vehicle
 
 NO_LIMIT = 2**44  # the largest value that PyVRP adds up safely
 PRICE_STEPS = 1000  # the dearest vehicle's price of a unit of distance, if prices differ
-FIRST_PENALTY = 3.0  # typical legs, for a typical leg's lateness or a largest load too many
-PENALTY_PERIOD = 100  # steps between changes of the penalties
-HISTORY = 300
+FIRST_PENALTY = 0.5  # typical legs, for a typical leg's lateness or a largest load too many
+PENALTY_PERIOD = 40  # steps between changes of the penalties
+# The search accepts a plan that beats the one from some steps ago. The more steps, the slower and
+# the better it converges: this many for a second and a pair of stops, within bounds.
+HISTORY_RATE, HISTORY_BOUNDS = 3e5, (10, 300)
 
 
 @dataclass(frozen=True)
@@ -54,8 +57,14 @@ class Model:
     """The stops and a fleet of some kinds, ready to be searched with any number of each."""
 
     def __init__(
-        self, problem: Problem, kinds: Sequence[Vehicle], lengths: Array, minutes: Array
+        self,
+        problem: Problem,
+        kinds: Sequence[Vehicle],
+        lengths: Array,
+        minutes: Array,
+        seconds: float,
     ) -> None:
+        self._history = int(np.clip(HISTORY_RATE * seconds / len(problem) ** 2, *HISTORY_BOUNDS))
         self._problem, self._kinds, self._depots = problem, kinds, problem.depots
         self._stops = np.setdiff1d(np.arange(len(problem)), self._depots).tolist()
         self._length = Scale.giving(1e5, _typical(lengths))
@@ -87,34 +96,36 @@ class Model:
         dearest = max(t.fixed_cost + 2 * t.unit_distance_cost * self._lengths.max() for t in types)
         data = self._data(types, prize=min(2 * int(dearest) + 1, NO_LIMIT) if partial else 0)
         best = _Best()
-        params = pyvrp.SolveParams(
-            pyvrp.IteratedLocalSearchParams(history_length=HISTORY, callbacks=best),
-            self._penalties(types, partial),
-        )
-        first = pyvrp.Solution(data, []) if partial else None
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", PenaltyBoundWarning)  # The caller says more.
-            try:
-                pyvrp.solve(data, stop, seed % 2**32, False, False, params, first)
-            except KeyboardInterrupt:
-                if best.solution is None or not best.solution.is_feasible() or partial:
-                    raise
+        steps = pyvrp.IteratedLocalSearchParams(history_length=self._history, callbacks=best)
+
+        def run(stop: StoppingCriterion, penalties: pyvrp.PenaltyParams) -> None:
+            params = pyvrp.SolveParams(steps, penalties)
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore", PenaltyBoundWarning)  # The caller says more.
+                pyvrp.solve(data, stop, seed % 2**32, False, False, params, best.solution)
+
+        # PyVRP's own penalties are high, which finds a feasible plan soonest.
+        if partial:
+            best.solution = pyvrp.Solution(data, [])
+            run(stop, pyvrp.PenaltyParams())
+        else:
+            run(MultipleCriteria([FirstFeasible(), stop]), pyvrp.PenaltyParams())
         if best.solution is None or not best.solution.is_feasible():
             return None
+        if not partial:
+            with suppress(KeyboardInterrupt):
+                run(stop, self._mild_penalties(types))
         return [
             ([self._stops[visit.idx] for visit in route if visit.is_client()], present[kind])
             for route in best.solution.routes()
             for kind in [route.vehicle_type()]
         ]
 
-    def _penalties(self, types: list[pyvrp.VehicleType], partial: bool) -> pyvrp.PenaltyParams:
-        """Penalties that begin in proportion to the costs.
-
-        PyVRP's own begin so high that a search of seconds never crosses infeasible plans.
-        """
+    def _mild_penalties(self, types: list[pyvrp.VehicleType]) -> pyvrp.PenaltyParams:
+        """Penalties in proportion to the costs, so that a search can cross infeasible plans."""
         leg, trip = _typical(self._lengths), _typical(self._minutes)
         price = max(max(t.unit_distance_cost, 1) * leg + t.fixed_cost for t in types)
-        worth = FIRST_PENALTY * price * (1000 if partial else 1)
+        worth = FIRST_PENALTY * price
         loads = [worth / max(1, scale.up(loads.max())) for loads, _, scale in self._measures]
         return _Penalties(
             PENALTY_PERIOD, min_penalty=1e-3, first=(loads, worth / trip, worth / leg)

@@ -78,12 +78,14 @@ def read_routes(path: PathLike) -> list[list[int]]:
 def _read_file(path: Path, options: Options, notes: list[str]) -> tuple[Fields, list[Table]]:
     """What the file says of the stops and the fleet, and any matrices on its other sheets."""
     content, fleet, given = read_bytes(path), None, None
+    if not content:
+        raise UsageError("The file is empty.")
     if options.fleet is not None:
         what = "of vehicles, with headings such as name, count, capacity"
         fleet = side_table(Path(options.fleet), is_fleet_header, what, options.encoding, notes)
     if content.startswith(WORKBOOK_SIGNATURES):
         contents = sort_sheets(workbook_sheets(content), options)
-    elif geojson.looks_like_json(text := decode(content, options.encoding, notes)):
+    elif geojson.looks_like_json(text := decode(content, options.encoding, notes), path.suffix):
         contents, given = Contents(geojson.parse_points(text)), dict(geojson.GEOMETRY_COLUMNS)
     elif solomon.looks_like_solomon(text):
         notes.append(

@@ -38,6 +38,7 @@ def is_fleet_header(header: list[str], below: list[list[str]]) -> bool:
 
 def read_fleet(table: Table, find_depot: Callable[[str], int]) -> tuple[list[Vehicle], str]:
     """The vehicles, and a line that says how the columns were taken."""
+    table.refuse_total()
     roles = _roles(table)
     if "name" in roles:
         table.names = table.column(roles["name"])

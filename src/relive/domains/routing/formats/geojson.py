@@ -15,9 +15,9 @@ GEOMETRY_COLUMNS = {"longitude": 0, "latitude": 1}
 DEGREES = re.compile(r"CRS84|\b(4326|4258|4269)\b", re.IGNORECASE)
 
 
-def looks_like_json(text: str) -> bool:
-    """Whether the text begins as an object or a list of objects does."""
-    return re.match(r'\s*(\[\s*)?\{\s*["}]', text) is not None
+def looks_like_json(text: str, suffix: str) -> bool:
+    """Whether the file is called so, or begins as an object or a list of objects does."""
+    return suffix.lower() == ".geojson" or re.match(r'\s*(\[\s*)?\{\s*["}]', text) is not None
 
 
 def parse_points(text: str) -> Table:

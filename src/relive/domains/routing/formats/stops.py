@@ -20,7 +20,6 @@ from relive.domains.routing.formats.text import blaming, warn
 from relive.domains.routing.vehicles import Vehicle, check_amount
 from relive.domains.routing.wording import listed
 
-TOTALS = {"total", "totals", "total:", "grand total", "sum"}
 NUMERIC = ("x", "y", "demand", "volume", "capacity", "volume_capacity")
 LIMITS = ("capacity", "volume_capacity", "shift", "vehicles")
 
@@ -40,10 +39,7 @@ class StopList:
         """`given` holds the roles of columns that the format fixes."""
         self._table, self._options, self._notes = table, options, notes
         self.fields: dict[str, Any] = {}
-        if TOTALS.intersection(map(str.lower, table.rows[-1])):
-            raise UsageError(
-                f"{table.where(-1)} looks like a total, not a stop. Remove or rename it."
-            )
+        table.refuse_total()
         self._columns = columns = self._read_layout(given or {})
         roles = columns.roles
         degrees = [roles[role] for role in PAIRS[0] if role in roles]

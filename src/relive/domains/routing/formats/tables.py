@@ -18,6 +18,7 @@ from relive.domains.routing.wording import quoted
 SEPARATORS = ",;\t|"
 MAX_TITLE_ROWS = 50
 MAX_CELLS = 5_000_000
+TOTALS = {"total", "totals", "total:", "grand total", "sum"}
 ROWS_AHEAD = 3  # how many of the rows below a header help to recognise it
 WORKBOOK_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")  # .xlsx and .ods; .xls
 
@@ -61,6 +62,11 @@ class Table:
     def heading(self, index: int) -> str:
         """A column's heading, or its number if it has none."""
         return self.header[index] or f"column {index + 1}"
+
+    def refuse_total(self) -> None:
+        """Refuse a last row that adds up the others."""
+        if TOTALS.intersection(map(str.lower, self.rows[-1])):
+            raise UsageError(f"{self.where(-1)} looks like a total. Remove or rename it.")
 
     def where(self, row: int) -> str:
         """Such as `Row 5 ('Corvale')`."""
@@ -173,8 +179,10 @@ def _table(
     if not 1 <= len(rows) <= most:
         raise UsageError(f"There must be 1 to {most:,} rows below a header of this width.")
     named = max(index for index, heading in enumerate(header) if heading) + 1
+    # Under an empty heading, cells in some rows only are the sign of a comma in a name or number.
+    is_ragged = separator == "," and not all(any(cells[named:]) for _, cells in rows)
     for line, cells in rows:
-        if any(cells[named if separator == "," else len(header) :]):
+        if any(cells[named if is_ragged else len(header) :]):
             raise UsageError(
                 f"Row {line} has more cells than the header. "
                 f"Put a name or number that holds {separator!r} between double quotes."

@@ -2,6 +2,7 @@
 
 import codecs
 import logging
+import math
 import re
 import unicodedata
 from collections.abc import Iterator
@@ -33,7 +34,7 @@ def decode(content: bytes, encoding: str | None, notes: list[str]) -> str:
         raise UsageError(f"There is no encoding '{encoding}'; try cp1250 or cp1251.") from None
     # With next to no sample, validity decides: signs such as ° make good UTF-8 look like noise.
     match = charset_normalizer.from_bytes(
-        content, cp_isolation=choices, steps=1, chunk_size=1, threshold=1
+        content, cp_isolation=choices, steps=1, chunk_size=1, threshold=math.inf
     ).best()
     if match is None or "\0" in (text := str(match)):
         raise UsageError(
