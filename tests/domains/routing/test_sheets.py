@@ -217,6 +217,18 @@ def test_depots(read, text, depots):
     assert read(text, depot=["2", 0]).depots == [1, 0]
 
 
+def test_a_stop_without_a_demand_may_be_a_depot(read, caplog):
+    text = "name,x,y,demand\nEast Warehouse,0,0,\nWest Warehouse,9,0,0\nHome Depot,1,0,3\n"
+    assert (read(text, capacity=5).depots, caplog.text) == ([0, 1], "")
+    assert read(text.replace("Warehouse", "Lager"), capacity=5).depots == [0]
+    assert "Row 3 ('West Lager') will be visited with nothing to deliver" in caplog.text
+
+
+def test_numbers_that_only_resemble_times_are_passed_over(read):
+    problem = read(with_columns("house;from", "1-3;1001", "9-12;1002", "7;1003"))
+    assert problem.notes[0].endswith("Passed over: 'house', 'from'.")
+
+
 def test_each_depot_may_list_its_vehicles(read):
     text = "name,x,y,demand,capacity,vehicles\nDepot A,0,0,,5,2\nDepot B,9,0,,8,1\nC,1,0,3,,\n"
     expected = [Vehicle(depot=0, capacity=5, count=2), Vehicle(depot=1, capacity=8)]

@@ -141,9 +141,10 @@ def _table(problem: "Problem", solution: "Solution") -> Table | str:
     sheets = list(route_sheets(problem, solution))
     is_named = any(kind.name for kind in problem.kinds)
     hidden = {"route" if is_named else "vehicle", "departure"}
-    hidden |= (
-        {"demand", "delivered"} if problem.is_timed or problem.volumes is not None else {"load"}
-    )
+    if problem.is_timed or problem.volumes is not None:
+        hidden |= {"demand", "delivered", "leg", f"leg ({problem.unit})"}
+    else:
+        hidden.add("load")
     table, total = Table(box=None), sum(sheet.length for sheet in sheets)
     for sheet in sheets:
         order = sorted(sheet.columns.keys() - hidden, key=["vehicle", *sheet.columns].index)

@@ -19,6 +19,7 @@ from relive.domains.routing.vehicles import Vehicle
 MAX_STOPS = 3_000
 PATIENCE = 30  # A search ends after this times the square of the size in steps without a gain.
 EXPLAINING_SHARE = 0.25  # of the time, kept for finding out which stops are in the way
+CLOSING_SHARE = 0.01  # of the time, kept for the last step and for reading off the routes
 INFEASIBLE = 2**63 - 1  # the cost that PyVRP reports until it has a feasible plan
 
 Driven = list[tuple[list[int], int]]  # routes, each with its kind of vehicle
@@ -57,7 +58,7 @@ def plan_deliveries(problem: Problem, budget: Budget, seed: int) -> Driven:
     if infeasibility.shortfall(problem) is None:
         for fleet in itertools.chain([first], fleets):
             plans.append(search(fleet))
-            if budget.left() < EXPLAINING_SHARE * budget.seconds:
+            if model.interrupted or budget.left() < EXPLAINING_SHARE * budget.seconds:
                 break
     if feasible := [plan for plan in plans if plan]:
         return min(feasible, key=lambda plan: problem.cost(*zip(*plan, strict=True)))
@@ -103,7 +104,7 @@ class _Stop:
 
     def __init__(self, problem: Problem, budget: Budget, share: float) -> None:
         self._budget, self._patience = budget, PATIENCE * len(problem) ** 2
-        self._spare = (1 - share) * budget.left()
+        self._spare = max((1 - share) * budget.left(), CLOSING_SHARE * budget.seconds)
         self._best, self._idle = INFEASIBLE, 0
 
     def __call__(self, best_cost: int) -> bool:

@@ -10,7 +10,6 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from relive.base.nested import Array
-from relive.domains.routing.distances import metric_from
 from relive.domains.routing.formats.visits import vehicle_names
 from relive.domains.routing.problem import Problem, Solution
 
@@ -57,12 +56,11 @@ def draw(problem: Problem, solution: Solution, picture_format: str, creator: str
 
 def _lay_out(problem: Problem, axes: Axes) -> Array:
     """Label and scale the axes, and return the stops' places on them."""
-    assert problem.points is not None
     if not problem.on_globe:
         axes.set(xlabel="x", ylabel="y")
         axes.set_aspect("equal", adjustable="datalim")
-        return problem.points
-    latitude, longitude = np.degrees(metric_from(problem.rule, problem.points).points).T
+        return problem.on_map
+    longitude, latitude = problem.on_map.T
     if np.ptp(longitude % 360) < np.ptp(longitude) - 1:  # the stops lie across the date line
         longitude = longitude % 360
     axes.set(xlabel="longitude", ylabel="latitude")

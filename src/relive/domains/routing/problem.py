@@ -170,6 +170,14 @@ class Problem:
         return self.rule in ("great_circle", "GEO")
 
     @property
+    def on_map(self) -> Array:
+        """The points as a map has them: x and y, or longitude and latitude in degrees."""
+        assert self.points is not None
+        if self.rule == "GEO":  # degrees and minutes
+            return np.degrees(metric_from(self.rule, self.points).points[:, ::-1])
+        return self.points[:, ::-1] if self.on_globe else self.points
+
+    @property
     def minutes_per_unit(self) -> float:
         """The time that a unit of distance takes, unless there are `durations`."""
         return 60 / (self.speed or DEFAULT_SPEED)

@@ -7,7 +7,6 @@ feasible in whole numbers is feasible in the user's.
 import math
 import warnings
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -66,6 +65,7 @@ class Model:
     ) -> None:
         self._history = int(np.clip(HISTORY_RATE * seconds / len(problem) ** 2, *HISTORY_BOUNDS))
         self._problem, self._kinds, self._depots = problem, kinds, problem.depots
+        self.interrupted = False
         self._stops = np.setdiff1d(np.arange(len(problem)), self._depots).tolist()
         self._length = Scale.giving(1e5, _typical(lengths))
         self._time = Scale.giving(1e6, _typical(minutes))
@@ -113,8 +113,10 @@ class Model:
         if best.solution is None or not best.solution.is_feasible():
             return None
         if not partial:
-            with suppress(KeyboardInterrupt):
+            try:
                 run(stop, self._mild_penalties(types))
+            except KeyboardInterrupt:
+                self.interrupted = True
         return [
             ([self._stops[visit.idx] for visit in route if visit.is_client()], present[kind])
             for route in best.solution.routes()
@@ -167,7 +169,7 @@ class Model:
             capacity,
             start_depot=self._depots.index(kind.depot),
             end_depot=self._depots.index(kind.depot),
-            fixed_cost=self._length.up(kind.fixed_cost * self._price),
+            fixed_cost=self._length.up(kind.fixed_cost * self._price) + 1,  # Ties go to fewer.
             unit_distance_cost=round(kind.distance_cost * self._price),
             **self._window(kind.depot, kind.hours),
             **{name: limit for name, limit in limits.items() if limit < NO_LIMIT},

@@ -37,11 +37,6 @@ def check_output(path: PathLike, problem: Problem) -> None:
         raise UsageError(f"{path}: a .sol file is for vehicles with a capacity; use .tour.")
     if suffix in (*PICTURE_SUFFIXES, ".geojson") and problem.points is None:
         raise UsageError(f"{path}: these stops have no coordinates to plot.")
-    if suffix == ".geojson" and problem.rule != "great_circle":
-        raise UsageError(
-            f"{path}: GeoJSON needs latitudes and longitudes. If x and y are degrees, "
-            "give --columns longitude=x latitude=y"
-        )
 
 
 def holds_routes(path: Path) -> bool:

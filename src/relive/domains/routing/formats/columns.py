@@ -176,7 +176,7 @@ class Columns:
         return [index for index in self._unused() if self._meanings[index].role == role]
 
     def _holds_times(self, index: int) -> bool:
-        return mostly(self._table, index, lambda c: times.is_clock(c) or times.is_window(c))
+        return mostly(self._table, index, times.is_clock) or self._holds_windows(index)
 
     def _take_only(self, role: str, candidates: list[int]) -> None:
         if role in self.roles or not candidates:
@@ -199,15 +199,20 @@ class Columns:
         if named:
             raise UsageError("Name both coordinates: --columns {}=... {}=...".format(*named[0]))
 
+    def _holds_windows(self, index: int) -> bool:
+        """Ranges such as 9-12 may be house numbers, unless the column holds nothing else."""
+        table = self._table
+        if self._meanings[index].role == "window":
+            return True
+        if not mostly(table, index, times.is_window):
+            return False
+        cells = {cell for cell in table.filled(index) if cell.lower() not in times.ANY_TIME}
+        return any(map(times.MENTION.search, cells)) or all(map(times.is_window, cells))
+
     def _take_times(self) -> None:
-        table, ends = self._table, {"opens", "closes"}
+        table, ends = self._table, ("opens", "closes")
         if not self.roles.keys() & ends:
-            windows = [
-                index
-                for index in self._free()
-                if self._meanings[index].role == "window" or mostly(table, index, times.is_window)
-            ]
-            self._take_only("window", windows)
+            self._take_only("window", list(filter(self._holds_windows, self._free())))
         for role in ("service", "shift"):
             spans = [index for index in self._headed(role) if mostly(table, index, times.is_span)]
             self._take_only(role, spans)
@@ -215,15 +220,14 @@ class Columns:
             if self.roles.keys() & ends:
                 raise UsageError("Name either the window, or when it opens and closes.")
             return
-        found = {
-            role: [index for index in self._headed(role) if table.filled(index)] for role in ends
-        }
-        for role in ("opens", "closes"):
+        # Plain numbers under a heading such as "from" are times only beside a "to".
+        is_pair = all(role in self.roles or self._headed(role) for role in ends)
+        for role in ends:
             fitting = [
                 index
-                for index in found[role]
-                if self._meanings[index].certain
-                or mostly(table, index, lambda cell: times.is_clock(cell) or is_number(cell))
+                for index in self._headed(role)
+                if (self._meanings[index].certain and table.filled(index))
+                or mostly(table, index, lambda c: times.is_clock(c) or (is_pair and is_number(c)))
             ]
             self._take_only(role, fitting)
         unknown = [index for index in self._free() if mostly(table, index, times.is_clock)]

@@ -10,7 +10,8 @@ from relive.domains.routing.wording import listed, quoted
 KINDS = {"depot", "dépôt", "warehouse", "hub", "base", "yard", "dc", "distribution centre"}
 KIND_HEADINGS = {"type", "kind", "role", "category"}
 YES, NO = {"1", "yes", "y", "true", "x", "depot"}, {"0", "no", "n", "false", ""}
-NAMED_DEPOT = re.compile(r"^depot\b|\bdepot$")
+HOW_TO_MARK = "For a depot, write depot in a column called type, or give --depot for each."
+NAMED_DEPOT = re.compile(r"\b(depot|dépôt|warehouse|hub|yard)\b")
 
 
 def marked_depots(table: Table, columns: Columns) -> list[int]:
@@ -21,8 +22,8 @@ def marked_depots(table: Table, columns: Columns) -> list[int]:
         heading, marks = set(words(table.header[index])), {"depot"}
         if "depot" in heading and heading <= {"is", "depot"} and set(cells) <= YES | NO:
             marks = YES
-        elif heading & KIND_HEADINGS and "depot" not in cells:
-            marks = KINDS  # Beside a row that says depot, warehouses are customers.
+        elif heading & KIND_HEADINGS:  # Beside a row that says depot, warehouses are customers.
+            marks = {cell for cell in set(cells) if "depot" in words(cell)} or KINDS
         rows = {row for row, cell in enumerate(cells) if cell in marks}
         if rows and (len(rows) < len(cells) or len(cells) == 1):
             marked |= rows
@@ -36,16 +37,21 @@ def marked_depots(table: Table, columns: Columns) -> list[int]:
 
 
 def _called_depot(table: Table, columns: Columns, marked: set[int]) -> set[int]:
-    """Rows such as `Depot North`. `Home Depot` may be a customer, so one with a demand is."""
-    names = table.names or []
-    rows = [r for r, name in enumerate(names) if NAMED_DEPOT.search(key(name)) and r not in marked]
-    loads = [columns.roles[role] for role in ("demand", "volume") if role in columns.roles]
-    rows = [r for r in rows if not any(re.search("[1-9]", table.rows[r][index]) for index in loads)]
-    if "depots" in columns.roles:
+    """Rows such as `Depot North`. `Home Depot` may be a customer, and with a demand it is."""
+    if "depots" in columns.roles or table.names is None:
         return set()
-    sure = {row for row in rows if loads or key(names[row]).startswith("depot")}
-    if doubtful := [quoted(names[row]) for row in rows if row not in sure and (row or marked)]:
-        warn(f"{listed(doubtful)} will be visited. For a depot, add a column type that says depot.")
+    loads = [columns.roles[role] for role in ("demand", "volume") if role in columns.roles]
+    called = {
+        row: key(name)
+        for row, name in enumerate(table.names)
+        if NAMED_DEPOT.search(key(name))
+        and not any(re.search("[1-9]", table.rows[row][index]) for index in loads)
+    }
+    is_set = bool(loads) and len(called) > 1
+    sure = {row for row, name in called.items() if is_set or name.startswith("depot")}
+    doubtful = [row for row, name in called.items() if "depot" in name and row not in sure | marked]
+    if visited := [quoted(table.names[row]) for row in doubtful if row or sure or marked]:
+        warn(f"{listed(visited)} will be visited. {HOW_TO_MARK}")
     return sure
 
 

@@ -6,8 +6,9 @@ from typing import Any
 
 from relive.base.errors import UsageError
 from relive.domains.routing.formats import visits
-from relive.domains.routing.formats.tables import MAX_CELLS, Table, cell_text
-from relive.domains.routing.formats.text import CONTROLS, key, tidy
+from relive.domains.routing.formats.numbers import is_number
+from relive.domains.routing.formats.tables import MAX_CELLS, Number, Table, cell_text
+from relive.domains.routing.formats.text import CONTROLS, key, tidy, warn
 from relive.domains.routing.problem import MAX_STOPS, Problem, Solution
 from relive.domains.routing.wording import quoted
 
@@ -48,8 +49,9 @@ def parse_points(text: str) -> Table:
 
 def format_routes(problem: Problem, solution: Solution, generator: str) -> str:
     """A line for each route and a point for each visit, with the columns of the table."""
-    assert problem.points is not None
-    places = problem.points[:, ::-1]
+    if not problem.on_globe:
+        warn("The GeoJSON holds x and y, not degrees. Tell the map program their projection.")
+    places = problem.on_map
     lines, points = [], []
     for sheet in visits.full_sheets(problem, solution):
         path, columns = places[sheet.stops].tolist(), sheet.columns
@@ -65,8 +67,14 @@ def format_routes(problem: Problem, solution: Solution, generator: str) -> str:
 
 
 def _as_feature(kind: str, coordinates: Any, properties: dict[str, Any]) -> dict[str, Any]:
+    properties = {name: _value(cell) for name, cell in properties.items()}
     geometry = {"type": kind, "coordinates": coordinates}
     return {"type": "Feature", "geometry": geometry, "properties": properties}
+
+
+def _value(cell: Any) -> Any:
+    """What came as a number goes as a number."""
+    return json.loads(cell) if isinstance(cell, Number) and is_number(cell) else cell
 
 
 def _feature(number: int, feature: Any) -> tuple[list[Any], dict[str, Any]]:

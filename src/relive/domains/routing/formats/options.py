@@ -10,7 +10,7 @@ import tyro
 from relive.base.errors import UsageError, suggest
 from relive.domains.routing.formats.text import key, tidy
 
-Stop: TypeAlias = Annotated[str | int, tyro.conf.arg(metavar="STOP")]
+Stops: TypeAlias = Annotated[tuple[str | int, ...], tyro.conf.arg(metavar="STOP")]
 Duration: TypeAlias = Annotated[str | float | None, tyro.conf.arg(metavar="TIME")]
 
 
@@ -18,9 +18,8 @@ Duration: TypeAlias = Annotated[str | float | None, tyro.conf.arg(metavar="TIME"
 class Options:
     """How to read the file. These override what it says."""
 
-    depot: tyro.conf.UseAppendAction[tuple[Stop, ...]] = ()
-    """Where routes end, by name or by number from 1; repeat it for several. By default the stops
-    marked depot, or the first."""
+    depot: tyro.conf.UseAppendAction[Stops] = ()
+    """Where routes end, by name or number from 1. By default those marked depot, or the first."""
     start: Annotated[str | int | None, tyro.conf.arg(metavar="STOP")] = None
     """Where the vehicle is now, for a path from there to the depot."""
     capacity: float | None = None
@@ -42,8 +41,7 @@ class Options:
     times: Path | None = None
     """The same for travel times, in minutes or as h:mm."""
     columns: Annotated[tuple[str, ...], tyro.conf.arg(metavar="ROLE=HEADING ...")] = ()
-    """Which column is what: name, x, y, latitude, longitude, demand, volume, opens, closes,
-    window, service. For example: demand=Kilos closes='Deliver by'."""
+    """Each column's role: name, x, y, lat, lon, demand, volume, opens, closes, window, service."""
     ignore: Annotated[tuple[str, ...], tyro.conf.arg(metavar="HEADING ...")] = ()
     """Columns that mean nothing for the routes. They are still copied to the output."""
     sheet: str | None = None

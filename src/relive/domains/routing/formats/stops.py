@@ -10,7 +10,7 @@ from relive.base.errors import UsageError
 from relive.base.nested import Array
 from relive.domains.routing.formats import area, times
 from relive.domains.routing.formats.columns import PAIRS, Columns
-from relive.domains.routing.formats.depots import marked_depots
+from relive.domains.routing.formats.depots import HOW_TO_MARK, marked_depots
 from relive.domains.routing.formats.fleet import read_fleet
 from relive.domains.routing.formats.matrix import read_matrix
 from relive.domains.routing.formats.numbers import Notation
@@ -150,6 +150,11 @@ class StopList:
                 loads = self._notation.read(cells, place, amounts_up_to=room or math.inf)
                 loads[np.isnan(loads) & np.isin(np.arange(len(loads)), self._depots)] = 0
                 self.fields[f"{role}s"] = self._complete(role, loads)
+        if "demands" in self.fields and not self._options.depot:
+            is_empty = self.fields["demands"] + self.fields.get("volumes", 0) == 0
+            if idle := np.setdiff1d(np.flatnonzero(is_empty), self._depots).tolist():
+                rows = listed(list(map(self._table.where, idle)))
+                warn(f"{rows} will be visited with nothing to deliver. {HOW_TO_MARK}")
 
     def _read_times(self) -> None:
         roles, remarks = self._columns.roles, self._columns.remarks

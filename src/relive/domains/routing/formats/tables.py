@@ -177,7 +177,8 @@ def _table(
     most = min(MAX_STOPS, MAX_CELLS // len(header))
     rows = list(itertools.islice(below, most + 1))
     if not 1 <= len(rows) <= most:
-        raise UsageError(f"There must be 1 to {most:,} rows below a header of this width.")
+        limit = f"; a table holds {MAX_CELLS:,} cells" * (most < MAX_STOPS)
+        raise UsageError(f"There must be 1 to {most:,} rows below the header{limit}.")
     named = max(index for index, heading in enumerate(header) if heading) + 1
     # Under an empty heading, cells in some rows only are the sign of a comma in a name or number.
     is_ragged = separator == "," and not all(any(cells[named:]) for _, cells in rows)

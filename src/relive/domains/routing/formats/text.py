@@ -29,7 +29,9 @@ def read_bytes(path: Path) -> bytes:
 def decode(content: bytes, encoding: str | None, notes: list[str]) -> str:
     """Text with plain line ends."""
     try:
-        choices = ENCODINGS if encoding is None else [codecs.lookup(encoding).name]
+        choices = (
+            ENCODINGS if encoding is None else [codecs.lookup(encoding).name.removesuffix("-sig")]
+        )
     except LookupError:
         raise UsageError(f"There is no encoding '{encoding}'; try cp1250 or cp1251.") from None
     # With next to no sample, validity decides: signs such as ° make good UTF-8 look like noise.
