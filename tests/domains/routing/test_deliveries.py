@@ -132,16 +132,6 @@ def test_published_solutions_pass_the_checker(data, name, best):
     assert cost == pytest.approx(best, rel=1e-7)
 
 
-def test_a_limit_on_vehicles_that_binds():
-    stops = {"points": [(0, 0), (30, 0), (0, 30), (-40, 2), (-40, -2)], "rule": "EUC_2D"}
-    loads = {"demands": [0, 6, 6, 4, 4], "capacity": 10}
-    costs = [solve(Problem(**stops, **loads, vehicles=most)).cost for most in (2, 3)]
-    assert costs == [259, 204]
-    with pytest.raises(UsageError, match="3 routes for 2 vehicles"):
-        Problem(**stops, **loads, vehicles=2).cost([[1], [2], [3, 4]])
-    assert sorted(*solve(Problem(**stops, vehicles=2)).routes) == [1, 2, 3, 4]
-
-
 def test_limits_that_are_met_exactly_in_decimals():
     problem = Problem(
         [(0, 0), (0.1, 0), (0.3, 0)],
@@ -156,6 +146,12 @@ def test_limits_that_are_met_exactly_in_decimals():
 def test_a_detour_may_be_the_only_way_to_be_in_time():
     matrix = [[0, 1, 50], [1, 0, 1], [1, 1, 0]]
     assert solve(Problem(matrix=matrix, windows=[ALWAYS, ALWAYS, (0, 5)])).routes == [[1, 2]]
+
+
+def test_huge_numbers_stand_for_no_road():
+    ring = np.where(np.roll(np.eye(12), 1, axis=1), 7, 1e12)
+    sparse = np.where(np.random.default_rng(0).random((12, 12)) < 0.6, 50, ring)
+    assert solve(Problem(matrix=np.minimum(ring, sparse), shift=90)).cost == 84
 
 
 @pytest.mark.parametrize(
@@ -199,7 +195,6 @@ def test_what_cannot_be_solved_here_says_so(monkeypatch):
     monkeypatch.setitem(sys.modules, "pyvrp", None)
     with pytest.raises(UsageError, match=r"pip install '\.\[routing\]'"):
         solve(problem)
-    assert solve(Problem(LINE, demands=[0, 1, 1, 1], capacity=2, vehicles=2)).cost == 60
 
 
 @pytest.fixture

@@ -1,12 +1,14 @@
 import itertools
 import json
 import math
+import sys
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from relive.base.errors import UsageError
 from relive.cli.main import main
 from relive.domains.routing import Problem, Solver, read_problem
 from relive.domains.routing.distances import full_matrix
@@ -106,6 +108,19 @@ def test_crowds_at_one_address_and_a_start_at_the_depots():
 def test_one_vehicle_with_room_for_all_drives_the_tour():
     problem = Problem(circle(200), demands=np.arange(200) > 0, capacity=500)
     assert searched(problem, 3_000) == pytest.approx(400 * math.sin(math.pi / 200))
+
+
+def test_a_limit_on_vehicles_that_binds(monkeypatch):
+    solve = Solver(seconds=600).solve  # Small problems end by their count of steps.
+    stops = {"points": [(0, 0), (30, 0), (0, 30), (-40, 2), (-40, -2)], "rule": "EUC_2D"}
+    loads = {"demands": [0, 6, 6, 4, 4], "capacity": 10}
+    costs = [solve(Problem(**stops, **loads, vehicles=most)).cost for most in (2, 3)]
+    assert costs == [259, 204]
+    with pytest.raises(UsageError, match="3 routes for 2 vehicles"):
+        Problem(**stops, **loads, vehicles=2).cost([[1], [2], [3, 4]])
+    monkeypatch.setitem(sys.modules, "pyvrp", None)  # The rest needs no extra.
+    assert solve(Problem(**stops, **loads, vehicles=3)).cost == 204
+    assert sorted(*solve(Problem(**stops, vehicles=2)).routes) == [1, 2, 3, 4]
 
 
 def test_decimal_demands_add_up_as_on_paper():

@@ -19,6 +19,7 @@ from relive.domains.routing.vehicles import Vehicle
 MAX_STOPS = 3_000
 PATIENCE = 30  # A search ends after this times the square of the size in steps without a gain.
 EXPLAINING_SHARE = 0.25  # of the time, kept for finding out which stops are in the way
+EXPLAINING_STEPS = 100  # taken for that even if no time is left
 CLOSING_SHARE = 0.01  # of the time, kept for the last step and for reading off the routes
 INFEASIBLE = 2**63 - 1  # the cost that PyVRP reports until it has a feasible plan
 
@@ -42,7 +43,8 @@ def plan_deliveries(problem: Problem, budget: Budget, seed: int) -> Driven:
     counts = [len(members) for members in groups.values()]
 
     def search(counts: Sequence[int], share: float = 1, partial: bool = False) -> Driven | None:
-        found = model.search(counts, _Stop(problem, budget, share), seed, partial=partial)
+        stop = _Stop(problem, budget, share, EXPLAINING_STEPS * partial)
+        found = model.search(counts, stop, seed, partial=partial)
         members = [iter(members) for members in groups.values()]
         return found and [(route, next(members[group])) for route, group in found]
 
@@ -102,7 +104,8 @@ def _fleets(counts: list[int], wanted: list[int], size: int) -> Iterator[list[in
 class _Stop:
     """PyVRP's stopping criterion: a share of the time left, or many steps without a gain."""
 
-    def __init__(self, problem: Problem, budget: Budget, share: float) -> None:
+    def __init__(self, problem: Problem, budget: Budget, share: float, least_steps: int) -> None:
+        self._owed = least_steps
         self._budget, self._patience = budget, PATIENCE * len(problem) ** 2
         self._spare = max((1 - share) * budget.left(), CLOSING_SHARE * budget.seconds)
         self._best, self._idle = INFEASIBLE, 0
@@ -110,5 +113,8 @@ class _Stop:
     def __call__(self, best_cost: int) -> bool:
         self._idle = self._idle + 1 if best_cost == self._best else 0
         self._best = best_cost
+        self._owed -= 1
+        if self._owed >= 0:
+            return False
         kept = EXPLAINING_SHARE * self._budget.seconds if best_cost == INFEASIBLE else 0
         return self._idle > self._patience or self._budget.left() <= max(self._spare, kept)

@@ -79,8 +79,9 @@ class Model:
         ]
         prices = {kind.distance_cost for kind in kinds}
         self._price = (PRICE_STEPS if len(prices) > 1 else 1) / (max(prices) or 1)
-        self._lengths = self._length.up(lengths)
-        self._minutes = self._time.up(minutes * problem.has_deadlines)
+        # The huge numbers that stand for "no road" would overflow once they are penalised.
+        self._lengths = self._length.up(np.minimum(lengths, 1e5 * _typical(lengths)))
+        self._minutes = self._time.up(np.minimum(minutes, 2 * _last_deadline(problem) + 1))
         np.fill_diagonal(self._lengths, 0)
         np.fill_diagonal(self._minutes, 0)
 
@@ -93,8 +94,7 @@ class Model:
         """
         present = [kind for kind, count in enumerate(counts) if count]
         types = [self._vehicle_type(self._kinds[kind], counts[kind]) for kind in present]
-        dearest = max(t.fixed_cost + 2 * t.unit_distance_cost * self._lengths.max() for t in types)
-        data = self._data(types, prize=min(2 * int(dearest) + 1, NO_LIMIT) if partial else 0)
+        data = self._data(types, self._prize(types) if partial else 0)
         best = _Best()
         steps = pyvrp.IteratedLocalSearchParams(history_length=self._history, callbacks=best)
 
@@ -122,6 +122,12 @@ class Model:
             for route in best.solution.routes()
             for kind in [route.vehicle_type()]
         ]
+
+    def _prize(self, types: list[pyvrp.VehicleType]) -> int:
+        """The worth of serving a stop: more than a vehicle and a long trip for it alone."""
+        trip = 2 * min(self._lengths.max(), 50 * _typical(self._lengths))
+        dearest = max(t.fixed_cost + t.unit_distance_cost * trip for t in types)
+        return min(2 * int(dearest), NO_LIMIT)
 
     def _mild_penalties(self, types: list[pyvrp.VehicleType]) -> pyvrp.PenaltyParams:
         """Penalties in proportion to the costs, so that a search can cross infeasible plans."""
@@ -194,6 +200,13 @@ class _Best(pyvrp.IteratedLocalSearchCallbacks):
 
     def on_best(self, best: pyvrp.Solution) -> None:
         self.solution = best
+
+
+def _last_deadline(problem: Problem) -> float:
+    """A leg that takes longer than this breaks every limit on time, however much longer it is."""
+    limits = [limit for kind in problem.kinds for limit in (kind.shift, kind.hours[1])]
+    closings = [] if problem.windows is None else problem.windows[:, 1].tolist()
+    return max(filter(math.isfinite, limits + closings), default=0.0)
 
 
 def _typical(table: Array) -> float:
