@@ -165,7 +165,9 @@ class OneHot(nn.Module):
 
     def forward(self, value: Tensor) -> Tensor:
         numbers = value.reshape(value.shape[0], -1).long()
-        return (numbers[:, self.position] == self.choice).float()
+        if numbers.shape[1] > 1:  # A single one broadcasts.
+            numbers = numbers[:, self.position]
+        return (numbers == self.choice).float()
 
 
 class Inputs(nn.Module):
