@@ -88,16 +88,6 @@ def test_each_note_that_was_not_perfect_is_listed(monkeypatch, once, release):
     assert rows[1:3] == ["2.000 s 0 tap Great 50 ms late", "2.500 s 1 tap Miss not hit"]
 
 
-def test_an_animation_replaces_a_file_only_when_asked(capsys, chart, tmp_path):
-    (out := tmp_path / "mine.gif").write_text("mine")
-    words = ["play", chart, "--player", "scripted", "--out", str(out)]
-    assert main(["rhythm", *words]) == 2
-    assert "--overwrite" in capsys.readouterr().err
-    assert out.read_text() == "mine"
-    run_json(capsys, *words, "--overwrite")
-    assert out.read_bytes().startswith(b"GIF")
-
-
 @pytest.mark.parametrize(
     ("words", "message"),
     [

@@ -29,8 +29,6 @@ class Play:
     """A run folder or weights file, in place of the shipped player."""
     out: Path | None = None
     """Write an animation to this .gif or .mp4 file."""
-    overwrite: tyro.conf.FlagCreatePairsOff[bool] = False
-    """Replace that file if it exists."""
     difficulty: str | None = None
     """A chart's name in the file, by default the first; or 0 to 1 (0.7) for a generated chart."""
     seed: int = 0
@@ -83,8 +81,6 @@ def _play(argv: list[str]) -> None:
         raise UsageError("--run is for the learned player. Leave out that or --player scripted.")
     if out:
         require_format(out)
-        if out.exists() and not arguments.overwrite:
-            raise UsageError(f"{out} exists. Choose another name, or replace it (--overwrite).")
     chart = _chart(arguments)
     found = survey(chart, fingers)
     for line in messages.warnings(found, fingers):
