@@ -6,6 +6,11 @@ import relive
 from speed_cases.common import OwnModule, make_env, mean_return
 
 
+def plain(kind, **settings):
+    """Without the parts that the peers lack. An earlier version of relive may lack them too."""
+    return {"hidden": (256, 256), "n_step": 1, **getattr(kind, "when_absent", {}), **settings}
+
+
 def train(case, variant, job):
     torch.manual_seed(job.seed)
     own = {
@@ -44,12 +49,20 @@ def train(case, variant, job):
             updates=128,
             target_every=128,
             double=False,
+            **plain(relive.DQN, dueling=False, huber=True, advantage_learning=0.0) | own,
             final_epsilon=0.04,
             exploration_fraction=0.16,
-            **own,
         )
     else:
-        algorithm = relive.SAC(learning_starts=100)
+        algorithm = relive.SAC(
+            learning_starts=100,
+            batch_size=256,
+            final_learning_rate_scale=1.0,
+            tau=0.005,
+            temperature=1.0,
+            target_entropy=-1.0,
+            **plain(relive.SAC, normalize_observations=False),
+        )
 
     def watch(line):
         job.observe(line["seconds"], line.get("return"))

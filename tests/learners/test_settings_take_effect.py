@@ -25,6 +25,10 @@ OFF_POLICY_BASE = {
     "batch_size": 8,
     "sampler": "proportional",
     "max_grad_norm": 0.0,
+    "normalize_observations": False,
+    "memory": 2,
+    "sequence_length": 2,
+    "burn_in": 1,
 }
 OFF_POLICY = {
     "hidden": (9,),
@@ -44,6 +48,12 @@ OFF_POLICY = {
     "sampler": "uniform",
     "priority_alpha": 1.0,
     "priority_beta": 1.0,
+    "normalize_rewards": False,
+    "layer_norm": False,
+    "noise_hold": 8,
+    "memory": 0,
+    "sequence_length": 3,
+    "burn_in": 0,
 }
 ALGORITHMS = {
     relive.PPO: (
@@ -62,19 +72,20 @@ ALGORITHMS = {
         gym.spaces.Discrete(3),
         OFF_POLICY_BASE | {"learning_rate": 0.1, "exploration_fraction": 0.6},
         OFF_POLICY
-        | {"target_every": 5, "double": False, "dueling": True, "quantiles": 3, "huber": False,
+        | {"target_every": 5, "double": False, "dueling": False, "quantiles": 3, "huber": True,
            "initial_epsilon": 0.0, "final_epsilon": 1.0, "exploration_fraction": 1.0,
-           "advantage_learning": 0.9},
+           "advantage_learning": 0.0},
     ),
     relive.SAC: (
         gym.spaces.Box(0, 2, (1,)),
         OFF_POLICY_BASE,
         OFF_POLICY
-        | {"tau": 0.5, "temperature": 0.1, "learn_temperature": False, "target_entropy": 3.0},
+        | {"tau": 0.5, "temperature": 0.1, "learn_temperature": False, "target_entropy": 3.0,
+           "bins": 0, "actor_every": 1},
     ),
 }  # fmt: skip
-# These choose a module or a way of storing, and are tested where they are used.
-ELSEWHERE = {"encoder", "network", "frame_stack"}
+# These choose a module, a way of storing or a first spread, and are tested where they are used.
+ELSEWHERE = {"encoder", "network", "frame_stack", "initial_std"}
 
 
 @pytest.fixture(scope="module")

@@ -10,7 +10,7 @@ from relive.base.masks import MASK, mask_of
 from relive.base.nested import Nested
 from relive.policies.actor_critic import ActorCriticPolicy
 from relive.policies.policy import Policy, Spaces
-from relive.policies.q_network import QPolicy, best_legal, expected
+from relive.policies.q_network import QPolicy, best_legal
 from relive.policies.squashed import SquashedPolicy
 
 
@@ -18,7 +18,7 @@ def probabilities(policy: Policy, spaces: Spaces, obs: Nested, memory: Tensor) -
     """The chance that the policy takes each discrete action when it is not deterministic."""
     mask = mask_of(obs)
     if isinstance(policy, QPolicy):
-        q = expected(policy(obs))
+        q, _ = policy.action_values(obs, memory)
         legal = torch.ones_like(q).bool() if mask is None else flags(MASK, mask, q.shape[1])
         require_legal(MASK, legal)
         greedy = torch.zeros_like(q).scatter(1, best_legal(q, mask)[:, None], 1)
@@ -42,11 +42,14 @@ def _of_parts(distribution: Distribution) -> Nested:
 def values(policy: Policy, obs: Nested, memory: Tensor) -> Tensor:
     """`[batch, actions]` from a Q-network, and `[batch]` from the others."""
     if isinstance(policy, QPolicy):
-        return expected(policy(obs))
+        q, _ = policy.action_values(obs, memory)
+        best = q.gather(1, best_legal(q, mask_of(obs))[:, None])
+        return best.lerp(q, policy.gap_scale)
     if isinstance(policy, ActorCriticPolicy):
         return policy.value(policy.perceive(obs, memory)[0])
     if isinstance(policy, SquashedPolicy):
         action, _ = policy.decide(obs, memory, deterministic=True)
         unit = ((action - policy.scale.center) / policy.scale.radius).nan_to_num().flatten(1)
-        return policy.critics.forward(policy.critics.encoder(obs), unit).amin(1)
+        features, _ = policy.critics.encoder.perceive(obs, memory)
+        return policy.critics.forward(features, unit).amin(1)
     raise UsageError(f"A {type(policy).__name__} estimates no values.")

@@ -8,7 +8,7 @@ from pathlib import Path
 from torch import nn
 
 from relive.agents.agent import Agent, load
-from relive.agents.playing import LONGEST_EPISODE, Limits, play
+from relive.agents.playing import LONGEST_EPISODE, Greedy, Limits, play
 from relive.base import nested
 from relive.base.errors import UsageError
 from relive.base.experience import Episode
@@ -60,7 +60,8 @@ def evaluated_episodes(
             "episodes and max_steps must be at least 1 and seed at least 0, "
             f"not {count}, {max_steps} and {seed}."
         )
-    episodes, cut_at = play(agent.policy, agent.spaces, env_factory, count, seed, Limits(max_steps))
+    greedy = Greedy(agent.policy)
+    episodes, cut_at = play(greedy, agent.spaces, env_factory, count, seed, Limits(max_steps))
     if cut_at:
         logger.warning(
             f"An episode was scored after {cut_at:,} steps without an end. max_steps "

@@ -3,16 +3,18 @@
 import math
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-import torch
 
 from relive.agents.matching import require_spaces
 from relive.base.experience import Act, Decision, Episode, Waiting
+from relive.capture import Capture
 from relive.collect.environments import EnvFactory
 from relive.collect.source import Source
-from relive.policies.policy import Policy, Spaces, to_arrays, to_tensors
+from relive.policies.memory import EpisodeMemories
+from relive.policies.policy import Policy, Spaces
 
 LONGEST_EPISODE = 100_000
 _MOST_ENVS = 32
@@ -43,26 +45,28 @@ class Played(NamedTuple):
     """The length at which some of them were scored without an end, if any were."""
 
 
-def greedy(policy: Policy, num_envs: int) -> Act:
-    """The policy's best actions, with a memory of its own for each environment."""
-    device = policy.device
-    memory = torch.zeros(num_envs, policy.memory_size, device=device)
+class Greedy:
+    """A policy's best actions. Torch runs it, unless there is a `capture` to replay it."""
 
-    @torch.no_grad()
-    def act(waiting: Waiting) -> Decision:
-        obs, env_ids, first = to_tensors(waiting, device)
-        if not policy.memory_size:
-            action, _ = policy.decide(obs, memory[: len(env_ids)], deterministic=True)
-        else:
-            before = memory[env_ids] * ~first[:, None]
-            action, memory[env_ids] = policy.decide(obs, before, deterministic=True)
-        return Decision(to_arrays(action))
+    def __init__(self, policy: Policy, capture: Capture | None = None) -> None:
+        self._memory_size = policy.memory_size
+        decide = partial(policy.decide, deterministic=True)
+        self._decide = (capture or Capture(enabled=False)).inference(decide, policy)
 
-    return act
+    def for_envs(self, num_envs: int) -> Act:
+        """A function that acts, with a memory of its own for each environment."""
+        memories = EpisodeMemories(num_envs, self._memory_size)
+
+        def act(waiting: Waiting) -> Decision:
+            action, memory = self._decide(waiting.obs, memories.of(waiting))
+            memories.keep(waiting, memory)
+            return Decision(action)
+
+        return act
 
 
 def play(
-    policy: Policy, spaces: Spaces, env_factory: EnvFactory, count: int, seed: int, limits: Limits
+    greedy: Greedy, spaces: Spaces, env_factory: EnvFactory, count: int, seed: int, limits: Limits
 ) -> Played:
     """Play `count` episodes in fresh environments."""
     episodes: list[Episode] = []
@@ -73,7 +77,7 @@ def play(
         with env_factory.opened(num_envs, seed + len(episodes), training=False) as source:
             require_spaces(source, spaces)
             started = time.perf_counter()
-            played = _play_in(source, greedy(policy, source.num_envs), missing, limits)
+            played = _play_in(source, greedy.for_envs(source.num_envs), missing, limits)
             limits = limits._replace(seconds=limits.seconds - (time.perf_counter() - started))
         if episodes and limits.seconds <= 0 and played.cut_at not in (None, limits.max_steps):
             break

@@ -14,7 +14,7 @@ from relive.agents.agent import load
 from relive.agents.animation import animation, require_format
 from relive.agents.evaluation import environment_for
 from relive.agents.matching import require_spaces
-from relive.agents.playing import greedy
+from relive.agents.playing import Greedy
 from relive.base.errors import UsageError
 from relive.base.files import PathLike
 from relive.base.nested import Array
@@ -86,7 +86,7 @@ def record(
             stage = _ShowsEnding(stage, add_frame)
         collector = env_factory.collector(stage, seed)
         require_spaces(collector, agent.spaces)
-        act = greedy(agent.policy, 1)
+        act = Greedy(agent.policy).for_envs(1)
 
         returns: list[float] = []
         steps = 0

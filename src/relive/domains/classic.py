@@ -18,6 +18,9 @@ _DQN = {
     "hidden": (128, 128),
     "dueling": True,
     "huber": False,
+    "layer_norm": False,
+    "advantage_learning": 0.0,
+    "normalize_rewards": False,
     "normalize_observations": True,
     "n_step": 10,
     "learning_rate": 2e-3,
@@ -54,6 +57,6 @@ MOUNTAIN_CAR = _tuned(
 PENDULUM = _tuned(
     sac=(
         {"steps": 12_000, "num_envs": 2, "eval_every": 2_000},
-        {"hidden": (128, 128), "learning_rate": 2e-3, "learning_starts": 500, "n_step": 2},
+        {"learning_rate": 2e-3, "learning_starts": 500},
     ),
 )

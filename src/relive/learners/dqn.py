@@ -1,26 +1,26 @@
 """Deep Q-learning (Mnih et al., 2015), with options that all combine."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Annotated, ClassVar
+from typing import Annotated, Any, ClassVar, cast
 
 import numpy as np
 import torch
 from gymnasium.spaces import Discrete
-from torch import Tensor
+from torch import Tensor, nn
 
 from relive.base.errors import UsageError
 from relive.base.experience import Decision, Waiting
 from relive.base.masks import mask_of
-from relive.base.nested import Array, Nested
+from relive.base.nested import Array
 from relive.base.settings import Count, Fraction, Natural, Range
 from relive.learners.equations import action_gap, of_action, q_target, quantile_loss, td_loss
-from relive.learners.exploration import EpsilonGreedy, epsilon_at, epsilon_greedy
+from relive.learners.exploration import EpsilonGreedy, HeldNoise, epsilon_at, epsilon_greedy
 from relive.learners.learner import Context, Metrics, Part, training
 from relive.learners.off_policy import OffPolicy, ReplayLearner, TensorBatch
 from relive.optim import Target
-from relive.policies.encoders import Encoder
 from relive.policies.policy import Spaces
-from relive.policies.q_network import QNetwork, QPolicy, expected
+from relive.policies.q_network import QNetwork, QPolicy
 from relive.replay import Batch
 
 
@@ -29,8 +29,15 @@ class DQN(EpsilonGreedy, OffPolicy):
     """Deep Q-learning, for a Discrete action space."""
 
     name: ClassVar[str] = "dqn"
+    when_absent: ClassVar[Mapping[str, Any]] = {"normalize_rewards": False, "layer_norm": False}
 
-    final_learning_rate_scale: Fraction = 0.1
+    hidden: tuple[Count, ...] = (128, 128)
+    """The widths of the layers after the encoder."""
+    normalize_rewards: bool = True
+    """Divide rewards by the running deviation of the discounted return."""
+    n_step: Count = 3
+    """Real rewards summed before bootstrapping. More spreads credit faster, with more noise."""
+    final_learning_rate_scale: Fraction = 0.02
     """The share of learning_rate that is left at the end of the budget; it falls linearly."""
     train_every: Count = 2
     """Steps, over all environments, between bursts of updates."""
@@ -38,14 +45,18 @@ class DQN(EpsilonGreedy, OffPolicy):
     """Updates between copies to the target network. More is steadier and slower."""
     double: bool = True
     """Choose the next action with the online network, which curbs overestimation."""
-    dueling: bool = False
+    dueling: bool = True
     """Learn a state value and advantages apart. Helps where many actions are alike."""
     quantiles: Natural = 0
     """Learn this many quantiles of the return in place of its mean. 0 turns that off."""
-    huber: bool = True
+    huber: bool = False
     """Let errors above 1 count linearly, not squared. Quantiles always do."""
-    advantage_learning: Annotated[float, Range(0, 0.99)] = 0.0
+    advantage_learning: Annotated[float, Range(0, 0.99)] = 0.9
     """Lower an action's target by this share of its gap to the best, so noise sways it less."""
+    layer_norm: bool = True
+    """Normalise each hidden layer, which keeps values from running away."""
+    noise_hold: Count = 1
+    """The most steps for which a random action is repeated. More explores further."""
 
     def make_policy(self, spaces: Spaces) -> QPolicy:
         """The named network, or an encoder and an MLP."""
@@ -55,11 +66,18 @@ class DQN(EpsilonGreedy, OffPolicy):
                 "PPO takes any action space, and SAC takes a bounded Box."
             )
         custom = self.custom_network(spaces)
-        if isinstance(custom, QPolicy):
-            return custom
-        encoder = Encoder(spaces.observation, custom, normalize=self.normalize_observations)
+        policy = custom if isinstance(custom, QPolicy) else self._network(spaces, custom)
+        policy.gap_scale = 1 - self.advantage_learning
+        return policy
+
+    def _network(self, spaces: Spaces, encoder: nn.Module | None) -> QNetwork:
         return QNetwork(
-            encoder, spaces.action, self.hidden, dueling=self.dueling, quantiles=self.quantiles
+            self.make_encoder(spaces, encoder),
+            cast(Discrete, spaces.action),
+            self.hidden,
+            dueling=self.dueling,
+            quantiles=self.quantiles,
+            layer_norm=self.layer_norm,
         )
 
     def make_learner(self, policy: QPolicy, context: Context) -> "DQNLearner":
@@ -75,12 +93,10 @@ class DQNLearner(ReplayLearner):
         self._settings, self._online = settings, policy
         self._optimizer = self._adam(policy)
         self._target = Target(policy, self._optimizer)
-        self._values = context.capture.inference(self.values, policy)
+        self._noise_size = policy.action_count + 1
+        self._held = HeldNoise(context.num_envs, self._noise_size, settings.noise_hold, self._rng)
+        self._values = context.capture.inference(policy.action_values, policy)
         self._gradients = context.capture.gradients(self.loss, policy)
-
-    def values(self, obs: Nested) -> Tensor:
-        """`[batch, actions]`."""
-        return expected(self._online(obs))
 
     def loss(self, batch: TensorBatch) -> tuple[Tensor, Tensor, Tensor]:
         """The loss, each step's TD error, and the mean value."""
@@ -105,12 +121,16 @@ class DQNLearner(ReplayLearner):
 
     def act(self, waiting: Waiting) -> Decision:
         """The best legal action, or with a falling chance a random one."""
+        memory = self._memories.of(waiting)
         if self._warming_up:
-            epsilon, values = 1.0, np.zeros((len(waiting.env_ids), self._online.action_count))
+            epsilon, values = 1.0, np.zeros((len(memory), self._online.action_count))
         else:
-            epsilon, values = epsilon_at(self._progress, self._settings), self._values(waiting.obs)
-        chosen = epsilon_greedy(values, mask_of(waiting.obs), epsilon, self._rng)
-        return Decision(chosen + self._online.first_action)
+            epsilon = epsilon_at(self._progress, self._settings)
+            values, next_memory = self._values(waiting.obs, memory)
+            self._memories.keep(waiting, next_memory)
+        noise = self._held(waiting.env_ids, self._rng.random((len(values), self._noise_size)))
+        chosen = epsilon_greedy(values, mask_of(waiting.obs), epsilon, noise)
+        return Decision(chosen + self._online.first_action, self._extras(memory, waiting.first))
 
     def _update(self, batch: Batch, learning_rate: float) -> tuple[Array, Metrics]:
         loss, errors, value = self._gradients(batch)
@@ -124,4 +144,5 @@ class DQNLearner(ReplayLearner):
         self._target.follow()
 
     def _parts(self) -> dict[str, Part]:
-        return super()._parts() | {"optimizer": self._optimizer, "target": self._target.network}
+        own: dict[str, Part] = {"optimizer": self._optimizer, "target": self._target.network}
+        return super()._parts() | own | ({"noise": self._held} if self._held.holds else {})

@@ -71,6 +71,20 @@ def soft_target(
     return reward + discount * (next_values.amin(1) + bonus)
 
 
+def projected(probabilities: Tensor, values: Tensor, limit: float) -> Tensor:
+    """A distribution over `values`, moved to N evenly spaced ones from `-limit` to `limit`.
+
+    Each probability is shared between its two neighbours, which keeps the mean (Bellemare et al.,
+    2017). All are `[B, N]`.
+    """
+    last = probabilities.shape[1] - 1
+    place = (values.clamp(-limit, limit) + limit) * (last / (2 * limit))
+    below = place.floor().clamp(max=last - 1)
+    upper = probabilities * (place - below)
+    shares = torch.zeros_like(probabilities).scatter_add(1, below.long(), probabilities - upper)
+    return shares.scatter_add(1, (below + 1).long(), upper)
+
+
 @kernel
 def generalized_advantages(td_error: Array, following: Array, decay: float) -> Array:
     """GAE (Schulman et al., 2016): each error plus `decay` times the following row's advantage.

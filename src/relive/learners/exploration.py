@@ -1,11 +1,13 @@
-"""Epsilon-greedy exploration, for the learners that act on Q-values."""
+"""Exploration: epsilon-greedy choices, and noise that lasts for several steps."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
+from relive.base.compiled import kernel
 from relive.base.nested import Array
 from relive.base.settings import Fraction
+from relive.base.state import State
 from relive.learners.learner import Algorithm, anneal
 from relive.policies.policy import legal_actions
 
@@ -30,14 +32,55 @@ def epsilon_at(progress: float, schedule: EpsilonGreedy) -> float:
     return anneal(schedule.initial_epsilon, schedule.final_epsilon, spent)
 
 
-def epsilon_greedy(
-    values: Array, mask: Array | None, epsilon: float, rng: np.random.Generator
-) -> Array:
-    """For each row of `values`, its best legal action, or a random one with chance `epsilon`."""
-    count, actions = values.shape
-    noise = rng.random((count, actions + 1))
+def epsilon_greedy(values: Array, mask: Array | None, epsilon: float, noise: Array) -> Array:
+    """For each row of `values`, its best legal action, or a random one with chance `epsilon`.
+
+    `noise` is uniform in [0, 1), with one more column than `values`.
+    """
     scores = np.where(noise[:, :1] < epsilon, noise[:, 1:], values)
     if mask is not None:
-        scores = np.where(legal_actions(mask, actions), scores, -np.inf)
+        scores = np.where(legal_actions(mask, values.shape[1]), scores, -np.inf)
     chosen: Array = scores.argmax(1)
     return chosen
+
+
+class HeldNoise:
+    """Repeats each environment's noise for k steps or more with chance 1 / k, up to `longest`.
+
+    Fresh noise at every step cancels out, and so never gets far (Dabney et al., 2021).
+    """
+
+    def __init__(self, num_envs: int, size: int, longest: int, rng: np.random.Generator) -> None:
+        self._longest, self._rng = longest, rng
+        self.holds = longest > 1
+        self._held = np.zeros((num_envs, size))
+        self._steps_left = np.zeros(num_envs, np.int64)
+
+    def __call__(self, env_ids: Array, fresh: Array) -> Array:
+        """`fresh`, with the rows overwritten whose earlier noise is still held."""
+        if self.holds:
+            chances = self._rng.random(len(env_ids))
+            _hold(self._held, self._steps_left, env_ids, fresh, chances, self._longest)
+        return fresh
+
+    def state_dict(self) -> State:
+        """The noise that is held, and for how much longer."""
+        return {"held": self._held, "steps_left": self._steps_left}
+
+    def load_state_dict(self, state: State) -> None:
+        """The inverse of `state_dict`."""
+        self._held, self._steps_left = state["held"].copy(), state["steps_left"].copy()
+
+
+@kernel
+def _hold(
+    held: Array, steps_left: Array, env_ids: Array, fresh: Array, chances: Array, longest: int
+) -> None:
+    for row, env in enumerate(env_ids):
+        if steps_left[env] == 0:
+            steps_left[env] = int(min(1 / (1 - chances[row]), longest))
+            for column in range(fresh.shape[1]):
+                held[env, column] = fresh[row, column]
+        steps_left[env] -= 1
+        for column in range(fresh.shape[1]):
+            fresh[row, column] = held[env, column]

@@ -52,6 +52,8 @@ class Algorithm(Settings):
     name: ClassVar[str]
     """Its entry point, its section in a config file and its name on the command line."""
     default_envs: ClassVar[int] = 1
+    when_absent: ClassVar[Mapping[str, Any]] = {}
+    """What a stored run that lacks a setting was trained with, where that is not the default."""
 
     encoder: tyro.conf.Suppress[nn.Module | None] = None
     """Your own module, from a batch of float observations to features. It is trained in place."""

@@ -189,7 +189,8 @@ class MetaLearner:
                 ]
             )
         epsilon = epsilon_at(self._progress, self._settings)
-        chosen = epsilon_greedy(values, mask_of(waiting.obs), epsilon, self._rng)
+        noise = self._rng.random((len(values), values.shape[1] + 1))
+        chosen = epsilon_greedy(values, mask_of(waiting.obs), epsilon, noise)
         return Decision(chosen + self._policy.first_action)
 
     def learn(self, step: Transitions, progress: float) -> Metrics | None:

@@ -14,9 +14,13 @@ from relive.base.nested import Array, Nested
 from relive.base.settings import Count, Fraction, Natural, NonNegative, Positive
 from relive.base.state import State
 from relive.learners.learner import Algorithm, Context, Metrics, Part, anneal, restore, snapshot
+from relive.learners.reward_scale import RewardScale
+from relive.learners.sequences import as_batch, sequence_priorities
 from relive.optim import Adam
+from relive.policies.encoders import Encoder
 from relive.policies.inputs import is_image, leaf_spaces, update_statistics
-from relive.policies.policy import Policy
+from relive.policies.memory import EpisodeMemories, RecurrentEncoder
+from relive.policies.policy import Policy, Spaces
 from relive.replay import Batch, Proportional, Rank, Replay, Sampler
 from relive.replay.samplers import SAMPLERS
 
@@ -34,6 +38,12 @@ class OffPolicy(Algorithm):
     """The widths of the layers after the encoder."""
     normalize_observations: bool = False
     """Standardise numbers by running statistics, and subtract the warm-up's mean image."""
+    memory: Natural = 0
+    """The size of a recurrent memory, for tasks whose observation is not enough. 0 is none."""
+    sequence_length: Count = 8
+    """With a memory, the steps in a row that are learned from, and that its gradient spans."""
+    burn_in: Natural = 4
+    """Steps before those that only bring the stored memory up to date."""
     learning_rate: Positive = 1e-3
     """Adam's step size at the start."""
     final_learning_rate_scale: Fraction = 1.0
@@ -46,6 +56,8 @@ class OffPolicy(Algorithm):
     """The discount. The agent looks about 1 / (1 - gamma) steps ahead."""
     n_step: Count = 1
     """Real rewards summed before bootstrapping. More spreads credit faster, with more noise."""
+    normalize_rewards: bool = False
+    """Divide rewards by the running deviation of the discounted return."""
     clip_rewards: bool = False
     """Learn from rewards clipped to [-1, 1]. Reported returns stay unclipped."""
     batch_size: Count = 64
@@ -67,6 +79,15 @@ class OffPolicy(Algorithm):
     priority_beta: Fraction = 0.4
     """How much of that bias importance weights undo at the start; it rises to 1."""
 
+    def make_encoder(self, spaces: Spaces, module: nn.Module | None) -> Encoder:
+        """`module` or the default encoder, followed by the memory if there is one."""
+        space, normalize = spaces.observation, self.normalize_observations
+        if not self.memory:
+            return Encoder(space, module, normalize=normalize)
+        return RecurrentEncoder(
+            space, module, normalize=normalize, size=self.memory, burn_in=self.burn_in
+        )
+
 
 class ReplayLearner:
     """Storing, sampling and updating, and the schedule by which `learn` does the three.
@@ -79,11 +100,17 @@ class ReplayLearner:
         self, settings: OffPolicy, policy: Policy, context: Context, action: Array
     ) -> None:
         """`action` is a batch of one, in the form that `act` gives."""
+        if settings.memory and not policy.memory_size:
+            raise UsageError(
+                "This network has no memory. Leave memory at 0, or make it an encoder."
+            )
         self._common, self._peers = settings, context.peers
         self._policy = policy.eval()
         self._rng = np.random.default_rng(context.seed)
         self.replay = _make_store(settings, context, int(self._rng.integers(2**31)))
-        self.replay.reserve(create_empty_array(context.spaces.observation), action)
+        self._memories = EpisodeMemories(context.num_envs, settings.memory)
+        extras = self._extras(np.zeros((1, settings.memory), np.float32), np.zeros(1, bool))
+        self.replay.reserve(create_empty_array(context.spaces.observation), action, extras=extras)
         self._prioritized = SAMPLERS[settings.sampler].prioritised
         # Peers must update together, so none may start sooner because its episodes ended early.
         surely_drawable = settings.batch_size + context.num_envs * settings.n_step
@@ -91,6 +118,7 @@ class ReplayLearner:
         self._steps = self._updates = 0
         self._progress = 0.0
         self._unmeasured: list[Nested] = []
+        self._reward_scale = RewardScale(context.num_envs, settings.gamma)
         leaves = nested.leaves(leaf_spaces(context.spaces.observation))
         self._has_numbers = not all(map(is_image, leaves))
 
@@ -110,7 +138,20 @@ class ReplayLearner:
         return Adam(network.parameters(), self._peers, **limits)
 
     def _parts(self) -> dict[str, Part]:
-        return {"replay": self.replay, "rng": self._rng}
+        parts: dict[str, Part] = {"replay": self.replay, "rng": self._rng}
+        if self._common.normalize_rewards:
+            parts["reward_scale"] = self._reward_scale
+        if self._common.memory:
+            parts["memories"] = self._memories
+        return parts
+
+    def _extras(self, memory: Array, first: Array) -> Nested:
+        """What a decision must carry, for a sequence to start from its step."""
+        return (memory, first) if self._common.memory else None
+
+    def reward_scale(self) -> float:
+        """What rewards are divided by, and so the unit of the values."""
+        return self._reward_scale.value
 
     def learn(self, step: Transitions, progress: float) -> Metrics | None:
         """Store the step, and make the updates that are due."""
@@ -124,28 +165,42 @@ class ReplayLearner:
         """Add a step to the store."""
         settings = self._common
         reward = step.reward.clip(-1, 1) if settings.clip_rewards else step.reward
-        self.replay.add(step.obs, step.action, reward, *step[3:6], env_ids=step.env_ids)
+        extras = step.extras if settings.memory else None
+        self.replay.add(*step[:2], reward, *step[3:6], env_ids=step.env_ids, extras=extras)
         self._steps += len(reward)
         if settings.normalize_observations and self._should_measure():
             self._unmeasured.append(step.obs)
+        if settings.normalize_rewards:
+            self._reward_scale.add(reward, step.env_ids, step.terminated | step.truncated)
 
     def sample(self) -> Batch:
         """Draw a batch from the store."""
-        beta = anneal(self._common.priority_beta, 1, self._progress)
-        return self.replay.sample(self._common.batch_size, beta=beta)
+        settings = self._common
+        beta = anneal(settings.priority_beta, 1, self._progress)
+        if not settings.memory:
+            return self.replay.sample(settings.batch_size, beta=beta)
+        parts = settings.burn_in, settings.sequence_length, settings.n_step
+        count = -(-settings.batch_size // settings.sequence_length)
+        return as_batch(self.replay.sample_sequences(count, sum(parts) - 1, beta=beta), *parts)
 
     def update(self, batch: Batch) -> Metrics:
         """Take one gradient step on a batch from `sample`, and renew its priorities."""
         settings = self._common
-        if settings.normalize_observations:
+        # Renewals go by the count of updates, on which all peers agree.
+        period = max(1, _MEASURED_STEPS // settings.train_every) * settings.updates
+        if self._updates % period == 0:
             self._renew_normalization()
+        if settings.normalize_rewards:
+            batch = batch._replace(reward=batch.reward / self.reward_scale())
         self._updates += 1
         rate = settings.learning_rate * anneal(
             1, settings.final_learning_rate_scale, self._progress
         )
         errors, metrics = self._update(batch, rate)
         if self._prioritized:
-            self.replay.update_priorities(batch.ids, _as_array(errors))
+            errors = _as_array(errors)
+            priorities = sequence_priorities(batch, errors) if settings.memory else errors
+            self.replay.update_priorities(batch.ids, priorities)
         return {**metrics, "learning_rate": rate}
 
     def _updates_due(self) -> int:
@@ -163,10 +218,9 @@ class ReplayLearner:
         return not self._unmeasured or chance >= 1 or self._rng.random() < chance
 
     def _renew_normalization(self) -> None:
-        """It goes by the count of updates, on which all peers agree."""
-        settings = self._common
-        period = max(1, _MEASURED_STEPS // settings.train_every) * settings.updates
-        if self._updates % period or (self._updates and not self._has_numbers):
+        if self._common.normalize_rewards:
+            self._reward_scale.renew(self._peers)
+        if not self._common.normalize_observations or (self._updates and not self._has_numbers):
             return
         obs = nested.concatenate(self._unmeasured)
         update_statistics(self._policy, obs, self._peers)

@@ -1,5 +1,6 @@
 """Proximal policy optimisation (Schulman et al., 2017), for any action space."""
 
+import math
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -31,6 +32,7 @@ from relive.optim import Adam
 from relive.policies.actor_critic import ActorCritic, ActorCriticPolicy
 from relive.policies.encoders import Activation, Encoder, initialize_orthogonally
 from relive.policies.inputs import update_statistics
+from relive.policies.memory import EpisodeMemories
 from relive.policies.moments import Moments
 from relive.policies.policy import Spaces
 from relive.policies.scaling import ActionScale
@@ -53,6 +55,8 @@ class PPO(Algorithm):
     """Steps through which the memory's gradient flows."""
     autoregressive: bool = False
     """Let each part of a structured action depend on the parts chosen before it."""
+    initial_std: Positive = 1.0
+    """The spread of Box actions at the start, as a share of half their range."""
     rollout_steps: Count = 64
     """Steps that each environment takes between updates."""
     epochs: Count = 10
@@ -115,6 +119,8 @@ class PPO(Algorithm):
             memory=self.memory,
             autoregressive=self.autoregressive,
         )
+        if policy.head.log_std is not None:
+            torch.nn.init.constant_(policy.head.log_std, math.log(self.initial_std))
         policy.scale = ActionScale.if_needed(spaces.action)
         return policy
 
@@ -141,7 +147,7 @@ class PPOLearner:
         self._scale = policy.scale
         self._rollout = Rollout()
         self._rollout_size = settings.rollout_steps * context.num_envs
-        self._memory = np.zeros((context.num_envs, policy.memory_size), np.float32)
+        self._memories = EpisodeMemories(context.num_envs, policy.memory_size)
         self._returns = np.zeros(context.num_envs)
         self._return_moments = Moments(())
 
@@ -180,15 +186,11 @@ class PPOLearner:
 
     def act(self, waiting: Waiting) -> Decision:
         """A draw from the policy, with what the update will need to know of it."""
-        obs, env_ids, first = waiting
-        if not self._policy.memory_size:
-            memory = self._memory[: len(env_ids)]
-            action, log_prob, value, _ = self._draw(obs, memory)
-        else:
-            memory = self._memory[env_ids] * ~first[:, None]
-            action, log_prob, value, self._memory[env_ids] = self._draw(obs, memory)
+        memory = self._memories.of(waiting)
+        action, log_prob, value, next_memory = self._draw(waiting.obs, memory)
+        self._memories.keep(waiting, next_memory)
         scaled = action if self._scale is None else self._scale.forward(action)
-        return Decision(scaled, (action, log_prob, value, memory, first))
+        return Decision(scaled, (action, log_prob, value, memory, waiting.first))
 
     def learn(self, step: Transitions, progress: float) -> Metrics | None:
         """Add the step to the rollout, and learn from that once it is full."""
@@ -276,9 +278,10 @@ class PPOLearner:
 
     def state_dict(self) -> State:
         """All but the policy."""
-        return snapshot(self._parts()) | {"memory": self._memory, "returns": self._returns}
+        return snapshot(self._parts()) | self._memories.state_dict() | {"returns": self._returns}
 
     def load_state_dict(self, state: State) -> None:
         """The inverse of `state_dict`."""
         restore(self._parts(), state)
-        self._memory, self._returns = state["memory"].copy(), state["returns"].copy()
+        self._memories.load_state_dict(state)
+        self._returns = state["returns"].copy()

@@ -1,25 +1,29 @@
-"""Soft actor-critic with automatic temperature (Haarnoja et al., 2018)."""
+"""Soft actor-critic with automatic temperature (Haarnoja et al., 2018).
+
+The categorical critics and the scaled rewards follow Lee et al. (2025).
+"""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Annotated, ClassVar
+from typing import Annotated, Any, ClassVar, TypeGuard
 
 import numpy as np
 import torch
-from gymnasium.spaces import Box
+from gymnasium.spaces import Box, Space
 from torch import Tensor, nn
 
 from relive.base.errors import UsageError
 from relive.base.experience import Decision, Waiting
 from relive.base.nested import Array, Nested
-from relive.base.settings import Count, NonNegative, Positive, Range
-from relive.learners.equations import soft_target
+from relive.base.settings import Count, Fraction, Natural, NonNegative, Positive, Range
+from relive.learners.equations import projected, soft_target
+from relive.learners.exploration import HeldNoise
 from relive.learners.learner import Context, Metrics, Part, training
 from relive.learners.off_policy import OffPolicy, ReplayLearner, TensorBatch
 from relive.optim import Target
-from relive.policies.encoders import Encoder
 from relive.policies.policy import Spaces
-from relive.policies.squashed import SquashedPolicy, squashed_gaussian
+from relive.policies.squashed import LARGEST_VALUE, SquashedPolicy, squashed_gaussian
 from relive.replay import Batch
 
 
@@ -28,26 +32,75 @@ class SAC(OffPolicy):
     """Soft actor-critic, for a bounded Box of actions."""
 
     name: ClassVar[str] = "sac"
+    when_absent: ClassVar[Mapping[str, Any]] = {
+        "normalize_rewards": False,
+        "layer_norm": False,
+        "bins": 0,
+        "actor_every": 1,
+    }
 
-    batch_size: Count = 256
+    hidden: tuple[Count, ...] = (128, 128)
+    """The widths of the actor's layers after the encoder, and of each critic's."""
+    layer_norm: bool = True
+    """Normalise each hidden layer, which keeps values from running away."""
+    bins: Natural = 48
+    """Learn a distribution over this many values in place of their mean. It needs
+    normalize_rewards, and 0 turns it off."""
+    normalize_observations: bool = True
+    """Standardise numbers by running statistics, and subtract the warm-up's mean image. By default
+    this is off for a network of your own."""
+    normalize_rewards: bool = True
+    """Divide rewards by the running deviation of the discounted return. By default this is off
+    if temperature is given or not learned, since that is then in the units of the reward."""
+    n_step: Count = 3
+    """Real rewards summed before bootstrapping. More spreads credit faster, with more noise."""
+    batch_size: Count = 128
     """Steps in one update."""
+    final_learning_rate_scale: Fraction = 0.1
+    """The share of learning_rate that is left at the end of the budget; it falls linearly."""
     capacity: Count = 1_000_000
     """Steps that the store holds."""
     max_grad_norm: NonNegative = 0.0
     """Longer gradients are scaled down to this norm. 0 turns that off."""
-    tau: Annotated[float, Range(0, 1, exclude_low=True)] = 0.005
+    tau: Annotated[float, Range(0, 1, exclude_low=True)] = 0.02
     """The share of the way that the target critics move at each update."""
-    temperature: Positive = 1.0
+    actor_every: Count = 2
+    """Updates of the critics for each one of the actor."""
+    temperature: Positive = 0.01
     """The weight of entropy against reward, at the start."""
     learn_temperature: bool = True
     """Tune the temperature so that the policy keeps its target entropy."""
-    target_entropy: float = -1.0
+    target_entropy: float = -0.5
     """The entropy to keep for each action dimension. Higher explores more."""
+    noise_hold: Count = 1
+    """The most steps for which one draw of noise is kept. More explores further."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        chosen = self.chosen()
+        own_network = self.encoder is not None or self.network != "auto"
+        if own_network and "normalize_observations" not in chosen:
+            object.__setattr__(self, "normalize_observations", False)
+        in_reward_units = "temperature" in chosen or not self.learn_temperature
+        if in_reward_units and "normalize_rewards" not in chosen and not chosen.get("bins"):
+            object.__setattr__(self, "normalize_rewards", False)
+        if not self.normalize_rewards and "bins" not in chosen:
+            object.__setattr__(self, "bins", 0)
+        if self.bins == 1 or (self.bins and not self.normalize_rewards):
+            raise UsageError(
+                "bins must be 0, or at least 2 with normalize_rewards, which keeps the values "
+                "within their range."
+            )
+
+    @staticmethod
+    def takes(action: Space[Any]) -> TypeGuard[Box]:
+        """Whether this action space is a bounded Box of floats."""
+        return isinstance(action, Box) and action.is_bounded() and action.low.dtype.kind == "f"
 
     def make_policy(self, spaces: Spaces) -> SquashedPolicy:
         """An encoder, an actor and twin critics."""
         action = spaces.action
-        if not (isinstance(action, Box) and action.is_bounded() and action.low.dtype.kind == "f"):
+        if not self.takes(action):
             raise UsageError(
                 f"SAC needs a Box of floats with finite bounds as its action space, not {action}. "
                 "PPO takes any action space."
@@ -55,8 +108,10 @@ class SAC(OffPolicy):
         custom = self.custom_network(spaces)
         if isinstance(custom, SquashedPolicy):
             return custom
-        encoder = Encoder(spaces.observation, custom, normalize=self.normalize_observations)
-        return SquashedPolicy(encoder, action, self.hidden)
+        encoder = self.make_encoder(spaces, custom)
+        return SquashedPolicy(
+            encoder, action, self.hidden, layer_norm=self.layer_norm, bins=self.bins
+        )
 
     def make_learner(self, policy: SquashedPolicy, context: Context) -> "SACLearner":
         """The learner that trains `policy`."""
@@ -75,13 +130,15 @@ class SACLearner(ReplayLearner):
         self._actor_optimizer = self._adam(policy.actor)
         self._temperature_optimizer = self._adam(self._log_temperature)
         self._target = Target(policy.critics, self._critic_optimizer)
+        self._held = HeldNoise(context.num_envs, self._size, settings.noise_hold, self._rng)
         self._draw = context.capture.inference(self.draw, policy)
         self._critic_gradients = context.capture.gradients(self.critic_loss, policy.critics)
         self._actor_gradients = context.capture.gradients(self.actor_loss, policy.actor)
 
-    def draw(self, obs: Nested, noise: Tensor) -> tuple[Tensor, Tensor]:
-        """Actions and their log-densities."""
-        return squashed_gaussian(self._actor(self._critics.encoder(obs)), noise)
+    def draw(self, obs: Nested, memory: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+        """Actions, and the next memory."""
+        features, memory = self._critics.encoder.perceive(obs, memory)
+        return squashed_gaussian(self._actor(features), noise)[0], memory
 
     def critic_loss(
         self, batch: TensorBatch, noise: Tensor, temperature: Tensor
@@ -89,12 +146,24 @@ class SACLearner(ReplayLearner):
         """The loss, and the mean size of the twins' TD errors in each step."""
         critics, target_critics = self._critics, self._target.network
         with torch.no_grad():
-            next_action, log_prob = self.draw(batch.next_obs, noise)
-            next_values = target_critics(target_critics.encoder(batch.next_obs), next_action)
+            next_features = critics.encoder(batch.next_obs)
+            next_action, log_prob = squashed_gaussian(self._actor(next_features), noise)
+            following = target_critics.outputs(target_critics.encoder(batch.next_obs), next_action)
+            next_values = critics.mean(following)
             target = soft_target(batch.reward, batch.discount, next_values, log_prob, temperature)
         with training(critics):
-            errors = critics(critics.encoder(batch.obs), batch.action) - target[:, None]
-        return 0.5 * (batch.weight * errors.square().sum(1)).mean(), errors.abs().mean(1)
+            outputs = critics.outputs(critics.encoder(batch.obs), batch.action)
+        errors = critics.mean(outputs) - target[:, None]
+        if critics.bins:
+            first_is_lower = next_values[:, :1] <= next_values[:, 1:]
+            lower = torch.where(first_is_lower, following[:, 0], following[:, 1]).softmax(1)
+            base = batch.reward - batch.discount * temperature * log_prob
+            values = base[:, None] + batch.discount[:, None] * critics.support
+            wanted = projected(lower, values, LARGEST_VALUE)
+            losses = -(wanted[:, None] * outputs.log_softmax(2)).sum((1, 2))
+        else:
+            losses = 0.5 * errors.square().sum(1)
+        return (batch.weight * losses).mean(), errors.abs().mean(1)
 
     def actor_loss(self, obs: Nested, noise: Tensor, temperature: Tensor) -> tuple[Tensor, Tensor]:
         """The loss and the policy's entropy. The encoder is the critics' to train."""
@@ -106,12 +175,15 @@ class SACLearner(ReplayLearner):
 
     def act(self, waiting: Waiting) -> Decision:
         """A draw from the policy, or during the warm-up from the whole space."""
-        count = len(waiting.env_ids)
+        count, memory = len(waiting.env_ids), self._memories.of(waiting)
         if self._warming_up:
-            unit = self._rng.uniform(-1, 1, (count, self._size)).astype(np.float32)
+            uniform = self._rng.uniform(-1, 1, (count, self._size)).astype(np.float32)
+            unit = self._held(waiting.env_ids, uniform)
         else:
-            unit, _ = self._draw(waiting.obs, self._noise(count))
-        return Decision(self._scale.forward(unit))
+            noise = self._held(waiting.env_ids, self._noise(count))
+            unit, next_memory = self._draw(waiting.obs, memory, noise)
+            self._memories.keep(waiting, next_memory)
+        return Decision(self._scale.forward(unit), self._extras(memory, waiting.first))
 
     def _noise(self, count: int) -> Array:
         return self._rng.standard_normal((count, self._size), np.float32)
@@ -125,19 +197,21 @@ class SACLearner(ReplayLearner):
 
         critic_loss, errors = self._critic_gradients(batch, self._noise(count), temperature)
         self._critic_optimizer.step(learning_rate)
-        actor_loss, entropy = self._actor_gradients(batch.obs, self._noise(count), temperature)
+        metrics = {"critic_loss": critic_loss, "temperature": temperature}
+        if self._updates % settings.actor_every == 0:
+            metrics |= self._update_actor(batch, temperature, learning_rate)
+        self._target.follow(settings.tau)
+        return errors, metrics
+
+    def _update_actor(self, batch: Batch, temperature: float, learning_rate: float) -> Metrics:
+        noise = self._noise(len(batch.reward))
+        loss, entropy = self._actor_gradients(batch.obs, noise, temperature)
         self._actor_optimizer.step(learning_rate)
-        if settings.learn_temperature:
-            excess = float(entropy) - settings.target_entropy * self._size
+        if self._settings.learn_temperature:
+            excess = float(entropy) - self._settings.target_entropy * self._size
             self._temperature_optimizer.gradient.fill_(excess)
             self._temperature_optimizer.step(learning_rate)
-        self._target.follow(settings.tau)
-        return errors, {
-            "critic_loss": critic_loss,
-            "actor_loss": actor_loss,
-            "entropy": entropy,
-            "temperature": temperature,
-        }
+        return {"actor_loss": loss, "entropy": entropy}
 
     def _sync_target(self) -> None:
         self._target.follow()
@@ -149,4 +223,5 @@ class SACLearner(ReplayLearner):
             "temperature_optimizer": self._temperature_optimizer,
             "log_temperature": self._log_temperature,
             "target": self._target.network,
+            **({"noise": self._held} if self._held.holds else {}),
         }

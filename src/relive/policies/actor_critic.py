@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-import torch
 from gymnasium import Space
 from torch import Tensor, nn
 
@@ -12,32 +11,9 @@ from relive.base.masks import mask_of
 from relive.base.nested import Nested
 from relive.policies.action_head import ActionHead
 from relive.policies.encoders import Activation, Encoder, initialize_orthogonally, mlp
+from relive.policies.memory import Memory
 from relive.policies.policy import Policy
 from relive.policies.scaling import ActionScale
-
-
-class Memory(nn.Module):
-    """A GRU whose state is appended to the features, so that it need not carry the present."""
-
-    def __init__(self, features: int, size: int) -> None:
-        super().__init__()
-        self.size = size
-        self.cell = nn.GRUCell(features, size)
-
-    def forward(self, features: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
-        state = self.cell(features, state)
-        return torch.cat([features, state], 1), state
-
-    def unroll(self, features: Tensor, memory: Tensor, opens: Tensor) -> Tensor:
-        """Run over rows that are `[time, columns]` like `opens`, with sequences end to end.
-
-        A row that opens a sequence starts from its own row of `memory`.
-        """
-        inputs, stored = features.unflatten(0, opens.shape), memory.unflatten(0, opens.shape)
-        state, states = stored[0], []
-        for step, start, opening in zip(inputs, stored, opens[:, :, None], strict=True):
-            states.append(state := self.cell(step, torch.where(opening, start, state)))
-        return torch.cat([features, torch.cat(states)], 1)
 
 
 class ActorCriticPolicy(Policy):

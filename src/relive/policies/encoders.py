@@ -28,11 +28,16 @@ NATURE: Convolutions = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
 _FEW_PIXELS = 2**17  # Up to here, narrowing the weights to bfloat16 costs more than it saves.
 
 
-def mlp(inputs: int, hidden: Sequence[int], activation: Activation) -> nn.Sequential:
-    """Linear layers, each followed by the activation."""
+def mlp(
+    inputs: int, hidden: Sequence[int], activation: Activation, *, layer_norm: bool = False
+) -> nn.Sequential:
+    """Linear layers, each followed by the activation, and before that perhaps a layer norm."""
     layers: list[nn.Module] = []
     for before, after in itertools.pairwise((inputs, *hidden)):
-        layers += [nn.Linear(before, after), nn.ReLU() if activation == "relu" else nn.Tanh()]
+        layers.append(nn.Linear(before, after))
+        if layer_norm:
+            layers.append(nn.LayerNorm(after, elementwise_affine=False))
+        layers.append(nn.ReLU() if activation == "relu" else nn.Tanh())
     return nn.Sequential(*layers)
 
 
@@ -112,6 +117,8 @@ def _visible(obs: Nested) -> list[Any]:
 class Encoder(nn.Module):
     """Raw observations to `size` features, through the user's module or the default one."""
 
+    memory_size = 0
+
     def __init__(
         self, space: Space[Any], module: nn.Module | None = None, *, normalize: bool = False
     ) -> None:
@@ -123,6 +130,10 @@ class Encoder(nn.Module):
     def forward(self, obs: Nested) -> Tensor:
         features: Tensor = self.module(self.inputs(obs))
         return features
+
+    def perceive(self, obs: Nested, memory: Tensor) -> tuple[Tensor, Tensor]:
+        """The features of one step, and the next memory."""
+        return self(obs), memory
 
     def _measure(self, space: Space[Any]) -> int:
         inputs = self.inputs(to_tensors(create_empty_array(space, 2), torch.device("cpu")))

@@ -18,14 +18,20 @@ class QPolicy(Policy):
 
     EXPLORATION = 0.05
     """The chance of a random legal action when not deterministic."""
+    gap_scale = 1.0
+    """What an action's gap to the best is multiplied by, to undo advantage learning."""
 
     def __init__(self, action_space: Discrete) -> None:
         super().__init__()
         self.first_action = int(action_space.start)
         self.action_count = int(action_space.n)
 
+    def action_values(self, obs: Nested, memory: Tensor) -> tuple[Tensor, Tensor]:
+        """The `[batch, actions]` values of one step, and the next memory."""
+        return expected(self(obs)), memory
+
     def decide(self, obs: Nested, memory: Tensor, *, deterministic: bool) -> tuple[Tensor, Tensor]:
-        values = expected(self(obs))
+        values, memory = self.action_values(obs, memory)
         if not deterministic:
             explores = torch.rand_like(values[:, :1]) < self.EXPLORATION
             values = torch.where(explores, torch.rand_like(values), values)
@@ -45,16 +51,26 @@ class QNetwork(QPolicy):
         *,
         dueling: bool,
         quantiles: int,
+        layer_norm: bool = False,
     ) -> None:
         super().__init__(action_space)
         self.dueling, self.quantiles = dueling, quantiles
         outputs = (int(action_space.n) + dueling) * max(quantiles, 1)
-        self.encoder = encoder
-        self.layers = mlp(encoder.size, hidden, "relu")
+        self.encoder, self.memory_size = encoder, encoder.memory_size
+        self.layers = mlp(encoder.size, hidden, "relu", layer_norm=layer_norm)
         self.layers.append(nn.Linear((encoder.size, *hidden)[-1], outputs))
 
     def forward(self, obs: Nested) -> Tensor:
-        outputs: Tensor = self.layers(self.encoder(obs))
+        return self._head(self.encoder(obs))
+
+    def action_values(self, obs: Nested, memory: Tensor) -> tuple[Tensor, Tensor]:
+        if not self.memory_size:  # A subclass may have a `forward` of its own.
+            return super().action_values(obs, memory)
+        features, memory = self.encoder.perceive(obs, memory)
+        return expected(self._head(features)), memory
+
+    def _head(self, features: Tensor) -> Tensor:
+        outputs: Tensor = self.layers(features)
         if self.quantiles:
             outputs = outputs.unflatten(1, (-1, self.quantiles))
         if not self.dueling:

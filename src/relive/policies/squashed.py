@@ -14,6 +14,8 @@ from relive.policies.policy import Policy
 from relive.policies.scaling import BoxScale
 
 LOG_STD_RANGE = (-20.0, 2.0)
+LARGEST_VALUE = 5.0
+"""The bins of a categorical critic reach this far from zero."""
 
 
 def squashed_gaussian(outputs: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
@@ -30,36 +32,71 @@ def squashed_gaussian(outputs: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
 
 
 class Critics(nn.Module):
-    """Two action-value MLPs, and the encoder that their loss trains."""
+    """Two action-value MLPs, and the encoder that their loss trains.
 
-    def __init__(self, encoder: Encoder, action_size: int, hidden: Sequence[int]) -> None:
+    With `bins`, each gives the logits of a distribution over the values in `support`.
+    """
+
+    support: Tensor
+    bins = 0
+
+    def __init__(
+        self,
+        encoder: Encoder,
+        action_size: int,
+        hidden: Sequence[int],
+        *,
+        layer_norm: bool = False,
+        bins: int = 0,
+    ) -> None:
         super().__init__()
-        self.encoder = encoder
+        self.encoder, self.bins = encoder, bins
         inputs = encoder.size + action_size
         self.twins = nn.ModuleList(
-            mlp(inputs, hidden, "relu").append(nn.Linear((inputs, *hidden)[-1], 1))
+            mlp(inputs, hidden, "relu", layer_norm=layer_norm).append(
+                nn.Linear((inputs, *hidden)[-1], bins or 1)
+            )
             for _ in range(2)
         )
+        support = torch.linspace(-LARGEST_VALUE, LARGEST_VALUE, bins)
+        self.register_buffer("support", support, persistent=False)
+
+    def outputs(self, features: Tensor, unit_action: Tensor) -> Tensor:
+        """`[batch, 2, bins]` logits, or without bins `[batch, 2, 1]` values."""
+        inputs = torch.cat([features, unit_action], 1)
+        return torch.stack([twin(inputs) for twin in self.twins], 1)
+
+    def mean(self, outputs: Tensor) -> Tensor:
+        """The `[batch, 2]` values that `outputs` stand for."""
+        return (outputs.softmax(2) * self.support).sum(2) if self.bins else outputs[:, :, 0]
 
     def forward(self, features: Tensor, unit_action: Tensor) -> Tensor:
         """`[batch, 2]` values."""
-        inputs = torch.cat([features, unit_action], 1)
-        return torch.cat([twin(inputs) for twin in self.twins], 1)
+        return self.mean(self.outputs(features, unit_action))
 
 
 class SquashedPolicy(Policy):
     """Its networks work on flat actions in (-1, 1); `decide` scales them to the space."""
 
-    def __init__(self, encoder: Encoder, action_space: Box, hidden: Sequence[int]) -> None:
+    def __init__(
+        self,
+        encoder: Encoder,
+        action_space: Box,
+        hidden: Sequence[int],
+        *,
+        layer_norm: bool = False,
+        bins: int = 0,
+    ) -> None:
         super().__init__()
-        self.action_size = math.prod(action_space.shape)
-        self.critics = Critics(encoder, self.action_size, hidden)
-        self.actor = mlp(encoder.size, hidden, "relu")
+        self.action_size, self.memory_size = math.prod(action_space.shape), encoder.memory_size
+        self.critics = Critics(encoder, self.action_size, hidden, layer_norm=layer_norm, bins=bins)
+        self.actor = mlp(encoder.size, hidden, "relu", layer_norm=layer_norm)
         self.actor.append(nn.Linear((encoder.size, *hidden)[-1], 2 * self.action_size))
         self.scale = BoxScale(action_space)
 
     def decide(self, obs: Nested, memory: Tensor, *, deterministic: bool) -> tuple[Tensor, Tensor]:
-        outputs = self.actor(self.critics.encoder(obs))
+        features, memory = self.critics.encoder.perceive(obs, memory)
+        outputs = self.actor(features)
         unit = outputs[:, : self.action_size].tanh()
         if not deterministic:
             unit, _ = squashed_gaussian(outputs, torch.randn_like(unit))

@@ -169,7 +169,8 @@ class Config:
         layer = layer or document
         # A run that was stored before these settings existed goes on as it was.
         before = {"info_mask": False, "eval_max_steps": 100_000}
-        earlier = {"run": {} if "max_items" in layer.get("run", {}) else before}
+        earlier: dict[str, Layer] = {"run": {} if "max_items" in layer.get("run", {}) else before}
+        earlier[kind.name] = dict(kind.when_absent)
         config = cls.resolve(document.get("env"), kind, earlier, layer, preset=None)
         wrappers, source = tuple(document.get("wrappers", ())), document.get("init_from")
         return dataclasses.replace(config, wrappers=wrappers, init_from=source)
@@ -301,6 +302,22 @@ def read_layer(path: PathLike, kind: type[Algorithm]) -> Layer:
         elif kind.name not in map(_plain, read_document(path)):
             raise UsageError(f"{path} has a section [{key}] but none for {kind.name}.")
     return layer
+
+
+def algorithm_in(path: PathLike) -> str | None:
+    """The algorithm that a config file is for. None if it has no settings of one."""
+    document = {_plain(key): value for key, value in read_document(path).items()}
+    if "algorithm" in document:
+        return str(document["algorithm"]).lower()
+    sections = document.keys() & plugins.installed("algorithm").keys()
+    if len(sections) == 1:
+        return sections.pop()
+    if others := document.keys() - {*_HEADER, "run", "env_args", *_names(RunSettings)}:
+        raise UsageError(
+            f"{path} has {', '.join(sorted(others))}, but does not say which algorithm is to "
+            'train. Name it when you start the run, or in the file, as in algorithm = "ppo".'
+        )
+    return None
 
 
 def read_document(path: PathLike) -> dict[str, Any]:

@@ -131,11 +131,17 @@ class Weights:
         masks = None if table is None else table.numpy().copy()
         return Traits(described("info_mask", False), masks, described("reward_scale", 1.0))
 
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The algorithm's settings, with those that were not yet stored when the file was written."""
+        kind = plugins.load("algorithm", self.description["algorithm"])
+        return {**kind.when_absent, **self.description["settings"]}
+
     def algorithm(self) -> Algorithm:
         """The algorithm, with the settings that it had."""
         kind = plugins.load("algorithm", self.description["algorithm"])
         try:
-            algorithm: Algorithm = kind(**self.description["settings"])
+            algorithm: Algorithm = kind(**self.settings)
         except (TypeError, UsageError) as error:
             raise UsageError(f"{self.path} is damaged, or from a newer relive. {error}") from error
         return algorithm

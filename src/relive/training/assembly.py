@@ -22,7 +22,7 @@ from relive.collect.global_random import seeded_globals
 from relive.collect.masks import fits_a_table
 from relive.collect.source import Source
 from relive.learners.learner import Context, Learner, restore, snapshot
-from relive.learners.off_policy import OffPolicy
+from relive.learners.off_policy import OffPolicy, ReplayLearner
 from relive.learners.ppo import PPO, PPOLearner
 from relive.policies.policy import Policy, Spaces
 from relive.runs.config import Config
@@ -103,7 +103,7 @@ def assembled(
         capture = Capture(enabled=settings.capture)
         context = Context(spaces, source.num_envs, learner_seed, peers, capture)
         learner: Learner = config.algorithm.make_learner(policy, context)
-        if isinstance(learner, PPOLearner):
+        if isinstance(learner, PPOLearner | ReplayLearner):
             policy_factory = replace(policy_factory, reward_scale=learner.reward_scale)
         if peers.count > 1:
             source, learner = RoundSource(source, peers), RoundLearner(learner, policy, peers)
@@ -113,7 +113,7 @@ def assembled(
         if peers.rank == 0 and (
             eval_factory := _for_evaluation(env_factory, eval_env, config, peers, stack)
         ):
-            evaluator = Evaluator(policy, spaces, eval_factory, settings, eval_seed)
+            evaluator = Evaluator(policy, capture, spaces, eval_factory, settings, eval_seed)
             if eval_env is not None:
                 with (
                     seeded_globals(eval_seed),

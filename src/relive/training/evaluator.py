@@ -5,8 +5,9 @@ import math
 import time
 from collections.abc import Callable
 
-from relive.agents.playing import LONGEST_EPISODE, Limits, play
+from relive.agents.playing import LONGEST_EPISODE, Greedy, Limits, Played, play
 from relive.base.state import State
+from relive.capture import Capture
 from relive.collect.environments import EnvFactory
 from relive.collect.global_random import seeded_globals
 from relive.policies.policy import Policy, Spaces
@@ -22,6 +23,10 @@ _FREE_STEPS, _FREE_SECONDS = 5_000, 1.0
 """So little is not worth saving, however small the budget."""
 _SHORTEST_CAP = 1_000
 """The longest of the usual time limits, so that such episodes are always whole."""
+_COMPARED = 2
+"""A comparison plays this many times an evaluation's episodes, with each of its two policies."""
+_COMPARISON_TIME = 0.04
+_OTHER_SEEDS = 1_000_000
 
 
 class Evaluator:
@@ -33,13 +38,14 @@ class Evaluator:
     def __init__(
         self,
         policy: Policy,
+        capture: Capture,
         spaces: Spaces,
         env_factory: EnvFactory,
         settings: RunSettings,
         seed: int,
     ) -> None:
         self._policy, self._spaces, self._env_factory = policy, spaces, env_factory
-        self._settings, self._seed = settings, seed
+        self._settings, self._seed, self._greedy = settings, seed, Greedy(policy, capture)
         self._cap, self._allowed_seconds = settings.eval_max_steps or LONGEST_EPISODE, math.inf
         if settings.steps and not settings.eval_max_steps:
             share = int(_SHARE_OF_STEPS * settings.steps / settings.eval_episodes)
@@ -47,7 +53,7 @@ class Evaluator:
         elif settings.minutes and not settings.eval_max_steps:
             self._allowed_seconds = max(_SHARE_OF_TIME * settings.minutes * 60, _FREE_SECONDS)
         self._cut_at: int | None = None
-        self._steps, self._seconds = 0, 0.0
+        self._steps, self._seconds = self._last = 0, 0.0
 
     def within_share(self, steps: int, seconds: float) -> bool:
         """Whether a run that has come this far can afford another. `eval_every` always can."""
@@ -60,21 +66,39 @@ class Evaluator:
     def __call__(self, stopped: Callable[[], bool]) -> Line:
         """The metrics of one evaluation. Raises `StoppedError` as soon as `stopped` says so."""
         started, count = time.perf_counter(), self._settings.eval_episodes
-        limits = Limits(self._cut_at or self._cap, self._allowed_seconds, not self._cut_at, stopped)
-        with seeded_globals(self._seed), forked_generators(self._policy.device):
-            episodes, cut_at = play(
-                self._policy, self._spaces, self._env_factory, count, self._seed, limits
-            )
+        episodes, cut_at = self._play(self._greedy, count, self._seed, stopped)
         if cut_at and not self._cut_at:
             self._cut_at = cut_at
             logger.warning(
                 f"An evaluation's episode was scored after {cut_at:,} steps without an end, and "
                 "later ones will be too. eval_max_steps (--eval-max-steps) sets that limit."
             )
-        self._steps += sum(episode.length for episode in episodes)
-        self._seconds += time.perf_counter() - started
+        self._last = sum(episode.length for episode in episodes), time.perf_counter() - started
+        self._steps += self._last[0]
+        self._seconds += self._last[1]
         means = episode_means(episodes)
         return {f"eval_{name}": value for name, value in means.items() if name != "length"}
+
+    def affords_comparison(self) -> bool:
+        """Whether `beats` would be a small part of the budget, going by the last evaluation."""
+        settings, (steps, seconds) = self._settings, self._last
+        if settings.minutes:
+            return 2 * _COMPARED * seconds <= _COMPARISON_TIME * settings.minutes * 60
+        return 2 * _COMPARED * steps <= _SHARE_OF_STEPS * (settings.steps or 0)
+
+    def beats(self, rival: Policy, stopped: Callable[[], bool]) -> bool:
+        """Whether the policy scores more than `rival` on episodes that no evaluation has played."""
+        count = _COMPARED * self._settings.eval_episodes
+        own, other = (
+            self._play(greedy, count, self._seed + _OTHER_SEEDS, stopped).episodes
+            for greedy in (self._greedy, Greedy(rival))
+        )
+        return episode_means(own)["return"] > episode_means(other)["return"]
+
+    def _play(self, greedy: Greedy, count: int, seed: int, stopped: Callable[[], bool]) -> Played:
+        limits = Limits(self._cut_at or self._cap, self._allowed_seconds, not self._cut_at, stopped)
+        with seeded_globals(seed), forked_generators(self._policy.device):
+            return play(greedy, self._spaces, self._env_factory, count, seed, limits)
 
     def state_dict(self) -> State:
         return {"cut_at": self._cut_at, "spent": (self._steps, self._seconds)}

@@ -21,9 +21,13 @@ _ARCHITECTURE: dict[str, Any] = {
     "autoregressive": False,
     "dueling": False,
     "quantiles": 0,
+    "layer_norm": False,
+    "bins": 0,
+    "advantage_learning": 0.0,
     "normalize_observations": False,
+    "normalize_rewards": None,
 }
-"""The settings that shape a network, with what holds in an algorithm that lacks one."""
+"""The settings that shape a network or its outputs, with what holds in an algorithm that lacks one."""
 
 
 def inherited(source: Weights, kind: type[Algorithm]) -> Layer:
@@ -44,7 +48,7 @@ def _is_imported(source: Weights) -> bool:
 
 
 def _architecture(source: Weights) -> dict[str, Any]:
-    stored = source.description["settings"]
+    stored = source.settings
     return {name: stored.get(name, otherwise) for name, otherwise in _ARCHITECTURE.items()}
 
 

@@ -204,7 +204,7 @@ class Loop:
         evaluating = clock.evaluation_due = self._peers.broadcast(
             bool(self._evaluator and (finished or clock.evaluation_due))
         )
-        scores = self._evaluate(interrupted) if evaluating else {}
+        scores = self._evaluate(interrupted, last=finished) if evaluating else {}
         if clock.evaluation_due:  # It was interrupted. A resumed run does it, and writes its line.
             interrupted.set()
             return True
@@ -225,11 +225,12 @@ class Loop:
         clock.elapsed += time.perf_counter() - started
         return self._meet(over)
 
-    def _evaluate(self, interrupted: threading.Event) -> Line:
+    def _evaluate(self, interrupted: threading.Event, *, last: bool) -> Line:
         """Rank 0's scores. The evaluation stays due if it is interrupted."""
         scores = None
         with suppress(StoppedError):
-            scores = self._writer and self._writer.score(self.clock.steps, interrupted.is_set)
+            if self._writer:
+                scores = self._writer.score(self.clock.steps, interrupted.is_set, last=last)
         self.clock.evaluation_due = self._peers.broadcast(scores is None)
         return scores or {}
 

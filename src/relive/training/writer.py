@@ -42,14 +42,22 @@ class RunWriter:
             bool(getattr(verdict, "shape", None) in ((), (1,)) and not verdict) or verdict is False
         )
 
-    def score(self, step: int, stopped: Callable[[], bool]) -> Line:
-        """Evaluate the policy, and keep its weights unless earlier ones did better."""
+    def score(self, step: int, stopped: Callable[[], bool], *, last: bool = False) -> Line:
+        """Evaluate the policy, and keep its weights unless earlier ones did better.
+
+        The highest of many scores is partly luck, so the `last` weights get a second chance.
+        """
         if self.evaluator is None:
             return {}
+        best, algorithm = self.folder.best, self.config.algorithm
+        holder = Weights.read(best) if best.exists() else None
+        record = holder.description["score"] if holder else None
         with GLOBAL_GENERATORS:  # An overlapped step may still be under way.
-            scores, best = self.evaluator(stopped), self.folder.best
-        record = Weights.read(best).description["score"] if best.exists() else None
-        if record is None or scores["eval_return"] >= record:
+            scores = self.evaluator(stopped)
+            better = record is None or scores["eval_return"] >= record
+            if holder and last and not better and self.evaluator.affords_comparison():
+                better = self.evaluator.beats(holder.build(algorithm, algorithm.encoder), stopped)
+        if better:
             self.policy_factory.save(best, self.policy, step, scores["eval_return"])
         return scores
 

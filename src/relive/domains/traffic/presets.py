@@ -9,6 +9,9 @@ _RUN = {"eval_episodes": 0, "log_every": 2_000}
 _RETURNS = {"network": "frap", "gamma": 0.96, "n_step": 4}
 _DQN = _RETURNS | {
     "double": False,
+    "huber": True,
+    "advantage_learning": 0.0,
+    "normalize_rewards": False,
     "target_every": 100,
     "max_grad_norm": 1.0,
     "capacity": 250_000,

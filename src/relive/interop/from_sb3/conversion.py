@@ -128,15 +128,20 @@ def _activation(model: Model) -> Activation:
 
 
 def _algorithm(model: Model, architecture: Architecture, normalization: Normalization) -> Algorithm:
+    kinds: dict[str, type[Algorithm]] = {"ppo": PPO, "dqn": DQN, "sac": SAC}
+    kind = kinds[architecture.algorithm]
     settings: dict[str, Any] = {
+        **kind.when_absent,  # SB3's networks have none of those parts either.
         "network": architecture.to_setting(),
         "hidden": architecture.shared + architecture.actor,
         "normalize_observations": bool(normalization.observations),
     }
+    if kind is DQN:
+        settings |= {"advantage_learning": 0.0, "dueling": False, "huber": True}
     if model.on_policy:
         settings["normalize_rewards"] = normalization.reward_scale != 1
         settings["activation"] = "tanh" if architecture.activation == "Tanh" else "relu"
-    algorithm: Algorithm = {"ppo": PPO, "dqn": DQN, "sac": SAC}[architecture.algorithm](**settings)
+    algorithm = kind(**settings)
     for theirs, ours in _SETTINGS[architecture.algorithm].items():
         # A schedule is code, and is left behind.
         with contextlib.suppress(KeyError, OverflowError, UsageError):

@@ -197,8 +197,8 @@ class _ImportedCritics(Critics):
         widths = (self.extractor.size + action_size, *shape.critic)
         self.twins = nn.ModuleList(_mlp(widths, shape.activation, 1) for _ in range(2))
 
-    def forward(self, features: Tensor, unit_action: Tensor) -> Tensor:
-        return super().forward(self.extractor(features), unit_action)
+    def outputs(self, features: Tensor, unit_action: Tensor) -> Tensor:
+        return super().outputs(self.extractor(features), unit_action)
 
 
 class ImportedSquashedPolicy(SquashedPolicy):
