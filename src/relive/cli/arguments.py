@@ -1,4 +1,4 @@
-"""`ALGORITHM ENV` and the settings, as `train` and `tune` both take them."""
+"""`[ALGORITHM] ENV` and the settings, as `train` and `tune` both take them."""
 
 import dataclasses
 from dataclasses import dataclass
@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 import tyro
 
 from relive.base import plugins
+from relive.base.errors import UsageError
 from relive.terminal.flags import (
     Wrappers,
     find_local_modules,
@@ -44,27 +45,32 @@ _Hidden: TypeAlias = tyro.conf.Suppress[None]
 
 def parse_training(
     verb: str, own: type[Own], argv: list[str], about: str
-) -> tuple[Own, "Algorithm", dict[str, Any]]:
-    """The verb's own flags, the algorithm, and keyword arguments for `train`.
+) -> tuple[Own, "Algorithm | None", dict[str, Any]]:
+    """The verb's own flags, the algorithm if any, and keyword arguments for `train`.
 
     The last two hold only the settings that were typed. An own flag hides a setting of its name.
     """
     if not argv or argv[0] in ("-h", "--help"):
         names = ",".join(sorted(plugins.installed("algorithm")))
-        print(f"usage: relive {verb} {{{names}}} ENV [OPTIONS]\n\n{about}")
-        print(f"To list the options: relive {verb} ppo --help")
+        print(f"usage: relive {verb} [{{{names}}}] ENV [OPTIONS]\n\n{about}")
+        print("Without an algorithm, relive chooses one for the environment and the budget.")
+        print(f"To list the options: relive {verb} ENV --help, or relive {verb} ppo --help")
         raise SystemExit(0 if argv else 2)
-    kind = plugins.load("algorithm", argv[0].lower())
+    kind = _algorithm_in(argv)
     from relive.runs.config import RunSettings
 
-    sections = [("run", _without(RunSettings, own)), (kind.name, kind)]
-    refuse_sb3_flags(argv, _names(RunSettings) | _names(kind))
+    sections = [("run", _without(RunSettings, own))]
+    if kind:
+        sections.append((kind.name, kind))
+        words, prog, about = argv[1:], f"relive {verb} {kind.name}", f"{kind.__doc__} {about}"
+    else:
+        words, prog = argv, f"relive {verb}"
+        _refuse_algorithm_flags(verb, argv, _names(RunSettings) | _names(own))
+    refuse_sb3_flags(argv, _names(RunSettings) | (_names(kind) if kind else set()))
     command = dataclasses.make_dataclass(
         "Command", sections, bases=(own,), frozen=True, kw_only=True
     )
-    arguments: Any = parse(
-        command, argv[1:], f"relive {verb} {kind.name}", f"{kind.__doc__} {about}"
-    )
+    arguments: Any = parse(command, words, prog, about)
     find_local_modules(arguments.env)
     settings = given(arguments.run, argv)
     options = {
@@ -74,7 +80,28 @@ def parse_training(
         "preset": arguments.preset,
         **{name: settings[name] for name in settings if name not in _names(own)},
     }
-    return arguments, kind(**given(getattr(arguments, kind.name), argv)), options
+    algorithm = kind(**given(getattr(arguments, kind.name), argv)) if kind else None
+    return arguments, algorithm, options
+
+
+def _algorithm_in(argv: list[str]) -> "type[Algorithm] | None":
+    """The first word is an algorithm if it is one's name, or if a second word follows it."""
+    two_words = len(argv) > 1 and not any(word.startswith("-") for word in argv[:2])
+    if not two_words and argv[0].lower() not in plugins.installed("algorithm"):
+        return None
+    kind: type[Algorithm] = plugins.load("algorithm", argv[0].lower())
+    return kind
+
+
+def _refuse_algorithm_flags(verb: str, argv: list[str], known: set[str]) -> None:
+    from relive import DQN, PPO, SAC
+
+    for kind in (PPO, DQN, SAC):
+        if typed := sorted(given(kind(), argv).keys() - known):
+            raise UsageError(
+                f"--{typed[0].replace('_', '-')} is a setting of an algorithm, so name one, as in: "
+                f"relive {verb} {kind.name} ENV"
+            )
 
 
 def _without(settings: type, own: type) -> type:

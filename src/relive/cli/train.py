@@ -1,4 +1,4 @@
-"""`relive train ALGORITHM ENV`."""
+"""`relive train [ALGORITHM] ENV`."""
 
 import shlex
 from collections.abc import Sequence

@@ -1,10 +1,12 @@
 """Showing a run as it trains: a bar in a terminal, one changing line in a notebook."""
 
+import logging
 import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import partial
 from typing import TypeAlias
 
 from rich.console import Console
@@ -23,7 +25,15 @@ _LABELS = {
     "eval_success": "eval success {:.0%}",
 }
 _MOST_INFO = 2
-_shown = ContextVar("shown", default=False)
+_write: ContextVar[Callable[[str], None] | None] = ContextVar("write", default=None)
+"""Within a display, what writes a line beside it."""
+
+
+def announce(text: str) -> None:
+    """Log a line, and write it wherever progress is being shown."""
+    logging.getLogger("relive").info(text)
+    if write := _write.get():
+        write(text)
 
 
 @contextmanager
@@ -32,20 +42,21 @@ def progress_display(*, wanted: bool = True, logs: bool = False) -> Iterator[Sho
 
     Into a pipe or a file it writes nothing, or with `logs` a line every ten seconds.
     """
-    if _shown.get() or not wanted or launched_as()[0] > 0:
+    if _write.get() or not wanted or launched_as()[0] > 0:
         yield lambda _: None
         return
     console = Console(stderr=True, markup=False, emoji=False, highlight=False)
-    token = _shown.set(True)
+    console.quiet = not (logs or console.is_jupyter or console.is_terminal)
+    token = _write.set(print if console.is_jupyter else partial(console.print, soft_wrap=True))
     try:
         if console.is_jupyter:
             yield from _in_notebook()
         elif console.is_terminal:
             yield from _as_bar(console)
         else:
-            yield _as_lines(console) if logs else lambda _: None
+            yield _as_lines(console)
     finally:
-        _shown.reset(token)
+        _write.reset(token)
 
 
 def _as_bar(console: Console) -> Iterator[Show]:

@@ -23,6 +23,7 @@ from relive.runs.metrics import Line, MetricsLog, read_metrics
 from relive.runs.recovery import recover
 from relive.runs.weights import Weights
 from relive.training.assembly import Assembly, assembled
+from relive.training.choice import Request, choose_for_all
 from relive.training.initial import inherited
 from relive.training.loop import Loop
 from relive.training.progress import Show, progress_display
@@ -55,7 +56,7 @@ class Run:
 
 def train(
     env: EnvLike,
-    algorithm: Algorithm,
+    algorithm: Algorithm | None = None,
     *,
     steps: int | None = None,
     out: PathLike | None = None,
@@ -76,6 +77,7 @@ def train(
         env: An id, `module:factory`, a function that makes an environment, or an environment or
             vector environment. The last two cannot be copied, so only `eval_env` evaluates them.
         algorithm: Such as `PPO()`. What it leaves unset comes from `config`, then from the preset.
+            Without one, relive chooses it and its settings for the environment and the budget.
         steps: The budget, over all environments.
         out: The run folder; by default a new one under `runs/`.
         callback: Gets each line of metrics after step 0, as a dict. Returning False ends the run.
@@ -92,19 +94,19 @@ def train(
         progress: Show it in a terminal or a notebook. Nothing is ever written to a pipe.
         **settings: The other `RunSettings`, such as `seed`, `minutes`, `num_envs` and `device`.
     """
-    if not isinstance(algorithm, Algorithm):
+    if not isinstance(algorithm, Algorithm | None):
         raise UsageError(f"algorithm must be an instance such as relive.PPO(), not {algorithm!r}.")
-    kind = type(algorithm)
-    given = {
-        "run": {"steps": steps, **settings},
-        "env_args": env_args or {},
-        kind.name: algorithm.chosen(),
-    }
-    from_file = read_layer(config, kind) if config else {}
     name = env if isinstance(env, str) else None
-    wrappers = as_wrappers(wrappers)
+    settings, wrappers = {"steps": steps, **settings}, as_wrappers(wrappers)
 
     with joined() as peers, ExitStack() as stack:
+        show = stack.enter_context(progress_display(wanted=progress))
+        if algorithm is None:
+            request = Request(env, settings, env_args, wrappers, config, init_from, preset)
+            algorithm, settings = choose_for_all(request, peers)
+        kind = type(algorithm)
+        given = {"run": settings, "env_args": env_args or {}, kind.name: algorithm.chosen()}
+        from_file = read_layer(config, kind) if config else {}
         folder = restarted = None
         initial = None if init_from is None or peers.rank else Weights.read(init_from)
         from_source = peers.broadcast(inherited(initial, kind) if initial else {})
@@ -130,7 +132,6 @@ def train(
                 with folder.starting(assembly.config, peers.launch):
                     assembly.policy_factory.save(folder.latest, assembly.parts.policy, step=0)
         folder = RunFolder(Path(peers.broadcast(folder and str(folder.path))))
-        show = stack.enter_context(progress_display(wanted=progress))
         loop = _loop(assembly, folder, callback, show)
         loop.load()
         return _finish(loop, assembly.config)

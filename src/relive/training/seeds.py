@@ -22,6 +22,7 @@ from relive.learners.learner import Algorithm
 from relive.runs.config import Config, RunSettings
 from relive.runs.folder import RunFolder
 from relive.runs.metrics import Line
+from relive.training.choice import choose_for_options
 from relive.training.interrupts import deferred_signals
 from relive.training.run import Run, train
 
@@ -42,7 +43,7 @@ _training = threading.Lock()
 
 def train_seeds(
     env: str,
-    algorithm: Algorithm,
+    algorithm: Algorithm | None,
     seeds: Sequence[int],
     *,
     out: Path | None = None,
@@ -57,6 +58,8 @@ def train_seeds(
     of them, and `options` are those of `train`.
     """
     _check(seeds, jobs)
+    if algorithm is None:  # Once, so that all seeds train alike.
+        algorithm, options = choose_for_options(env, options)
     parent = out or RunFolder.unused(Config(env, algorithm, RunSettings())).path
     if parent.is_file() or RunFolder(parent).config.exists():
         raise UsageError(
