@@ -133,7 +133,7 @@ class Weights:
 
     @property
     def settings(self) -> dict[str, Any]:
-        """The algorithm's settings, with those that were not yet stored when the file was written."""
+        """The algorithm's settings, with those that an older file does not list."""
         kind = plugins.load("algorithm", self.description["algorithm"])
         return {**kind.when_absent, **self.description["settings"]}
 

@@ -27,7 +27,7 @@ _ARCHITECTURE: dict[str, Any] = {
     "normalize_observations": False,
     "normalize_rewards": None,
 }
-"""The settings that shape a network or its outputs, with what holds in an algorithm that lacks one."""
+"""The settings that shape a network or its outputs, with what holds where one is lacking."""
 
 
 def inherited(source: Weights, kind: type[Algorithm]) -> Layer:
