@@ -71,7 +71,8 @@ def is_span(cell: str) -> bool:
 
 def unit_in(heading: str) -> float | None:
     """The minutes in the unit of time that a heading names."""
-    return next((MINUTES_IN[word] for word in reversed(words(heading)) if word in MINUTES_IN), None)
+    named = words(heading.replace("'s", ""))  # The s of a driver's time is not for seconds.
+    return next((MINUTES_IN[word] for word in reversed(named) if word in MINUTES_IN), None)
 
 
 def read_spans(cells: Sequence[str], place: Place, unit: float = 1) -> Array:
