@@ -19,6 +19,17 @@ IMITATION: Preset = {
     "env_args": {**_ANY_MAP, "labelled": True},
     "imitation": {**_POINTER, "batch_size": 256, "learning_rate": 5e-3},
 }
+IMITATION_WITH_LOADS: Preset = {
+    "run": {**IMITATION["run"], "steps": 900_000},
+    "env_args": {
+        **IMITATION["env_args"],
+        "stops": 30,
+        "max_stops": 500,
+        "view": "full",
+        "capacitated": 0.8,
+    },
+    "imitation": {**IMITATION["imitation"], "batch_size": 128, "reuse": 3.0},
+}
 REINFORCE: Preset = {
     "run": {"steps": 1_100_000, "num_envs": 32, **_RECORDS},
     "env_args": {"starts": 4},
@@ -56,7 +67,7 @@ def _make(env_id: str, num_envs: int, training: bool, **args: Any) -> list[Env]:
 APPLICATION = Application(
     _make,
     {
-        "imitation": {"mixed": IMITATION},
+        "imitation": {"mixed": IMITATION, "loads": IMITATION_WITH_LOADS},
         "reinforce": {"shared": REINFORCE, "critic": REINFORCE_CRITIC},
         "ppo": {"uniform": {"ppo": {"network": "pointer", "gamma": 1.0, "epochs": 2}}},
     },

@@ -1,18 +1,19 @@
 """Routes from the policy alone."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
 import torch
+from numpy.random import Generator
 
-from relive.base.compiled import kernel
 from relive.base.errors import UsageError
 from relive.base.nested import Array
-from relive.domains.routing import view
+from relive.domains.routing.building import PartialFleet, PartialTour
 from relive.domains.routing.network import Pointer
 from relive.domains.routing.problem import Problem
 from relive.domains.routing.search.budget import Budget
@@ -42,54 +43,95 @@ def decode_routes(
 ) -> list[list[int]]:
     """The best of one greedy pass and, for the other decodings, as many more as time allows.
 
-    With a capacity, each tour is cut into routes in the best places.
+    A network with the plain view sees no loads, so its tours are cut into routes at the best places.
     """
-    if (points := problem.plane) is None:
+    if problem.plane is None:
         raise UsageError("The policy needs coordinates, and this is a matrix. Use the search.")
-    route = with_ends(problem, np.arange(len(problem)))
-    if problem.start is None:
-        route = np.append(route, problem.depot)
-
-    greedy = route[None].copy()
-    if (ordered := complete(network, points, greedy, budget)) < len(route):
-        logging.getLogger("relive").warning(
-            f"The policy had time for {ordered:,} of {len(problem):,} stops, and the rest follow "
-            "without it. Allow more seconds, or use the search."
-        )
-        greedy[0, ordered:-1] = in_map_order(points, greedy[0, ordered:-1])
-    best = _plan(problem, greedy[0])
+    sees_loads = network.full_view and problem.capacity is not None
+    passes = (_fleet_passes if sees_loads else _tour_passes)(
+        network, problem, decoding, budget, np.random.default_rng(seed)
+    )
+    routes = next(passes)
+    best = problem.cost(routes), routes
     if decoding != "greedy":
         with suppress(KeyboardInterrupt):
-            for tour in _further_passes(network, problem, route, decoding, budget, seed):
-                best = min(best, _plan(problem, tour))
+            for routes in passes:
+                best = min(best, (problem.cost(routes), routes))
     return best[1]
 
 
-def _plan(problem: Problem, route: Array) -> tuple[float, list[list[int]]]:
-    tour = from_start(problem, route[: len(problem)])
-    routes = [tour.tolist()] if problem.capacity is None else split(problem, tour[1:])
-    return problem.cost(routes), routes
+def _tour_passes(
+    network: Pointer, problem: Problem, decoding: Decoding, budget: Budget, random: Generator
+) -> Iterator[list[list[int]]]:
+    """The greedy routes, and then those of each further pass that is complete in time."""
+    points = problem.plane
+    assert points is not None
+    route = with_ends(problem, np.arange(len(problem)))
+    if problem.start is None:
+        route = np.append(route, problem.depot)
+    greedy = route[None].copy()
+    if (ordered := complete(network, points, greedy, budget)) < len(route):
+        greedy[0, ordered:-1] = _hurried(problem, greedy[0, ordered:-1])
+    yield _as_routes(problem, greedy[0])
+
+    for openings in _batches(np.arange(1, len(route) - 1), decoding, budget, random):
+        if decoding == "sample":
+            routes = unordered = np.tile(route, (len(openings), 1))
+        else:
+            routes = _from_openings(route, openings)
+            unordered = routes if problem.start is None else routes[:, 1:]
+        noise = random if decoding == "sample" else None
+        if complete(network, points, unordered, budget, noise) == unordered.shape[1]:
+            yield from (_as_routes(problem, tour) for tour in routes)
 
 
-def _further_passes(
-    network: Pointer, problem: Problem, route: Array, decoding: Decoding, budget: Budget, seed: int
-) -> Iterator[Array]:
+def _fleet_passes(
+    network: Pointer, problem: Problem, decoding: Decoding, budget: Budget, random: Generator
+) -> Iterator[list[list[int]]]:
+    """As `_tour_passes`, for a network that sees loads."""
     assert problem.plane is not None
-    random, greedy_seconds = np.random.default_rng(seed), budget.elapsed()
-    openings = random.permutation(np.arange(1, len(route) - 1))
+    start = partial(PartialFleet, problem.plane, *problem.loads, problem.depot)
+    greedy = start()
+    customers = np.delete(np.arange(len(problem)), problem.depot)
+    if drive(network, [greedy], budget):
+        yield greedy.routes
+    else:
+        yield greedy.routes + split(problem, _hurried(problem, greedy.left))
+
+    for openings in _batches(customers, decoding, budget, random):
+        fleets = [start(None if decoding == "sample" else int(stop)) for stop in openings]
+        drive(network, fleets, budget, random if decoding == "sample" else None)
+        yield from (fleet.routes for fleet in fleets if fleet.finished)
+
+
+def _hurried(problem: Problem, stops: Array) -> Array:
+    """The stops that the policy had no time for, in a fair order."""
+    assert problem.plane is not None
+    logging.getLogger("relive").warning(
+        f"The policy had time for {len(problem) - len(stops):,} of {len(problem):,} stops, and the "
+        "rest follow without it. Allow more seconds, or use the search."
+    )
+    return in_map_order(problem.plane, stops)
+
+
+def _as_routes(problem: Problem, route: Array) -> list[list[int]]:
+    tour = from_start(problem, route[: len(problem)])
+    return [tour.tolist()] if problem.capacity is None else split(problem, tour[1:])
+
+
+def _batches(
+    openings: Array, decoding: Decoding, budget: Budget, random: Generator
+) -> Iterator[Array]:
+    """An opening for each pass of a batch, while time allows. Only `multistart` uses them up."""
+    greedy_seconds, openings = budget.elapsed(), random.permutation(openings)
     for _ in range(MAX_ROUNDS):
         # Each further pass in a batch costs at most half as much as a lone one.
         passes = int(min(PASSES, len(openings), 2 * budget.left() / greedy_seconds - 1))
         if passes < 1:
             return
-        if decoding == "sample":
-            routes = unordered = np.tile(route, (passes, 1))
-        else:
-            routes, openings = _from_openings(route, openings[:passes]), openings[passes:]
-            unordered = routes if problem.start is None else routes[:, 1:]
-        noise = random if decoding == "sample" else None
-        if complete(network, problem.plane, unordered, budget, noise) == unordered.shape[1]:
-            yield from routes
+        yield openings[:passes]
+        if decoding == "multistart":
+            openings = openings[passes:]
 
 
 def _from_openings(route: Array, openings: Array) -> Array:
@@ -102,36 +144,44 @@ def _from_openings(route: Array, openings: Array) -> Array:
     return routes
 
 
-@torch.inference_mode()
 def complete(
-    network: Pointer,
-    points: Array,
-    routes: Array,
-    budget: Budget,
-    random: np.random.Generator | None = None,
+    network: Pointer, points: Array, routes: Array, budget: Budget, random: Generator | None = None
 ) -> int:
     """Reorder the stops between the ends of each row of `routes`, in place.
 
-    Choices are greedy, or drawn with `random`. Returns how many leading stops are in order, which
-    is all unless time ran out.
+    Returns how many leading stops are in order, which is all unless time ran out.
     """
-    rows = np.empty((len(routes), view.ROWS, view.FEATURES), np.float32)
-    slots, each = np.empty((len(routes), view.SLOTS), np.int64), np.arange(len(routes))
-    obs = {"view": torch.from_numpy(rows), "scale": torch.ones(len(routes))}
-    for step in range(routes.shape[1] - 3):
-        look_all(points, np.ascontiguousarray(routes[:, step:]), rows, slots)
+    length = int(routes.shape[1])
+    orders = np.tile(np.arange(length), (len(routes), 1))
+    tours = [
+        PartialTour(points[route], order, full_view=network.full_view)
+        for route, order in zip(routes, orders, strict=True)
+    ]
+    finished = drive(network, tours, budget, random)
+    routes[:] = np.take_along_axis(routes, orders, axis=1)
+    return length if finished else length - len(tours[0].route) + 1
+
+
+@torch.inference_mode()
+def drive(
+    network: Pointer,
+    partials: Sequence[PartialTour | PartialFleet],
+    budget: Budget,
+    random: Generator | None = None,
+) -> bool:
+    """Take routes to their ends side by side, and say whether there was time for that.
+
+    Choices are greedy, or drawn with `random`.
+    """
+    while going := [each for each in partials if not each.finished]:
+        views = [each.observe() for each in going]
+        obs = {key: torch.from_numpy(np.array([one[key] for one in views])) for key in views[0]}
         scores = network.logits(network.encode(obs)).numpy()
         if random is not None:
             scores = scores + random.gumbel(size=scores.shape)
-        chosen = step + slots[each, np.where(slots >= 0, scores, -np.inf).argmax(axis=1)]
-        routes[each, chosen], routes[:, step + 1] = routes[:, step + 1].copy(), routes[each, chosen]
-        if budget.left() <= 0 and step < routes.shape[1] - 4:
-            return step + 2
-    return int(routes.shape[1])
-
-
-@kernel
-def look_all(points: Array, routes: Array, rows: Array, slots: Array) -> None:
-    """Fill `rows` and `slots` with the policy's view of each route."""
-    for index in range(len(routes)):
-        view.look(points, routes[index], rows[index], slots[index])
+        slots = np.where(obs["action_mask"].numpy(), scores, -np.inf).argmax(axis=1)
+        for each, slot in zip(going, slots, strict=True):
+            each.visit(slot)
+        if budget.left() <= 0:
+            break
+    return all(each.finished for each in partials)

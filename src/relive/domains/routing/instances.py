@@ -25,6 +25,23 @@ def generate(random: np.random.Generator, stops: int, layout: Layout) -> Array:
     return np.asarray(points / points.max(), dtype=np.float32)
 
 
+def add_loads(random: np.random.Generator, points: Array) -> tuple[Array, int]:
+    """Whole demands and a capacity. Stop 0 is the depot, which may move to the centre or a corner.
+
+    A vehicle mostly has room for 3 to 30 stops. Demands are equal, spread evenly, or mostly small.
+    """
+    stops, low, high = len(points), points.min(axis=0), points.max(axis=0)
+    points[0] = (points[0], (low + high) / 2, low)[random.integers(3)]
+    largest = random.choice([1, 10, 100, 100])
+    demands = random.integers(random.choice([1, 1, max(1, largest // 2)]), largest + 1, stops)
+    if random.random() < 0.2:
+        small = random.random(stops) < random.uniform(0.6, 0.95)
+        demands = np.where(small, 1 + demands // 10, demands)
+    demands[0] = 0
+    per_route = 3 * 10 ** random.uniform(0, 1 if random.random() < 0.85 else 1.7)
+    return demands, int(max(demands.max(), per_route * demands[1:].mean()))
+
+
 @kernel
 def length_of(points: Array, route: Array) -> float:
     """The distance from a route's first stop to its last."""

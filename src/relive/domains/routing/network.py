@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from gymnasium import Space
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy, pad
+from torch.nn.functional import cross_entropy, pad, softplus
 
 from relive.actions.build import Distribution, distribution
 from relive.base.errors import UsageError
@@ -16,6 +16,7 @@ from relive.policies.actor_critic import ActorCriticPolicy
 
 WIDTH, LAYERS = 64, 3
 FALLOFFS = (0.0, 1.0, 2.0, 4.0)  # Each head's attention falls with this power of the distance.
+PULLS = (0.0, 4.0, 0.0, 2.0)  # It rises by this much along a link of the spanning trees.
 INPUTS = 22
 HIDDEN = 1e4  # subtracted from the scores of absent rows
 
@@ -23,19 +24,22 @@ HIDDEN = 1e4  # subtracted from the scores of absent rows
 class Pointer(ActorCriticPolicy):
     """Its features are the value, then a `[ROWS, ROWS]` table: how well a row is followed by each.
 
-    The vehicle's row of that table holds the logits of the actions.
+    The vehicle's row of that table holds the logits of the actions. With the full view, a score for
+    each row follows: whether it belongs on the route under way.
     """
 
     falloffs: Tensor
+    pulls: Tensor
     skips_absent_rows = False
     """Saves work, but a recording or an exported graph cannot follow the data's shape."""
 
     def __init__(self, observation_space: Space[Any], action_space: Space[Any]) -> None:
         super().__init__()
-        if "view" not in getattr(observation_space, "spaces", ()):
+        if "view" not in (keys := getattr(observation_space, "spaces", ())):
             raise UsageError("The network 'pointer' is for the environment relive/Route-v0.")
         self._action_space = action_space
-        self.embed = nn.Linear(INPUTS, WIDTH)
+        self.full_view = "facts" in keys
+        self.embed = nn.Linear(INPUTS + view.FACTS * self.full_view, WIDTH)
         self.blocks = nn.ModuleList(Block() for _ in range(LAYERS))
         self.norm = nn.LayerNorm(WIDTH)
         self.point = nn.Linear(WIDTH, WIDTH)
@@ -44,12 +48,17 @@ class Pointer(ActorCriticPolicy):
         nn.init.zeros_(self.critic.weight)
         nn.init.zeros_(self.critic.bias)
         self.register_buffer("falloffs", torch.tensor(FALLOFFS)[:, None, None], persistent=False)
+        if self.full_view:
+            self.trust = nn.Parameter(torch.ones(()))
+            self.member = nn.Linear(WIDTH, 1)
+            self.register_buffer("pulls", torch.tensor(PULLS)[:, None, None], persistent=False)
 
     def encode(self, obs: Nested) -> Tensor:
-        """The value and the table, in one row for each view."""
+        """The features, in one row for each view."""
         rows = obs["view"].float()
-        if not self.skips_absent_rows:
-            features = self._encode(rows)
+        extras = [obs["facts"].float(), obs["links"].float() / view.ALWAYS] if self.full_view else []
+        if not self.skips_absent_rows or self.full_view:
+            features = self._encode(rows, *extras)
         else:
             # Views of like length go together, so that little work is spent on absent rows.
             lengths, order = (rows[:, :, CROWD] > 0).sum(1).sort(stable=True)
@@ -59,7 +68,7 @@ class Pointer(ActorCriticPolicy):
             features = torch.cat(encoded)[order.argsort()]
         return torch.cat([features[:, :1] * obs["scale"].reshape(-1, 1), features[:, 1:]], 1)
 
-    def _encode(self, rows: Tensor) -> Tensor:
+    def _encode(self, rows: Tensor, facts: Tensor | None = None, links: Tensor | None = None) -> Tensor:
         count = rows.shape[1]
         x, y = rows[:, :, view.X], rows[:, :, view.Y]
         squares = (x[:, :, None] - x[:, None]).square() + (y[:, :, None] - y[:, None]).square()
@@ -67,18 +76,25 @@ class Pointer(ActorCriticPolicy):
         present = rows[:, :, CROWD] > 0
         hidden = HIDDEN * (~present[:, None] | torch.eye(count, device=rows.device).bool())
 
-        state = self.embed(_inputs(rows, log_distance, hidden))
-        bias = (-self.falloffs * log_distance[:, None] - hidden[:, None]).flatten(0, 1)
+        inputs = _inputs(rows, log_distance, hidden)
+        bias = -self.falloffs * log_distance[:, None] - hidden[:, None]
+        if facts is not None and links is not None:
+            inputs, bias = torch.cat([inputs, facts], 2), bias + self.pulls * links[:, None]
+        state = self.embed(inputs)
         for block in self.blocks:
-            state = block(state, bias)
+            state = block(state, bias.flatten(0, 1))
         state = self.norm(state)
 
         query, key = self.point(state).chunk(2, -1)
         table = 0.2 * query @ key.mT - 3 * self.nearness * log_distance - hidden
-        table = pad(table, (0, ROWS - count, 0, ROWS - count), value=-HIDDEN)
+        members = []
+        if links is None:
+            table = pad(table, (0, ROWS - count, 0, ROWS - count), value=-HIDDEN)
+        else:
+            table, members = table + 3 * self.trust * links, [self.member(state)[:, :, 0]]
         # Each row adds its share of the remaining length, which grows with its crowd.
         shares = (0.4 + 0.1 * self.critic(state)[:, :, 0]) * rows[:, :, CROWD].expm1().sqrt()
-        return torch.cat([-shares.sum(1, keepdim=True), table.flatten(1)], 1)
+        return torch.cat([-shares.sum(1, keepdim=True), table.flatten(1), *members], 1)
 
     def value(self, features: Tensor) -> Tensor:
         """Minus the length that is left to go."""
@@ -95,7 +111,8 @@ class Pointer(ActorCriticPolicy):
     def hint_loss(self, features: Tensor, obs: Nested) -> Tensor:
         """The loss on the teacher's whole route through the view, forwards and backwards.
 
-        That is some fifteen labels a step in place of one.
+        That is some fifteen labels a step in place of one. With a capacity, the teacher also says
+        which rows it puts on the route under way.
         """
         table, following = table_of(features), obs["successors"].long()
         forwards: Tensor = cross_entropy(table.mT, following, ignore_index=-1)
@@ -104,12 +121,16 @@ class Pointer(ActorCriticPolicy):
         backwards: Tensor = (
             -table.where(present, -HIDDEN).log_softmax(1).where(links, 0).sum() / links.sum()
         )
-        return forwards + backwards
+        if not self.full_view:
+            return forwards + backwards
+        scores, members = features[:, -ROWS:], obs["members"].float()
+        losses = (softplus(scores) - members * scores).where(members >= 0, 0)
+        return forwards + backwards + 2 * losses.mean()
 
 
 def table_of(features: Tensor) -> Tensor:
     """`[batch, ROWS, ROWS]`."""
-    return features[:, 1:].reshape(-1, ROWS, ROWS)
+    return features[:, 1 : 1 + ROWS * ROWS].reshape(-1, ROWS, ROWS)
 
 
 class Block(nn.Module):

@@ -24,6 +24,11 @@ CROWD = 4  # the logarithm of the number of stops that the row stands for
 CROWD_X, CROWD_Y = 5, 6  # their centre
 FEATURES = 7
 
+# The full view adds facts about each row: first those of `trees`, then those of `fleet_view`.
+TREE_FACTS, FLEET_FACTS = 4, 28
+FACTS = TREE_FACTS + FLEET_FACTS
+ALWAYS = 255  # the strength of a link between two rows that every spanning tree has
+
 
 @kernel
 def look(points: Array, route: Array, rows: Array, slots: Array) -> float:
@@ -64,12 +69,12 @@ def look(points: Array, route: Array, rows: Array, slots: Array) -> float:
         offset = offsets[index] * frame
         offsets[index] = offset.conjugate() if mirrored else offset
 
-    _describe(rows[VEHICLE], 0j, len(left), centre.conjugate() if mirrored else centre)
-    _describe(rows[DESTINATION], goal, 1, goal)
+    describe(rows[VEHICLE], 0j, len(left), centre.conjugate() if mirrored else centre)
+    describe(rows[DESTINATION], goal, 1, goal)
     rows[VEHICLE, IS_VEHICLE] = rows[DESTINATION, IS_DESTINATION] = 1
     for slot, index in enumerate(nearest[:count]):
         slots[slot], squares[index] = 1 + index, -1
-        _describe(rows[FIRST_SLOT + slot], offsets[index], 1, offsets[index])
+        describe(rows[FIRST_SLOT + slot], offsets[index], 1, offsets[index])
 
     crowds, sums = np.zeros(SECTORS, np.int64), np.zeros(SECTORS, np.complex128)
     closest = np.zeros(SECTORS, np.int64)
@@ -84,13 +89,14 @@ def look(points: Array, route: Array, rows: Array, slots: Array) -> float:
         if crowds[sector]:
             index, crowd = closest[sector], crowds[sector]
             slots[count] = 1 + index
-            _describe(rows[FIRST_SLOT + count], offsets[index], crowd, sums[sector] / crowd)
+            describe(rows[FIRST_SLOT + count], offsets[index], crowd, sums[sector] / crowd)
             count += 1
     return unit
 
 
 @kernel
-def _describe(row: Array, place: complex, crowd: int, centre: complex) -> None:
+def describe(row: Array, place: complex, crowd: int, centre: complex) -> None:
+    """Fill in a row that stands for `crowd` stops."""
     row[X], row[Y], row[CROWD] = place.real, place.imag, math.log1p(crowd)
     row[CROWD_X], row[CROWD_Y] = centre.real, centre.imag
 

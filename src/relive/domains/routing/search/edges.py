@@ -63,6 +63,13 @@ def tree_penalties(edges: Edges, size: int, progress: Iterable[float]) -> Array:
     return penalties
 
 
+def spanning_tree(edges: Edges, penalties: Array) -> Array:
+    """The indices of the edges in a minimum spanning tree, with penalties added to the lengths."""
+    lengths = edges.lengths + penalties[edges.origins] + penalties[edges.targets]
+    order = np.argsort(lengths)
+    return np.asarray(order[_kruskal(edges.take(order), len(penalties))[1]])
+
+
 def best_per_stop(problem: Problem, edges: Edges, scores: Array, count: int) -> Array:
     """(stops, count): where each stop's edges of lowest score lead, nearest first, then -1."""
     return _deal(edges, np.argsort(scores, kind="stable"), len(problem), count, problem.symmetric)
