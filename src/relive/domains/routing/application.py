@@ -20,15 +20,15 @@ IMITATION: Preset = {
     "imitation": {**_POINTER, "batch_size": 256, "learning_rate": 5e-3},
 }
 IMITATION_WITH_LOADS: Preset = {
-    "run": {**IMITATION["run"], "steps": 900_000},
+    "run": {**IMITATION["run"], "steps": 400_000},
     "env_args": {
         **IMITATION["env_args"],
         "stops": 30,
         "max_stops": 500,
         "view": "full",
-        "capacitated": 0.8,
+        "capacitated": 0.25,
     },
-    "imitation": {**IMITATION["imitation"], "batch_size": 128, "reuse": 3.0},
+    "imitation": {**IMITATION["imitation"], "batch_size": 128, "reuse": 2.5},
 }
 REINFORCE: Preset = {
     "run": {"steps": 1_100_000, "num_envs": 32, **_RECORDS},

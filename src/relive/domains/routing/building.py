@@ -53,6 +53,8 @@ class PartialTour:
         route, position = self.route, self.slots[slot]
         route[1], route[position] = route[position], route[1]
         self.route = route[1:]
+        if self.trees:
+            self.trees.note_step(route[0], route[1], len(self.route))
         return length_of(self.points, route if self.finished else route[:2])
 
     def state_dict(self) -> State:

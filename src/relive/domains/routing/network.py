@@ -35,10 +35,10 @@ class Pointer(ActorCriticPolicy):
 
     def __init__(self, observation_space: Space[Any], action_space: Space[Any]) -> None:
         super().__init__()
-        if "view" not in (keys := getattr(observation_space, "spaces", ())):
+        if "view" not in getattr(observation_space, "spaces", ()):
             raise UsageError("The network 'pointer' is for the environment relive/Route-v0.")
         self._action_space = action_space
-        self.full_view = "facts" in keys
+        self.full_view = has_full_view(observation_space)
         self.embed = nn.Linear(INPUTS + view.FACTS * self.full_view, WIDTH)
         self.blocks = nn.ModuleList(Block() for _ in range(LAYERS))
         self.norm = nn.LayerNorm(WIDTH)
@@ -126,6 +126,11 @@ class Pointer(ActorCriticPolicy):
         scores, members = features[:, -ROWS:], obs["members"].float()
         losses = (softplus(scores) - members * scores).where(members >= 0, 0)
         return forwards + backwards + 2 * losses.mean()
+
+
+def has_full_view(observation_space: Space[Any]) -> bool:
+    """Whether the observations hold loads and spanning trees."""
+    return "facts" in getattr(observation_space, "spaces", ())
 
 
 def table_of(features: Tensor) -> Tensor:

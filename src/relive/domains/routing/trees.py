@@ -5,6 +5,8 @@ push minimum spanning trees towards that shape (Held and Karp, 1971), and an edg
 trees share is likely to be on a short route.
 """
 
+import math
+
 import numpy as np
 
 from relive.base.compiled import kernel
@@ -13,20 +15,29 @@ from relive.base.state import State
 from relive.domains.routing.problem import Problem
 from relive.domains.routing.search.edges import Edges, edges_to, spanning_tree
 from relive.domains.routing.search.neighbors import nearby
-from relive.domains.routing.view import ALWAYS, DESTINATION, VEHICLE
+from relive.domains.routing.view import ALWAYS, DESTINATION, FIRST_SLOT, VEHICLE
 
-NEAREST, PER_QUADRANT = 5, 1  # the edges that a tree may use
+NEAREST, PER_QUADRANT = 6, 2  # the edges that a tree may use
 # Each round's change of a penalty, in mean lengths of the stop's edges.
-FIRST_STEPS, LATER_STEPS = np.geomspace(0.2, 0.02, 60), np.geomspace(0.06, 0.015, 24)
+FIRST_STEPS, LATER_STEPS = np.geomspace(0.3, 0.02, 120), np.geomspace(0.08, 0.02, 20)
 COUNTED = 16  # the last rounds, whose trees are counted
-KEPT_STEPS, KEPT_SHARE = 6, 1 / 16  # Trees serve for this many stops, or this share of those left.
+# Trees serve for so many steps, or that share of the stops left if it is more. After a step along
+# a weak link they are out of date, and serve only as long as large maps need for speed.
+KEPT_STEPS, KEPT_SHARE, KEPT_SHARE_IF_WRONG = 12, 1 / 12, 1 / 400
+WEAK = 0.8 * ALWAYS
+
+# What is known of each stop. The trunk of a tree is its path from the vehicle to the destination.
+PENALTY = 0
+ON_TRUNK = 1  # the share of trees that have it there
+BRANCH = 2  # off the trunk, the logarithm of the number of stops that hang on it
+ALONG = 3  # how many steps along the trunk it lies or branches off
 
 
 class Trees:
     """The links between the stops of one tour. The destination is the stop after the map's last."""
 
     def __init__(self, stops: int) -> None:
-        self._penalties: Array = np.zeros(stops + 1)
+        self._known: Array = np.zeros((stops + 1, ALONG + 1))
         self._links: Array = np.empty((0, 3), np.int64)  # two stops and a strength
         self._due = stops + 1
 
@@ -37,64 +48,106 @@ class Trees:
         problem, stops = Problem(points[route]), np.append(route[:-1], len(points))
         edges = edges_to(problem, nearby(problem, NEAREST, PER_QUADRANT))
         steps = LATER_STEPS if len(self._links) else FIRST_STEPS
-        self._penalties[stops], counts = _ascend(edges, self._penalties[stops], steps)
+        self._known[stops], counts = _ascend(edges, self._known[stops, PENALTY], steps)
         links = [stops[edges.origins], stops[edges.targets], counts * ALWAYS // COUNTED]
         self._links = np.column_stack(links)[counts > 0]
         self._due = len(route) - max(KEPT_STEPS, int(KEPT_SHARE * len(route)))
 
+    def note_step(self, here: int, stop: int, left: int) -> None:
+        """Bring the next update forward if few trees foresaw this step."""
+        ends, strengths = self._links[:, :2], self._links[:, 2]
+        if strengths[((ends == here) | (ends == stop)).all(axis=1)].sum() < WEAK:
+            self._due = max(self._due, left - int(KEPT_SHARE_IF_WRONG * left))
+
     def describe(self, route: Array, slots: Array, unit: float, facts: Array, links: Array) -> None:
         """Fill in the `facts` and `links` of a view, which start as zeros."""
-        _describe(self._links, self._penalties, route, slots, unit, facts, links)
+        _describe(self._links, self._known, route, slots, unit, facts, links)
 
     def state_dict(self) -> State:
         """All that it has worked out."""
-        return {"penalties": self._penalties.copy(), "links": self._links, "due": self._due}
+        return {"known": self._known.copy(), "links": self._links, "due": self._due}
 
     def load_state_dict(self, state: State) -> None:
         """The inverse of `state_dict`."""
-        self._penalties, self._links = state["penalties"].copy(), state["links"].copy()
+        self._known, self._links = state["known"].copy(), state["links"].copy()
         self._due = state["due"]
 
 
 def _ascend(edges: Edges, penalties: Array, steps: Array) -> tuple[Array, Array]:
-    """Better penalties for a path from the first stop to the last, and each edge's trees."""
+    """For a path from the first stop to the last: what is known of each, and each edge's trees."""
     size, ends = len(penalties), np.stack([edges.origins, edges.targets])
     scales = np.bincount(ends.ravel(), np.tile(edges.lengths, 2)) / np.bincount(ends.ravel())
     scales[[0, -1]] = penalties[[0, -1]] = 0
     leaves = np.zeros(size)
     leaves[[0, -1]] = 4 * edges.lengths[-1]  # so dear that a tree reaches each end only once
     trend, counts = np.zeros(size), np.zeros(len(edges.lengths), np.int64)
+    known = np.zeros((size, ALONG + 1))
     for done, step in enumerate(steps):
         tree = spanning_tree(edges, penalties + leaves)
-        trend = 0.3 * trend + 0.7 * (np.bincount(ends[:, tree].ravel(), minlength=size) - 2)
+        pairs = ends.take(tree, axis=1)
+        degrees = np.bincount(pairs.ravel(), minlength=size)
+        trend = 0.5 * (trend + degrees - 2)
         penalties += step * scales * trend
         if done >= len(steps) - COUNTED:
             counts[tree] += 1
-    return penalties, counts
+            _add_shape(pairs, degrees, known)
+    known /= COUNTED
+    known[:, PENALTY] = penalties
+    return known, counts
+
+
+@kernel
+def _add_shape(pairs: Array, degrees: Array, known: Array) -> None:
+    """Add a tree's shape to `known`, by stripping leaves until the trunk is left."""
+    size = len(degrees)
+    neighbors = np.zeros(size, np.int64)  # their sum, which for a leaf is its only one
+    for edge in range(pairs.shape[1]):
+        neighbors[pairs[0, edge]] += pairs[1, edge]
+        neighbors[pairs[1, edge]] += pairs[0, edge]
+    stripped, count, hanging = np.zeros(size, np.int64), 0, np.zeros(size, np.int64)
+    for first in range(size):
+        stop = first
+        while degrees[stop] == 1 and 0 < stop < size - 1:
+            parent = neighbors[stop]
+            stripped[count], count = stop, count + 1
+            known[stop, BRANCH] += math.log(hanging[stop] + 2)
+            hanging[parent] += hanging[stop] + 1
+            neighbors[parent] -= stop
+            degrees[parent] -= 1
+            degrees[stop], stop = 0, parent
+
+    along, before, stop = np.zeros(size, np.int64), 0, 0
+    while degrees[stop] and stop < size - 1:
+        before, stop = stop, neighbors[stop] - before
+        along[stop] = along[before] + 1
+        known[stop, ON_TRUNK] += 1
+    for index in range(count - 1, -1, -1):
+        along[stripped[index]] = along[neighbors[stripped[index]]]
+    for stop in range(size):
+        known[stop, ALONG] += along[stop]
 
 
 @kernel
 def _describe(
-    known: Array,
-    penalties: Array,
-    route: Array,
-    slots: Array,
-    unit: float,
-    facts: Array,
-    links: Array,
+    found: Array, known: Array, route: Array, slots: Array, unit: float, facts: Array, links: Array
 ) -> None:
-    stops = route[slots[slots >= 0]]
-    row_of = np.full(len(penalties), -1, np.int8)
+    row_of, here = np.full(len(known), -1, np.int8), known[route[0]]
     row_of[route[0]], row_of[-1] = VEHICLE, DESTINATION
-    usual = penalties[stops[:8]].mean()
-    for slot, stop in enumerate(stops):
-        row_of[stop] = row = DESTINATION + 1 + slot
-        facts[row, 0] = np.tanh(2 * (penalties[stop] - usual) / unit)
-    for link in range(len(known)):
-        a, b = row_of[known[link, 0]], row_of[known[link, 1]]
+    for slot in range(len(slots)):
+        if slots[slot] >= 0:
+            row, stop = FIRST_SLOT + slot, route[slots[slot]]
+            row_of[stop] = row
+            facts[row, 0] = math.tanh((known[stop, PENALTY] - known[route[slots[0]], PENALTY]) / unit)
+            facts[row, 1] = 1 - known[stop, ON_TRUNK]
+            facts[row, 2] = known[stop, BRANCH]
+            facts[row, 3] = math.asinh(known[stop, ALONG] - here[ALONG]) / 2
+    for link in range(len(found)):
+        a, b = row_of[found[link, 0]], row_of[found[link, 1]]
         if a >= 0 and b >= 0:
-            links[a, b] = links[b, a] = known[link, 2]
+            links[a, b] = links[b, a] = found[link, 2]
+            facts[a, 4] += found[link, 2] / ALWAYS
+            facts[b, 4] += found[link, 2] / ALWAYS
     for row in range(len(links)):
-        facts[row, 1] = 2 * links[row, VEHICLE] / ALWAYS
-        facts[row, 2] = links[row, DESTINATION] / ALWAYS
-        facts[row, 3] = links[row].sum() / ALWAYS
+        facts[row, 5] = 2 * links[row, VEHICLE] / ALWAYS
+        facts[row, 6] = links[row, DESTINATION] / ALWAYS
+        facts[row, 7] = links[row].max() / ALWAYS

@@ -25,7 +25,7 @@ CROWD_X, CROWD_Y = 5, 6  # their centre
 FEATURES = 7
 
 # The full view adds facts about each row: first those of `trees`, then those of `fleet_view`.
-TREE_FACTS, FLEET_FACTS = 4, 28
+TREE_FACTS, FLEET_FACTS = 8, 28
 FACTS = TREE_FACTS + FLEET_FACTS
 ALWAYS = 255  # the strength of a link between two rows that every spanning tree has
 
