@@ -12,6 +12,7 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete
 from torch import nn
 
 from relive.actions import Choose
+from relive.domains.routing import Problem, Solver
 from relive.policies.policy import to_tensors
 from relive.policies.q_network import QPolicy
 
@@ -150,3 +151,12 @@ def draws_from(replay):
     fields = "obs", "action", "reward", "next_obs", "discount", "terminated", "weight", "ids"
     parts = {key: {name: getattr(each, name) for name in fields} for key, each in batches.items()}
     return flat("batch", parts)
+
+
+def policy_routes(weights):
+    """The greedy routes of a routing policy, with -1 after each: a tour, a path and a fleet."""
+    points = np.random.default_rng(0).random((60, 2))
+    kinds = {"tour": {}, "path": {"start": 7}, "fleet": {"demands": range(60), "capacity": 400}}
+    solver = Solver(method="policy", run=weights, seconds=60)
+    found = {name: solver.solve(Problem(points, **kind)).routes for name, kind in kinds.items()}
+    return {name: np.concatenate([[*route, -1] for route in found[name]]) for name in found}

@@ -7,7 +7,7 @@ import tomllib
 import numpy as np
 import pytest
 import torch
-from release.cases import CASES, FIXTURES, actions_of, draws_from, flat, unflat
+from release.cases import CASES, FIXTURES, actions_of, draws_from, flat, policy_routes, unflat
 
 import relive
 from relive.domains.routing.labels import Labelling, Labels
@@ -95,3 +95,7 @@ def test_labels_train_a_policy(tmp_path):
         out=tmp_path,
     )
     assert np.isfinite(run.metrics[-1]["policy_loss"])
+
+
+def test_routing_weights_give_the_routes_that_they_gave():
+    assert_same(policy_routes(FIXTURES / "pointer.safetensors"), stored("pointer"), 0)

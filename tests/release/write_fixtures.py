@@ -5,15 +5,17 @@ With that commit installed, from the folder `tests`: python -m release.write_fix
 
 import shutil
 from contextlib import closing
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
 import torch
 from gymnasium.vector.utils import concatenate, create_empty_array
-from release.cases import CASES, FIXTURES, Screen, actions_of, draws_from, flat
+from release.cases import CASES, FIXTURES, Screen, actions_of, draws_from, flat, policy_routes
 
 import relive
 from relive.base import plugins
+from relive.domains.routing.decode import SHIPPED
 from relive.domains.routing.labels import Labelling, Labels
 from relive.domains.traffic.env import Signals
 from relive.replay import Greedy, Proportional, Rank, Replay, Shuffled, Uniform
@@ -83,6 +85,11 @@ def write_labels():
     np.savez_compressed(FIXTURES / "labels.npz", points=points, tours=tours)
 
 
+def write_pointer():
+    weights = Path(shutil.copy(SHIPPED, FIXTURES))
+    np.savez_compressed(FIXTURES / "pointer.npz", **policy_routes(weights))
+
+
 if __name__ == "__main__":
     shutil.rmtree(FIXTURES, ignore_errors=True)
     (FIXTURES / "stores").mkdir(parents=True)
@@ -91,3 +98,4 @@ if __name__ == "__main__":
     for name, (env, options) in STORES.items():
         write_store(name, env, options)
     write_labels()
+    write_pointer()

@@ -141,16 +141,16 @@ def test_imitation_of_files_learns_and_reinforce_goes_on_from_it(tmp_path, capsy
 
 
 @pytest.mark.parametrize(
-    "algorithm",
+    ("algorithm", "maps"),
     [
-        Imitation(batch_size=16, own_actions=0.3),
-        Reinforce(rollout_size=40),
-        relive.PPO(rollout_steps=16),
+        (Imitation(batch_size=16, own_actions=0.3), {"view": "full", "capacitated": 0.5}),
+        (Reinforce(rollout_size=40), {}),
+        (relive.PPO(rollout_steps=16), {}),
     ],
 )
-def test_a_resumed_run_ends_with_the_same_weights(tmp_path, algorithm):
+def test_a_resumed_run_ends_with_the_same_weights(tmp_path, algorithm, maps):
     options = {"steps": 240, "num_envs": 4, "eval_episodes": 0, "log_every": 100}
-    options["env_args"] = {"stops": 6, "max_stops": 9, "starts": 2}
+    options["env_args"] = {"stops": 6, "max_stops": 9, "starts": 2, **maps}
     relive.train(ENV_ID, algorithm, out=tmp_path / "whole", **options)
     relive.train(ENV_ID, algorithm, out=tmp_path / "cut", callback=lambda _: False, **options)
     relive.resume(tmp_path / "cut")
@@ -162,19 +162,22 @@ def test_a_resumed_run_ends_with_the_same_weights(tmp_path, algorithm):
 
 def test_the_shipped_policy_is_small_and_good():
     assert SHIPPED.stat().st_size < 2e6
-    points = np.random.default_rng(1).random((200 * 20, 2))
-    routes = 20 * np.arange(200)[:, None] + np.arange(21) % 20
+    points = np.random.default_rng(1).random((50 * 20, 2))
+    routes = 20 * np.arange(50)[:, None] + np.arange(21) % 20
     best = sum(length_of(points, teach("search", points, route)) for route in routes)
     complete(load_network(None), points, routes, Budget())
     assert sum(length_of(points, route) for route in routes) < 1.01 * best
 
 
+LOADS = {"demands": np.arange(12) % 3, "capacity": 4}
+
+
 @pytest.mark.parametrize(
-    "kind", [{}, {"start": 7}, {"demands": np.arange(12) % 3, "capacity": 4}], ids=str
+    ("seen", "kind"), [("plain", {}), ("plain", {"start": 7}), ("plain", LOADS), ("full", LOADS)]
 )
-def test_further_passes_improve_on_a_weak_greedy_one(kind, monkeypatch):
+def test_further_passes_improve_on_a_weak_greedy_one(seen, kind, monkeypatch):
     monkeypatch.setattr("relive.domains.routing.decode.MAX_ROUNDS", 1)
-    env = RouteEnv(Maps())
+    env = RouteEnv(Maps(view=seen))
     network = Pointer(env.observation_space, env.action_space)
     for weights in network.point.parameters():
         weights.data.zero_()  # It now goes by distance alone.

@@ -9,6 +9,7 @@ from relive.base.state import State
 from relive.domains.routing import fleet_view, view
 from relive.domains.routing.fleet_view import Vehicle
 from relive.domains.routing.instances import length_of
+from relive.domains.routing.search.budget import Budget
 from relive.domains.routing.trees import Trees
 
 Observation = dict[str, Any]
@@ -28,10 +29,10 @@ class PartialTour:
     It is put in order in place, and loses its first stop at each step.
     """
 
-    def __init__(self, points: Array, route: Array, *, full_view: bool) -> None:
+    def __init__(self, points: Array, route: Array, budget: Budget, *, full_view: bool) -> None:
         self.points, self.route = points, route
         self.slots = np.empty(view.SLOTS, np.int64)
-        self.trees = Trees(len(points)) if full_view else None
+        self.trees = Trees(len(points), budget) if full_view else None
 
     @property
     def finished(self) -> bool:

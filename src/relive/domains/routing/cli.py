@@ -55,11 +55,13 @@ class Train:
     learner: Literal["imitation", "reinforce", "reinforce-critic"] = "imitation"
     """Imitate a teacher, or learn from lengths alone with a multi-start baseline or a critic."""
     stops: int | None = None
-    """Uniform maps of this size. By default 14 to 400 mixed for imitation, and otherwise 20."""
+    """Uniform tours of this size. By default 30 to 500 mixed for imitation, and otherwise 20."""
     max_stops: int | None = None
     """Vary the size from --stops up to this."""
     layout: Literal["uniform", "mixed"] | None = None
     """`mixed` adds towns, lattices, streets and strips to uniform points."""
+    capacitated: float | None = None
+    """The share of maps with loads: 0.25 for imitation on the default maps, and otherwise 0."""
     teacher: Literal["search", "ortools"] | None = None
     """Who labels the maps as they are generated; by default the search."""
     labels: Path | None = None
@@ -67,7 +69,7 @@ class Train:
     init_from: Path | None = None
     """A run folder or weights file to go on from, whichever learner made it."""
     steps: int | None = None
-    """The budget in stops visited; by default about a quarter of an hour's worth."""
+    """The budget in stops visited; by default about ten minutes' worth."""
     minutes: float | None = None
     """The budget by the clock, in place of steps."""
     actors: int | None = None
@@ -176,7 +178,7 @@ def _train(argv: list[str]) -> None:
 
     options = given(arguments, argv)
     options.pop("learner", None), options.pop("json", None)
-    names = options.keys() & {"stops", "max_stops", "layout", "teacher", "labels"}
+    names = options.keys() & {"stops", "max_stops", "layout", "capacitated", "teacher", "labels"}
     maps = {name: options.pop(name) for name in sorted(names)}
     with progress_bar() as show:
 

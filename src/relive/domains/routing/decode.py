@@ -125,8 +125,7 @@ def _batches(
     """An opening for each pass of a batch, while time allows. Only `multistart` uses them up."""
     greedy_seconds, openings = budget.elapsed(), random.permutation(openings)
     for _ in range(MAX_ROUNDS):
-        # Each further pass in a batch costs at most half as much as a lone one.
-        passes = int(min(PASSES, len(openings), 2 * budget.left() / greedy_seconds - 1))
+        passes = int(min(PASSES, len(openings), budget.left() / greedy_seconds))
         if passes < 1:
             return
         yield openings[:passes]
@@ -154,7 +153,7 @@ def complete(
     length = int(routes.shape[1])
     orders = np.tile(np.arange(length), (len(routes), 1))
     tours = [
-        PartialTour(points[route], order, full_view=network.full_view)
+        PartialTour(points[route], order, budget, full_view=network.full_view)
         for route, order in zip(routes, orders, strict=True)
     ]
     finished = drive(network, tours, budget, random)

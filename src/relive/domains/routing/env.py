@@ -15,6 +15,7 @@ from relive.domains.routing import fleet_teacher, view
 from relive.domains.routing.building import Observation, PartialFleet, PartialTour
 from relive.domains.routing.instances import MAX_GENERATED, Layout, add_loads, generate, length_of
 from relive.domains.routing.labels import Labels
+from relive.domains.routing.search.budget import Budget
 from relive.domains.routing.teachers import Teacher, teach
 
 Size = Annotated[int, Range(4, MAX_GENERATED)]
@@ -136,7 +137,7 @@ class RouteEnv(gym.Env[Observation, int]):
     def _started(self, route: Array) -> PartialTour | PartialFleet:
         if self._capacity:
             return PartialFleet(self._points, self._demands, self._capacity, depot=0)
-        return PartialTour(self._points, route, full_view=self._maps.view == "full")
+        return PartialTour(self._points, route, Budget(), full_view=self._maps.view == "full")
 
     def _draw_map(self) -> None:
         maps, random = self._maps, self.np_random

@@ -13,6 +13,7 @@ from relive.base.compiled import kernel
 from relive.base.nested import Array
 from relive.base.state import State
 from relive.domains.routing.problem import Problem
+from relive.domains.routing.search.budget import Budget
 from relive.domains.routing.search.edges import Edges, edges_to, spanning_tree
 from relive.domains.routing.search.neighbors import nearby
 from relive.domains.routing.view import ALWAYS, DESTINATION, FIRST_SLOT, VEHICLE
@@ -21,10 +22,9 @@ NEAREST, PER_QUADRANT = 6, 2  # the edges that a tree may use
 # Each round's change of a penalty, in mean lengths of the stop's edges.
 FIRST_STEPS, LATER_STEPS = np.geomspace(0.3, 0.02, 120), np.geomspace(0.08, 0.02, 20)
 COUNTED = 16  # the last rounds, whose trees are counted
-# Trees serve for so many steps, or that share of the stops left if it is more. After a step along
-# a weak link they are out of date, and serve only as long as large maps need for speed.
-KEPT_STEPS, KEPT_SHARE, KEPT_SHARE_IF_WRONG = 12, 1 / 12, 1 / 400
-WEAK = 0.8 * ALWAYS
+KEPT_STEPS, KEPT_SHARE = 12, 1 / 12  # Trees serve for so many steps, or this share of those left.
+WEAK = 0.8 * ALWAYS  # After a step along a weaker link, the trees are out of date.
+MANY = 400  # With more stops left, new trees are so costly that they wait a little even then.
 
 # What is known of each stop. The trunk of a tree is its path from the vehicle to the destination.
 PENALTY = 0
@@ -36,7 +36,8 @@ ALONG = 3  # how many steps along the trunk it lies or branches off
 class Trees:
     """The links between the stops of one tour. The destination is the stop after the map's last."""
 
-    def __init__(self, stops: int) -> None:
+    def __init__(self, stops: int, budget: Budget) -> None:
+        self._budget = budget
         self._known: Array = np.zeros((stops + 1, ALONG + 1))
         self._links: Array = np.empty((0, 3), np.int64)  # two stops and a strength
         self._due = stops + 1
@@ -48,7 +49,7 @@ class Trees:
         problem, stops = Problem(points[route]), np.append(route[:-1], len(points))
         edges = edges_to(problem, nearby(problem, NEAREST, PER_QUADRANT))
         steps = LATER_STEPS if len(self._links) else FIRST_STEPS
-        self._known[stops], counts = _ascend(edges, self._known[stops, PENALTY], steps)
+        self._known[stops], counts = _ascend(edges, self._known[stops, PENALTY], steps, self._budget)
         links = [stops[edges.origins], stops[edges.targets], counts * ALWAYS // COUNTED]
         self._links = np.column_stack(links)[counts > 0]
         self._due = len(route) - max(KEPT_STEPS, int(KEPT_SHARE * len(route)))
@@ -57,7 +58,7 @@ class Trees:
         """Bring the next update forward if few trees foresaw this step."""
         ends, strengths = self._links[:, :2], self._links[:, 2]
         if strengths[((ends == here) | (ends == stop)).all(axis=1)].sum() < WEAK:
-            self._due = max(self._due, left - int(KEPT_SHARE_IF_WRONG * left))
+            self._due = max(self._due, left - left**2 // MANY**2)
 
     def describe(self, route: Array, slots: Array, unit: float, facts: Array, links: Array) -> None:
         """Fill in the `facts` and `links` of a view, which start as zeros."""
@@ -73,7 +74,7 @@ class Trees:
         self._due = state["due"]
 
 
-def _ascend(edges: Edges, penalties: Array, steps: Array) -> tuple[Array, Array]:
+def _ascend(edges: Edges, penalties: Array, steps: Array, budget: Budget) -> tuple[Array, Array]:
     """For a path from the first stop to the last: what is known of each, and each edge's trees."""
     size, ends = len(penalties), np.stack([edges.origins, edges.targets])
     scales = np.bincount(ends.ravel(), np.tile(edges.lengths, 2)) / np.bincount(ends.ravel())
@@ -83,6 +84,8 @@ def _ascend(edges: Edges, penalties: Array, steps: Array) -> tuple[Array, Array]
     trend, counts = np.zeros(size), np.zeros(len(edges.lengths), np.int64)
     known = np.zeros((size, ALONG + 1))
     for done, step in enumerate(steps):
+        if budget.left() <= 0:
+            break
         tree = spanning_tree(edges, penalties + leaves)
         pairs = ends.take(tree, axis=1)
         degrees = np.bincount(pairs.ravel(), minlength=size)
