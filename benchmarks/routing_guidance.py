@@ -17,7 +17,7 @@ import torch
 import tyro
 
 from relive.domains.routing import Problem, view
-from relive.domains.routing.decode import complete, load_network, look_all
+from relive.domains.routing.decode import complete, load_network
 from relive.domains.routing.env import Maps, RouteEnv
 from relive.domains.routing.instances import generate, length_of
 from relive.domains.routing.network import Pointer
@@ -28,6 +28,7 @@ from relive.domains.routing.search.neighbors import nearby
 from relive.domains.routing.search.tour import TourSearch
 
 SEGMENT = 24
+PLAIN_WEIGHTS = Path(__file__).parents[1] / "tests/release/fixtures/pointer.safetensors"
 
 
 def learned_scores(network, problem, edges):
@@ -36,7 +37,8 @@ def learned_scores(network, problem, edges):
     routes = (np.arange(size)[:, None] + np.arange(size + 1)) % size
     rows = np.empty((size, view.ROWS, view.FEATURES), np.float32)
     slots = np.empty((size, view.SLOTS), np.int64)
-    look_all(problem.plane, routes, rows, slots)
+    for stop in range(size):
+        view.look(problem.plane, routes[stop], rows[stop], slots[stop])
     features = network.encode({"view": torch.from_numpy(rows), "scale": torch.ones(size)})
     chances, chance = network.logits(features).softmax(1).numpy(), np.zeros((size, size))
     stops, seen = np.nonzero(slots >= 0)
@@ -86,7 +88,8 @@ class Options:
     seconds: float = 0.2
     maps: int = 30
     seeds: int = 5
-    run: Path | None = None
+    run: Path = PLAIN_WEIGHTS
+    """Weights with the plain view. The full one holds spanning trees, as the search does."""
 
 
 @torch.inference_mode()
@@ -95,6 +98,8 @@ def main(options: Options) -> None:
     torch.manual_seed(0)
     env, random = RouteEnv(Maps()), np.random.default_rng(0)
     trained, untrained = load_network(options.run), Pointer(env.observation_space, env.action_space)
+    if trained.full_view:
+        raise SystemExit("Give weights with the plain view: relive route train --capacitated 0")
     arms = {
         "plain search (alpha candidates)": partial(solve, "alpha", None),
         "learned candidates": partial(solve, "edges", trained),

@@ -31,7 +31,7 @@ class Pointer(ActorCriticPolicy):
     falloffs: Tensor
     pulls: Tensor
     skips_absent_rows = False
-    """Saves work, but a recording or an exported graph cannot follow the data's shape."""
+    """Saves work with the plain view, but a recording or an exported graph cannot follow the data's shape."""
 
     def __init__(self, observation_space: Space[Any], action_space: Space[Any]) -> None:
         super().__init__()
