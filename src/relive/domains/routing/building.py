@@ -147,7 +147,7 @@ class PartialFleet:
             here, other, depot, room, _ = self.vehicle
             if here != depot and not self.finished and self.demands[self.left].min() <= room:
                 return length
-            length += self.to_depot[here] + self.to_depot[other]
+            length += float(self.to_depot[here] + self.to_depot[other])
             if self.finished:
                 return length
             self._begin(int(self.left[0]))

@@ -43,7 +43,7 @@ def decode_routes(
 ) -> list[list[int]]:
     """The best of one greedy pass and, for the other decodings, as many more as time allows.
 
-    A network with the plain view sees no loads, so its tours are cut into routes at the best places.
+    The plain view shows no loads, so with it a tour is cut into routes at the best places.
     """
     if problem.plane is None:
         raise UsageError("The policy needs coordinates, and this is a matrix. Use the search.")

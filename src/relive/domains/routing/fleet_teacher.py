@@ -42,7 +42,9 @@ def _way_on(fleet: PartialFleet, before: int, after: int) -> int:
         return 1 if before == [depot, *fleet.routes[-1]][-2] else -1
     if depot in (before, after):
         return 1 if before == depot else -1
-    return 1 if np.diff(np.hypot(*(fleet.points[[after, before]] - fleet.points[here]).T)) > 0 else -1
+    return (
+        1 if np.diff(np.hypot(*(fleet.points[[after, before]] - fleet.points[here]).T)) > 0 else -1
+    )
 
 
 def repaired(fleet: PartialFleet, plan: Array) -> Array:
@@ -54,7 +56,8 @@ def repaired(fleet: PartialFleet, plan: Array) -> Array:
     away = np.linalg.norm(fleet.points - fleet.points[here], axis=1)
     away[fleet.origin] = -1
     routes.sort(key=lambda route: away[route].min())
-    count = max(2, np.searchsorted(np.cumsum([len(route) for route in routes]), REPAIR_STOPS) + 1)
+    cuts = np.cumsum([len(route) for route in routes])
+    count = max(2, int(cuts.searchsorted(REPAIR_STOPS)) + 1)
 
     # The route under way counts as one stop, entered at its other end and left at the vehicle.
     stops = np.concatenate([[depot], *routes[:count]])
@@ -65,8 +68,7 @@ def repaired(fleet: PartialFleet, plan: Array) -> Array:
         demands=np.where(begun, capacity - room, fleet.demands[stops]),
         capacity=capacity,
     )
-    cuts = np.cumsum([len(route) for route in routes[:count]])
-    own, *others = np.split(np.arange(1, len(stops)), cuts[:-1])
+    own, *others = np.split(np.arange(1, len(stops)), cuts[:count][:-1])
     first = [min(own, own[::-1], key=lambda route: problem.legs(route).sum())]
     if fleet.demands[stops[own[~begun[own]]]].sum() > room:
         first = [own[begun[own]], own[~begun[own]]]

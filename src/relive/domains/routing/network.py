@@ -31,7 +31,7 @@ class Pointer(ActorCriticPolicy):
     falloffs: Tensor
     pulls: Tensor
     skips_absent_rows = False
-    """Saves work with the plain view, but a recording or an exported graph cannot follow the data's shape."""
+    """Saves work on plain views, but a recording or an export cannot follow the data's shape."""
 
     def __init__(self, observation_space: Space[Any], action_space: Space[Any]) -> None:
         super().__init__()
@@ -56,7 +56,9 @@ class Pointer(ActorCriticPolicy):
     def encode(self, obs: Nested) -> Tensor:
         """The features, in one row for each view."""
         rows = obs["view"].float()
-        extras = [obs["facts"].float(), obs["links"].float() / view.ALWAYS] if self.full_view else []
+        extras = (
+            [obs["facts"].float(), obs["links"].float() / view.ALWAYS] if self.full_view else []
+        )
         if not self.skips_absent_rows or self.full_view:
             features = self._encode(rows, *extras)
         else:
@@ -68,7 +70,9 @@ class Pointer(ActorCriticPolicy):
             features = torch.cat(encoded)[order.argsort()]
         return torch.cat([features[:, :1] * obs["scale"].reshape(-1, 1), features[:, 1:]], 1)
 
-    def _encode(self, rows: Tensor, facts: Tensor | None = None, links: Tensor | None = None) -> Tensor:
+    def _encode(
+        self, rows: Tensor, facts: Tensor | None = None, links: Tensor | None = None
+    ) -> Tensor:
         count = rows.shape[1]
         x, y = rows[:, :, view.X], rows[:, :, view.Y]
         squares = (x[:, :, None] - x[:, None]).square() + (y[:, :, None] - y[:, None]).square()
@@ -124,7 +128,7 @@ class Pointer(ActorCriticPolicy):
         if not self.full_view:
             return forwards + backwards
         scores, members = features[:, -ROWS:], obs["members"].float()
-        losses = (softplus(scores) - members * scores).where(members >= 0, 0)
+        losses: Tensor = (softplus(scores) - members * scores).where(members >= 0, 0)
         return forwards + backwards + 2 * losses.mean()
 
 

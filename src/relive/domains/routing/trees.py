@@ -49,7 +49,9 @@ class Trees:
         problem, stops = Problem(points[route]), np.append(route[:-1], len(points))
         edges = edges_to(problem, nearby(problem, NEAREST, PER_QUADRANT))
         steps = LATER_STEPS if len(self._links) else FIRST_STEPS
-        self._known[stops], counts = _ascend(edges, self._known[stops, PENALTY], steps, self._budget)
+        self._known[stops], counts = _ascend(
+            edges, self._known[stops, PENALTY], steps, self._budget
+        )
         links = [stops[edges.origins], stops[edges.targets], counts * ALWAYS // COUNTED]
         self._links = np.column_stack(links)[counts > 0]
         self._due = len(route) - max(KEPT_STEPS, int(KEPT_SHARE * len(route)))
@@ -140,7 +142,9 @@ def _describe(
         if slots[slot] >= 0:
             row, stop = FIRST_SLOT + slot, route[slots[slot]]
             row_of[stop] = row
-            facts[row, 0] = math.tanh((known[stop, PENALTY] - known[route[slots[0]], PENALTY]) / unit)
+            facts[row, 0] = math.tanh(
+                (known[stop, PENALTY] - known[route[slots[0]], PENALTY]) / unit
+            )
             facts[row, 1] = 1 - known[stop, ON_TRUNK]
             facts[row, 2] = known[stop, BRANCH]
             facts[row, 3] = math.asinh(known[stop, ALONG] - here[ALONG]) / 2
