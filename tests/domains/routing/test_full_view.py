@@ -118,6 +118,12 @@ def test_the_shipped_policy_makes_good_use_of_loads():
     assert np.mean(gaps) < 0.05
 
 
+def test_a_load_that_fits_one_vehicle_costs_no_more_than_the_tour():
+    points, solver = generated(1, 100).points, Solver(method="policy", seconds=60)
+    loaded = Problem(points, demands=np.arange(100), capacity=5_000)
+    assert solver.solve(loaded).cost == pytest.approx(solver.solve(Problem(points)).cost)
+
+
 @pytest.mark.parametrize(
     "kind",
     [

@@ -58,8 +58,8 @@ class Trees:
 
     def note_step(self, here: int, stop: int, left: int) -> None:
         """Bring the next update forward if few trees foresaw this step."""
-        ends, strengths = self._links[:, :2], self._links[:, 2]
-        if strengths[((ends == here) | (ends == stop)).all(axis=1)].sum() < WEAK:
+        a, b, strengths = self._links.T
+        if strengths[((a == here) & (b == stop)) | ((a == stop) & (b == here))].sum() < WEAK:
             self._due = max(self._due, left - left**2 // MANY**2)
 
     def describe(self, route: Array, slots: Array, unit: float, facts: Array, links: Array) -> None:
