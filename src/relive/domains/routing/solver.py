@@ -103,7 +103,8 @@ def _rehearsal(problem: Problem) -> Problem:
     if problem.matrix is not None:
         tiny = Problem(matrix=np.abs(points[:, :1] - points[:, 0]))
     if problem.capacity is not None:
-        tiny = replace(tiny, demands=np.arange(9), capacity=20)
+        demands, capacity = problem.loads  # The policy drives a single load as a tour.
+        tiny = replace(tiny, demands=np.arange(9), capacity=20 if demands.sum() > capacity else 40)
     return tiny
 
 
