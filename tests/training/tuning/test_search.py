@@ -51,7 +51,7 @@ class World:
         file = request.options["config"]
         run = {name: request.options.get(name) for name in ("steps", "eval_episodes")}
         layers = read_layer(file, relive.PPO) if file else {}, {"run": run}
-        chosen = {"ppo": request.algorithm.chosen()}
+        chosen = {"ppo": request.algorithm.chosen() if request.algorithm else {}}
         config = Config.resolve(request.env, relive.PPO, *layers, chosen)
         return Pilot(config, self.pace, box_actions=False)
 
@@ -131,6 +131,11 @@ def test_it_starts_from_the_default_prunes_and_confirms_within_the_time(world, t
     )
     assert result["steps"] == 14_000  # A fortieth of the time that the pilot left.
     assert written()["run"]["steps"] == 100_000
+
+
+def test_the_algorithm_may_be_left_out(world, capsys):
+    assert main(["tune", "Made-v0", "--minutes", "10", "--trials", "2"]) == 0
+    assert "train ppo Made-v0 --config runs/Made-v0-tune/best.toml" in capsys.readouterr().out
 
 
 def test_luck_is_not_taken_for_a_gain(world, tune):
