@@ -51,24 +51,27 @@ def test_truncation_bootstraps_and_termination_does_not(truncates, expected, qua
     run = train(
         partial(Forever, truncates), tmp_path, gamma=0.5, target_every=10, quantiles=quantiles
     )
-    values = run.agent.policy(torch.ones(1, 1)).detach()
-    assert values.numpy() == pytest.approx(expected, abs=0.05)
+    assert run.agent.values(np.ones(1, np.float32)) == pytest.approx(expected, abs=0.05)
 
 
 @pytest.mark.parametrize("quantiles", [0, 3])
 def test_advantage_learning_widens_the_gap_and_keeps_the_best_value(quantiles, tmp_path):
     settings = {"advantage_learning": 0.5, "quantiles": quantiles, "final_epsilon": 1.0}
-    run = train(partial(Match, "vector"), tmp_path, steps=1500, **settings)
+    run = train(partial(Match, "vector"), tmp_path, steps=1500, normalize_rewards=False, **settings)
     values = run.agent.policy(torch.eye(3)).detach().reshape(3, 3, -1).mean(2)
     # A wrong action pays 0, so its value q settles where q = 0 - 0.5 * (1 - q).
     assert values.numpy() == pytest.approx(np.where(np.eye(3), 1, -1), abs=0.05)
+    assert run.agent.values(np.eye(3, dtype=np.float32)) == pytest.approx(np.eye(3), abs=0.05)
 
 
 @pytest.mark.parametrize("quantiles", [0, 3])
 def test_priorities_are_the_errors_of_the_action_taken(quantiles, monkeypatch):
     env = Forever(truncates=False)
     spaces = Spaces(env.observation_space, env.action_space)
-    settings = relive.DQN(sampler="greedy", batch_size=2, learning_starts=2, quantiles=quantiles)
+    plain = {"normalize_rewards": False, "advantage_learning": 0, "n_step": 1}
+    settings = relive.DQN(
+        sampler="greedy", batch_size=2, learning_starts=2, quantiles=quantiles, **plain
+    )
     policy = settings.make_policy(spaces)
     learner = settings.make_learner(policy, Context(spaces, num_envs=2, seed=0))
     values = policy(torch.ones(1, 1)).detach().reshape(2, -1).mean(1).numpy()

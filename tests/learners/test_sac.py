@@ -2,7 +2,6 @@ from functools import partial
 
 import numpy as np
 import pytest
-import torch
 from gymnasium.spaces import Box
 from toy_envs import Aim, Forever
 
@@ -15,16 +14,17 @@ def test_it_learns_an_off_centre_box_and_reaches_its_target_entropy(tmp_path):
     algorithm = relive.SAC(**QUICK, normalize_observations=True, sampler="proportional")
     run = relive.train(Aim, algorithm, steps=3_000, out=tmp_path, eval_episodes=0, log_every=500)
     assert np.mean(relive.evaluate(tmp_path, Aim, episodes=50)) > -0.1  # A constant scores -0.45.
-    assert run.metrics[-1]["entropy"] == pytest.approx(-2, abs=0.2)
+    assert run.metrics[-1]["entropy"] == pytest.approx(-1, abs=0.2)
 
 
 @pytest.mark.parametrize(("truncates", "expected"), [(True, 1 / (1 - 0.5)), (False, 1)])
-def test_truncation_bootstraps_and_termination_does_not(truncates, expected, tmp_path):
-    algorithm = relive.SAC(**QUICK, gamma=0.5, tau=0.1, temperature=1e-6, learn_temperature=False)
+@pytest.mark.parametrize("bins", [0, 21])
+def test_truncation_bootstraps_and_termination_does_not(truncates, expected, bins, tmp_path):
+    no_entropy = {"temperature": 1e-6, "learn_temperature": False}
+    algorithm = relive.SAC(**QUICK, **no_entropy, gamma=0.5, tau=0.1, bins=bins)
     env = partial(Forever, truncates, Box(-1, 1, (1,), np.float64))
     run = relive.train(env, algorithm, steps=600, out=tmp_path, eval_episodes=0)
-    values = run.agent.policy.critics(torch.ones(1, 1), torch.zeros(1, 1)).detach().numpy()
-    assert values == pytest.approx(expected, abs=0.1)
+    assert run.agent.values(np.ones(1, np.float32)) == pytest.approx(expected, abs=0.1)
 
 
 def test_it_swings_the_pendulum_up(tmp_path):

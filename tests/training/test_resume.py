@@ -83,6 +83,8 @@ CASES = {
     "memory, masks and structure": (Recall, ppo(memory=4, sequence_length=3), {"num_envs": 3}),
     "mask method": (lambda: Match("nested", "method"), ppo(), {"num_envs": 3}),
     "sac": (Walk, sac(), {"env_args": {"continuous": True, "drift": 0.5}}),
+    "dqn with memory": (Walk, dqn(memory=4, sampler="rank", noise_hold=9), {"num_envs": 3}),
+    "sac with memory": (Walk, sac(memory=4, noise_hold=9), {"env_args": {"continuous": True}}),
     "stateful": (SavedWalk, ppo(), {"num_envs": 3}),
     "global generators": (GlobalWalk, dqn(), {"num_envs": 3}),
     "sync vector": (lambda: gym.vector.SyncVectorEnv([GlobalWalk] * 3), dqn(), {}),
