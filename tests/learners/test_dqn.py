@@ -48,9 +48,8 @@ def test_it_trains_the_users_module(tmp_path):
 @pytest.mark.parametrize("quantiles", [0, 3])
 @pytest.mark.parametrize(("truncates", "expected"), [(True, 1 / (1 - 0.5)), (False, 1)])
 def test_truncation_bootstraps_and_termination_does_not(truncates, expected, quantiles, tmp_path):
-    run = train(
-        partial(Forever, truncates), tmp_path, gamma=0.5, target_every=10, quantiles=quantiles
-    )
+    settings = {"gamma": 0.5, "target_every": 10, "quantiles": quantiles, "final_epsilon": 1.0}
+    run = train(partial(Forever, truncates), tmp_path, **settings)
     assert run.agent.values(np.ones(1, np.float32)) == pytest.approx(expected, abs=0.05)
 
 

@@ -11,7 +11,7 @@ QUICK = {"hidden": (32, 32), "learning_starts": 200, "batch_size": 64, "learning
 
 
 def test_it_learns_an_off_centre_box_and_reaches_its_target_entropy(tmp_path):
-    algorithm = relive.SAC(**QUICK, normalize_observations=True, sampler="proportional")
+    algorithm = relive.SAC(**QUICK, sampler="proportional", final_learning_rate_scale=1.0)
     run = relive.train(Aim, algorithm, steps=3_000, out=tmp_path, eval_episodes=0, log_every=500)
     assert np.mean(relive.evaluate(tmp_path, Aim, episodes=50)) > -0.1  # A constant scores -0.45.
     assert run.metrics[-1]["entropy"] == pytest.approx(-1, abs=0.2)

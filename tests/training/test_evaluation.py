@@ -8,8 +8,10 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from stranger_envs import TINY, Cue, tiny
+from toy_envs import Counter
 
 import relive
+from relive.runs.weights import Weights
 
 
 class Endless(Cue):
@@ -97,3 +99,12 @@ def test_progress_shows_where_somebody_looks(screen, tmp_path, capsys, monkeypat
     shown = "".join(capsys.readouterr())
     assert shown == "" if screen == "pipe" else "64 steps" in shown
     assert screen != "notebook" or "success 100%" in shown
+
+
+@pytest.mark.parametrize(("last", "holder", "kept"), [(3, 2, 256), (2, 3, 128)])
+def test_a_lucky_best_must_hold_against_the_last_weights(last, holder, kept, tmp_path):
+    # The check of its spaces, two evaluations, and each side of the comparison.
+    lengths = iter([1, *[5] * 5, *[1] * 5, *[last] * 10, *[holder] * 10])
+    options = {"steps": 256, "eval_every": 128, "eval_episodes": 5}
+    relive.train(Counter, TINY, out=tmp_path, eval_env=lambda: Counter(next(lengths)), **options)
+    assert Weights.read(tmp_path).description["step"] == kept

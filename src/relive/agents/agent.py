@@ -73,7 +73,8 @@ class Agent:
         masked or not, and otherwise the one of the observation."""
         obs, memory, single = self._inputs(observation, None, needs_mask=False)
         with torch.no_grad():
-            found = estimates.values(self.policy, obs, memory) * self.traits.reward_scale
+            scaled = estimates.values(self.policy, obs, memory, self.traits.gap_scale)
+            found = scaled * self.traits.reward_scale
         values: Array = to_arrays(found)[0 if single else ...]
         return values
 

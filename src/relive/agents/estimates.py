@@ -39,12 +39,12 @@ def _of_parts(distribution: Distribution) -> Nested:
     return distribution.probabilities() if isinstance(distribution, Categorical) else None
 
 
-def values(policy: Policy, obs: Nested, memory: Tensor) -> Tensor:
+def values(policy: Policy, obs: Nested, memory: Tensor, gap_scale: float) -> Tensor:
     """`[batch, actions]` from a Q-network, and `[batch]` from the others."""
     if isinstance(policy, QPolicy):
         q, _ = policy.action_values(obs, memory)
         best = q.gather(1, best_legal(q, mask_of(obs))[:, None])
-        return best.lerp(q, policy.gap_scale)
+        return best.lerp(q, gap_scale)
     if isinstance(policy, ActorCriticPolicy):
         return policy.value(policy.perceive(obs, memory)[0])
     if isinstance(policy, SquashedPolicy):

@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar, cast
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 import torch
 from gymnasium.spaces import Discrete
-from torch import Tensor, nn
+from torch import Tensor
 
 from relive.base.errors import UsageError
 from relive.base.experience import Decision, Waiting
@@ -23,6 +23,9 @@ from relive.policies.policy import Spaces
 from relive.policies.q_network import QNetwork, QPolicy
 from relive.replay import Batch
 
+_DIVERGED = 1e12
+"""Scaled returns are near 1. A layer norm can keep the gradient finite far beyond this."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class DQN(EpsilonGreedy, OffPolicy):
@@ -37,7 +40,7 @@ class DQN(EpsilonGreedy, OffPolicy):
     """Divide rewards by the running deviation of the discounted return."""
     n_step: Count = 3
     """Real rewards summed before bootstrapping. More spreads credit faster, with more noise."""
-    final_learning_rate_scale: Fraction = 0.02
+    final_learning_rate_scale: Fraction = 0.1
     """The share of learning_rate that is left at the end of the budget; it falls linearly."""
     train_every: Count = 2
     """Steps, over all environments, between bursts of updates."""
@@ -66,14 +69,11 @@ class DQN(EpsilonGreedy, OffPolicy):
                 "PPO takes any action space, and SAC takes a bounded Box."
             )
         custom = self.custom_network(spaces)
-        policy = custom if isinstance(custom, QPolicy) else self._network(spaces, custom)
-        policy.gap_scale = 1 - self.advantage_learning
-        return policy
-
-    def _network(self, spaces: Spaces, encoder: nn.Module | None) -> QNetwork:
+        if isinstance(custom, QPolicy):
+            return custom
         return QNetwork(
-            self.make_encoder(spaces, encoder),
-            cast(Discrete, spaces.action),
+            self.make_encoder(spaces, custom),
+            spaces.action,
             self.hidden,
             dueling=self.dueling,
             quantiles=self.quantiles,
@@ -134,6 +134,8 @@ class DQNLearner(ReplayLearner):
 
     def _update(self, batch: Batch, learning_rate: float) -> tuple[Array, Metrics]:
         loss, errors, value = self._gradients(batch)
+        if self._settings.normalize_rewards and abs(value) > _DIVERGED:
+            raise UsageError("The values have diverged: huge or not finite. Lower learning_rate.")
         self._optimizer.step(learning_rate)
         if self._updates % self._settings.target_every == 0:
             self._sync_target()

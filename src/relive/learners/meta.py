@@ -99,8 +99,9 @@ class MetaLight(EpsilonGreedy):
     """Updates between copies of a task's weights to its target network."""
 
     def make_policy(self, spaces: Spaces) -> QPolicy:
-        """The same network as DQN's."""
-        same = DQN(encoder=self.encoder, network=self.network, hidden=self.hidden)
+        """DQN's network, with a plain MLP."""
+        plain: dict[str, Any] = {"hidden": self.hidden, "dueling": False, "layer_norm": False}
+        same = DQN(encoder=self.encoder, network=self.network, **plain)
         return same.make_policy(spaces)
 
     def make_learner(self, policy: QPolicy, context: Context) -> "MetaLearner":

@@ -171,7 +171,7 @@ class ReplayLearner:
         if settings.normalize_observations and self._should_measure():
             self._unmeasured.append(step.obs)
         if settings.normalize_rewards:
-            self._reward_scale.add(reward, step.env_ids, step.terminated | step.truncated)
+            self._reward_scale.add(reward, step.env_ids, step.terminated)
 
     def sample(self) -> Batch:
         """Draw a batch from the store."""

@@ -25,11 +25,11 @@ class RewardScale:
         self._moments = Moments(())
         self._largest = 0.0
 
-    def add(self, reward: Array, env_ids: Array, ended: Array) -> None:
-        """Take in a step of some environments."""
+    def add(self, reward: Array, env_ids: Array, terminated: Array) -> None:
+        """Take in a step of some environments. As a value does, a return outlasts a truncation."""
         opens = np.zeros(len(env_ids), bool)
         self._unmeasured.append(running_returns(reward, env_ids, opens, self._running, self._gamma))
-        self._running[env_ids[ended]] = 0
+        self._running[env_ids[terminated]] = 0
 
     def renew(self, peers: Peers) -> None:
         """Set `value` from the steps of all peers so far."""

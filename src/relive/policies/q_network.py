@@ -18,8 +18,6 @@ class QPolicy(Policy):
 
     EXPLORATION = 0.05
     """The chance of a random legal action when not deterministic."""
-    gap_scale = 1.0
-    """What an action's gap to the best is multiplied by, to undo advantage learning."""
 
     def __init__(self, action_space: Discrete) -> None:
         super().__init__()

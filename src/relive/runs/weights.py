@@ -38,6 +38,8 @@ class Traits:
     """The table of `agents.known_masks`, if it has one."""
     reward_scale: float = 1.0
     """What its values are multiplied by, to be in the units of the reward."""
+    gap_scale: float = 1.0
+    """What an action's gap to the best is multiplied by, to undo advantage learning."""
 
 
 @dataclass(frozen=True)
@@ -129,7 +131,8 @@ class Weights:
         """What the file holds besides the policy."""
         table, described = self.tensors.get(_KNOWN_MASKS), self.description.get
         masks = None if table is None else table.numpy().copy()
-        return Traits(described("info_mask", False), masks, described("reward_scale", 1.0))
+        scales = described("reward_scale", 1.0), 1 - self.settings.get("advantage_learning", 0.0)
+        return Traits(described("info_mask", False), masks, *scales)
 
     @property
     def settings(self) -> dict[str, Any]:

@@ -25,6 +25,7 @@ _SHORTEST_CAP = 1_000
 """The longest of the usual time limits, so that such episodes are always whole."""
 _COMPARED = 2
 """A comparison plays this many times an evaluation's episodes, with each of its two policies."""
+_FEWEST_COMPARED = 10
 _COMPARISON_TIME = 0.04
 _OTHER_SEEDS = 1_000_000
 
@@ -80,8 +81,10 @@ class Evaluator:
         return {f"eval_{name}": value for name, value in means.items() if name != "length"}
 
     def affords_comparison(self) -> bool:
-        """Whether `beats` would be a small part of the budget, going by the last evaluation."""
+        """Whether `beats` would play enough to tell, and be a small part of the budget."""
         settings, (steps, seconds) = self._settings, self._last
+        if _COMPARED * settings.eval_episodes < _FEWEST_COMPARED:
+            return False
         if settings.minutes:
             return 2 * _COMPARED * seconds <= _COMPARISON_TIME * settings.minutes * 60
         return 2 * _COMPARED * steps <= _SHARE_OF_STEPS * (settings.steps or 0)
