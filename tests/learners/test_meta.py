@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import relive
-from relive.base.experience import Transitions
+from relive.base.experience import Transitions, Waiting
 from relive.learners.learner import Context
 from relive.learners.meta import MetaLight, descend, meta_gradient
 from relive.policies.policy import Spaces
@@ -95,9 +95,15 @@ def test_it_learns_what_the_tasks_share(tmp_path):
     assert np.mean(run.agent.act(obs) == (obs[:, 0] > 0)) > 0.9
 
 
-def test_a_run_resumes_exactly_between_global_updates(tmp_path):
+@pytest.mark.parametrize("task_per_episode", [False, True])
+def test_a_run_resumes_exactly_between_global_updates(task_per_episode, tmp_path):
     settings = MetaLight(
-        hidden=(8,), individual_updates=3, second_order=True, learning_starts=10, target_every=4
+        hidden=(8,),
+        task_per_episode=task_per_episode,
+        individual_updates=3,
+        second_order=True,
+        learning_starts=4,
+        target_every=4,
     )
     options = {"steps": 80, "num_envs": 2, "log_every": 40, "eval_episodes": 0}
     whole = relive.train("CartPole-v1", settings, out=tmp_path / "whole", **options)
@@ -107,3 +113,61 @@ def test_a_run_resumes_exactly_between_global_updates(tmp_path):
     assert cut.steps == 40
     weights = [run.agent.policy.state_dict() for run in (whole, relive.resume(cut.folder))]
     torch.testing.assert_close(*weights, rtol=0, atol=0)
+
+
+def play(learner, sides, steps, rng):
+    """Task i pays for the sign of the first number times `sides[i]`. Gives each step's reward."""
+    ids, ended, rewards = np.arange(len(sides)), np.ones(len(sides), bool), []
+    for step in range(steps):
+        obs = rng.uniform(-1, 1, (len(sides), 2)).astype(np.float32)
+        action = learner.act(Waiting(obs, ids, ended)).action
+        reward = (action == (obs[:, 0] * sides > 0)).astype(float)
+        learner.learn(Transitions(obs, action, reward, obs, ended, ~ended, ids), step / steps)
+        rewards.append(reward.mean())
+    return rewards
+
+
+def test_it_solves_conflicting_tasks_that_pooling_cannot():
+    sides, rng, scores = np.array([1, -1]), np.random.default_rng(0), {}
+    common = {"hidden": (16,), "huber": False, "individual_learning_rate": 0.3}
+    for name, updates in ("pooled", 0), ("meta", 1):
+        torch.manual_seed(0)
+        settings = MetaLight(
+            **common,
+            individual_updates=updates,
+            second_order=True,
+            learning_rate=0.02,
+            learning_starts=32,
+        )
+        policy = settings.make_policy(SPACES)
+        learner = settings.make_learner(policy, Context(SPACES, num_envs=2, seed=0))
+        training = np.mean(play(learner, sides, 400, rng)[-100:])
+
+        # New tasks: 64 random steps each, then three updates from the weights as they are.
+        settings = MetaLight(
+            **common, individual_updates=4, learning_starts=62, initial_epsilon=1, final_epsilon=1
+        )
+        learner = settings.make_learner(policy, Context(SPACES, num_envs=2, seed=1))
+        play(learner, sides, 64, rng)
+        obs = torch.rand(500, 2) * 2 - 1
+        own = torch.tensor(learner.state_dict()["weights"][0])
+        right = [
+            learner.values(weights, obs).argmax(1) == (obs[:, 0] * side > 0)
+            for weights, side in zip(own, sides, strict=True)
+        ]
+        scores[name] = training, float(torch.stack(right).float().mean())
+    assert max(scores["pooled"]) < 0.7
+    assert min(scores["meta"]) > 0.85
+
+
+def test_a_new_task_learns_from_its_own_episode_alone():
+    settings = MetaLight(hidden=(), task_per_episode=True, learning_starts=3, batch_size=2)
+    learner = settings.make_learner(settings.make_policy(SPACES), Context(SPACES, 2, seed=0))
+    obs, never, updated = np.zeros((2, 2), np.float32), np.zeros(2, bool), []
+    for step in range(8):
+        reward, ended = np.full(2, float(step)), np.array([step == 3, step == 4])
+        moved = Transitions(obs, np.zeros(2, int), reward, obs, never, ended, np.arange(2))
+        updated.append(learner.learn(moved, 0) is not None)
+    held = [learner.replay[task].read().reward.tolist() for task in range(2)]
+    assert held == [[4, 5, 6, 7], [5, 6, 7]]
+    assert updated == [False, False, True, True, False, False, True, True]

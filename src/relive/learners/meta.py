@@ -1,9 +1,9 @@
 """MetaLight (Zang et al., 2020): MAML for Q-learning, to find weights that adapt quickly.
 
 Each environment is a task. All tasks start from the shared weights, and each takes a few
-individual DQN updates on its own experience, acting on its own weights meanwhile. A global update
-then moves the shared weights so that those same updates would have ended better on fresh batches,
-and the tasks start again from the result.
+individual DQN updates on its own experience. A global update then moves the shared weights so that
+those same updates would have ended better on fresh batches, and the next individual update starts
+from the result. A task always acts on the weights that its latest update gave it.
 """
 
 from collections.abc import Callable, Sequence
@@ -67,6 +67,8 @@ class MetaLight(EpsilonGreedy):
 
     hidden: tuple[Count, ...] = (64, 64)
     """The widths of the layers after the encoder."""
+    task_per_episode: bool = False
+    """Whether each episode is a new task, which starts with an empty store."""
     individual_updates: Natural = 1
     """Updates that each task takes before a global one. With 0, the tasks are simply pooled."""
     individual_learning_rate: Positive = 0.01
@@ -138,6 +140,7 @@ class MetaLearner:
         self._shared = self._adam.weights
         self._own = np.tile(self._shared.numpy(force=True), (context.num_envs, 1))
         self._targets = self._own.copy()
+        self._adapting = list(self._tasks)  # Those that take part in the next global update.
         # What each task has learned from since the last global update, if that will need it.
         self._batches: list[list[TargetBatch]] = [[] for _ in self._tasks]
         self._steps = self._updates = 0
@@ -180,8 +183,8 @@ class MetaLearner:
 
     def act(self, waiting: Waiting) -> Decision:
         """Epsilon-greedy, on each task's own weights."""
-        if self._updates % max(self._settings.individual_updates, 1) == 0:
-            values = self._act_values(self._shared, waiting.obs)  # Every task is at these.
+        if not self._settings.individual_updates:
+            values = self._act_values(self._shared, waiting.obs)
         else:
             values = np.concatenate(
                 [
@@ -199,23 +202,50 @@ class MetaLearner:
         settings = self._settings
         for row, task in enumerate(step.env_ids.tolist()):
             self.replay[task].add(*nested.take(step[:6], slice(row, row + 1)))
+            if settings.task_per_episode and (step.terminated[row] or step.truncated[row]):
+                self._start_new_task(task)
         self._steps += len(step.env_ids)
         self._progress = progress
         steps_each = self._steps // len(self._tasks)
         due = (steps_each - settings.learning_starts) // settings.train_every + 1
         metrics = None
-        while self._updates < due and self.replay.can_sample(settings.batch_size):
-            self._updates += 1
-            if settings.individual_updates:
-                self._update_individually()
-            if self._updates % max(settings.individual_updates, 1) == 0:
-                metrics = self._update_globally()
-            if self._updates % settings.target_every == 0:
-                self._targets[:] = self._own
+        while self._updates < due and (
+            settings.task_per_episode or self.replay.can_sample(settings.batch_size)
+        ):
+            metrics = self._update() or metrics
+        return metrics
+
+    def _start_new_task(self, task: int) -> None:
+        self.replay[task].keep_latest(0)
+        self._own[task] = self._targets[task] = self._shared.numpy(force=True)
+        self._adapting = [other for other in self._adapting if other != task]
+
+    def _has_enough(self, task: int) -> bool:
+        settings, store = self._settings, self.replay[task]
+        return not settings.task_per_episode or (
+            len(store) >= min(settings.learning_starts, store.capacity)
+            and store.can_sample(settings.batch_size)
+        )
+
+    def _update(self) -> Metrics | None:
+        """An individual update of each task, then a global one if it is due."""
+        settings, metrics = self._settings, None
+        period = max(settings.individual_updates, 1)
+        if self._updates % period == 0:
+            self._own[:] = self._shared.numpy(force=True)
+            self._batches = [[] for _ in self._tasks]
+            self._adapting = list(filter(self._has_enough, self._tasks))
+        self._updates += 1
+        if settings.individual_updates:
+            self._update_individually()
+        if self._updates % period == 0 and self._adapting:
+            metrics = self._update_globally()
+        if self._updates % settings.target_every == 0:
+            self._targets[:] = self._own
         return metrics
 
     def _update_individually(self) -> None:
-        for task in self._tasks:
+        for task in self._adapting:
             batch = self._draw(task)
             self._own[task] = self._adapted(self._own[task], batch)
             if self._settings.second_order:
@@ -230,7 +260,7 @@ class MetaLearner:
                 self._batches[task],
                 self._draw(task),
             )
-            for task in self._tasks
+            for task in self._adapting
         ]
         loss, mean = (np.mean(parts, axis=0) for parts in zip(*results, strict=True))
         gradient = to_tensors(mean, self._shared.device)
@@ -244,8 +274,8 @@ class MetaLearner:
             self._adam.step(rate)
         else:
             self._shared.sub_(gradient.clamp(-clip, clip), alpha=rate)
-        self._own[:] = self._shared.numpy(force=True)
-        self._batches = [[] for _ in self._tasks]
+        if not settings.individual_updates:
+            self._own[:] = self._shared.numpy(force=True)
         epsilon = epsilon_at(self._progress, settings)
         return {"loss": loss, "epsilon": epsilon, "learning_rate": rate}
 
@@ -269,6 +299,7 @@ class MetaLearner:
         return snapshot(self._parts()) | {
             "weights": (self._own, self._targets),
             "lessons": self._batches,
+            "adapting": self._adapting,
             "counts": (self._steps, self._updates, self._progress),
         }
 
@@ -277,4 +308,5 @@ class MetaLearner:
         restore(self._parts(), state)
         self._own, self._targets = (part.copy() for part in state["weights"])
         self._batches = [[TargetBatch(*batch) for batch in own] for own in state["lessons"]]
+        self._adapting = list(state.get("adapting", self._tasks))
         self._steps, self._updates, self._progress = state["counts"]

@@ -25,6 +25,7 @@ _PAPER: dict[str, Any] = {
     "capacity": 360,
     "learning_starts": 100,
     "target_every": 5,
+    "task_per_episode": True,
     "individual_updates": 10,
     "individual_learning_rate": 1e-3,
     "second_order": True,
@@ -73,7 +74,13 @@ PRESETS: dict[str, dict[str, Preset]] = {
         "meta-train": {
             "run": _RUN,
             "metalight": _RETURNS
-            | {"train_every": 4, "learning_rate": 2e-3, "initial_epsilon": 0.5},
+            | {
+                "task_per_episode": True,
+                "learning_starts": 40,
+                "train_every": 4,
+                "learning_rate": 2e-3,
+                "initial_epsilon": 0.5,
+            },
         },
         "published": {"run": _RUN, "env_args": _PAPER_TASK, "metalight": _PAPER},
         # With no individual level left, the global update is the paper's update of one task.
@@ -81,7 +88,12 @@ PRESETS: dict[str, dict[str, Preset]] = {
             "run": _RUN,
             "env_args": _PAPER_TASK,
             "metalight": _PAPER
-            | {"individual_updates": 0, "learning_starts": 0, "initial_epsilon": 0.2},
+            | {
+                "task_per_episode": False,
+                "individual_updates": 0,
+                "learning_starts": 0,
+                "initial_epsilon": 0.2,
+            },
         },
     },
 }
