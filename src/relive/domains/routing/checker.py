@@ -12,7 +12,8 @@ import numpy as np
 
 from relive.base.errors import UsageError
 from relive.base.nested import Array
-from relive.domains.routing.wording import counted, rounded
+from relive.base.wording import counted
+from relive.domains.routing.wording import rounded
 
 if TYPE_CHECKING:
     from relive.domains.routing.problem import Problem

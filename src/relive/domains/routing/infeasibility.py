@@ -8,10 +8,11 @@ import numpy as np
 
 from relive.base.errors import UsageError
 from relive.base.nested import Array
+from relive.base.wording import counted, listed
 from relive.domains.routing.checker import exceeds
 from relive.domains.routing.problem import Problem
 from relive.domains.routing.vehicles import Vehicle
-from relive.domains.routing.wording import counted, listed, rounded
+from relive.domains.routing.wording import rounded
 
 Driven = Sequence[tuple[list[int], int]]  # routes, each with its kind of vehicle
 

@@ -9,10 +9,11 @@ import numpy as np
 
 from relive.base.errors import UsageError, suggest
 from relive.base.nested import Array
+from relive.base.wording import counted, listed
 from relive.domains.routing import checker
 from relive.domains.routing.distances import RULES, Metric, distances, flatten, metric_from
 from relive.domains.routing.vehicles import MAX_MAGNITUDE, Vehicle, check_amount, check_count
-from relive.domains.routing.wording import clock_time, counted, listed, rounded
+from relive.domains.routing.wording import clock_time, rounded
 
 MAX_STOPS = 200_000
 MAX_MATRIX_STOPS = 5_000

@@ -10,21 +10,21 @@ import numpy as np
 
 from relive.base.errors import UsageError
 from relive.base.files import PathLike
-from relive.domains.routing.formats import area, geojson, solomon, times, tsplib
-from relive.domains.routing.formats.fleet import is_fleet_header, read_fleet
-from relive.domains.routing.formats.matrix import is_matrix_header, read_matrix
-from relive.domains.routing.formats.options import Options, find_stop
-from relive.domains.routing.formats.stops import StopList
-from relive.domains.routing.formats.tables import (
+from relive.base.spreadsheets.tables import (
     WORKBOOK_SIGNATURES,
     Table,
     text_sheet,
     workbook_sheets,
 )
-from relive.domains.routing.formats.text import blaming, decode, read_bytes, warn
+from relive.base.text import blaming, decode, read_bytes, warn
+from relive.base.wording import listed, quoted
+from relive.domains.routing.formats import area, geojson, solomon, times, tsplib
+from relive.domains.routing.formats.fleet import is_fleet_header, read_fleet
+from relive.domains.routing.formats.matrix import is_matrix_header, read_matrix
+from relive.domains.routing.formats.options import Options, find_stop
+from relive.domains.routing.formats.stops import StopList
 from relive.domains.routing.formats.workbook import Contents, side_table, sort_sheets
 from relive.domains.routing.problem import DEFAULT_SPEED, MAX_MATRIX_STOPS, Problem
-from relive.domains.routing.wording import listed, quoted
 
 TSPLIB_SUFFIXES = (".tsp", ".atsp", ".vrp")
 
@@ -84,7 +84,7 @@ def _read_file(path: Path, options: Options, notes: list[str]) -> tuple[Fields, 
         what = "of vehicles, with headings such as name, count, capacity"
         fleet = side_table(Path(options.fleet), is_fleet_header, what, options.encoding, notes)
     if content.startswith(WORKBOOK_SIGNATURES):
-        contents = sort_sheets(workbook_sheets(content), options)
+        contents = sort_sheets(workbook_sheets(content, "routing"), options)
     elif geojson.looks_like_json(text := decode(content, options.encoding, notes), path.suffix):
         contents, given = Contents(geojson.parse_points(text)), dict(geojson.GEOMETRY_COLUMNS)
     elif solomon.looks_like_solomon(text):

@@ -8,8 +8,8 @@ from typing import Any
 
 from relive.base.errors import UsageError
 from relive.base.files import PathLike, atomic_write
+from relive.base.text import MAX_BYTES
 from relive.domains.routing.formats import geojson, tsplib, visits
-from relive.domains.routing.formats.text import MAX_BYTES
 from relive.domains.routing.problem import Problem, Solution
 
 PICTURE_SUFFIXES = (".png", ".svg", ".pdf")

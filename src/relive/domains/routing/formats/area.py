@@ -6,10 +6,11 @@ import numpy as np
 
 from relive.base.errors import UsageError
 from relive.base.nested import Array
+from relive.base.text import warn
+from relive.base.wording import listed
 from relive.domains.routing.distances import EARTH_RADIUS_KM
-from relive.domains.routing.formats.text import warn
 from relive.domains.routing.problem import Problem
-from relive.domains.routing.wording import listed, rounded
+from relive.domains.routing.wording import rounded
 
 FAR = 20  # A stop is suspect at this many times the usual distance from the middle,
 FAR_KM = 300  # and on the globe only beyond this.

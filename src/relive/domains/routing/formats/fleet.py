@@ -6,13 +6,13 @@ from collections.abc import Callable
 from typing import Any
 
 from relive.base.errors import UsageError
+from relive.base.spreadsheets.numbers import Notation
+from relive.base.spreadsheets.tables import Table
+from relive.base.text import blaming, warn, words
+from relive.base.wording import quoted
 from relive.domains.routing.formats import headings, times
 from relive.domains.routing.formats.columns import mostly
-from relive.domains.routing.formats.numbers import Notation
-from relive.domains.routing.formats.tables import Table
-from relive.domains.routing.formats.text import blaming, warn, words
 from relive.domains.routing.vehicles import Vehicle
-from relive.domains.routing.wording import quoted
 
 # The first that matches a heading gives its role.
 HEADINGS = {

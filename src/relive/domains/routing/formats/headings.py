@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from relive.domains.routing.formats.text import words
+from relive.base.text import words
 
 PLACES = {
     "x": ("x", "easting", "xcoord"),

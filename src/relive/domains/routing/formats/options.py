@@ -8,7 +8,7 @@ from typing import Annotated, TypeAlias
 import tyro
 
 from relive.base.errors import UsageError, suggest
-from relive.domains.routing.formats.text import key, tidy
+from relive.base.text import key, tidy
 
 Stops: TypeAlias = Annotated[tuple[str | int, ...], tyro.conf.arg(metavar="STOP")]
 Duration: TypeAlias = Annotated[str | float | None, tyro.conf.arg(metavar="TIME")]

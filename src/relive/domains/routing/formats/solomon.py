@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from relive.base.errors import UsageError
+from relive.base.wording import quoted
 from relive.domains.routing.problem import MAX_STOPS
-from relive.domains.routing.wording import quoted
 
 START = re.compile(r"^[ \t]*VEHICLES?\s+NUMBER\s+(?=CAPACITY|[0-9])", re.IGNORECASE | re.MULTILINE)
 NUMBER = re.compile(r"[+-]?[0-9]+(\.[0-9]*)?")

@@ -8,9 +8,9 @@ import numpy as np
 
 from relive.base.errors import UsageError
 from relive.base.nested import Array
+from relive.base.wording import quoted
 from relive.domains.routing.problem import MAX_MATRIX_STOPS, MAX_STOPS
 from relive.domains.routing.vehicles import MAX_VEHICLES, Vehicle
-from relive.domains.routing.wording import quoted
 
 TYPES = ("TSP", "ATSP", "CVRP", "ACVRP", "VRP", "DCVRP")
 # The published results of these later types are for distances that are not rounded.

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from relive.base.nested import Array
+from relive.base.text import key
 from relive.domains.routing.checker import timetable
-from relive.domains.routing.formats.text import key
 from relive.domains.routing.problem import Problem, Solution
 
 # A spreadsheet would run a cell such as "=1+1" as a formula. A negative number is only a number.

@@ -4,11 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from relive.base.errors import UsageError, suggest
-from relive.domains.routing.formats import fleet, headings
-from relive.domains.routing.formats.columns import has_coordinates, named_roles
-from relive.domains.routing.formats.matrix import is_matrix_header
-from relive.domains.routing.formats.options import Options
-from relive.domains.routing.formats.tables import (
+from relive.base.spreadsheets.tables import (
     WORKBOOK_SIGNATURES,
     IsHeader,
     Sheet,
@@ -16,8 +12,13 @@ from relive.domains.routing.formats.tables import (
     text_sheet,
     workbook_sheets,
 )
-from relive.domains.routing.formats.text import blaming, decode, key, read_bytes, warn
-from relive.domains.routing.wording import quoted
+from relive.base.text import blaming, decode, key, read_bytes, warn
+from relive.base.wording import quoted
+from relive.domains.routing.formats import fleet, headings
+from relive.domains.routing.formats.columns import has_coordinates, named_roles
+from relive.domains.routing.formats.matrix import is_matrix_header
+from relive.domains.routing.formats.options import Options
+from relive.domains.routing.problem import MAX_STOPS
 
 NO_HEADER = (
     "No header row names the columns x and y, or latitude and longitude, or labels a matrix. "
@@ -44,7 +45,7 @@ def sort_sheets(sheets: list[Sheet], options: Options) -> Contents:
     for sheet in sheets:
         with blaming(sheet.name):
             for kind, is_header in _tests(sheet, options).items():
-                if table := sheet.table(is_header):
+                if table := sheet.table(is_header, MAX_STOPS):
                     found[kind].append(table)
                     break
     has_matrix = found["matrix"] or options.distances or options.times
@@ -74,10 +75,10 @@ def side_table(
     with blaming(path):
         content = read_bytes(path)
         if content.startswith(WORKBOOK_SIGNATURES):
-            sheets = workbook_sheets(content)
+            sheets = workbook_sheets(content, "routing")
         else:
             sheets = [text_sheet(decode(content, encoding, notes))]
-        tables = [table for sheet in sheets if (table := sheet.table(is_header))]
+        tables = [table for sheet in sheets if (table := sheet.table(is_header, MAX_STOPS))]
         if len(tables) != 1:
             raise UsageError(f"It must hold one table {what}, not {len(tables)}.")
     tables[0].sheet = f"{path.name} {tables[0].sheet}".strip()

@@ -8,12 +8,11 @@ import zipfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from relive.base.errors import UsageError, import_extra
-from relive.domains.routing.formats.text import MAX_BYTES, tidy
-from relive.domains.routing.problem import MAX_STOPS
-from relive.domains.routing.wording import quoted
+from relive.base.text import MAX_BYTES, tidy
+from relive.base.wording import quoted
 
 SEPARATORS = ",;\t|"
 MAX_TITLE_ROWS = 50
@@ -74,15 +73,52 @@ class Table:
         return f"{self.noun} {self.lines[row]}{name}"
 
 
+class Header(NamedTuple):
+    """A header, and the rows below it that have yet to be read."""
+
+    cells: list[str]
+    below: Iterator[Row]
+    separator: str
+    titles: list[str]
+    sheet: str
+
+    def take(self, count: int) -> Table:
+        """The next rows: `count` of them, or the rest."""
+        rows, width = list(itertools.islice(self.below, count)), len(self.cells)
+        named = max(index for index, heading in enumerate(self.cells) if heading) + 1
+        # Under an empty heading, cells in only some rows are a sign of a comma in a name or number.
+        is_ragged = self.separator == "," and not all(any(cells[named:]) for _, cells in rows)
+        for line, cells in rows:
+            if any(cells[named if is_ragged else width :]):
+                raise UsageError(
+                    f"Row {line} has more cells than the header. "
+                    f"Put a name or number that holds {self.separator!r} between double quotes."
+                )
+        padded = [row if len(row) == width else (row + [""] * width)[:width] for _, row in rows]
+        lines = [line for line, _ in rows]
+        return Table(self.cells, padded, lines, self.separator, self.titles, self.sheet)
+
+
 @dataclass(frozen=True)
 class Sheet:
     """Cells whose header is yet to be found. Text has a reading for each possible separator."""
 
     name: str
-    readings: dict[str, Callable[[int], Iterable[Row]]]  # the rows after a line
+    readings: dict[str, Callable[[int], Iterator[Row]]]  # the rows after a line
 
-    def table(self, is_header: IsHeader) -> Table | None:
-        """The table below the first row that passes for a header."""
+    def table(self, is_header: IsHeader, most_rows: int) -> Table | None:
+        """The whole table below the first row that passes for a header."""
+        if (header := self.header(is_header)) is None:
+            return None
+        most = min(most_rows, MAX_CELLS // len(header.cells))
+        table = header.take(most + 1)
+        if not 1 <= len(table.rows) <= most:
+            limit = f"; a table holds {MAX_CELLS:,} cells" * (most < most_rows)
+            raise UsageError(f"There must be 1 to {most:,} rows below the header{limit}.")
+        return table
+
+    def header(self, is_header: IsHeader) -> Header | None:
+        """The first row that passes for a header."""
         found = []
         for separator, read in self.readings.items():
             top = list(itertools.islice(read(0), MAX_TITLE_ROWS + 1 + ROWS_AHEAD))
@@ -98,17 +134,22 @@ class Sheet:
         below = self.readings[separator](line + wrapped)
         titles = [tidy(" ".join(cells)) for _, cells in above]
         titles = [title for title in titles if not title.lower().startswith("sep=")]
-        return _table(list(map(tidy, header)), below, separator, titles, self.name)
+        return Header(list(map(tidy, header)), below, separator, titles, self.name)
 
 
 def text_sheet(text: str) -> Sheet:
     """The one sheet of a CSV file."""
-    return Sheet("", {separator: partial(_text_rows, text, separator) for separator in SEPARATORS})
+    return streamed_sheet(partial(io.StringIO, text))
 
 
-def workbook_sheets(content: bytes) -> list[Sheet]:
-    """The sheets that hold anything, the visible ones first."""
-    calamine = import_extra("python_calamine", "routing")
+def streamed_sheet(lines: Callable[[], Iterable[str]]) -> Sheet:
+    """The same, from a function that gives the file's lines from the first on."""
+    return Sheet("", {separator: partial(_text_rows, lines, separator) for separator in SEPARATORS})
+
+
+def workbook_sheets(content: bytes, extra: str) -> list[Sheet]:
+    """The sheets that hold anything, the visible ones first. `extra` brings the reader."""
+    calamine = import_extra("python_calamine", extra)
     try:
         if content.startswith(b"PK"):
             with zipfile.ZipFile(io.BytesIO(content)) as archive:
@@ -156,37 +197,16 @@ def _filled_rows(rows: list[Row], after: int) -> Iterator[Row]:
     return (row for row in rows if row[0] > after and any(row[1]))
 
 
-def _text_rows(text: str, separator: str, after: int) -> Iterator[Row]:
+def _text_rows(lines: Callable[[], Iterable[str]], separator: str, after: int) -> Iterator[Row]:
     """The rows that hold anything, after a line. Quotes are checked below a header only."""
-    lines = itertools.islice(io.StringIO(text), after, None)
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=after > 0)
+    rest = itertools.islice(lines(), after, None)
+    reader = csv.reader(rest, delimiter=separator, skipinitialspace=True, strict=after > 0)
     line = after + 1
     try:
         for cells in reader:
-            if any(cells := [cell.strip() for cell in cells]):
+            if any(cells := list(map(str.strip, cells))):
                 yield line, cells
             line = after + reader.line_num + 1
     except csv.Error as error:
         if after:
             raise UsageError(f"Row {line} cannot be read; check its quotes ({error}).") from None
-
-
-def _table(
-    header: list[str], below: Iterable[Row], separator: str, titles: list[str], sheet: str
-) -> Table:
-    most = min(MAX_STOPS, MAX_CELLS // len(header))
-    rows = list(itertools.islice(below, most + 1))
-    if not 1 <= len(rows) <= most:
-        limit = f"; a table holds {MAX_CELLS:,} cells" * (most < MAX_STOPS)
-        raise UsageError(f"There must be 1 to {most:,} rows below the header{limit}.")
-    named = max(index for index, heading in enumerate(header) if heading) + 1
-    # Under an empty heading, cells in some rows only are the sign of a comma in a name or number.
-    is_ragged = separator == "," and not all(any(cells[named:]) for _, cells in rows)
-    for line, cells in rows:
-        if any(cells[named if is_ragged else len(header) :]):
-            raise UsageError(
-                f"Row {line} has more cells than the header. "
-                f"Put a name or number that holds {separator!r} between double quotes."
-            )
-    padded = [(cells + [""] * (len(header) - len(cells)))[: len(header)] for _, cells in rows]
-    return Table(header, padded, [line for line, _ in rows], separator, titles, sheet)

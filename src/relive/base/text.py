@@ -1,11 +1,11 @@
-"""What the readers share: a file's text, pieces of it, and a way to warn."""
+"""What readers of files share: a file's text, pieces of it, and a way to warn."""
 
 import codecs
 import logging
 import math
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -17,6 +17,8 @@ MAX_BYTES = 256 * 2**20
 # A few names cannot tell one Windows code page from another, so the others must be asked for.
 ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 CONTROLS = re.compile(r"[\x00-\x08\x0e-\x1f\x7f-\x9f\u200b\ufeff\ud800-\udfff]")
+_SAMPLE_BYTES = 2**20
+_UNKNOWN_ENCODING = "This is not text in a known encoding. Save it as UTF-8, or give --encoding."
 
 
 def read_bytes(path: Path) -> bytes:
@@ -28,6 +30,31 @@ def read_bytes(path: Path) -> bytes:
 
 def decode(content: bytes, encoding: str | None, notes: list[str]) -> str:
     """Text with plain line ends."""
+    text = str(_recognised(content, encoding, notes))
+    return text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
+
+
+def line_reader(path: Path, encoding: str | None, notes: list[str]) -> Callable[[], Iterator[str]]:
+    """A function that gives a file's lines one by one. The file's start tells its encoding."""
+    with path.open("rb") as file:
+        start = file.read(_SAMPLE_BYTES)
+    if len(start) == _SAMPLE_BYTES:
+        start = start.rstrip(bytes(range(128, 256)))  # It may end within a character.
+    found = _recognised(start, encoding, notes).encoding
+
+    def lines() -> Iterator[str]:
+        with path.open(encoding="utf-8-sig" if found == "utf_8" else found) as file:
+            try:
+                yield from (line.rstrip("\x1a") for line in file)
+            except UnicodeError:
+                raise UsageError(_UNKNOWN_ENCODING) from None
+
+    return lines
+
+
+def _recognised(
+    content: bytes, encoding: str | None, notes: list[str]
+) -> charset_normalizer.CharsetMatch:
     try:
         choices = (
             ENCODINGS if encoding is None else [codecs.lookup(encoding).name.removesuffix("-sig")]
@@ -38,13 +65,11 @@ def decode(content: bytes, encoding: str | None, notes: list[str]) -> str:
     match = charset_normalizer.from_bytes(
         content, cp_isolation=choices, steps=1, chunk_size=1, threshold=math.inf
     ).best()
-    if match is None or "\0" in (text := str(match)):
-        raise UsageError(
-            "This is not text in a known encoding. Save it as UTF-8, or give --encoding."
-        )
+    if match is None or "\0" in str(match):
+        raise UsageError(_UNKNOWN_ENCODING)
     if encoding is None and match.encoding == "cp1252":
         notes.append("The text was read as Windows-1252. If names look wrong, give --encoding.")
-    return text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
+    return match
 
 
 def tidy(text: str) -> str:

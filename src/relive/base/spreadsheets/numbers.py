@@ -10,9 +10,9 @@ import numpy as np
 
 from relive.base.errors import UsageError
 from relive.base.nested import Array
-from relive.domains.routing.formats.tables import Number, Table
-from relive.domains.routing.formats.text import warn
-from relive.domains.routing.wording import quoted
+from relive.base.spreadsheets.tables import Number, Table
+from relive.base.text import warn
+from relive.base.wording import quoted
 
 NUMBER = re.compile(r"[+-]?([0-9]+([.,][0-9]*)?|[.,][0-9]+)([eE][+-]?[0-9]+)?")
 DOUBTFUL = re.compile(r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}")  # 1,250 is either 1.25 or 1250
