@@ -9,7 +9,8 @@ from gymnasium.utils.env_checker import data_equivalence
 
 from relive.base.errors import UsageError
 from relive.domains.traffic.env import Signals
-from relive.domains.traffic.generator import MOST_LANES, MOST_PHASES, generate
+from relive.domains.traffic.generator import MOST_LANES, MOST_PHASES, generate, generate_city
+from relive.domains.traffic.loading import load_scenario
 from relive.domains.traffic.observation import Lane
 from relive.domains.traffic.process import Remote
 from relive.domains.traffic.signals import Control
@@ -52,6 +53,26 @@ def test_generated_junctions_vary_and_can_serve_every_link():
     for signal in signals:
         for letters in zip(*(phase.state for phase in signal.phases), strict=True):
             assert set(letters) & set("Gg")
+
+
+def test_a_grid_joins_its_junctions_in_both_directions():
+    with Remote(load_scenario("grid:2x3:0"), Control(), 0) as simulation:
+        signals = simulation.call("signals")
+        simulation.call("run_programmes", 60)
+    exits = {link.exit.rpartition("_")[0] for signal in signals for link in signal.links}
+    assert len(signals) == 6
+    assert {"J0-J1", "J1-J0", "J4-J5", "J0-J3", "J3-J0"} <= exits
+    assert "J2-J3" not in exits
+    with pytest.raises(UsageError, match="from 1 to 400 signals"):
+        load_scenario("grid:0x4:1")
+
+
+def test_a_city_fits_the_spaces_of_training():
+    with Remote(generate_city(seed=0, signals=30, seconds=10), Control(), 0) as simulation:
+        signals = simulation.call("signals")
+    assert len(signals) == 30
+    assert max(len(signal.phases) for signal in signals) <= MOST_PHASES
+    assert max(len(signal.lanes) for signal in signals) <= MOST_LANES
 
 
 def test_a_jam_is_the_same_street_as_a_town_with_more_traffic():

@@ -50,9 +50,9 @@ class _Network:
         self._simulation: Remote | None = None
         self.seed = 0
         self.actions: list[list[int]] = []
-        if town := re.fullmatch(r"(towns|jams):([1-9]\d{0,2})", str(name)):
+        if town := re.fullmatch(r"(towns|jams|cities):([1-9]\d{0,2})", str(name)):
             self._scenario, self.size, self.seconds = None, int(town[2]), float(TOWN_SECONDS)
-            self._jammed = town[1] == "jams"
+            self._generate = generator.FOR_TRAINING[town[1]]
             self.lanes, self.phases = generator.MOST_LANES, generator.MOST_PHASES
             return
         self._scenario = load_scenario(name, flow)
@@ -65,9 +65,7 @@ class _Network:
 
     def start(self, seed: int) -> None:
         self.close()
-        scenario = self._scenario or generator.generate(
-            seed, self.size, TOWN_SECONDS, jammed=self._jammed
-        )
+        scenario = self._scenario or self._generate(seed, self.size, TOWN_SECONDS)
         self._simulation = Remote(scenario, self._control, seed, self._scored)
         self._simulation.send("observe")
         self.seed, self.actions = seed, []
@@ -96,8 +94,9 @@ class Signals(VectorEnv[Observation, Array, Array]):
     """One sub-environment for each controlled signal; registered as `relive/Traffic-v0`.
 
     The scenarios are simulated side by side. Besides what `load_scenario` takes, `towns:N` names a
-    town of N signals that is generated anew for every episode, and `jams:N` one with more traffic
-    than it can serve. An action is the phase to request.
+    town of N signals that is generated anew for every episode, `jams:N` one with more traffic
+    than it can serve, and `cities:N` one with corridors and grids. An action is the phase to
+    request.
     """
 
     def __init__(

@@ -1,9 +1,10 @@
-"""Made-up streets with varied junctions, plans and demand."""
+"""Made-up streets and grids with varied junctions, plans and demand."""
 
 import math
 from collections import Counter
-from collections.abc import Sequence
-from itertools import pairwise
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import accumulate, pairwise, product
 from random import Random
 
 import numpy as np
@@ -19,6 +20,9 @@ SIDE = (LEFT, U_TURN)
 CLEARANCES = (3, 0), (3, 0), (3, 0), (4, 0), (5, 0), (3, 2), (3, 2)  # Yellow and all-red.
 # Loads: the share of its time for which a street's busiest junction would have to show green.
 USUAL_LOADS, JAM_LOADS = (0.12, 0.72), (0.72, 1.4)
+STREET_BLOCKS, CITY_BLOCKS = (70, 300), (45, 260)  # Metres between two junctions.
+DISTRICTS = [(1, 1)] * 10 + [(1, 2), (1, 2), (1, 3), (1, 3), (1, 5), (2, 2), (2, 3), (3, 3)]
+"""The rows and columns of a city's districts."""
 VEHICLES = {
     "small": {"length": 4.3, "minGap": 1.5},
     "car": {"length": 5.0, "minGap": 2.5},
@@ -31,54 +35,98 @@ def generate(seed: int, signals: int = 1, seconds: int = 3600, *, jammed: bool =
     """A town of separate streets, each with up to three signalled junctions."""
     random, layout = Random(seed), Layout(vehicles=VEHICLES)
     while missing := signals - len(layout.plans):
-        street = _Street(layout, random, min(missing, random.choice([1, 1, 1, 2, 3])))
+        length = min(missing, random.choice([1, 1, 1, 2, 3]))
+        street = _District(layout, random, 1, length, uneven=False)
         street.add_traffic(seconds, random.uniform(*(JAM_LOADS if jammed else USUAL_LOADS)))
     return build(layout, f"generated:{seed}", seconds)
 
 
-class _Street:
-    """Junctions in a row from west to east, which it adds to a layout."""
+def generate_grid(seed: int, rows: int, columns: int, seconds: int = 3600) -> Scenario:
+    """One connected grid of uneven junctions, the busiest of them at 50 to 90% of its capacity."""
+    random, layout = Random(seed), Layout(vehicles=VEHICLES)
+    _District(layout, random, rows, columns).add_traffic(seconds, random.uniform(0.5, 0.9))
+    return build(layout, f"grid:{rows}x{columns}:{seed}", seconds)
 
-    def __init__(self, layout: Layout, random: Random, length: int) -> None:
+
+def generate_city(seed: int, signals: int, seconds: int) -> Scenario:
+    """Separate junctions, corridors and grids, a fifth of them near or above their capacity."""
+    random, layout = Random(seed), Layout(vehicles=VEHICLES)
+    while missing := signals - len(layout.plans):
+        shape = random.choice([shape for shape in DISTRICTS if math.prod(shape) <= missing])
+        loads = JAM_LOADS if random.random() < 0.2 else USUAL_LOADS
+        _District(layout, random, *shape).add_traffic(seconds, random.uniform(*loads))
+    return build(layout, f"city:{seed}", seconds)
+
+
+FOR_TRAINING: dict[str, Callable[[int, int, int], Scenario]] = {
+    "towns": generate,
+    "jams": partial(generate, jammed=True),
+    "cities": generate_city,
+}
+"""From a seed, a number of signals and the seconds of traffic to a scenario."""
+
+
+class _District:
+    """Junctions in rows from west to east, which it adds to a layout.
+
+    An `uneven` one has shorter blocks, and mixes junctions with and without protected turns.
+    """
+
+    def __init__(
+        self, layout: Layout, random: Random, rows: int, columns: int, *, uneven: bool = True
+    ) -> None:
         self._layout, self._random = layout, random
         self._entries: dict[str, float] = {}  # How busy each way in is.
         self._choices: dict[str, dict[str, float]] = {}  # How likely each next road is.
         self._yielding: set[Turn] = set()
-        self._protected = random.random() < 0.35
-        """Whether left turns have lanes and phases of their own."""
+        protects = random.random() < 0.35
         self._speed = random.choice([8.33, 11.11, 13.89, 13.89, 13.89, 16.67, 19.44])
-        self._lanes = (
-            random.choice([1, 1, 2, 2, 3]) if not self._protected else random.choice([2, 3])
-        )
-
-        first, x = len(layout.plans), 0.0
-        self._junctions = [f"J{first + offset}" for offset in range(length)]
-        for junction in self._junctions:
-            layout.nodes[junction] = x, first * 1000.0
-            x += random.uniform(70, 300)
+        self._lanes = random.choice([2, 3] if protects else [1, 1, 2, 2, 3])
+        self._neighbours = self._place(rows, columns, CITY_BLOCKS if uneven else STREET_BLOCKS)
+        self._junctions = list(self._neighbours)
+        self._protected = {
+            junction
+            for junction in self._junctions
+            if protects and not (uneven and rows * columns > 1 and random.random() < 0.4)
+        }
+        """The junctions at which left turns have lanes and phases of their own."""
         arms = {junction: self._add_arms(junction) for junction in self._junctions}
         for junction, roads in arms.items():
-            layout.plans[junction] = self._plan(self._add_turns(roads))
+            protected = junction in self._protected
+            layout.plans[junction] = self._plan(self._add_turns(roads, protected), protected)
+
+    def _place(self, rows: int, columns: int, blocks: tuple[int, int]) -> dict[str, dict[int, str]]:
+        """Add the junctions' nodes. Returns the junction that each of their arms leads to."""
+        random, first = self._random, len(self._layout.plans)
+        xs = [0.0, *accumulate(random.uniform(*blocks) for _ in range(columns))]
+        ys = [0.0, *accumulate(random.uniform(*blocks) for _ in range(rows - 1))]
+        neighbours: dict[str, dict[int, str]] = {}
+        for number, (row, column) in enumerate(product(range(rows), range(columns)), first):
+            junction, west, south = (f"J{number - back}" for back in (0, 1, columns))
+            self._layout.nodes[junction] = xs[column], first * 1000.0 + ys[row]
+            neighbours[junction] = {}
+            if column:
+                neighbours[junction][WEST], neighbours[west][EAST] = west, junction
+            if row and (not column or random.random() < 0.8):  # Some streets do not go through.
+                neighbours[junction][SOUTH], neighbours[south][NORTH] = south, junction
+        return neighbours
 
     def _add_arms(self, junction: str) -> dict[int, tuple[str, str]]:
         """For each arm, the road in and the road out."""
         random, layout = self._random, self._layout
-        place = self._junctions.index(junction)
-        neighbours = {
-            WEST: self._junctions[:place][-1:],
-            EAST: self._junctions[place + 1 :][:1],
-        }
+        neighbours, protected = self._neighbours[junction], junction in self._protected
         sides = [NORTH, SOUTH]
-        if not self._protected and random.random() < 0.35:
-            sides.remove(random.choice(sides))
-        side_lanes = self._lanes if self._protected else random.randint(1, self._lanes)
+        loose = [side for side in sides if side not in neighbours]
+        if loose and not protected and random.random() < 0.35:
+            sides.remove(random.choice(loose))
+        side_lanes = self._lanes if protected else random.randint(1, self._lanes)
         side_speed = random.choice([self._speed, min(self._speed, 13.89), 8.33])
         side_traffic = random.uniform(0.15, 1.1)
         arms = {}
         for arm in (EAST, WEST, *sides):
             speeds = [side_speed] * side_lanes if arm in sides else [self._speed] * self._lanes
-            if neighbours.get(arm):
-                (far,) = neighbours[arm]
+            if arm in neighbours:
+                far = neighbours[arm]
             else:
                 far = f"{junction}{'ENWS'[arm]}"
                 angle = arm * math.pi / 2 + random.uniform(-0.2, 0.2)
@@ -115,17 +163,19 @@ class _Street:
             self._entries[side] = self._random.uniform(0.1, 0.8)
         return wide
 
-    def _add_turns(self, arms: dict[int, tuple[str, str]]) -> dict[tuple[int, int], Turn]:
+    def _add_turns(
+        self, arms: dict[int, tuple[str, str]], protected: bool
+    ) -> dict[tuple[int, int], Turn]:
         """Mark the lanes of a junction. Returns its turns, by arm and direction."""
         random, layout = self._random, self._layout
-        banned = {RIGHT} if self._protected and random.random() < 0.5 else set()
-        if self._protected or random.random() < 0.6:
+        banned = {RIGHT} if protected and random.random() < 0.5 else set()
+        if protected or random.random() < 0.6:
             banned.add(U_TURN)
         turns, unevenness = {}, random.choice([0.5, 1.0, 1.5])
         for arm, (road, _) in arms.items():
             ways = [way for way in range(4) if (arm + way) % 4 in arms and way not in banned]
             lanes = len(layout.roads[road].speeds)
-            own_left = self._protected or (lanes > 1 and random.random() < 0.25 * lanes)
+            own_left = protected or (lanes > 1 and random.random() < 0.25 * lanes)
             self._choices[road] = {}
             for way in ways:
                 turn = turns[arm, way] = road, arms[(arm + way) % 4][1]
@@ -135,7 +185,7 @@ class _Street:
                 self._choices[road][turn[1]] = usual * random.lognormvariate(0, unevenness)
         return turns
 
-    def _plan(self, turns: dict[tuple[int, int], Turn]) -> Plan:
+    def _plan(self, turns: dict[tuple[int, int], Turn], protected: bool) -> Plan:
         random = self._random
 
         def green(arms: Sequence[int], ways: Sequence[int] = range(4)) -> frozenset[Turn]:
@@ -149,7 +199,7 @@ class _Street:
             if not all(split):  # The stem of a T.
                 (stem,) = (arm for arm in axis if green([arm]))
                 phases.append(green(axis) | green([(stem - 1) % 4] * overlaps, [RIGHT]))
-            elif self._protected:
+            elif protected:
                 phases += random.choice([paired, paired, split, split] + 2 * [paired + split])
             elif random.random() < 0.1:
                 phases += split

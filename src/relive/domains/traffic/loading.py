@@ -7,22 +7,30 @@ from pathlib import Path
 from relive.base.errors import UsageError
 from relive.base.files import PathLike
 from relive.domains.traffic.cityflow import read_cityflow
-from relive.domains.traffic.generator import generate
+from relive.domains.traffic.generator import generate, generate_grid
 from relive.domains.traffic.process import Remote
 from relive.domains.traffic.scenario import Scenario, read_sumocfg
 from relive.domains.traffic.signals import Control
 
 DEMO = "generated:1"
+MOST_GRID_SIGNALS = 400
+_GENERATED = re.compile(r"(?:generated|grid:(\d{1,9})x(\d{1,9})):(\d{1,18})")
 
 
 def load_scenario(name: PathLike, flow: PathLike | None = None) -> Scenario:
-    """`name` is a .sumocfg, a CityFlow road network, a folder with one of them, `demo`, or
-    `generated:SEED`. `flow` replaces the demand: a SUMO route file or a CityFlow flow.
+    """`name` is a .sumocfg, a CityFlow road network, a folder with one of them, `demo`,
+    `generated:SEED` or `grid:4x4:SEED`. `flow` replaces the demand: a SUMO route file or a
+    CityFlow flow.
     """
-    if made_up := re.fullmatch(r"generated:(\d{1,18})", DEMO if name == "demo" else str(name)):
+    if made_up := _GENERATED.fullmatch(DEMO if name == "demo" else str(name)):
         if flow:
             raise UsageError("A generated scenario brings its own traffic, and takes no flow.")
-        return generate(int(made_up[1]))
+        rows, columns, seed = (int(number or 0) for number in made_up.groups())
+        if made_up[1] is None:
+            return generate(seed)
+        if not 1 <= rows * columns <= MOST_GRID_SIGNALS:
+            raise UsageError(f"A grid has from 1 to {MOST_GRID_SIGNALS} signals, unlike '{name}'.")
+        return generate_grid(seed, rows, columns)
     path, flow = Path(name), Path(flow) if flow else None
     if not path.exists():
         raise UsageError(f"The scenario '{path}' does not exist.")
