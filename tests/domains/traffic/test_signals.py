@@ -1,3 +1,5 @@
+from itertools import groupby
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -5,7 +7,8 @@ from hypothesis import strategies as st
 
 from relive.base.errors import UsageError
 from relive.domains.traffic import plans
-from relive.domains.traffic.signals import Control, Interlock, Link, Phase, Signal, Stage
+from relive.domains.traffic.interlock import Interlock
+from relive.domains.traffic.signals import Control, Link, Phase, Signal, Stage
 
 LINKS = [Link(index, f"in{index}_0", f"out{index}_0", "", "s") for index in range(3)]
 
@@ -20,7 +23,7 @@ def test_phases_and_limits_come_from_the_plan():
         ("Ggr", 30, 8, 40), ("ygr", 4), ("rGr", 6), ("ryr", 3), ("rrr", 2), ("rru", 1), ("rrG", 20)
     )
     assert signal.phases == (Phase("Ggr", 8, 40), Phase("rGr", 5, 50), Phase("rrG", 5, 50))
-    assert (signal.yellow, signal.all_red) == (4, 2)
+    assert signal.clearance(1, 2) == [("ryr", 3), ("rrr", 2), ("rru", 1)]
 
 
 def test_an_all_red_may_leave_a_turn_green():
@@ -40,7 +43,7 @@ def test_settings_override_the_plan():
 
 
 def test_only_a_loss_of_right_of_way_needs_a_clearance():
-    signal = signal_of(("Ggr", 30), ("GGr", 10), ("rrG", 30))
+    signal = signal_of(("Ggr", 30), ("GGr", 10), ("rrG", 30), ("rry", 3))
     assert signal.clearance(0, 1) == []
     assert signal.clearance(1, 0) == [("Gyr", 3)]
 
@@ -74,3 +77,18 @@ def test_a_lane_with_two_phases_is_paid_for_once():
 
 def test_a_yellow_that_spans_stages_counts_in_full():
     assert signal_of(("ryr", 2), ("rrG", 30), ("rry", 3), ("GGr", 30), ("yyr", 3)).yellow == 5
+
+
+@given(st.lists(st.tuples(st.integers(0, 2), st.integers(1, 60)), max_size=12), st.booleans())
+def test_no_controller_can_keep_a_link_red_for_too_long(requests, keep_order):
+    stages = ("Grr", 9), ("yrr", 3), ("rGr", 9), ("ryr", 3), ("rrG", 9), ("rry", 3)
+    lock = Interlock(signal_of(*stages, max_red=30, keep_order=keep_order))
+    shown = []
+    for phase, seconds in requests:
+        for _ in range(seconds):
+            lock.request(phase)
+            shown.append(lock.tick())
+    for link in zip(*shown, strict=True):
+        assert max(map(len, "".join(link).split("G"))) <= 30
+    order = [state.index("G") for state, _ in groupby(shown) if "G" in state]
+    assert not keep_order or order == [place % 3 for place in range(len(order))]

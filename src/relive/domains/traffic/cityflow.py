@@ -6,10 +6,10 @@ from itertools import pairwise
 from pathlib import Path
 
 from relive.base.errors import UsageError
+from relive.domains.traffic.changes import USUAL_YELLOW
 from relive.domains.traffic.checked_json import Value, read_json
 from relive.domains.traffic.layout import Layout, Plan, Point, Road, Trip, Turn, build
 from relive.domains.traffic.scenario import Scenario
-from relive.domains.traffic.signals import USUAL_YELLOW
 
 MAX_VEHICLES = 1_000_000
 MAX_SECONDS = 24 * 3600

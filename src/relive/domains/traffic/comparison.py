@@ -66,9 +66,9 @@ def run_controllers(
     programmes = {}
     with Remote(scenario, control, seeds[0]) as simulation:
         signals = simulation.call("signals")
-        programmes["actuated"] = [plans.actuated(signal) for signal in signals]
-        if "webster" in controllers:
+        if {"webster", "actuated"} & set(controllers):
             _, demand = simulation.call("survey")
+            programmes["actuated"] = [plans.actuated(signal, demand) for signal in signals]
             programmes["webster"] = [plans.webster(signal, demand) for signal in signals]
 
     def episode(name: str, seed: int) -> Score:

@@ -13,6 +13,7 @@ SATURATION_FLOW = 0.48  # Vehicles a second that leave one lane's queue in SUMO.
 START_UP_LOSS = 1.0
 YIELDING_COST = 1.5  # A vehicle that has to find a gap uses the green time of this many others.
 MOST_LOAD = 0.9  # Webster's cycle has no bound as the load nears 1.
+SMALLEST_SHARE = 0.05  # Added to each load, so that a quiet phase can still clear a platoon.
 
 Demand: TypeAlias = Mapping[tuple[str, str], float]
 """Vehicles a second from one road to the next."""
@@ -26,22 +27,39 @@ class Programme(NamedTuple):
     actuated: bool
 
 
-def actuated(signal: Signal) -> Programme:
-    """A programme in which SUMO holds each green, within its limits, while vehicles come."""
-    limits = [(phase.min_green, phase.max_green) for phase in signal.phases]
+def actuated(signal: Signal, demand: Demand | None = None) -> Programme:
+    """A programme in which SUMO holds each green, within its limits, while vehicles come.
+
+    Where the longest red leaves no room for every maximum, they are shared out by the demand.
+    """
+    shares = _loads(signal, demand or {}) + SMALLEST_SHARE
+    longest = _within_max_red(signal, [phase.max_green for phase in signal.phases], shares)
+    limits = list(zip(signal.min_greens, longest, strict=True))
     return Programme(signal.id, _cycle(signal, limits), actuated=True)
 
 
 def webster(signal: Signal, demand: Demand) -> Programme:
     """The signal's own sequence of phases, timed for the demand (Webster, 1958)."""
-    count = len(signal.phases)
-    clearances = sum(s for old in range(count) for _, s in signal.clearance(old, (old + 1) % count))
-    greens = webster_greens(_loads(signal, demand), clearances + START_UP_LOSS * count)
-    seconds = [
-        min(max(round(green + START_UP_LOSS), phase.min_green), phase.max_green)
-        for green, phase in zip(greens.tolist(), signal.phases, strict=True)
-    ]
+    count, loads = len(signal.phases), _loads(signal, demand)
+    clearances = sum(len(signal.changes[new - 1][new].states) for new in range(count))
+    greens = webster_greens(loads, clearances + START_UP_LOSS * count) + START_UP_LOSS
+    wanted = np.minimum(greens.round(), [phase.max_green for phase in signal.phases])
+    seconds = _within_max_red(signal, wanted.astype(int).tolist(), greens)
     return Programme(signal.id, _cycle(signal, [(s, s) for s in seconds]), actuated=False)
+
+
+def _within_max_red(signal: Signal, wanted: Sequence[int], shares: Array) -> list[int]:
+    """Greens that grow from their minimums towards `wanted`, in proportion, while reds allow."""
+    greens = signal.min_greens
+    growing = [phase for phase, seconds in enumerate(wanted) if greens[phase] < seconds]
+    while growing:
+        phase = min(growing, key=lambda phase: greens[phase] / shares[phase])
+        greens[phase] += 1
+        if too_long := signal.longest_red(greens) > signal.max_red:
+            greens[phase] -= 1
+        if too_long or greens[phase] == wanted[phase]:
+            growing.remove(phase)
+    return greens
 
 
 def webster_greens(loads: Array, lost: float) -> Array:

@@ -1,4 +1,4 @@
-"""Reading the signals, and the lanes around them, from the network that SUMO has loaded."""
+"""Reading the lanes around the signals from the network that SUMO has loaded."""
 
 import heapq
 from collections import defaultdict
@@ -6,44 +6,14 @@ from collections.abc import Iterator
 
 import libsumo
 
-from relive.base.errors import UsageError, suggest
-from relive.domains.traffic.signals import Control, Link, Signal, Stage
+from relive.domains.traffic.signals import Link
 
 # Positions in the tuples that `lane.getLinks` returns.
 _TO, _VIA, _TURN = 0, 4, 6
 
 
-def read_signals(control: Control) -> list[Signal]:
-    """The signals to control: those asked for, or else all that have a choice of greens."""
-    known = libsumo.trafficlight.getIDList()
-    if not known:
-        raise UsageError("The network has no traffic signals.")
-    signals = []
-    for id in dict.fromkeys(control.signals or known):
-        if id not in known:
-            raise UsageError(f"The network has no signal '{id}'. {suggest(id, known)}")
-        plan = _plan(id)
-        signal = Signal.from_plan(id, list(_links(id)), plan, control) if plan else None
-        if signal and len(signal.phases) > 1:
-            signals.append(signal)
-        elif control.signals:
-            raise UsageError(f"Signal '{id}' has fewer than two green phases to choose from.")
-    if not signals:
-        raise UsageError("None of the network's traffic signals has two or more green phases.")
-    return signals
-
-
-def _plan(id: str) -> list[Stage]:
-    running = libsumo.trafficlight.getProgram(id)
-    return [
-        Stage(stage.state, stage.duration, stage.minDur, stage.maxDur)
-        for programme in libsumo.trafficlight.getAllProgramLogics(id)
-        if programme.programID == running
-        for stage in programme.phases
-    ]
-
-
-def _links(id: str) -> Iterator[Link]:
+def vehicle_links(id: str) -> Iterator[Link]:
+    """The ways across a signal's junction, other than those for pedestrians."""
     for index, links in enumerate(libsumo.trafficlight.getControlledLinks(id)):
         for lane, exit, via in links:
             if not is_internal(lane):  # Pedestrian crossings start inside the junction.

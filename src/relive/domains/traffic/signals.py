@@ -1,16 +1,21 @@
-"""A signal as its network describes it, and the safety rules that bind whoever controls it."""
+"""A signal as its network describes it, and the limits that bind whoever controls it."""
 
-import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from functools import reduce
 from typing import Annotated, Literal, NamedTuple
 
-from relive.base.errors import UsageError
-from relive.base.settings import Count, Natural, Range, Settings
+import numpy as np
 
-GREEN = "Gg"  # SUMO's letters for a green with the right of way, and for one that must yield.
-USUAL_MIN_GREEN, USUAL_MAX_GREEN, USUAL_YELLOW = 5, 50, 3
-LONGEST_ALL_RED = 10
+from relive.base.errors import UsageError
+from relive.base.nested import Array
+from relive.base.settings import Count, Natural, Range, Settings
+from relive.domains.traffic.changes import Change, Changes
+from relive.domains.traffic.timings import GREEN as GREEN
+from relive.domains.traffic.timings import USUAL_MAX_GREEN, Timings, UnsupportedPlanError
+from relive.domains.traffic.timings import Stage as Stage
+
+USUAL_MAX_RED = 120
 
 
 @dataclass(frozen=True)
@@ -20,33 +25,30 @@ class Control(Settings):
     signals: tuple[str, ...] = ()
     """The ids of the signals to control; by default all. The others keep their own plan."""
     min_green: Count | None = None
-    """By default each phase's minDur, or 5."""
+    """By default each phase's minDur, or 5. Walks keep their length."""
     max_green: Count | None = None
-    """By default each phase's maxDur, or 50."""
+    """By default each phase's maxDur, or else 50 or its own length if longer."""
     yellow: Count | None = None
-    """By default the longest yellow of the signal's own plan, or 3."""
+    """By default each link's longest in the signal's own plan, or 3."""
     all_red: Natural | None = None
-    """By default the longest all-red of the signal's own plan."""
+    """By default what the plan leaves between conflicting greens. Walks keep their clearance."""
     interval: Count = 2
     """The time between two decisions of the learned controller."""
     reach: Annotated[float, Range(100, 300)] = 150
     """How many metres up each approach its detectors see."""
     reward: Literal["delay", "hours", "queue"] = "delay"
     """What learning reduces: time lost, shaped or in plain hours, or MetaLight's queue length."""
+    max_red: Count | None = None
+    """The longest that any link or crossing waits: by default 120, or the plan's if longer."""
+    min_walk: Count | None = None
+    """By default each walk's length in the plan."""
+    keep_order: bool = False
+    """Show the phases in the plan's order, and skip none."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.min_green and self.max_green and self.min_green > self.max_green:
             raise UsageError(f"min_green ({self.min_green}) exceeds max_green ({self.max_green}).")
-
-
-class Stage(NamedTuple):
-    """One line of a SUMO programme: a letter for each link, and how long it is shown."""
-
-    state: str
-    duration: float
-    shortest: float
-    longest: float
 
 
 class Phase(NamedTuple):
@@ -69,44 +71,102 @@ class Link(NamedTuple):
 
 @dataclass(frozen=True)
 class Signal:
-    """The links that one signal controls, its green phases, and its clearance in seconds."""
+    """The links that one signal controls, its green phases, and how it may change between them."""
 
     id: str
     links: tuple[Link, ...]
+    """Those for vehicles."""
     phases: tuple[Phase, ...]
     yellow: int
     all_red: int
+    """The longest of any link, in seconds. What a change takes is in `changes`."""
+    changes: list[list[Change]] = field(compare=False, repr=False)
+    """From each phase to each other."""
+    crossings: tuple[int, ...]
+    """The places in a state that are for pedestrians."""
+    max_red: int
+    keep_order: bool
 
     @classmethod
     def from_plan(
-        cls, id: str, links: Sequence[Link], plan: Sequence[Stage], control: Control
+        cls,
+        id: str,
+        links: Sequence[Link],
+        plan: Sequence[Stage],
+        control: Control,
+        *,
+        crossings: Collection[int] = (),
+        foes: Collection[tuple[int, int]] = (),
+        later_plans: Sequence[Sequence[Stage]] = (),
     ) -> "Signal":
-        """Take the greens and the clearance times from the signal's existing programme."""
-        phases: dict[str, Phase] = {}
-        all_reds = [0.0]
-        for before, stage in zip([plan[-1], *plan], plan, strict=False):
-            if _is_all_red(before, stage):
-                all_reds.append(stage.duration)
-            elif set(stage.state) & set(GREEN) and not set(stage.state) & set("yYu"):
-                # Stages that differ only for pedestrians are one phase, in which they may walk.
-                for_vehicles = "".join(stage.state[link.index_in_state] for link in links)
-                phases.setdefault(for_vehicles, _limited(stage, control))
-        yellow = control.yellow or math.ceil(_longest_yellow(plan)) or USUAL_YELLOW
-        all_red = math.ceil(max(all_reds)) if control.all_red is None else control.all_red
-        return cls(id, tuple(links), tuple(phases.values()), yellow, all_red)
+        """Take the phases and their limits from the signal's programmes, the strictest counting."""
+        plans = (Timings.of(stages, crossings, foes) for stages in (plan, *later_plans))
+        timings = reduce(Timings.stricter, plans)
+        walk = timings.walk
+        if control.min_walk:
+            walk = np.where(walk > 0, control.min_walk, 0)
+        walk = np.minimum(walk, control.max_green or np.inf)
+        limits = [_limits(timings, phase, walk[phase].max(), control) for phase in range(len(walk))]
+        changes = Changes(timings, crossings, control.yellow, control.all_red)
+        signal = cls(
+            id=id,
+            links=tuple(links),
+            phases=tuple(Phase(s, *both) for s, both in zip(timings.states, limits, strict=True)),
+            yellow=int(max((changes.yellow[link.index_in_state] for link in links), default=0)),
+            all_red=int(changes.all_red),
+            changes=changes.table(limits, walk),
+            crossings=tuple(sorted(crossings)),
+            max_red=control.max_red or int(max(USUAL_MAX_RED, timings.longest_red.max())),
+            keep_order=control.keep_order,
+        )
+        if (needed := signal.longest_red(signal.min_greens)) > signal.max_red:
+            cause = f"even its shortest cycle has a red of {needed} s, above {signal.max_red} s"
+            if control.max_red or control.min_green or control.min_walk:
+                raise UsageError(f"Signal '{id}': {cause}. Raise max_red to {needed} or more.")
+            raise UnsupportedPlanError(cause)
+        return signal
 
     @property
     def lanes(self) -> list[str]:
         """The lanes that end at its stop lines."""
         return list(dict.fromkeys(link.lane for link in self.links))
 
+    @property
+    def min_greens(self) -> list[int]:
+        """The least length of each phase when they come in the plan's order."""
+        return [self.changes[new - 1][new].min_green for new in range(len(self.phases))]
+
     def clearance(self, old: int, new: int) -> list[tuple[str, int]]:
         """The states, with their seconds, that must be shown between two phases."""
-        yellow, _ = states = clearance_states(self.phases[old].state, self.phases[new].state)
-        if "y" not in yellow:
-            return []
-        timed = zip(states, (self.yellow, self.all_red), strict=True)
-        return [(state, seconds) for state, seconds in timed if seconds]
+        return self.changes[old][new].stages
+
+    def longest_red(self, greens: Sequence[int]) -> int:
+        """Of any link, in a cycle of the phases in the plan's order and with these lengths."""
+        stages = []
+        for new, seconds in enumerate(greens):
+            stages += [*self.clearance(new - 1, new), (self.phases[new].state, seconds)]
+        red = np.array([~is_green(state) for state, _ in stages])
+        red &= ~red.all(0)
+        waited, longest = np.zeros(red.shape[1], int), 0
+        for is_red, (_, seconds) in 2 * list(zip(red, stages, strict=True)):
+            waited = (waited + seconds) * is_red
+            longest = max(longest, waited.max())
+        return int(longest)
+
+
+def _limits(timings: Timings, phase: int, walk: float, control: Control) -> tuple[int, int]:
+    shortest, longest = timings.min_green[phase], timings.max_green[phase]
+    if np.isinf(longest):
+        longest = max(USUAL_MAX_GREEN, timings.planned_green[phase], walk)
+    elif walk > longest and not (control.max_green or control.min_walk):
+        raise UnsupportedPlanError("one of its walks is longer than a phase that it is part of")
+    shortest = control.min_green or min(shortest, control.max_green or shortest)
+    return int(shortest), int(control.max_green or max(shortest, longest, walk))
+
+
+def is_green(state: str) -> Array:
+    """For each link."""
+    return np.array([letter in GREEN for letter in state])
 
 
 def clearance_states(old: str, new: str) -> tuple[str, str]:
@@ -116,79 +176,6 @@ def clearance_states(old: str, new: str) -> tuple[str, str]:
         for was, will in zip(old, new, strict=True)
     )
     return yellow, yellow.replace("y", "r")
-
-
-def _longest_yellow(plan: Sequence[Stage]) -> float:
-    """Of any link. One yellow may span several stages, and the end of the cycle."""
-    longest, running = 0.0, [0.0] * len(plan[0].state)
-    for stage in [*plan, *plan]:
-        lights = zip(running, stage.state, strict=False)
-        running = [so_far + stage.duration if light in "yY" else 0 for so_far, light in lights]
-        longest = max(longest, *running)
-    return longest
-
-
-def _is_all_red(before: Stage, stage: Stage) -> bool:
-    ends_a_yellow = stage.state == before.state.replace("y", "r") != before.state
-    return ends_a_yellow and stage.duration <= LONGEST_ALL_RED
-
-
-def _limited(stage: Stage, control: Control) -> Phase:
-    has_limits = stage.shortest < stage.longest
-    shortest = max(1, math.ceil(stage.shortest)) if has_limits else USUAL_MIN_GREEN
-    longest = math.floor(stage.longest) if has_limits else USUAL_MAX_GREEN
-    shortest = control.min_green or min(shortest, control.max_green or shortest)
-    return Phase(stage.state, shortest, control.max_green or max(shortest, longest))
-
-
-class Interlock:
-    """Stands between a controller and the lights, and grants only what is safe.
-
-    Whatever is requested, a green lasts between its minimum and its maximum, and a link that loses
-    its right of way gets the full yellow and all-red before any other gains it.
-    """
-
-    def __init__(self, signal: Signal) -> None:
-        self.signal = signal
-        self.phase = 0
-        """The phase that is green, or will be once the clearance is over."""
-        self.green_for = 0
-        self._clearance: list[str] = []  # One state for each second that is left of it.
-
-    @property
-    def clearing_for(self) -> int:
-        """Seconds of yellow and all-red that are still to be shown."""
-        return len(self._clearance)
-
-    @property
-    def locked_for(self) -> int:
-        """The seconds until another phase can be requested."""
-        min_green = self.signal.phases[self.phase].min_green
-        return self.clearing_for + max(0, min_green - self.green_for)
-
-    def allowed(self, interval: int) -> list[bool]:
-        """Which phases a controller may ask for, if it next decides in `interval` seconds."""
-        may_change = not self.locked_for
-        allowed = [may_change] * len(self.signal.phases)
-        has_time = self.green_for + interval <= self.signal.phases[self.phase].max_green
-        allowed[self.phase] = has_time or not may_change
-        return allowed
-
-    def request(self, phase: int) -> None:
-        """Start the change to a phase. A request that the rules forbid is ignored."""
-        if phase != self.phase and 0 <= phase < len(self.signal.phases) and not self.locked_for:
-            stages = self.signal.clearance(self.phase, phase)
-            self._clearance = [state for state, seconds in stages for _ in range(seconds)]
-            self.phase, self.green_for = phase, 0
-
-    def tick(self) -> str:
-        """The state to show for the next second."""
-        if self.green_for >= self.signal.phases[self.phase].max_green:
-            self.request((self.phase + 1) % len(self.signal.phases))
-        if self._clearance:
-            return self._clearance.pop(0)
-        self.green_for += 1
-        return self.signal.phases[self.phase].state
 
 
 def road_of(lane: str) -> str:

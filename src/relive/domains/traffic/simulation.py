@@ -14,12 +14,13 @@ from relive.base.errors import UsageError
 from relive.base.nested import Array
 from relive.domains.traffic import observation
 from relive.domains.traffic.detectors import Detectors
+from relive.domains.traffic.interlock import Interlock
 from relive.domains.traffic.observation import Timing
 from relive.domains.traffic.plans import Demand, Programme
 from relive.domains.traffic.pressure import MaxPressure
-from relive.domains.traffic.roads import read_signals
+from relive.domains.traffic.programmes import read_signals
 from relive.domains.traffic.scores import Approaches, Score, score_trips
-from relive.domains.traffic.signals import Control, Interlock, Signal
+from relive.domains.traffic.signals import Control, Signal
 
 LONGEST_EPISODE = 24 * 3600
 BASELINE_INTERVAL = 2
@@ -59,7 +60,7 @@ class Simulation:
         self._end = libsumo.simulation.getEndTime()
         if self._end - self._begin > LONGEST_EPISODE:
             raise UsageError("The scenario lasts over 24 hours. Give it an earlier end.")
-        self._signals = read_signals(control)
+        self._signals, self._notices = read_signals(control)
         self._detectors = Detectors(self._signals, control.reach)
         self._approaches = Approaches(self._signals)
         self._interlocks = [Interlock(signal) for signal in self._signals]
@@ -198,7 +199,7 @@ class _Observer:
         for index, signal in enumerate(signals):
             self._exists[index, : len(signal.phases)] = 1
             for old, new in np.ndindex(len(signal.phases), len(signal.phases)):
-                self._clearances[index, old, new] = sum(s for _, s in signal.clearance(old, new))
+                self._clearances[index, old, new] = len(signal.changes[old][new].states)
 
     def observe(self) -> dict[str, Array]:
         detectors, seen = self._detectors, observation.blank(*self._shape)

@@ -1,0 +1,153 @@
+"""Stands between a controller and the lights, and grants only what is safe."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import numpy as np
+
+from relive.base.nested import Array
+from relive.domains.traffic.signals import Signal, is_green
+
+
+class Interlock:
+    """Whatever is requested, a green lasts between its minimum and its maximum, each change is
+    shown in full, and no link stays red for longer than the signal's `max_red`.
+
+    For the last, it keeps a way out: a cycle that, at minimum greens, would reach every link in
+    time. A request that would leave no way out is refused, and a green ends before the last one
+    closes. That needs no detector, so a broken one cannot leave anybody waiting.
+    """
+
+    def __init__(self, signal: Signal) -> None:
+        self.signal = signal
+        self.phase = 0
+        """The phase that is green, or will be once the clearance is over."""
+        self.green_for = 0
+        self._clearance: list[str] = []  # One state for each second that is left of it.
+        self._ways_out = _WaysOut(signal)
+        self._begin(np.zeros(len(signal.phases[0].state)), signal.min_greens[0])
+
+    @property
+    def clearing_for(self) -> int:
+        """Seconds of yellow and all-red that are still to be shown."""
+        return len(self._clearance)
+
+    @property
+    def locked_for(self) -> int:
+        """The seconds until another phase can be requested."""
+        return self.clearing_for + max(0, self._min_green - self.green_for)
+
+    @property
+    def green_left(self) -> int:
+        """The seconds of green until the phase has to end."""
+        return self._max_green - self.green_for
+
+    def allowed(self, interval: int) -> list[bool]:
+        """Which phases a controller may ask for, if it next decides in `interval` seconds."""
+        locked = bool(self.locked_for)
+        allowed = [not locked and self.green_for <= latest for latest in self._latest]
+        allowed[self.phase] = locked or interval <= self.green_left
+        return allowed
+
+    def request(self, phase: int) -> None:
+        """Start the change to a phase. A request that the rules forbid is ignored."""
+        if phase != self.phase and 0 <= phase < len(self._latest) and self.allowed(0)[phase]:
+            change = self.signal.changes[self.phase][phase]
+            red_for = self._ways_out.red_after(self.phase, phase, self._red_for + self.green_for)
+            self._clearance = list(change.states)
+            self.phase, self.green_for = phase, 0
+            self._begin(red_for, change.min_green)
+
+    def tick(self) -> str:
+        """The state to show for the next second."""
+        if self.green_left <= 0:
+            count, allowed = len(self._latest), self.allowed(1)
+            following = ((self.phase + step) % count for step in range(1, count))
+            self.request(next(phase for phase in following if allowed[phase]))
+        if self._clearance:
+            return self._clearance.pop(0)
+        self.green_for += 1
+        return self.signal.phases[self.phase].state
+
+    def _begin(self, red_for: Array, min_green: int) -> None:
+        """`red_for` is how long each link will have been red when the phase's green begins."""
+        self._red_for, self._min_green = red_for, min_green
+        self._latest = self._ways_out.latest(self.phase, red_for)
+        self._max_green = min(self.signal.phases[self.phase].max_green, max(self._latest))
+
+
+class _WaysOut:
+    """Cycles that serve every link, and how long each link would wait for them."""
+
+    def __init__(self, signal: Signal) -> None:
+        self._signal = signal
+        self._green = np.array([is_green(phase.state) for phase in signal.phases])
+        self._served = np.asarray(self._green.any(0))
+        self._during: dict[tuple[int, int], Array] = {}
+        self._options: dict[int, list[tuple[int, Array]]] = {}
+        order = tuple(range(len(signal.phases)))
+        shorter = [] if signal.keep_order else [self._without_spare(first) for first in order]
+        self._cycles = [c for c in dict.fromkeys([order, *shorter]) if self._can_repeat(c)]
+
+    def latest(self, phase: int, red_for: Array) -> list[int]:
+        """For each other phase, the longest green after which it may follow; -1 if it may not."""
+        if phase not in self._options:
+            self._options[phase] = self._leaving(phase)
+        latest = [-1] * len(self._green)
+        for first, waits in self._options[phase]:
+            slack = self._signal.max_red - (red_for + waits).max()
+            latest[first] = max(latest[first], int(min(slack, 2**31)))
+        return latest
+
+    def red_after(self, old: int, new: int, red_for: Array) -> Array:
+        """How long each link has been red at the end of a change, from that at its start."""
+        before = np.where(self._green[old], 0, red_for)
+        return np.where(self._green[new], 0, before + self._red_during(old, new))
+
+    def _leaving(self, phase: int) -> list[tuple[int, Array]]:
+        """The first phase of each way out, with the waits of the links that are red now."""
+        states = [own.state for own in self._signal.phases]
+        options = []
+        for cycle in self._cycles:
+            for place, first in enumerate(cycle):
+                in_order = first == (phase + 1) % len(states)
+                if states[first] != states[phase] and (in_order or not self._signal.keep_order):
+                    waits = self._waits([phase, *cycle[place:], *cycle[: place + 1]])
+                    options += [] if waits is None else [(first, waits)]
+        return options
+
+    def _waits(self, route: Sequence[int]) -> Array | None:
+        """From the end of the first phase to each link's green; None if any red gets too long."""
+        waits = np.full(len(self._served), -np.inf)
+        pending, red_for = self._served & ~self._green[route[0]], np.zeros(len(waits))
+        for old, new in pairwise(route):
+            red_for, starting = red_for + self._red_during(old, new), self._green[new]
+            if red_for[starting].max(initial=0) > self._signal.max_red:
+                return None
+            waits[pending & starting] = red_for[pending & starting]
+            pending = pending & ~starting
+            red_for = (red_for + self._signal.changes[old][new].min_green) * ~self._green[new]
+        return waits
+
+    def _red_during(self, old: int, new: int) -> Array:
+        """For each link, its seconds without a green in a change."""
+        if (old, new) not in self._during:
+            red_seconds = np.zeros(len(self._served))
+            for state, seconds in self._signal.clearance(old, new):
+                red_seconds += seconds * ~is_green(state)
+            self._during[old, new] = red_seconds
+        return self._during[old, new]
+
+    def _without_spare(self, first: int) -> tuple[int, ...]:
+        """The plan's order less the phases that the others make up for, tried from `first` on."""
+        kept = list(range(len(self._green)))
+        for phase in kept[first:] + kept[:first]:
+            others = [other for other in kept if other != phase]
+            if len(others) > 1 and (self._green[others].any(0) == self._served).all():
+                kept = others
+        return tuple(kept)
+
+    def _can_repeat(self, cycle: tuple[int, ...]) -> bool:
+        states = [self._signal.phases[phase].state for phase in (*cycle, cycle[0])]
+        changes_each_time = all(old != new for old, new in pairwise(states))
+        return changes_each_time and self._waits([*cycle, *cycle, cycle[0]]) is not None
