@@ -84,8 +84,8 @@ ALGORITHMS = {
            "bins": 0, "actor_every": 1},
     ),
 }  # fmt: skip
-# These choose a module, a way of storing or a first spread, and are tested where they are used.
-ELSEWHERE = {"encoder", "network", "frame_stack", "initial_std"}
+# These choose a module, a way of storing, a first spread or goals, and are tested where they apply.
+ELSEWHERE = {"encoder", "network", "frame_stack", "initial_std", "hindsight", "goal_offset"}
 
 
 @pytest.fixture(scope="module")

@@ -9,6 +9,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch
+from goal_environments import BitFlipping, Reaching
 from toy_envs import Match, Recall
 from unruly_envs import (
     Faulty,
@@ -85,6 +86,8 @@ CASES = {
     "sac": (Walk, sac(), {"env_args": {"continuous": True, "drift": 0.5}}),
     "dqn with memory": (Walk, dqn(memory=4, sampler="rank", noise_hold=9), {"num_envs": 3}),
     "sac with memory": (Walk, sac(memory=4, noise_hold=9), {"env_args": {"continuous": True}}),
+    "hindsight": (BitFlipping, dqn(sampler="rank", hindsight=0.8), {"num_envs": 3}),
+    "sac with hindsight": (Reaching, sac(hindsight=0.8), {"num_envs": 3}),
     "stateful": (SavedWalk, ppo(), {"num_envs": 3}),
     "global generators": (GlobalWalk, dqn(), {"num_envs": 3}),
     "sync vector": (lambda: gym.vector.SyncVectorEnv([GlobalWalk] * 3), dqn(), {}),

@@ -32,7 +32,11 @@ class DQN(EpsilonGreedy, OffPolicy):
     """Deep Q-learning, for a Discrete action space."""
 
     name: ClassVar[str] = "dqn"
-    when_absent: ClassVar[Mapping[str, Any]] = {"normalize_rewards": False, "layer_norm": False}
+    when_absent: ClassVar[Mapping[str, Any]] = {
+        **OffPolicy.when_absent,
+        "normalize_rewards": False,
+        "layer_norm": False,
+    }
 
     hidden: tuple[Count, ...] = (128, 128)
     """The widths of the layers after the encoder."""

@@ -13,6 +13,7 @@ from torch import nn
 from relive.base import plugins
 from relive.base.errors import UsageError
 from relive.base.experience import Decision, Transitions, Waiting
+from relive.base.goals import GoalFunctions
 from relive.base.peers import Peers
 from relive.base.settings import Settings
 from relive.base.state import State, Stateful
@@ -33,6 +34,8 @@ class Context:
     peers: Peers = field(default_factory=Peers)
     capture: Capture = field(default_factory=Capture)
     """Makes a loss, or a function that acts, fast."""
+    goals: GoalFunctions | None = None
+    """What hindsight needs of a goal environment."""
 
 
 class Learner(Stateful, Protocol):

@@ -1,7 +1,8 @@
 """What learners that draw from the experience store have in common."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Literal, TypeAlias
+from typing import Any, ClassVar, Literal, TypeAlias
 
 import numpy as np
 from gymnasium.vector.utils import create_empty_array
@@ -10,6 +11,7 @@ from torch import nn
 from relive.base import nested
 from relive.base.errors import UsageError
 from relive.base.experience import Transitions
+from relive.base.goals import achieved_goal, with_desired_goal
 from relive.base.nested import Array, Nested
 from relive.base.settings import Count, Fraction, Natural, NonNegative, Positive
 from relive.base.state import State
@@ -21,7 +23,7 @@ from relive.policies.encoders import Encoder
 from relive.policies.inputs import is_image, leaf_spaces, update_statistics
 from relive.policies.memory import EpisodeMemories, RecurrentEncoder
 from relive.policies.policy import Policy, Spaces
-from relive.replay import Batch, Proportional, Rank, Replay, Sampler
+from relive.replay import Batch, Hindsight, Proportional, Rank, Replay, Sampler
 from relive.replay.samplers import SAMPLERS
 
 TensorBatch: TypeAlias = Any
@@ -33,6 +35,8 @@ _MEASURED_STEPS = 1_024
 @dataclass(frozen=True, kw_only=True)
 class OffPolicy(Algorithm):
     """The settings of the store, and of when and how much to learn from it."""
+
+    when_absent: ClassVar[Mapping[str, Any]] = {"hindsight": 0.0}
 
     hidden: tuple[Count, ...] = (256, 256)
     """The widths of the layers after the encoder."""
@@ -78,12 +82,24 @@ class OffPolicy(Algorithm):
     """How strongly proportional and rank sampling follow priorities; 0 is uniform."""
     priority_beta: Fraction = 0.4
     """How much of that bias importance weights undo at the start; it rises to 1."""
+    hindsight: Fraction = 0.0
+    """The share of a batch that gets a goal which its episode went on to achieve. In a goal
+    environment the default is 0.8, with n_step 1 and goal_offset."""
+    goal_offset: bool = False
+    """Also show the network the desired goal less the achieved one."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.memory and (self.hindsight or self.goal_offset):
+            raise UsageError(
+                "A memory does not go with hindsight or goal_offset: it holds the old goal."
+            )
 
     def make_encoder(self, spaces: Spaces, module: nn.Module | None) -> Encoder:
         """`module` or the default encoder, followed by the memory if there is one."""
         space, normalize = spaces.observation, self.normalize_observations
         if not self.memory:
-            return Encoder(space, module, normalize=normalize)
+            return Encoder(space, module, normalize=normalize, goal_offset=self.goal_offset)
         return RecurrentEncoder(
             space, module, normalize=normalize, size=self.memory, burn_in=self.burn_in
         )
@@ -111,6 +127,7 @@ class ReplayLearner:
         self._memories = EpisodeMemories(context.num_envs, settings.memory)
         extras = self._extras(np.zeros((1, settings.memory), np.float32), np.zeros(1, bool))
         self.replay.reserve(create_empty_array(context.spaces.observation), action, extras=extras)
+        self._hindsight = _make_hindsight(settings, context, self.replay)
         self._prioritized = SAMPLERS[settings.sampler].prioritised
         # Peers must update together, so none may start sooner because its episodes ended early.
         surely_drawable = settings.batch_size + context.num_envs * settings.n_step
@@ -170,6 +187,8 @@ class ReplayLearner:
         self._steps += len(reward)
         if settings.normalize_observations and self._should_measure():
             self._unmeasured.append(step.obs)
+            if self._hindsight:  # The network will see those as desired goals too.
+                self._unmeasured.append(with_desired_goal(step.obs, achieved_goal(step.next_obs)))
         if settings.normalize_rewards:
             self._reward_scale.add(reward, step.env_ids, step.terminated)
 
@@ -178,7 +197,8 @@ class ReplayLearner:
         settings = self._common
         beta = anneal(settings.priority_beta, 1, self._progress)
         if not settings.memory:
-            return self.replay.sample(settings.batch_size, beta=beta)
+            batch = self.replay.sample(settings.batch_size, beta=beta)
+            return self._hindsight.relabel(batch) if self._hindsight else batch
         parts = settings.burn_in, settings.sequence_length, settings.n_step
         count = -(-settings.batch_size // settings.sequence_length)
         return as_batch(self.replay.sample_sequences(count, sum(parts) - 1, beta=beta), *parts)
@@ -186,6 +206,8 @@ class ReplayLearner:
     def update(self, batch: Batch) -> Metrics:
         """Take one gradient step on a batch from `sample`, and renew its priorities."""
         settings = self._common
+        if self._hindsight and settings.normalize_rewards:
+            self._reward_scale.allow_for(batch.reward, batch.discount)
         # Renewals go by the count of updates, on which all peers agree.
         period = max(1, _MEASURED_STEPS // settings.train_every) * settings.updates
         if self._updates % period == 0:
@@ -266,6 +288,23 @@ def _make_store(settings: OffPolicy, context: Context, seed: int) -> Replay:
         sampler=_make_sampler(settings),
         seed=seed,
     )
+
+
+def _make_hindsight(settings: OffPolicy, context: Context, replay: Replay) -> Hindsight | None:
+    if not settings.hindsight:
+        return None
+    if context.goals is None:
+        raise UsageError(
+            "Hindsight needs a goal environment: an observation with an achieved_goal and a "
+            "desired_goal, and a method compute_reward."
+        )
+    reward, terminated = context.goals
+
+    def clipped(*goals: Any) -> Any:
+        return np.clip(reward(*goals), -1, 1)
+
+    learned_from = clipped if settings.clip_rewards else reward
+    return Hindsight(replay, learned_from, terminated, share=settings.hindsight)
 
 
 def _make_sampler(settings: OffPolicy) -> Sampler:

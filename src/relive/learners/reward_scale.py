@@ -10,6 +10,8 @@ from relive.learners.rollout import running_returns
 from relive.policies.moments import Moments
 from relive.policies.squashed import LARGEST_VALUE
 
+_LONGEST_HORIZON = 1_000
+
 
 class RewardScale:
     """The deviation of the discounted return, or more if a return would pass `LARGEST_VALUE`.
@@ -31,14 +33,19 @@ class RewardScale:
         self._unmeasured.append(running_returns(reward, env_ids, opens, self._running, self._gamma))
         self._running[env_ids[terminated]] = 0
 
+    def allow_for(self, reward: Array, discount: Array) -> None:
+        """Leave room for these rewards, which no episode had, to come again and again."""
+        returns = np.abs(reward) / np.maximum(1 - discount, 1 / _LONGEST_HORIZON)
+        self._largest = max(self._largest, float(returns.max()))
+
     def renew(self, peers: Peers) -> None:
         """Set `value` from the steps of all peers so far."""
         returns = np.concatenate(self._unmeasured)
         self._unmeasured = [returns[-1:]]  # No step may arrive before the next renewal.
         self._moments.update(returns, peers)
         largest = np.zeros(peers.count)
-        largest[peers.rank] = np.abs(returns).max()
-        self._largest = max(self._largest, float(peers.sum(largest).max()))
+        largest[peers.rank] = max(np.abs(returns).max(), self._largest)
+        self._largest = float(peers.sum(largest).max())
         deviation = self._moments.variance.sqrt().item()
         self.value = max(deviation, self._largest / LARGEST_VALUE) or 1.0
 

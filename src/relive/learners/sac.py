@@ -33,6 +33,7 @@ class SAC(OffPolicy):
 
     name: ClassVar[str] = "sac"
     when_absent: ClassVar[Mapping[str, Any]] = {
+        **OffPolicy.when_absent,
         "normalize_rewards": False,
         "layer_norm": False,
         "bins": 0,

@@ -15,6 +15,7 @@ from relive.base.errors import UsageError
 from relive.base.masks import MASK
 from relive.base.nested import Nested
 from relive.base.spaces import PaddedSequence
+from relive.policies.goals import GoalInputs
 from relive.policies.inputs import Inputs, is_image
 from relive.policies.policy import to_tensors
 from relive.policies.sets import SetEncoder
@@ -120,10 +121,15 @@ class Encoder(nn.Module):
     memory_size = 0
 
     def __init__(
-        self, space: Space[Any], module: nn.Module | None = None, *, normalize: bool = False
+        self,
+        space: Space[Any],
+        module: nn.Module | None = None,
+        *,
+        normalize: bool = False,
+        goal_offset: bool = False,
     ) -> None:
         super().__init__()
-        self.inputs = Inputs(space, normalize=normalize)
+        self.inputs = (GoalInputs if goal_offset else Inputs)(space, normalize=normalize)
         self.module = Joined(self.inputs.spaces) if module is None else module
         self.size = self._measure(space)
 

@@ -191,7 +191,7 @@ class Replay:
             runs[mask] = steps
             return runs
 
-        steps = _single_steps(storage, ids[mask])
+        steps = single_steps(storage, ids[mask])
         obs, action, reward, next_obs, discount, terminated, extras = nested.apply(
             padded, (*steps[:6], steps.extras)
         )
@@ -234,7 +234,7 @@ class Replay:
         if self._storage is None:
             raise UsageError("The store is empty: nothing has been added to it yet.")
         end = self._storage.counters[NEXT]
-        return _single_steps(self._storage, np.arange(end - count, end))
+        return single_steps(self._storage, np.arange(end - count, end))
 
     def keep_latest(self, count: int) -> None:
         """Forget all but the latest `count` steps."""
@@ -357,7 +357,8 @@ def _checked_beta(beta: Any) -> float:
     return float(beta)
 
 
-def _single_steps(storage: Storage, ids: Array) -> Batch:
+def single_steps(storage: Storage, ids: Array) -> Batch:
+    """These steps, which must be held, without their n-step windows."""
     arrays = storage.empty(len(ids))
     arrays[-2][:], arrays[-1][:] = 1.0, ids
     storage.fill(arrays, False)

@@ -29,6 +29,7 @@ from relive.runs.config import Config
 from relive.runs.weights import PolicyFactory, Traits, Weights
 from relive.training.devices import one_thread, place, private_torch, reproducible_on
 from relive.training.evaluator import Evaluator
+from relive.training.goals import with_hindsight
 from relive.training.initial import start_from
 from relive.training.loop import Parts
 from relive.training.memory import explaining_allocation, refusing_huge_networks
@@ -77,6 +78,8 @@ def assembled(
         copies = env_factory.repeatable and settings.eval_episodes and eval_env is None
         config = _fitted(config, source, env_factory if copies else None, peers)
         spaces = Spaces(source.observation_space, source.action_space)
+        algorithm, goals = with_hindsight(config.algorithm, spaces, env_factory, stack)
+        config = replace(config, algorithm=algorithm)
         traits = _traits(spaces, bool(config.run.info_mask), initial)
         if settings.overlap and isinstance(source, Collector):
             source = stack.enter_context(closing(Overlapped(source)))
@@ -101,7 +104,7 @@ def assembled(
         stack.enter_context(reproducible_on(policy.device, torch_seed))
         config = replace(config, run=replace(config.run, threads=torch.get_num_threads()))
         capture = Capture(enabled=settings.capture)
-        context = Context(spaces, source.num_envs, learner_seed, peers, capture)
+        context = Context(spaces, source.num_envs, learner_seed, peers, capture, goals)
         learner: Learner = config.algorithm.make_learner(policy, context)
         if isinstance(learner, PPOLearner | ReplayLearner):
             policy_factory = replace(policy_factory, reward_scale=learner.reward_scale)

@@ -26,6 +26,7 @@ _ARCHITECTURE: dict[str, Any] = {
     "advantage_learning": 0.0,
     "normalize_observations": False,
     "normalize_rewards": None,
+    "goal_offset": False,
 }
 """The settings that shape a network or its outputs, with what holds where one is lacking."""
 
