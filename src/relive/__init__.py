@@ -44,7 +44,7 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("actions", "replay"):
+    if name in ("actions", "offline", "replay"):
         return importlib.import_module(f"relive.{name}")
     if name in _HOMES:
         return getattr(importlib.import_module(f"relive.{_HOMES[name]}"), name)

@@ -8,7 +8,7 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Sp
 from relive.actions.choose import Choose
 from relive.base.errors import UsageError
 from relive.base.nested import Array, Nested
-from relive.base.spaces import EitherLayout, HashedText, PaddedSequence
+from relive.base.spaces import EitherLayout, HashedText, LoggedBox, LoggedDiscrete, PaddedSequence
 
 
 def unsupported(space: object) -> UsageError:
@@ -30,6 +30,10 @@ def to_json(space: Space[Any]) -> dict[str, Any]:
         case EitherLayout():
             last = space.channels_last
             return {"type": "EitherLayout", "shape": list(space.shape), "channels_last": last}
+        case LoggedBox():
+            return to_json(Box(space.low, space.high)) | {"logged": True}
+        case LoggedDiscrete():
+            return to_json(Discrete(space.n, start=space.start)) | {"logged": True}
         case Box():
             bounds = {"low": _bound_to_json(space.low), "high": _bound_to_json(space.high)}
             return {"type": "Box", "shape": list(space.shape), "dtype": str(space.dtype), **bounds}
@@ -66,11 +70,12 @@ def _from_json(value: Any) -> Space[Any]:
         case "Box":
             shape, dtype = tuple(value["shape"]), value["dtype"]
             low, high = (_bound_from_json(value[side], shape, dtype) for side in ("low", "high"))
-            return Box(low, high, shape, dtype)
+            return (LoggedBox if value.get("logged") else Box)(low, high, shape, dtype)
         case "Discrete":
             # Gymnasium 1.1 has no dtype argument here, and no other dtype.
             options = {} if value["dtype"] == "int64" else {"dtype": value["dtype"]}
-            return Discrete(value["n"], start=value["start"], **options)
+            kind = LoggedDiscrete if value.get("logged") else Discrete
+            return kind(value["n"], start=value["start"], **options)
         case "MultiDiscrete":
             return MultiDiscrete(value["nvec"], value["dtype"], start=value["start"])
         case "MultiBinary":

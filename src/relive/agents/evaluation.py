@@ -3,7 +3,6 @@
 import dataclasses
 import logging
 from collections.abc import Sequence
-from pathlib import Path
 
 from torch import nn
 
@@ -75,8 +74,7 @@ def environment_for(
 ) -> EnvFactory:
     """The run's environment or `env`, with observations put together as the agent knows them."""
     if run is not None:
-        folder = RunFolder(Path(run) if Path(run).is_dir() else Path(run).parent)
-        env_factory = folder.env_factory(env, wrappers)
+        env_factory = RunFolder.around(run).env_factory(env, wrappers)
     elif env is not None:
         env_factory = EnvFactory(env, wrappers=as_wrappers(wrappers or ()))
     else:

@@ -3,12 +3,19 @@
 from typing import Any
 
 from gymnasium import Space
-from gymnasium.spaces import Discrete, MultiDiscrete
+from gymnasium.spaces import Box, Discrete, MultiDiscrete
 
 from relive.base import nested
 from relive.base.errors import UsageError
 from relive.base.masks import as_given
-from relive.base.spaces import EitherLayout, HashedText, PaddedSequence, leaf_spaces
+from relive.base.spaces import (
+    EitherLayout,
+    HashedText,
+    LoggedBox,
+    LoggedDiscrete,
+    PaddedSequence,
+    leaf_spaces,
+)
 from relive.collect.source import Source
 from relive.policies.inputs import holds_bytes
 from relive.policies.policy import Spaces
@@ -22,8 +29,17 @@ def require_spaces(source: Source, spaces: Spaces) -> None:
 def require_meaning(found: Spaces, expected: Spaces) -> None:
     """As `require_spaces`, for the spaces themselves."""
     served = _meaning(expected.observation), _meaning(expected.observation, turned=True)
-    if _meaning(found.observation) not in served or found.action != expected.action:
+    if _meaning(found.observation) not in served or not _takes(found.action, expected.action):
         raise UsageError(f"The agent was made for {expected}, but this environment has {found}.")
+
+
+def _takes(own: Space[Any], agents: Space[Any]) -> bool:
+    """Whether an environment takes an agent's actions. A spreadsheet shows only some of its own."""
+    if isinstance(agents, LoggedDiscrete) and isinstance(own, Discrete):
+        return bool(own.start <= agents.start and agents.start + agents.n <= own.start + own.n)
+    if isinstance(agents, LoggedBox) and isinstance(own, Box):
+        return own.shape == agents.shape
+    return own == agents
 
 
 def require_key_order(found: Spaces, expected: Spaces) -> None:

@@ -43,6 +43,14 @@ class EitherLayout(spaces.Box):
         self.other_shape = (shape[2], *shape[:2]) if channels_last else (*shape[1:], shape[0])
 
 
+class LoggedBox(spaces.Box):
+    """The range of a spreadsheet's actions. The environment's own bounds may differ."""
+
+
+class LoggedDiscrete(spaces.Discrete):  # type: ignore[type-arg]
+    """The range of a spreadsheet's actions. The environment may have further ones."""
+
+
 def leaf_spaces(space: Space[Any]) -> Nested:
     """The space as plain dicts and tuples of array spaces, nested like its values."""
     if isinstance(space, spaces.Dict):

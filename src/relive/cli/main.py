@@ -13,6 +13,7 @@ VERBS = {
     "train": "Train an agent on an environment",
     "tune": "Search for better settings than the default",
     "resume": "Go on with a run, or extend a finished one",
+    "offline": "Learn from logged episodes, and estimate an agent from them",
     "eval": "Score a trained agent",
     "report": "Write an HTML page that compares runs",
     "watch": "Record an agent as a GIF or MP4",

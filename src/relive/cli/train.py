@@ -29,6 +29,8 @@ class Arguments(TrainingArguments):
     """Replace the run that is in that folder."""
     init_from: Path | None = None
     """A run folder or weights file to take the first weights from."""
+    data: str | None = None
+    """Logged episodes to learn from as well: a spreadsheet or a Minari dataset."""
     seeds: tuple[int, ...] | None = None
     """Train several runs, in OUT/seed-N: how many, counting from --seed, or a list of seeds."""
     jobs: int | None = None
@@ -46,6 +48,7 @@ def main(argv: list[str]) -> None:
     options |= {
         "out": arguments.out,
         "init_from": arguments.init_from,
+        "data": arguments.data,
         "overwrite": arguments.overwrite,
     }
     if arguments.seeds is not None:

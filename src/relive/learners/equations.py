@@ -131,3 +131,29 @@ def explained_variance(estimate: Array, truth: Array) -> float:
     """1 for a perfect estimate and 0 for a constant one; NaN if the truth is constant."""
     spread = float(truth.var())
     return 1 - float((truth - estimate).var()) / spread if spread else math.nan
+
+
+def expectile_loss(excess: Tensor, expectile: float) -> Tensor:
+    """The square of a sample's excess over an estimate, weighted by its sign. `[B]` to `[B]`.
+
+    Above 0.5, the estimate that minimises it leans to the larger samples (Kostrikov et al., 2022).
+    """
+    return torch.where(excess > 0, expectile, 1 - expectile) * excess.square()
+
+
+def advantage_weights(advantage: Tensor, selectivity: float, most: float = 100.0) -> Tensor:
+    """`exp(selectivity * advantage / its root mean square)`, up to `most`. `[B]` to `[B]`."""
+    spread = advantage.square().mean().sqrt() + 1e-12
+    return (selectivity * advantage / spread).clamp(max=math.log(most)).exp()
+
+
+def twin_disagreement(values: Tensor, probabilities: Tensor) -> Tensor:
+    """The standard error of the twins' mean value, for an action that is always taken.
+
+    Twins `[B, 2, A]` that learned from separate halves of the data differ by twice that error. It
+    grows by one over the root of an action's `[B, A]` probability, and what the twins differ by in
+    all of a state's actions does not count.
+    """
+    errors = (values[:, 0] - values[:, 1]) / 2
+    errors = errors - (probabilities * errors).sum(1, keepdim=True)
+    return ((probabilities * errors.square()).sum(1).mean() / max(values.shape[2] - 1, 1)).sqrt()

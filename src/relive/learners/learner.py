@@ -14,6 +14,7 @@ from relive.base import plugins
 from relive.base.errors import UsageError
 from relive.base.experience import Decision, Transitions, Waiting
 from relive.base.goals import GoalFunctions
+from relive.base.log import Log
 from relive.base.peers import Peers
 from relive.base.settings import Settings
 from relive.base.state import State, Stateful
@@ -34,8 +35,16 @@ class Context:
     peers: Peers = field(default_factory=Peers)
     capture: Capture = field(default_factory=Capture)
     """Makes a loss, or a function that acts, fast."""
-    goals: GoalFunctions | None = None
+    goals: GoalFunctions | None = field(default=None, kw_only=True)
     """What hindsight needs of a goal environment."""
+    log: Log | None = field(default=None, kw_only=True)
+    """Logged steps to learn from as well."""
+    offline: bool = field(default=False, kw_only=True)
+    """Whether they are all that there is to learn from."""
+    fine_tuning: bool = field(default=False, kw_only=True)
+    """Whether the run began with another's weights."""
+    reward_scale: float | None = field(default=None, kw_only=True)
+    """The unit of the policy's values, if its weights came from a file."""
 
 
 class Learner(Stateful, Protocol):

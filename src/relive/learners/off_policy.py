@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal, TypeAlias
+from typing import Annotated, Any, ClassVar, Literal, TypeAlias
 
 import numpy as np
 from gymnasium.vector.utils import create_empty_array
@@ -12,10 +12,12 @@ from relive.base import nested
 from relive.base.errors import UsageError
 from relive.base.experience import Transitions
 from relive.base.goals import achieved_goal, with_desired_goal
+from relive.base.log import Log
 from relive.base.nested import Array, Nested
-from relive.base.settings import Count, Fraction, Natural, NonNegative, Positive
+from relive.base.settings import Count, Fraction, Natural, NonNegative, Positive, Range
 from relive.base.state import State
 from relive.learners.learner import Algorithm, Context, Metrics, Part, anneal, restore, snapshot
+from relive.learners.logged_steps import LoggedSteps
 from relive.learners.reward_scale import RewardScale
 from relive.learners.sequences import as_batch, sequence_priorities
 from relive.optim import Adam
@@ -25,6 +27,7 @@ from relive.policies.memory import EpisodeMemories, RecurrentEncoder
 from relive.policies.policy import Policy, Spaces
 from relive.replay import Batch, Hindsight, Proportional, Rank, Replay, Sampler
 from relive.replay.samplers import SAMPLERS
+from relive.replay.table import NO_STEP
 
 TensorBatch: TypeAlias = Any
 """A `Batch` as a loss gets it, with a tensor for each array."""
@@ -74,6 +77,8 @@ class OffPolicy(Algorithm):
     """Updates in one burst."""
     capacity: Count = 100_000
     """Steps that the store holds."""
+    logged_share: Annotated[float, Range(0, 0.95)] = 0.5
+    """With data, the share of a batch that is drawn from it."""
     frame_stack: Natural = 0
     """Compress images, which stack this many frames on their first axis. 0 stores them raw."""
     sampler: Literal["uniform", "shuffled", "proportional", "rank", "greedy"] = "uniform"
@@ -138,6 +143,25 @@ class ReplayLearner:
         self._reward_scale = RewardScale(context.num_envs, settings.gamma)
         leaves = nested.leaves(leaf_spaces(context.spaces.observation))
         self._has_numbers = not all(map(is_image, leaves))
+        self._logged = None if context.log is None else self._take_in(context.log, context)
+        self._from_log = int(settings.batch_size * settings.logged_share) if self._logged else 0
+
+    def _take_in(self, log: Log, context: Context) -> LoggedSteps:
+        settings = self._common
+        if settings.memory:
+            raise UsageError("A log holds no memories to go on from. With data, leave memory at 0.")
+        logged = LoggedSteps(
+            log,
+            n_step=settings.n_step,
+            gamma=settings.gamma,
+            clip_rewards=settings.clip_rewards,
+            seed=int(self._rng.integers(2**31)),
+        )
+        if settings.normalize_observations and context.reward_scale is None:
+            logged.measure(self._policy, self._peers)
+        if settings.normalize_rewards:
+            self._reward_scale.add_returns(logged.running_returns())
+        return logged
 
     @property
     def _warming_up(self) -> bool:
@@ -160,6 +184,8 @@ class ReplayLearner:
             parts["reward_scale"] = self._reward_scale
         if self._common.memory:
             parts["memories"] = self._memories
+        if self._logged:
+            parts["logged"] = self._logged
         return parts
 
     def _extras(self, memory: Array, first: Array) -> Nested:
@@ -193,14 +219,20 @@ class ReplayLearner:
             self._reward_scale.add(reward, step.env_ids, step.terminated)
 
     def sample(self) -> Batch:
-        """Draw a batch from the store."""
+        """Draw a batch from the store, and its share from the log if there is one."""
+        batch = self._sample_own(self._common.batch_size - self._from_log)
+        if self._logged and self._from_log:
+            return self._logged.added_to(batch, self._from_log)
+        return batch
+
+    def _sample_own(self, size: int) -> Batch:
         settings = self._common
         beta = anneal(settings.priority_beta, 1, self._progress)
         if not settings.memory:
-            batch = self.replay.sample(settings.batch_size, beta=beta)
+            batch = self.replay.sample(size, beta=beta)
             return self._hindsight.relabel(batch) if self._hindsight else batch
         parts = settings.burn_in, settings.sequence_length, settings.n_step
-        count = -(-settings.batch_size // settings.sequence_length)
+        count = -(-size // settings.sequence_length)
         return as_batch(self.replay.sample_sequences(count, sum(parts) - 1, beta=beta), *parts)
 
     def update(self, batch: Batch) -> Metrics:
@@ -222,7 +254,7 @@ class ReplayLearner:
         if self._prioritized:
             errors = _as_array(errors)
             priorities = sequence_priorities(batch, errors) if settings.memory else errors
-            self.replay.update_priorities(batch.ids, priorities)
+            self.replay.update_priorities(batch.ids.clip(NO_STEP), priorities)
         return {**metrics, "learning_rate": rate}
 
     def _updates_due(self) -> int:

@@ -38,6 +38,10 @@ class RewardScale:
         returns = np.abs(reward) / np.maximum(1 - discount, 1 / _LONGEST_HORIZON)
         self._largest = max(self._largest, float(returns.max()))
 
+    def add_returns(self, returns: Array) -> None:
+        """Take in the running returns of steps that were taken elsewhere."""
+        self._unmeasured.append(returns)
+
     def renew(self, peers: Peers) -> None:
         """Set `value` from the steps of all peers so far."""
         returns = np.concatenate(self._unmeasured)

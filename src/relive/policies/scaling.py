@@ -1,5 +1,6 @@
 """From actions around zero, where networks work well, to the range of a Box."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -63,6 +64,12 @@ class BoxScale(nn.Module):
         center, radius = (self.center, self.radius) if isinstance(unit, Tensor) else self.arrays
         return center + radius * unit.reshape(-1, *center.shape)
 
+    def inverse(self, action: Array) -> Array:
+        """A batch of the space's actions, around zero."""
+        center, radius = self.arrays
+        unit: Array = (action - center) / np.maximum(radius, 1e-30)
+        return unit.astype(np.float32, copy=False)
+
 
 class ActionScale(nn.Module):
     """A `BoxScale` for each Box in a nested action space."""
@@ -74,9 +81,16 @@ class ActionScale(nn.Module):
         self.boxes = nn.ModuleList(map(BoxScale, boxes))
 
     def forward(self, action: Nested) -> Nested:
-        boxes = iter(self.boxes)
+        return self._on_boxes(BoxScale.forward, action)
+
+    def inverse(self, action: Nested) -> Nested:
+        """A batch of the space's actions, with their Box parts around zero."""
+        return self._on_boxes(BoxScale.inverse, action)
+
+    def _on_boxes(self, function: Callable[[BoxScale, Any], Any], action: Nested) -> Nested:
+        boxes = iter(self._scales())
         return nested.apply(
-            lambda space, part: next(boxes).forward(part) if isinstance(space, Box) else part,
+            lambda space, part: function(next(boxes), part) if isinstance(space, Box) else part,
             self._spaces,
             action,
         )

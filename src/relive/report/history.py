@@ -101,7 +101,7 @@ def _flattened(document: dict[str, Any]) -> dict[str, Any]:
     settings: dict[str, Any] = {}
     for key, value in document.items():
         if isinstance(value, dict):
-            prefix = f"{key}." if key == "env_args" else ""
+            prefix = f"{key}." if key in ("env_args", "data") else ""
             settings |= {prefix + name: part for name, part in value.items()}
         elif key != "format":
             settings[key] = value

@@ -22,6 +22,7 @@ from relive.base.settings import Count, Natural, Positive, Range, Settings, unkn
 from relive.base.spaces import MAX_ITEMS
 from relive.collect.actors.pool import Plan
 from relive.collect.environments import EnvFactory, EnvLike, application_for
+from relive.collect.logged.settings import Data
 from relive.collect.stepper import ObservationOptions
 from relive.collect.wrappers import Wrapper, as_wrappers, name_of
 
@@ -35,7 +36,7 @@ DEFAULT_STEPS = 100_000
 LARGEST_FILE = 1 << 20
 Layer: TypeAlias = Mapping[str, Any]
 """Some of a config, shaped like the file."""
-_HEADER = "format", "algorithm", "env", "wrappers", "init_from"
+_HEADER = "format", "algorithm", "env", "wrappers", "init_from", "data"
 _NONE = {"none": True}
 """Stands for None in `env_args`, since TOML has no null."""
 _CHECKSUM = "# Checksum {:08x}. Delete this line to change a setting of the run.\n"
@@ -116,6 +117,13 @@ class Config:
     wrappers: tuple[str, ...] = ()
     """Their names, for the user to read and to pass again."""
     init_from: str | None = None
+    data: Data | None = None
+    """The log that the run learns from, if any."""
+
+    @property
+    def offline(self) -> bool:
+        """Whether the run learns from a log alone."""
+        return self.data is not None and self.data.offline
 
     @classmethod
     def resolve(
@@ -155,6 +163,7 @@ class Config:
             self.env,
             self.wrappers or None,
             self.init_from,
+            self.data and _without_none(dataclasses.asdict(self.data)),
         )
         return _without_none(dict(zip(_HEADER, header, strict=True))) | {
             "run": _without_none(dataclasses.asdict(self.run)),
@@ -173,7 +182,8 @@ class Config:
         earlier[kind.name] = dict(kind.when_absent)
         config = cls.resolve(document.get("env"), kind, earlier, layer, preset=None)
         wrappers, source = tuple(document.get("wrappers", ())), document.get("init_from")
-        return dataclasses.replace(config, wrappers=wrappers, init_from=source)
+        data = Data(**document["data"]) if "data" in document else None
+        return dataclasses.replace(config, wrappers=wrappers, init_from=source, data=data)
 
     def to_toml(self) -> str:
         """The text of the file, under a line with its checksum."""
@@ -198,6 +208,11 @@ class Config:
         self, env: EnvLike | None, run: Path, wrappers: Sequence[Wrapper] | None = None
     ) -> EnvFactory:
         """The run's environment, or `env` in its place. Only the user may name a module."""
+        if env is None and self.env is None and self.offline:
+            raise UsageError(
+                f"{run} was trained on logged data. Name an environment, with --env or env= in "
+                "Python, or go by the log: relive offline estimate."
+            )
         if env is None and self.env is None:
             raise UsageError(
                 f"{run} was trained on an environment of your own. Pass it again: "

@@ -12,7 +12,7 @@ from typing import Self
 import filelock
 
 from relive.base.errors import UsageError
-from relive.base.files import PARTIAL_SUFFIX, atomic_write
+from relive.base.files import PARTIAL_SUFFIX, PathLike, atomic_write
 from relive.collect.actors.factory import ActorEnvFactory
 from relive.collect.environments import EnvFactory, EnvLike
 from relive.collect.wrappers import Wrapper, as_wrappers
@@ -31,7 +31,9 @@ class RunFolder:
     @classmethod
     def unused(cls, config: Config) -> Self:
         """A new folder under `runs/`, named for the environment and the algorithm."""
-        env = re.sub(r"[^\w.-]+", "-", config.env or "env")
+        env = re.sub(
+            r"[^\w.-]+", "-", config.env or (Path(config.data.path).stem if config.data else "env")
+        )
         for number in itertools.count(1):
             path = _RUNS / f"{env}-{config.algorithm.name}-{number}"
             try:
@@ -40,6 +42,11 @@ class RunFolder:
                 continue
             return cls(path)
         raise AssertionError
+
+    @classmethod
+    def around(cls, run: PathLike) -> Self:
+        """A run's folder, from itself or from one of its weights files."""
+        return cls(Path(run) if Path(run).is_dir() else Path(run).parent)
 
     @classmethod
     def started_by(cls, launch: str, out: Path | None) -> Self | None:
@@ -73,6 +80,11 @@ class RunFolder:
     def best(self) -> Path:
         """The weights that evaluated best."""
         return self.path / "best.safetensors"
+
+    @property
+    def episodes(self) -> Path:
+        """The fingerprints of the logged episodes that the run learned from."""
+        return self.path / "episodes.npy"
 
     @property
     def tensorboard(self) -> Path:
@@ -138,6 +150,7 @@ class RunFolder:
             self.metrics,
             self.latest,
             self.best,
+            self.episodes,
             self.tensorboard,
         ]
 

@@ -19,6 +19,7 @@ from relive.collect.actors.source import Asynchronous, Lockstep
 from relive.collect.collector import Collector, Overlapped
 from relive.collect.environments import EnvFactory, EnvLike
 from relive.collect.global_random import seeded_globals
+from relive.collect.logged.dataset import Dataset, LoggedSource
 from relive.collect.masks import fits_a_table
 from relive.collect.source import Source
 from relive.learners.learner import Context, Learner, restore, snapshot
@@ -31,6 +32,7 @@ from relive.training.devices import one_thread, place, private_torch, reproducib
 from relive.training.evaluator import Evaluator
 from relive.training.goals import with_hindsight
 from relive.training.initial import start_from
+from relive.training.logged import log_for
 from relive.training.loop import Parts
 from relive.training.memory import explaining_allocation, refusing_huge_networks
 from relive.training.normalization import is_undecided, needs_normalization, normalizing, watched
@@ -58,6 +60,7 @@ def assembled(
     peers: Peers,
     *,
     resuming: bool = False,
+    dataset: Dataset | None = None,
 ) -> Iterator[Assembly]:
     """Open the environments and build the learner. Only rank 0 has the `initial` weights."""
     settings = config.run
@@ -80,6 +83,9 @@ def assembled(
         spaces = Spaces(source.observation_space, source.action_space)
         algorithm, goals = with_hindsight(config.algorithm, spaces, env_factory, stack)
         config = replace(config, algorithm=algorithm)
+        log = log_for(dataset, config, spaces, peers) if dataset else None
+        if log is not None and config.offline:
+            source = LoggedSource(log)
         traits = _traits(spaces, bool(config.run.info_mask), initial)
         if settings.overlap and isinstance(source, Collector):
             source = stack.enter_context(closing(Overlapped(source)))
@@ -104,7 +110,14 @@ def assembled(
         stack.enter_context(reproducible_on(policy.device, torch_seed))
         config = replace(config, run=replace(config.run, threads=torch.get_num_threads()))
         capture = Capture(enabled=settings.capture)
-        context = Context(spaces, source.num_envs, learner_seed, peers, capture, goals)
+        context = Context(
+            *(spaces, source.num_envs, learner_seed, peers, capture),
+            goals=goals,
+            log=log,
+            offline=config.offline,
+            fine_tuning=config.init_from is not None,
+            reward_scale=peers.broadcast(initial and initial.traits.reward_scale),
+        )
         learner: Learner = config.algorithm.make_learner(policy, context)
         if isinstance(learner, PPOLearner | ReplayLearner):
             policy_factory = replace(policy_factory, reward_scale=learner.reward_scale)

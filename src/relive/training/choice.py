@@ -12,6 +12,7 @@ from relive.base.peers import Peers
 from relive.collect.environments import EnvFactory, EnvLike, application_for
 from relive.collect.wrappers import Wrapper, as_wrappers
 from relive.learners.learner import Algorithm
+from relive.learners.offline import Offline
 from relive.learners.ppo import PPO
 from relive.runs.config import Config, RunSettings, algorithm_in, read_layer
 from relive.runs.weights import Weights
@@ -41,7 +42,8 @@ def choose(request: Request) -> Choice:
     if request.config and (name := algorithm_in(request.config)):
         return Choice(plugins.load("algorithm", name)(), settings)
     if request.init_from is not None:
-        return Choice(Weights.read(request.init_from).algorithm(), settings)
+        stored = Weights.read(request.init_from).algorithm()
+        return Choice(stored.for_online() if isinstance(stored, Offline) else stored, settings)
     if (algorithm := _of_preset(request.env, request.preset)) is not None:
         announce(f"Chose {algorithm.name}, with this environment's preset.")
         return Choice(algorithm, settings)

@@ -3,6 +3,7 @@
 import dataclasses
 import logging
 from contextlib import ExitStack
+from typing import Any
 
 from gymnasium.vector.utils import create_empty_array
 
@@ -12,6 +13,7 @@ from relive.collect.environments import EnvFactory
 from relive.collect.goals import goal_functions
 from relive.learners.learner import Algorithm
 from relive.learners.off_policy import OffPolicy
+from relive.learners.offline import Offline
 from relive.policies.goals import has_offset
 from relive.policies.policy import Spaces
 from relive.replay.goal_functions import Batched, require_alike
@@ -27,7 +29,7 @@ def with_hindsight(
     if not isinstance(algorithm, OffPolicy) or not has_goals(spaces.observation):
         return algorithm, None
     chosen = algorithm.chosen()
-    if not chosen.get("hindsight", SHARE):
+    if isinstance(algorithm, Offline) or not chosen.get("hindsight", SHARE):
         return algorithm, None
     try:
         functions = _checked(stack.enter_context(goal_functions(env_factory)), spaces)
@@ -65,5 +67,6 @@ def _checked(functions: GoalFunctions | None, spaces: Spaces) -> GoalFunctions:
 def _for_goals(algorithm: OffPolicy, spaces: Spaces) -> OffPolicy:
     """Later actions chased the old goal, so a longer window would understate the new one."""
     own_network = algorithm.encoder is not None or algorithm.network != "auto"
+    usual: dict[str, Any]
     usual = {"n_step": 1, "goal_offset": has_offset(spaces.observation) and not own_network}
     return dataclasses.replace(algorithm, **usual | algorithm.chosen())

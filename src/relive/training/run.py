@@ -15,6 +15,7 @@ from relive.agents.agent import Agent
 from relive.base.errors import UsageError
 from relive.base.files import PathLike
 from relive.collect.environments import EnvFactory, EnvLike
+from relive.collect.logged.dataset import Dataset
 from relive.collect.wrappers import Wrapper, as_wrappers, name_of
 from relive.learners.learner import Algorithm
 from relive.runs.config import Config, read_layer
@@ -25,6 +26,7 @@ from relive.runs.weights import Weights
 from relive.training.assembly import Assembly, assembled
 from relive.training.choice import Request, choose_for_all
 from relive.training.initial import inherited
+from relive.training.logged import dataset_for, note_episodes, without_env
 from relive.training.loop import Loop
 from relive.training.progress import Show, progress_display
 from relive.training.ranks import joined
@@ -63,6 +65,7 @@ def train(
     callback: Callback | None = None,
     eval_env: EnvLike | None = None,
     init_from: PathLike | None = None,
+    data: PathLike | Dataset | None = None,
     env_args: Mapping[str, Any] | None = None,
     config: PathLike | None = None,
     preset: str | None = "default",
@@ -85,6 +88,8 @@ def train(
         init_from: A run folder or weights file to take the first weights from, with their layers,
             normalisation and action scale. They are evaluated at step 0, and stay the best ones
             unless training improves on them.
+        data: Logged episodes to learn from as well: a spreadsheet or a Minari dataset. With
+            `init_from` an offline run, that run's own by default.
         env_args: Keyword arguments for the environment.
         config: A TOML file of settings.
         preset: The name of one of the environment's presets, or None for none.
@@ -110,10 +115,12 @@ def train(
         folder = restarted = None
         initial = None if init_from is None or peers.rank else Weights.read(init_from)
         from_source = peers.broadcast(inherited(initial, kind) if initial else {})
+        dataset = dataset_for(data, init_from, kind)
         resolved = dataclasses.replace(
             Config.resolve(name, kind, from_source, from_file, given, preset=preset),
             wrappers=tuple(map(name_of, wrappers)),
             init_from=None if init_from is None else str(init_from),
+            data=dataset.settings if dataset else None,
         )
         resolved.to_toml()  # Whatever cannot be stored is refused before any work.
         if peers.rank == 0:
@@ -123,7 +130,10 @@ def train(
             if folder and not restarted:
                 folder.require_free(overwrite=overwrite)
         env_factory = EnvFactory(env, resolved.env_args, wrappers, resolved.run.observation_options)
-        assembly = stack.enter_context(assembled(resolved, env_factory, eval_env, initial, peers))
+        env_factory = without_env(resolved, dataset) or env_factory
+        assembly = stack.enter_context(
+            assembled(resolved, env_factory, eval_env, initial, peers, dataset=dataset)
+        )
         if peers.rank == 0:
             folder = folder or RunFolder.unused(resolved)
             stack.enter_context(folder.locked())
@@ -131,6 +141,7 @@ def train(
                 folder.require_free(overwrite=overwrite)
                 with folder.starting(assembly.config, peers.launch):
                     assembly.policy_factory.save(folder.latest, assembly.parts.policy, step=0)
+                    note_episodes(folder, dataset, init_from)
         folder = RunFolder(Path(peers.broadcast(folder and str(folder.path))))
         loop = _loop(assembly, folder, callback, show)
         loop.load()
@@ -176,9 +187,10 @@ def resume(
             document = stored.to_document()
         stored = Config.from_document(peers.broadcast(document))
         config = _continued(stored, steps, device, encoder)
-        env_factory = config.env_factory(env, folder.path, wrappers)
+        dataset = Dataset.read(config.data) if config.data else None
+        env_factory = without_env(config, dataset) or config.env_factory(env, folder.path, wrappers)
         assembly = stack.enter_context(
-            assembled(config, env_factory, eval_env, weights, peers, resuming=True)
+            assembled(config, env_factory, eval_env, weights, peers, resuming=True, dataset=dataset)
         )
         show = stack.enter_context(progress_display(wanted=progress))
         loop = _loop(assembly, folder, callback, show)

@@ -86,6 +86,19 @@ class Notation:
         values = {cell: float(number.replace(",", ".")) for cell, number in bare.items()}
         return np.array([values.get(cell, math.nan) for cell in cells])
 
+    def read_plain(self, cells: Sequence[str]) -> Array | None:
+        """As `read`, and far quicker, where no cell is in doubt. Otherwise None."""
+        text = "\n".join(cells)
+        marks = {mark for mark in ".," if mark in text}
+        usual = set() if self.separator == ";" else {"."}
+        if len(marks) > 1 or not marks <= (self.decimal_marks or usual) or "_" in text:
+            return None
+        numbers = text.replace(",", ".").split("\n") if "," in marks else cells
+        try:
+            return np.array(numbers, float) if len(numbers) == len(cells) else None
+        except ValueError:
+            return None
+
     def _groups_thousands(
         self, mark: str, doubtful: list[str], cells: list[str], most: float | None
     ) -> bool | None:

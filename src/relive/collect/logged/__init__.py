@@ -1,0 +1,1 @@
+"""Logged episodes as a source of experience: from spreadsheets, and from Minari's datasets."""

@@ -1,0 +1,198 @@
+"""Fitted Q evaluation (Le et al., 2019) of a deterministic agent, by least squares on a kernel.
+
+A value function is its values at some landmark observations, interpolated between them. One backup
+is then a product with a fixed matrix, so an episode of any length is summed exactly, without a
+discount. Where every observation is a landmark, this is the log's own Markov chain.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from relive.base.log import UNKNOWN, Log
+from relive.base.nested import Array
+
+MOST_STATES = 768
+"""Up to this many different observations, each has a value of its own."""
+RETURN, LENGTH, THIN, OUTLASTING = range(4)
+"""What is summed: rewards, steps, steps where the log is thin, and episodes that are not over."""
+_LEVEL = 10.0
+"""Added to the kernel, so that the ridge leaves the values' common level alone."""
+_SLOPE_LANDMARKS = 24
+_RIDGES = 0.01 * 4.0 ** np.arange(12)
+_ROWS_AT_ONCE = 4_096
+
+
+class Evidence(NamedTuple):
+    """A log, beside what the agent would have done in it."""
+
+    log: Log
+    points: Array
+    """[observations, features], of about unit spread."""
+    weight: Array
+    """[steps]: how nearly the logged action is the agent's, from 0 to 1."""
+    offset: Array
+    """[steps, quantities]: how far the continuous parts of the logged action are from its own."""
+
+
+class Ending(NamedTuple):
+    """How the log's episodes are cut off, for each step of the longest."""
+
+    goes_on: Array
+    """The share of the steps without termination that another step follows."""
+    followed: Array
+    """The share of those whose next observation is known."""
+
+    @classmethod
+    def of(cls, log: Log) -> "Ending":
+        """Kaplan and Meier's estimate. The longest episode is taken to show the time limit."""
+        times, longest, open_ = log.times, log.lengths.max(), ~log.terminated
+        at_risk = np.bincount(times[open_], minlength=longest)
+        cut = np.bincount(log.lengths[open_[log.ends]] - 1, minlength=longest)
+        unknown = np.bincount(times[log.next_row == UNKNOWN], minlength=longest)
+        followed = 1 - unknown / np.maximum(at_risk, 1)
+        followed[-1] *= at_risk[-1] > 0  # Where all end at once, that says nothing of their states.
+        return cls(1 - cut / np.maximum(at_risk, 1), followed)
+
+
+class Basis:
+    """Interpolation between landmarks, by a Laplace kernel."""
+
+    def __init__(self, landmarks: Array) -> None:
+        self.landmarks = landmarks
+        distances = _distances(landmarks, landmarks)
+        self._width = distances.mean() or 1.0
+        jitter = 1e-6 * np.eye(len(landmarks))
+        self.roughness = np.linalg.inv(np.exp(-distances / self._width) + _LEVEL + jitter)
+
+    def __call__(self, points: Array) -> Array:
+        """[points, landmarks]: the weights that give a function's values at `points`."""
+        distinct, places = np.unique(points, axis=0, return_inverse=True)
+        kernel = np.exp(-_distances(distinct, self.landmarks) / self._width) + _LEVEL
+        weights: Array = (kernel @ self.roughness)[places]
+        return weights
+
+    def nearest(self, points: Array) -> Array:
+        """The landmark that each point is closest to."""
+        parts = in_parts(np.arange(len(points)))
+        return np.concatenate([_distances(points[at], self.landmarks).argmin(1) for at in parts])
+
+
+class Sums(NamedTuple):
+    """All that least squares needs of some episodes. F counts features and L landmarks."""
+
+    gram: Array  # [F, F], of all steps
+    gains: Array  # [F, 4]
+    followed_gram: Array  # [F, F], of the steps that show what follows
+    following: Array  # [F, L]
+    starts: Array  # [L]
+    thin_starts: Array
+    episodes: Array
+
+
+class Fit(NamedTuple):
+    """The agent's expected sums."""
+
+    totals: Array
+    """[4], over an episode."""
+    values: Array
+    """[time, landmarks]: the rewards still to come."""
+    is_stable: bool
+
+
+class FittedQ:
+    """Fits of the whole log, and of the log without each of some groups of episodes."""
+
+    def __init__(self, evidence: Evidence, ending: Ending, landmarks: Array, groups: Array) -> None:
+        """`groups` has a number from 0 for each episode."""
+        self._evidence, self._ending, self.basis = evidence, ending, Basis(landmarks)
+        self._slopes = Basis(landmarks[:_SLOPE_LANDMARKS])
+        self._thin = self._thin_points()
+        log = evidence.log
+        self._terminal_weight = ending.followed[log.times]
+        self._sums = [self._sums_of(groups == group) for group in range(groups.max() + 1)]
+        self._total = Sums(*map(sum, zip(*self._sums, strict=True)))
+        for self._ridge in _RIDGES:  # Away from the log's own policy, backups can run away.
+            self.whole = self._fit(self._total)
+            if self.whole.is_stable:
+                break
+
+    def without_each_group(self) -> Iterator[Fit]:
+        """A fit for each group, from the others."""
+        for sums in self._sums:
+            yield self._fit(Sums(*map(np.subtract, self._total, sums)))
+
+    def _thin_points(self) -> Array:
+        """Whether the log, around each observation, hardly has the agent's action."""
+        log, points, weight, offset = self._evidence
+        cells, count = self.basis.nearest(points), len(self.basis.landmarks)
+
+        def mean(values: Array) -> Array:
+            totals = np.bincount(cells[log.obs_row], values, count)
+            return totals / np.maximum(np.bincount(cells[log.obs_row], minlength=count), 1)
+
+        thin = np.ones(count, bool)
+        thin[cells[log.obs_row[(weight == 1) | (offset.shape[1] > 0)]]] = False
+        for quantity in offset.T:  # The agent's action lies well outside the logged ones.
+            variance = mean(quantity**2) - mean(quantity) ** 2
+            thin |= mean(quantity) ** 2 > 4 * variance + 0.01
+        flags: Array = thin[cells]
+        return flags
+
+    def _features(self, steps: Array) -> Array:
+        """The basis, and beside it terms that vanish where the action is the agent's."""
+        log, points, _, offsets = self._evidence
+        here, offset = points[log.obs_row[steps]], offsets[steps]
+        slopes = (offset[:, :, None] * self._slopes(here)[:, None]).reshape(len(steps), -1)
+        return np.c_[self.basis(here), slopes, offset**2]
+
+    def _sums_of(self, episodes: Array) -> Sums:
+        log, points, weights, _ = self._evidence
+        sums: list[Array | float] = [0.0] * 4
+        for steps in in_parts(np.flatnonzero(np.repeat(episodes, log.lengths))):
+            features, weight, after = self._features(steps), weights[steps], log.next_row[steps]
+            leads_on = (after != UNKNOWN) & ~log.terminated[steps]
+            # Terminations are thinned as the other steps were by cut-offs, to keep their share.
+            kept = np.where(log.terminated[steps], self._terminal_weight[steps], leads_on)
+            gains = np.zeros((len(steps), 4))
+            gains[:, RETURN], gains[:, LENGTH] = log.reward[steps], 1
+            gains[:, THIN] = self._thin[after] & leads_on
+            weighted, odd = features.T * weight, kept < 1
+            gram = weighted @ features
+            followed_gram = gram - (weighted[:, odd] * (1 - kept[odd])) @ features[odd]
+            following = weighted[:, leads_on] @ self.basis(points[after[leads_on]])
+            sums = list(map(np.add, sums, (gram, weighted @ gains, followed_gram, following)))
+        first = log.obs_row[log.starts[episodes]]
+        starts = sum(self.basis(points[rows]).sum(0) for rows in in_parts(first))
+        return Sums(*map(np.asarray, (*sums, starts, self._thin[first].sum(), len(first))))
+
+    def _fit(self, sums: Sums) -> Fit:
+        count = len(self.basis.landmarks)
+        ridge = self._ridge * np.eye(len(sums.gram))
+        ridge[:count, :count] = self._ridge * self.basis.roughness
+        gains = np.linalg.solve(sums.gram + ridge, sums.gains)[:count]
+        moves = np.linalg.solve(sums.followed_gram + ridge, sums.following)[:count]
+        horizon = len(self._ending.goes_on)
+        ahead, values = np.zeros((count, 4)), np.zeros((horizon, count))
+        ahead[:, OUTLASTING], is_stable = 1, True
+        for time in reversed(range(horizon)):
+            ahead = gains + self._ending.goes_on[time] * (moves @ ahead)
+            values[time] = ahead[:, RETURN]
+            if np.abs(ahead[:, LENGTH]).max() > 2 * (horizon - time) + 10:
+                ahead, is_stable = ahead / 2, False
+        totals = sums.starts @ ahead
+        totals[THIN] += sums.thin_starts
+        return Fit(totals / sums.episodes, values, is_stable)
+
+
+def in_parts(rows: Array) -> list[Array]:
+    """Few enough at a time for a matrix of them by landmarks."""
+    return np.split(rows, range(_ROWS_AT_ONCE, len(rows), _ROWS_AT_ONCE))
+
+
+def _distances(points: Array, others: Array) -> Array:
+    points, others = points.astype(float), others.astype(float)
+    squares = (points**2).sum(1)[:, None] + (others**2).sum(1) - 2 * points @ others.T
+    distances: Array = np.sqrt(np.where(squares > 1e-11, squares, 0))
+    return distances

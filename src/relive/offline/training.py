@@ -1,0 +1,125 @@
+"""Setting up a run that learns from a log alone."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from gymnasium.spaces import Discrete
+
+from relive.base import plugins
+from relive.base.errors import UsageError
+from relive.base.files import PathLike
+from relive.base.text import warn
+from relive.base.wording import counted, listed
+from relive.collect.environments import EnvLike
+from relive.collect.logged.dataset import Dataset, LoggedSource
+from relive.collect.logged.minari_files import find_dataset, registered_env
+from relive.collect.logged.settings import Data
+from relive.learners.bcq import BCQ
+from relive.learners.cloning import Cloning
+from relive.learners.iql import IQL
+from relive.learners.offline import Offline
+from relive.learners.sac import SAC
+from relive.runs.config import algorithm_in, read_layer
+from relive.runs.weights import Weights
+from relive.training import run
+from relive.training.progress import announce
+
+HOLDOUT = 0.2
+_FEWEST_UPDATES, _MOST_UPDATES = 20_000, 100_000
+
+
+def train(
+    data: PathLike,
+    algorithm: Offline | None = None,
+    *,
+    observations: Sequence[str] = (),
+    holdout: float = HOLDOUT,
+    env: EnvLike | None = None,
+    sheet: str | None = None,
+    encoding: str | None = None,
+    skip_incomplete: bool = False,
+    **options: Any,
+) -> run.Run:
+    """Train an agent on logged episodes, and keep the run in a folder.
+
+    Args:
+        data: A spreadsheet with a row for each step, or a Minari dataset's folder or id.
+        algorithm: By default `BCQ()` for discrete actions and `IQL()` for continuous ones.
+        observations: The columns that the agent sees; by default those that start with obs_.
+        holdout: The share of the episodes to leave out, for `estimate`.
+        env: An environment to evaluate in. The agent takes its spaces, and never learns from it.
+        sheet: The sheet of a workbook, if several hold a log.
+        encoding: That of a text file, if it is not UTF-8, UTF-16 or Windows-1252.
+        skip_incomplete: Leave out the rows that lack a value, in place of refusing the file.
+        **options: As for `relive.train`, such as `out`, `seed` and `minutes`. `steps` counts
+            updates: by default one for every five logged steps, from 20,000 to 100,000.
+    """
+    if not isinstance(algorithm, Offline | None):
+        raise UsageError(f"algorithm must be BCQ(), IQL() or Cloning(), not {algorithm!r}.")
+    dataset = Dataset.read(
+        Data(
+            path=os.fspath(data),
+            observations=(observations,) if isinstance(observations, str) else tuple(observations),
+            sheet=sheet,
+            encoding=encoding,
+            skip_incomplete=skip_incomplete,
+            holdout=holdout,
+            offline=True,
+        )
+    )
+    algorithm = algorithm or _choose(dataset, options.get("config"), options.get("init_from"))
+    for line in describe(dataset):
+        announce(line)
+    stated = read_layer(options["config"], type(algorithm))["run"] if options.get("config") else {}
+    if not any(options.get(name) or stated.get(name) for name in ("steps", "minutes")):
+        options["steps"] = min(max(len(dataset.log) // 5, _FEWEST_UPDATES), _MOST_UPDATES)
+    if env is None:
+        options["eval_episodes"] = 0
+        if (folder := find_dataset(dataset.settings.path)) and (named := registered_env(folder)):
+            env, options["env_args"] = named  # It is only noted, for `relive eval`.
+    return run.train(env or LoggedSource(dataset.log), algorithm, data=dataset, **options)
+
+
+def describe(dataset: Dataset) -> list[str]:
+    """How a log was understood."""
+    log, settings = dataset
+    cut, held_out = int((~log.terminated[log.ends]).sum()), int(dataset.held_out.sum())
+    lines = [
+        f"Read {counted(len(log), 'step')} in {counted(len(log.lengths), 'episode')}, {cut:,} of "
+        f"them cut off. Their mean return is {log.returns.mean():.5g}.",
+        f"Training leaves out {counted(held_out, 'episode')}, for relive offline estimate.",
+    ]
+    if not settings.actions:
+        return lines
+    seen = [
+        f"{name}={label}" if label else name
+        for name in settings.observations
+        for label in settings.labels(name) or [""]
+    ]
+    action = f"is the quantities {listed(settings.actions)}, within their logged range"
+    if isinstance(space := log.action_space, Discrete):
+        action = f"is a choice from {space.start} to {space.start + space.n - 1}"
+        if labels := settings.labels(settings.actions[0]):
+            action += f", which stand for {listed(labels)}"
+    return [*lines, f"The agent sees {listed(seen)}. Its action {action}."]
+
+
+def _choose(dataset: Dataset, config: PathLike | None, init_from: PathLike | None) -> Offline:
+    """The algorithm of `config` or of `init_from`, or else the one for the log's actions."""
+    chosen = None
+    if config and (name := algorithm_in(config)):
+        chosen = plugins.load("algorithm", name)()
+        if not isinstance(chosen, Offline):
+            raise UsageError(f"{Path(config)} is for {name}, which needs an environment.")
+    elif init_from is not None:
+        chosen = Weights.read(init_from).algorithm()
+    if isinstance(chosen, Offline):
+        return chosen
+    if isinstance(space := dataset.log.action_space, Discrete):
+        return BCQ()
+    if SAC.takes(space):
+        return IQL()
+    warn(f"Only cloning takes actions in {space}, so the agent will imitate the log, not beat it.")
+    return Cloning()
