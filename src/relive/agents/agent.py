@@ -4,6 +4,7 @@ import functools
 import logging
 import operator
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -17,11 +18,13 @@ from relive.agents import estimates, known_masks
 from relive.base import nested
 from relive.base.errors import UsageError
 from relive.base.files import PathLike
-from relive.base.masks import MASK, WRAPPED, as_given, join_mask
+from relive.base.masks import IDENTITY, MASK, WRAPPED, as_given, extended, join_mask
 from relive.base.nested import Array, Nested
 from relive.base.spaces import HashedText, PaddedSequence, leaf_spaces
+from relive.collect.games.lineup import Lineup
 from relive.collect.masks import as_mask
 from relive.collect.observations import ObservationReader
+from relive.policies.games import by_group, own_observation
 from relive.policies.policy import Policy, Spaces, to_arrays, to_tensors
 from relive.runs.weights import Traits, Weights
 
@@ -41,12 +44,21 @@ class Agent:
         self._expects_mask = self._wrapped and self.traits.known_masks is None
         self._memory: torch.Tensor | None = None
 
-    def act(self, observation: Nested, mask: Nested = None, deterministic: bool = True) -> Nested:
+    def act(
+        self,
+        observation: Nested,
+        mask: Nested = None,
+        deterministic: bool = True,
+        *,
+        agent: Any = None,
+    ) -> Nested:
         """An action that is valid for `env.step`, or a batch of them for a batch of observations.
 
         `mask` says which actions are legal, in place of `observation["action_mask"]`. A recurrent
-        agent remembers its calls until `reset`.
+        agent remembers its calls until `reset`. In a game, `agent` names the one whose turn it is.
         """
+        if (seat := self.seat(agent)) is not self:
+            return seat.act(observation, mask, deterministic)
         obs, memory, single = self._inputs(observation, mask)
         with torch.no_grad():
             action, self._memory = self.policy.decide(obs, memory, deterministic=deterministic)
@@ -55,12 +67,16 @@ class Agent:
             return int(action[0])
         return nested.take(action, 0) if single else action
 
-    def probabilities(self, observation: Nested, mask: Nested = None) -> Nested:
+    def probabilities(
+        self, observation: Nested, mask: Nested = None, *, agent: Any = None
+    ) -> Nested:
         """The chance that `act(deterministic=False)` takes each discrete action; 0 where masked.
 
         A structured action gives an array for each independent discrete part, and None for its
         other parts. Neither this nor `values` moves a memory on, so call them before `act`.
         """
+        if (seat := self.seat(agent)) is not self:
+            return seat.probabilities(observation, mask)
         obs, memory, single = self._inputs(observation, mask)
         with torch.no_grad():
             found = estimates.probabilities(self.policy, self.spaces, obs, memory)
@@ -68,9 +84,11 @@ class Agent:
             lambda part: None if part is None else to_arrays(part[0] if single else part), found
         )
 
-    def values(self, observation: Nested) -> Array:
+    def values(self, observation: Nested, *, agent: Any = None) -> Array:
         """Discounted returns as the agent expects them: one for each action of a Q-network,
         masked or not, and otherwise the one of the observation."""
+        if (seat := self.seat(agent)) is not self:
+            return seat.values(observation)
         obs, memory, single = self._inputs(observation, None, needs_mask=False)
         with torch.no_grad():
             scaled = estimates.values(self.policy, obs, memory, self.traits.gap_scale)
@@ -84,6 +102,12 @@ class Agent:
             self._memory = None
         elif self._memory is not None:
             self._memory[torch.as_tensor(which)] = 0
+
+    def seat(self, agent: Any) -> "Agent":
+        """The agent that plays one seat of a game, with that seat's spaces and its own memory."""
+        if agent is not None:
+            raise UsageError("agent names one of a game's agents, and this run had no game.")
+        return self
 
     def _inputs(
         self, observation: Nested, mask: Nested, *, needs_mask: bool = True
@@ -136,6 +160,67 @@ class Agent:
         return None
 
 
+class SeatAgent(Agent):
+    """One seat of a game. Its spaces are the seat's, and it tells the policy who it is."""
+
+    def __init__(
+        self, policy: Policy, spaces: Spaces, traits: Traits, identity: Array | None
+    ) -> None:
+        own = Spaces(own_observation(spaces.observation), spaces.action)
+        super().__init__(policy, own, traits)
+        self.identity = identity
+
+    def _as_batch(self, observation: Nested, mask: Nested) -> tuple[Nested, int | None]:
+        obs, size = super()._as_batch(observation, mask)
+        if self.identity is None:
+            return obs, size
+        return extended(obs, {IDENTITY: np.tile(self.identity, (size or 1, 1))}), size
+
+
+class GameAgent(Agent):
+    """Plays any seat of a game. With several groups, its spaces are tuples of theirs."""
+
+    def __init__(self, policy: Policy, spaces: Spaces, traits: Traits, lineup: Lineup) -> None:
+        super().__init__(policy, spaces, traits)
+        self._lineup, self._seats = lineup, dict[int | None, SeatAgent]()
+
+    def seat(self, agent: Any) -> SeatAgent:
+        """Without a name, any seat of a game whose agents share one policy."""
+        lineup = self._lineup
+        index = None if agent is None else lineup.seat_of(agent)
+        if index not in self._seats:
+            group, identity = lineup.groups[index or 0], lineup.identity(index or 0)
+            if index is None:
+                self._require_anonymous()
+                identity = None if identity is None else np.zeros_like(identity)
+            traits = replace(self.traits, reward_scale=self.traits.group_scales[group])
+            own = by_group(self.policy, self.spaces)[group]
+            self._seats[index] = SeatAgent(*own, replace(traits, lineup=None), identity)
+        return self._seats[index]
+
+    def _require_anonymous(self) -> None:
+        names = f"agent= (--agent), one of {', '.join(self._lineup.agents)}"
+        if any(self._lineup.groups):
+            raise UsageError(f"These agents have different policies. Pass {names}.")
+        if self._lineup.identity(0) is not None and not self._lineup.anonymous_share:
+            raise UsageError(f"This policy was always told whose turn it is. Pass {names}.")
+        if self.policy.memory_size:
+            logger.warning(f"This policy has a memory. For one to each agent, pass {names}.")
+
+    def reset(self, which: Any = None) -> None:
+        """Forget the episode in every seat."""
+        for seat in self._seats.values():
+            seat.reset(which)
+
+
+def agent_of(weights: Weights, policy: Policy) -> Agent:
+    """The agent of a policy that was built from these weights."""
+    traits = weights.traits
+    if traits.lineup:
+        return GameAgent(policy, weights.spaces, traits, traits.lineup)
+    return Agent(policy, weights.spaces, traits)
+
+
 def load(run: PathLike, *, encoder: nn.Module | None = None, best: bool = True) -> Agent:
     """The agent of a run folder or a weights file, on the CPU.
 
@@ -145,4 +230,4 @@ def load(run: PathLike, *, encoder: nn.Module | None = None, best: bool = True) 
         best: The weights that evaluated best, or else the latest.
     """
     weights = Weights.read(run, best=best)
-    return Agent(weights.build(weights.algorithm(), encoder), weights.spaces, weights.traits)
+    return agent_of(weights, weights.build(weights.algorithm(), encoder))

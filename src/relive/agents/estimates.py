@@ -46,7 +46,7 @@ def values(policy: Policy, obs: Nested, memory: Tensor, gap_scale: float) -> Ten
         best = q.gather(1, best_legal(q, mask_of(obs))[:, None])
         return best.lerp(q, gap_scale)
     if isinstance(policy, ActorCriticPolicy):
-        return policy.value(policy.perceive(obs, memory)[0])
+        return policy.assess(policy.perceive(obs, memory)[0], obs)
     if isinstance(policy, SquashedPolicy):
         action, _ = policy.decide(obs, memory, deterministic=True)
         unit = ((action - policy.scale.center) / policy.scale.radius).nan_to_num().flatten(1)

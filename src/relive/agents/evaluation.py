@@ -7,10 +7,11 @@ from collections.abc import Sequence
 from torch import nn
 
 from relive.agents.agent import Agent, load
-from relive.agents.playing import LONGEST_EPISODE, Greedy, Limits, play
+from relive.agents.matches import Match
+from relive.agents.opponents import Opponent, evaluated_match
+from relive.agents.playing import LONGEST_EPISODE, Greedy, Limits, Played, play
 from relive.base import nested
 from relive.base.errors import UsageError
-from relive.base.experience import Episode
 from relive.base.files import PathLike
 from relive.base.spaces import MAX_ITEMS, PaddedSequence, leaf_spaces
 from relive.collect.environments import EnvFactory, EnvLike
@@ -31,8 +32,9 @@ def evaluate(
     best: bool = True,
     wrappers: Sequence[Wrapper] | None = None,
     max_steps: int = LONGEST_EPISODE,
+    opponent: Opponent | None = None,
 ) -> list[float]:
-    """The returns of a greedy agent.
+    """The returns of a greedy agent. In a game, each is the mean over the agent's seats.
 
     Args:
         run: A run folder, a weights file or an agent.
@@ -43,30 +45,41 @@ def evaluate(
         best: The weights that evaluated best, or else the latest.
         wrappers: The run's wrappers again, if it had any.
         max_steps: An episode that has not ended by then is scored there, with a warning.
+        opponent: In a competitive game, where the agent takes the sides in turn: a run, an agent,
+            or a function from an observation to an action. By default it plays at random.
     """
     agent = run if isinstance(run, Agent) else load(run, encoder=encoder, best=best)
     env_factory = environment_for(agent, None if isinstance(run, Agent) else run, env, wrappers)
-    played = evaluated_episodes(agent, env_factory, episodes, seed, max_steps)
-    return [episode.total_reward for episode in played]
+    played = evaluated(agent, env_factory, episodes, seed, max_steps, opponent)
+    return [episode.total_reward for episode in played.episodes]
 
 
-def evaluated_episodes(
-    agent: Agent, env_factory: EnvFactory, count: int, seed: int, max_steps: int
-) -> list[Episode]:
+def evaluated(
+    agent: Agent,
+    env_factory: EnvFactory,
+    count: int,
+    seed: int,
+    max_steps: int,
+    opponent: Opponent | None = None,
+) -> Played | Match:
     """The episodes behind `evaluate`'s returns. The agent's own memory is left as it is."""
     if count < 1 or max_steps < 1 or seed < 0:
         raise UsageError(
             "episodes and max_steps must be at least 1 and seed at least 0, "
             f"not {count}, {max_steps} and {seed}."
         )
-    greedy = Greedy(agent.policy)
-    episodes, cut_at = play(greedy, agent.spaces, env_factory, count, seed, Limits(max_steps))
-    if cut_at:
+    played: Played | Match
+    if agent.traits.lineup or opponent is not None:
+        played = evaluated_match(agent, opponent, env_factory, range(count), seed, max_steps)
+    else:
+        greedy = Greedy(agent.policy)
+        played = play(greedy, agent.spaces, env_factory, count, seed, Limits(max_steps))
+    if cut_at := played.cut_at:
         logger.warning(
             f"An episode was scored after {cut_at:,} steps without an end. max_steps "
             "(--max-steps) sets that limit."
         )
-    return episodes
+    return played
 
 
 def environment_for(

@@ -49,7 +49,7 @@ class Greedy:
     """A policy's best actions. Torch runs it, unless there is a `capture` to replay it."""
 
     def __init__(self, policy: Policy, capture: Capture | None = None) -> None:
-        self._memory_size = policy.memory_size
+        self.policy, self._memory_size = policy, policy.memory_size
         decide = partial(policy.decide, deterministic=True)
         self._decide = (capture or Capture(enabled=False)).inference(decide, policy)
 

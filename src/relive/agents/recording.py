@@ -7,19 +7,22 @@ from contextlib import ExitStack
 from typing import Any, NamedTuple
 
 import gymnasium as gym
+import numpy as np
 from gymnasium.vector import VectorEnv
 from torch import nn
 
-from relive.agents.agent import load
+from relive.agents.agent import Agent, load
 from relive.agents.animation import animation, require_format
 from relive.agents.evaluation import environment_for
 from relive.agents.matching import require_spaces
+from relive.agents.opponents import Opponent, evaluated_match
 from relive.agents.playing import Greedy
 from relive.base.errors import UsageError
 from relive.base.files import PathLike
 from relive.base.nested import Array
 from relive.collect.env_list import Env
 from relive.collect.environments import EnvFactory, EnvLike
+from relive.collect.games.turns import TurnEnv
 from relive.collect.vector import Vector
 from relive.collect.wrappers import Wrapper
 
@@ -51,6 +54,7 @@ def record(
     encoder: nn.Module | None = None,
     best: bool = True,
     wrappers: Sequence[Wrapper] | None = None,
+    opponent: Opponent | None = None,
 ) -> Recording:
     """Write a run's greedy agent at play to a `.gif` or `.mp4` file.
 
@@ -65,6 +69,7 @@ def record(
         encoder: A module like the one that the run was given, if any.
         best: The weights that evaluated best, or else the latest.
         wrappers: The run's wrappers again, if it had any.
+        opponent: In a competitive game, as for `evaluate`. By default the agent plays itself.
     """
     if episodes < 1 or max_steps < 1 or seed < 0:
         raise UsageError(
@@ -82,6 +87,9 @@ def record(
         if fps is None:
             fps = stage.metadata.get("render_fps") or _DEFAULT_FPS
         add_frame = stack.enter_context(animation(out, fps))
+        if agent.traits.lineup or opponent is not None:
+            filmed = EnvFactory(_ShowsChanges(stage, add_frame))
+            return _film_games(agent, opponent, filmed, episodes, seed, max_steps)
         if not isinstance(stage, VectorEnv):
             stage = _ShowsEnding(stage, add_frame)
         collector = env_factory.collector(stage, seed)
@@ -95,6 +103,24 @@ def record(
             collector.collect(act)
             returns += [episode.total_reward for episode in collector.pop_episodes()]
             steps += 1
+    return Recording(returns, steps)
+
+
+def _film_games(
+    agent: Agent, opponent: Opponent | None, env: EnvFactory, count: int, seed: int, max_steps: int
+) -> Recording:
+    """The agent takes the sides in turn, and the returns are those of its side."""
+    lineup, returns, steps = agent.traits.lineup, [], 0
+    if opponent is None and lineup and lineup.competitive:
+        opponent = agent
+    for game in range(count):
+        match = evaluated_match(
+            agent, opponent, env, range(game, game + 1), seed, max_steps - steps
+        )
+        steps += match.results[0].moves
+        returns += [] if match.cut_at else [match.episodes[0].total_reward]
+        if steps >= max_steps:
+            break
     return Recording(returns, steps)
 
 
@@ -115,7 +141,8 @@ def _build_drawing(env_factory: EnvFactory) -> Env | Vector:
     if isinstance(env, VectorEnv) and env.num_envs != 1:
         raise UsageError(f"A recording shows one environment, not a vector of {env.num_envs}.")
     if env.render_mode != _MODE and _MODE in env.metadata.get("render_modes", ()):
-        env.unwrapped.render_mode = _MODE
+        inner: Any = env.game if isinstance(env, TurnEnv) else env
+        inner.unwrapped.render_mode = _MODE
     return env
 
 
@@ -134,6 +161,20 @@ def _picture(env: Env | Vector) -> Any:
     if picture is None or isinstance(picture, str):
         raise UsageError(_CANNOT_DRAW)
     return picture
+
+
+class _ShowsChanges(gym.Wrapper[Any, Any, Any, Any]):
+    """Films a game before each turn, unless it looks as it did: many turns move nothing."""
+
+    def __init__(self, env: Any, add_frame: Callable[[Array], None]) -> None:
+        super().__init__(env)
+        self._add_frame, self._last = add_frame, np.empty(0)
+
+    def step(self, action: Any) -> Any:
+        if not np.array_equal(picture := _picture(self.env), self._last):
+            self._add_frame(picture)
+            self._last = np.array(picture)
+        return self.env.step(action)
 
 
 class _ShowsEnding(gym.Wrapper[Any, Any, Any, Any]):

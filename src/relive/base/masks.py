@@ -7,11 +7,21 @@ from relive.base.nested import Nested
 MASK = "action_mask"
 WRAPPED = "unmasked_observation"
 """Holds the observation of an environment that gives its mask through `action_masks()`."""
+IDENTITY, STATE = "relive.agent", "relive.state"
+"""Beside a `WRAPPED` observation in a game: whose turn it is, and the state for a critic."""
 
 
 def join_mask(obs: Nested, mask: Nested) -> dict[str, Nested]:
     """An observation with the mask that came beside it."""
     return {MASK: mask, WRAPPED: obs}
+
+
+def extended(obs: Nested, further: Mapping[str, Nested]) -> Nested:
+    """An observation with `further` entries beside it. `as_given` and `mask_of` see no change."""
+    if not further:
+        return obs
+    mask = mask_of(obs)
+    return {**({} if mask is None else {MASK: mask}), WRAPPED: as_given(obs), **further}
 
 
 def mask_of(obs: Nested) -> Nested | None:

@@ -28,7 +28,7 @@ class TrainingArguments:
     """The flags that say what to train, beside the settings."""
 
     env: tyro.conf.Positional[str]
-    """A Gymnasium id, or your own environment as module:factory or module:Id-v0."""
+    """A Gymnasium or PettingZoo id, or your own environment as module:factory or module:Id-v0."""
     env_args: tuple[str, ...] = ()
     """Arguments for the environment, each as name=value."""
     wrapper: Wrappers = ()

@@ -15,8 +15,8 @@ class Arguments:
 
     dir: tyro.conf.Positional[Path]
     """The run folder."""
-    episodes: int = 10
-    """How many to play."""
+    episodes: int | None = None
+    """How many to play: 10, or 200 of a competitive game."""
     seed: int = 0
     """Decides the episodes."""
     max_steps: int = 100_000
@@ -27,6 +27,8 @@ class Arguments:
     """Another environment with the same spaces, or your own again as module:factory."""
     wrapper: Wrappers = ()
     """The run's wrappers again, each as module:Name."""
+    opponent: str | None = None
+    """In a competitive game: random, which is the default, a run folder or module:function."""
     json: tyro.conf.FlagCreatePairsOff[bool] = False
     """Print the result as one JSON object."""
 
@@ -35,21 +37,31 @@ def main(argv: list[str]) -> None:
     """Print the returns, and the means of what `info` reported."""
     arguments = parse(Arguments, argv, "relive eval")
     from relive.agents.agent import load
-    from relive.agents.evaluation import environment_for, evaluated_episodes
+    from relive.agents.evaluation import environment_for, evaluated
+    from relive.agents.matches import Match
     from relive.runs.metrics import episode_means
 
     find_local_modules(arguments.env)
+    find_local_modules(arguments.opponent)
     agent = load(arguments.dir, best=arguments.best)
     env = environment_for(agent, arguments.dir, arguments.env, wrapper_names(arguments.wrapper))
-    episodes = evaluated_episodes(
-        agent, env, arguments.episodes, arguments.seed, arguments.max_steps
-    )
+    competitive = agent.traits.lineup and agent.traits.lineup.competitive
+    count = (200 if competitive else 10) if arguments.episodes is None else arguments.episodes
+    played = evaluated(agent, env, count, arguments.seed, arguments.max_steps, arguments.opponent)
+    episodes = played.episodes
+    seats = played.outcomes() if competitive and isinstance(played, Match) else {}
+    against = f" against {arguments.opponent or 'random'}" if seats else ""
     returns, means = [episode.total_reward for episode in episodes], episode_means(episodes)
     reported = {name: means[name] for name in means if name not in ("return", "length")}
     emit(
-        {"mean_return": means["return"], "returns": returns, **reported},
-        f"Mean return {means['return']:.5g} over {len(returns)} episodes "
+        {"mean_return": means["return"], "returns": returns, **reported}
+        | ({"seats": seats} if seats else {}),
+        f"Mean return {means['return']:.5g} over {len(returns)} episodes{against} "
         f"(from {min(returns):.5g} to {max(returns):.5g}).",
+        *(
+            f"  as {seat}: " + ", ".join(f"{outcome} {times}" for outcome, times in counts.items())
+            for seat, counts in seats.items()
+        ),
         *(f"  {name}: {value:.5g}" for name, value in reported.items()),
         as_json=arguments.json,
     )

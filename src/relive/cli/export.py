@@ -19,6 +19,8 @@ class Arguments:
     """The file to write, ending in .onnx."""
     best: bool = True
     """Use the weights that evaluated best, not the latest."""
+    agent: str | None = None
+    """In a game, the agent to export. It may be left out if they all share a policy."""
     json: tyro.conf.FlagCreatePairsOff[bool] = False
     """Print the result as one JSON object."""
 
@@ -28,7 +30,7 @@ def main(argv: list[str]) -> None:
     arguments = parse(Arguments, argv, "relive export")
     from relive.interop.onnx import export
 
-    signature = export(arguments.dir, arguments.out, best=arguments.best)
+    signature = export(arguments.dir, arguments.out, best=arguments.best, agent=arguments.agent)
     rows = [
         f"  {side[:-1]:<7}{name}: {port['dtype']}[{', '.join(map(str, port['shape']))}]"
         for side, ports in signature.items()

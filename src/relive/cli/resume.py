@@ -23,6 +23,8 @@ class Arguments:
     """Your own environment again, as module:factory or module:Id-v0."""
     wrapper: Wrappers = ()
     """The run's wrappers again, each as module:Name."""
+    opponents: tuple[str, ...] = ()
+    """The run's opponents again: run folders or module:function."""
     json: tyro.conf.FlagCreatePairsOff[bool] = False
     """Print the result as one JSON object."""
 
@@ -33,6 +35,7 @@ def main(argv: list[str]) -> None:
     from relive.training.run import resume
 
     find_local_modules(arguments.env)
+    find_local_modules(" ".join(arguments.opponents))
     with progress_bar() as callback:
         run = resume(
             arguments.dir,
@@ -41,5 +44,6 @@ def main(argv: list[str]) -> None:
             callback=callback,
             wrappers=wrapper_names(arguments.wrapper),
             device=arguments.device,
+            opponents=arguments.opponents,
         )
     report_run(run, as_json=arguments.json)

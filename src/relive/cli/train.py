@@ -10,6 +10,7 @@ import tyro
 
 from relive.base.errors import UsageError
 from relive.cli.arguments import TrainingArguments, parse_training
+from relive.terminal.flags import find_local_modules
 from relive.terminal.output import emit
 from relive.terminal.progress import outcome, progress_bar, report_run
 
@@ -31,6 +32,8 @@ class Arguments(TrainingArguments):
     """A run folder or weights file to take the first weights from."""
     data: str | None = None
     """Logged episodes to learn from as well: a spreadsheet or a Minari dataset."""
+    opponents: tuple[str, ...] = ()
+    """In a competitive game, further opponents for evaluations: run folders or module:function."""
     seeds: tuple[int, ...] | None = None
     """Train several runs, in OUT/seed-N: how many, counting from --seed, or a list of seeds."""
     jobs: int | None = None
@@ -51,6 +54,9 @@ def main(argv: list[str]) -> None:
         "data": arguments.data,
         "overwrite": arguments.overwrite,
     }
+    if arguments.opponents:
+        options["opponents"] = arguments.opponents
+        find_local_modules(" ".join(arguments.opponents))
     if arguments.seeds is not None:
         seeds = _seeds(arguments.seeds, options.pop("seed", None))
         with progress_bar() as callback:

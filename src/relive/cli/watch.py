@@ -32,6 +32,8 @@ class Arguments:
     """Another environment with the same spaces, or your own again as module:factory."""
     wrapper: Wrappers = ()
     """The run's wrappers again, each as module:Name."""
+    opponent: str | None = None
+    """In a competitive game: random, a run folder or module:function. By default, itself."""
     json: tyro.conf.FlagCreatePairsOff[bool] = False
     """Print the result as one JSON object."""
 
@@ -44,6 +46,7 @@ def main(argv: list[str]) -> None:
     for driver in ("SDL_VIDEODRIVER", "SDL_AUDIODRIVER"):  # pygame needs no screen or speaker here.
         os.environ.setdefault(driver, "dummy")
     find_local_modules(arguments.env)
+    find_local_modules(arguments.opponent)
     with console.status("Recording"):
         returns, steps = record(
             arguments.dir,
@@ -55,6 +58,7 @@ def main(argv: list[str]) -> None:
             fps=arguments.fps,
             best=arguments.best,
             wrappers=wrapper_names(arguments.wrapper),
+            opponent=arguments.opponent,
         )
     summary = f"Recorded {steps:,} steps in {arguments.out}."
     if returns:

@@ -4,8 +4,8 @@ import functools
 import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field
-from typing import Any, TypeAlias
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias, cast
 
 import gymnasium as gym
 
@@ -13,6 +13,8 @@ from relive.base import plugins
 from relive.base.errors import UsageError
 from relive.collect.collector import Collector
 from relive.collect.env_list import Env
+from relive.collect.games.turns import TurnEnv, in_turns
+from relive.collect.games.zoo import is_game, is_game_id, make_game
 from relive.collect.global_random import with_private_random
 from relive.collect.source import Source
 from relive.collect.stepper import ObservationOptions
@@ -80,11 +82,16 @@ class EnvFactory:
 
     def collector(self, built: Env | Vector | list[Env], seed: int) -> Collector:
         """A collector on what `build` gave."""
-        return Collector(built, seed=seed, **asdict(self.options))
+        info_mask, max_items = self.options.info_mask, self.options.max_items
+        first = built[0] if isinstance(built, list) and built else built
+        if isinstance(getattr(first, "unwrapped", None), TurnEnv):
+            info_mask = False  # A game's masks are in its observations by now.
+        return Collector(built, seed=seed, info_mask=info_mask, max_items=max_items)
 
     def build(self, num_envs: int, *, training: bool = True) -> Built | list[Env]:
         """The environments, wrapped."""
-        built: Built | list[Env] = wrapped(self._unwrapped(num_envs, training), self.wrappers)
+        given = wrapped(self._unwrapped(num_envs, training), self.wrappers)
+        built: Built | list[Env] = in_turns(given, self.options)
         if training:
             warn_of_lost_statistics(built)
             built = with_private_random(built)
@@ -114,6 +121,8 @@ def _build_named(
     try:
         if make := application_for(env_id).make:
             return make(env_id, num_envs, training, **args)
+        if env_id not in gym.registry and is_game_id(env_id):
+            return _copies(lambda: make_game(env_id, **args), num_envs)
         if env_id in gym.registry and gym.spec(env_id).entry_point is None:
             return gym.make_vec(env_id, num_envs, **args)
         return _copies(lambda: gym.make(env_id, disable_env_checker=True, **args), num_envs)
@@ -127,9 +136,9 @@ def _build_named(
 
 
 def _copies(make: Callable[[], Any], count: int) -> Built | list[Env]:
-    first: Built = make()
-    if not isinstance(first, gym.Env):
-        return first
+    first: Any = make()
+    if not isinstance(first, gym.Env) and not is_game(first):
+        return cast(Built, first)
     envs = [first, *(make() for _ in range(count - 1))]
     if count > 1 and envs[1].unwrapped is first.unwrapped:
         raise UsageError("The function returns the same environment twice. Make a new one in it.")

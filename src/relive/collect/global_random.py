@@ -14,6 +14,7 @@ from numpy.random.mtrand import get_bit_generator, set_bit_generator
 
 from relive.base.lending import GLOBAL_GENERATORS
 from relive.base.state import State
+from relive.collect.games.turns import TurnEnv
 
 Result = TypeVar("Result")
 
@@ -142,7 +143,7 @@ def with_private_random(built: Any) -> Any:
 
 def _is_foreign(env: gym.Env[Any, Any]) -> bool:
     """Gymnasium's own environments, and ours, draw from their `np_random` alone."""
-    if not type(env).__module__.startswith(("gymnasium.", "relive.")):
+    if isinstance(env, TurnEnv) or not type(env).__module__.startswith(("gymnasium.", "relive.")):
         return True
     return isinstance(env, gym.Wrapper) and _is_foreign(env.env)
 

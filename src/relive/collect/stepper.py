@@ -13,10 +13,12 @@ from relive.base.state import State
 
 @dataclass(frozen=True)
 class ObservationOptions:
-    """How observations are put together. `RunSettings` describes both fields."""
+    """How observations are put together. `RunSettings` describes the first two fields."""
 
     info_mask: bool | None = False
     max_items: int = MAX_ITEMS
+    state: bool = False
+    """Whether a game's `state()` comes with them."""
 
     def array_space(self, observation: Space[Any], action: Space[Any]) -> Space[Any]:
         """The observation space as arrays, once both spaces are known to be usable."""

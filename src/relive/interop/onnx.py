@@ -19,13 +19,15 @@ from gymnasium.vector.utils import batch_space
 from torch import Tensor, nn
 
 from relive.actions import Choose
-from relive.actions.spaces import to_env
+from relive.actions.spaces import to_env, to_json
+from relive.agents.agent import SeatAgent, agent_of
 from relive.agents.known_masks import WithKnownMasks
 from relive.base import nested
 from relive.base.errors import UsageError, import_extra
 from relive.base.files import PathLike, atomic_write
 from relive.base.masks import MASK, WRAPPED
 from relive.base.nested import Array, KeyPath, Nested
+from relive.policies.games import WithIdentity
 from relive.policies.inputs import leaf_spaces
 from relive.policies.policy import Policy, Spaces, to_arrays, to_tensors
 from relive.runs.weights import Weights
@@ -46,7 +48,12 @@ _NEAR_TIES = 1
 
 
 def export(
-    run: PathLike, out: PathLike, *, encoder: nn.Module | None = None, best: bool = True
+    run: PathLike,
+    out: PathLike,
+    *,
+    encoder: nn.Module | None = None,
+    best: bool = True,
+    agent: Any = None,
 ) -> Signature:
     """Write a run's greedy agent as ONNX, after checking it in onnxruntime.
 
@@ -55,6 +62,7 @@ def export(
         out: The file to write, ending in `.onnx`.
         encoder: A module like the one that the run was given, if any.
         best: The weights that evaluated best, or else the latest.
+        agent: In a game, the one to export. It may be left out if they all share a policy.
 
     Returns:
         For `inputs` and `outputs`: by name, the `dtype` and `shape` of each.
@@ -72,14 +80,19 @@ def export(
     if sum(tensor.nbytes for tensor in weights.tensors.values()) > _LARGEST_WEIGHTS:
         raise UsageError(f"The weights of {run} are over 2 GB, the limit of one ONNX file.")
 
-    policy, spaces = weights.build(weights.algorithm(), encoder), weights.spaces
+    seat = agent_of(weights, weights.build(weights.algorithm(), encoder)).seat(agent)
+    policy, spaces = seat.policy, seat.spaces
+    stored = dict(weights.description)
+    if isinstance(seat, SeatAgent):
+        policy = policy if seat.identity is None else WithIdentity(policy, seat.identity)
+        stored |= {f"{name}_space": to_json(space) for name, space in spaces._asdict().items()}
     if (table := weights.traits.known_masks) is not None:
         policy = WithKnownMasks(policy, spaces, table)
         spaces = policy.spaces
     graph = _Graph(policy, spaces).eval()
     model = _convert(graph)
     described = ("algorithm", "observation_space", "action_space", "step")
-    description = {"format": FORMAT_VERSION} | {key: weights.description[key] for key in described}
+    description = {"format": FORMAT_VERSION} | {key: stored[key] for key in described}
     model.metadata_props.add(key="relive", value=json.dumps(description))
     content = model.SerializeToString()
     _check(graph, content)

@@ -1,7 +1,9 @@
 """Proximal policy optimisation (Schulman et al., 2017), for any action space."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import ClassVar
 
 import numpy as np
@@ -31,6 +33,7 @@ from relive.learners.rollout import Rollout, link, running_returns
 from relive.optim import Adam
 from relive.policies.actor_critic import ActorCritic, ActorCriticPolicy
 from relive.policies.encoders import Activation, Encoder, initialize_orthogonally
+from relive.policies.games import CentralActorCritic
 from relive.policies.inputs import update_statistics
 from relive.policies.memory import EpisodeMemories
 from relive.policies.moments import Moments
@@ -55,6 +58,8 @@ class PPO(Algorithm):
     """Steps through which the memory's gradient flows."""
     autoregressive: bool = False
     """Let each part of a structured action depend on the parts chosen before it."""
+    central_critic: bool = False
+    """In a game of several agents, let the critic read the environment's state() too."""
     initial_std: Positive = 1.0
     """The spread of Box actions at the start, as a share of half their range."""
     rollout_steps: Count = 64
@@ -107,11 +112,16 @@ class PPO(Algorithm):
         """The named network, or an encoder, a memory if any, an actor and a critic."""
         custom = self.custom_network(spaces)
         if isinstance(custom, ActorCriticPolicy):
+            if self.central_critic:
+                raise UsageError("This network has its own critic. Leave central_critic off.")
             return custom
         encoder = Encoder(spaces.observation, custom, normalize=self.normalize_observations)
         if custom is None:
             initialize_orthogonally(encoder)
-        policy = ActorCritic(
+        kind: Callable[..., ActorCritic] = ActorCritic
+        if self.central_critic:
+            kind = partial(CentralActorCritic, spaces.observation, self.normalize_observations)
+        policy = kind(
             encoder,
             spaces.action,
             self.hidden,
@@ -156,13 +166,13 @@ class PPOLearner:
         features, memory = self._policy.perceive(obs, memory)
         distribution = self._policy.distribution(features, mask_of(obs))
         action = distribution.sample()
-        return action, distribution.log_prob(action), self._policy.value(features), memory
+        return action, distribution.log_prob(action), self._policy.assess(features, obs), memory
 
     def next_values(self, obs: Nested, memory: Tensor, next_obs: Nested) -> Tensor:
         """The value after each step, given the memory before it."""
         if self._policy.memory_size:
             _, memory = self._policy.perceive(obs, memory)
-        return self._policy.value(self._policy.perceive(next_obs, memory)[0])
+        return self._policy.assess(self._policy.perceive(next_obs, memory)[0], next_obs)
 
     def loss(self, batch: Minibatch, clip: Tensor, entropy_weight: Tensor) -> tuple[Tensor, Tensor]:
         """The loss, and the means that `_REPORTED` names."""
@@ -173,7 +183,7 @@ class PPOLearner:
                 features = policy.memory.unroll(features, batch.memory, batch.opens)
             distribution = policy.distribution(features, mask_of(batch.obs))
             log_ratio = distribution.log_prob(batch.action) - batch.log_prob
-            value, entropy = policy.value(features), distribution.entropy(batch.action)
+            value, entropy = policy.assess(features, batch.obs), distribution.entropy(batch.action)
         ratio = log_ratio.exp()
         policy_loss = -equations.clipped_surrogate(ratio, batch.advantage, clip, settings.dual_clip)
         value_loss = equations.clipped_value_loss(

@@ -35,6 +35,10 @@ class ActorCriticPolicy(Policy):
         """`[batch]`."""
         raise NotImplementedError
 
+    def assess(self, features: Tensor, obs: Nested) -> Tensor:
+        """The value. A critic that knows more than the actor finds the rest in `obs`."""
+        return self.value(features)
+
     def perceive(self, obs: Nested, memory: Tensor) -> tuple[Tensor, Tensor]:
         """The features of one step, and the next memory."""
         features = self.encode(obs)

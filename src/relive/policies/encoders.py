@@ -7,12 +7,13 @@ from typing import Any, Literal, TypeAlias
 
 import torch
 from gymnasium import Space
+from gymnasium.spaces import Dict, flatdim
 from gymnasium.vector.utils import create_empty_array
 from torch import Tensor, nn
 
 from relive.base import nested
 from relive.base.errors import UsageError
-from relive.base.masks import MASK
+from relive.base.masks import IDENTITY, MASK
 from relive.base.nested import Nested
 from relive.base.spaces import PaddedSequence
 from relive.policies.goals import GoalInputs
@@ -131,11 +132,13 @@ class Encoder(nn.Module):
         super().__init__()
         self.inputs = (GoalInputs if goal_offset else Inputs)(space, normalize=normalize)
         self.module = Joined(self.inputs.spaces) if module is None else module
-        self.size = self._measure(space)
+        identity = space.spaces.get(IDENTITY) if isinstance(space, Dict) else None
+        self._identified = identity is not None
+        self.size = self._measure(space) + (0 if identity is None else flatdim(identity))
 
     def forward(self, obs: Nested) -> Tensor:
         features: Tensor = self.module(self.inputs(obs))
-        return features
+        return torch.cat([features, obs[IDENTITY].float()], 1) if self._identified else features
 
     def perceive(self, obs: Nested, memory: Tensor) -> tuple[Tensor, Tensor]:
         """The features of one step, and the next memory."""

@@ -59,6 +59,16 @@ class RunSettings(Settings):
     remembers; for others, act then needs mask=."""
     max_items: Count = MAX_ITEMS
     """The most items in an observation that is a Sequence."""
+    groups: tuple[str, ...] | None = None
+    """In a game, agents that share a policy: each group as names or patterns between commas, or
+    the word each for no sharing. By default, agents with equal spaces share one."""
+    competitive: bool | None = None
+    """Whether a game's agents play against each other. By default, random play shows it."""
+    identify: bool | None = None
+    """Tell a shared policy whose turn it is. By default that is done in half of the games, so
+    that act works with or without agent=, and never if the observation shows it."""
+    past_share: Annotated[float, Range(0, 0.9)] | None = None
+    """The share of a game's seats that past versions take: 0.2 if it is competitive, or else 0."""
     actors: Annotated[int, Range(0, 1024)] = 0
     """Processes that share the environments out; without a preset or num_envs, one each."""
     asynchronous: bool = False
@@ -91,6 +101,10 @@ class RunSettings(Settings):
     """Also write the metrics for TensorBoard, into the run folder."""
 
     def __post_init__(self) -> None:
+        groups: Any = [self.groups] if isinstance(self.groups, str) else self.groups
+        if isinstance(groups, list | tuple):  # In Python, a group may be a list of names.
+            joined = [",".join(map(str, g)) if isinstance(g, list | tuple) else g for g in groups]
+            object.__setattr__(self, "groups", joined)
         super().__post_init__()
         if self.steps and self.minutes:
             raise UsageError("Give a budget in steps or in minutes, not both.")

@@ -3,7 +3,7 @@
 import dataclasses
 import json
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -19,7 +19,9 @@ from relive.base import plugins
 from relive.base.errors import UsageError
 from relive.base.files import PathLike, atomic_write
 from relive.base.nested import Array
+from relive.collect.games.lineup import Lineup
 from relive.learners.learner import Algorithm
+from relive.policies.games import GroupPolicies, spaces_by_group
 from relive.policies.policy import Policy, Spaces
 from relive.runs.config import stored_settings
 from relive.runs.folder import RunFolder
@@ -40,6 +42,10 @@ class Traits:
     """What its values are multiplied by, to be in the units of the reward."""
     gap_scale: float = 1.0
     """What an action's gap to the best is multiplied by, to undo advantage learning."""
+    lineup: Lineup | None = None
+    """Who it plays, if it was trained on a game of several agents."""
+    group_scales: Sequence[float] = ()
+    """In a game, the `reward_scale` of each group."""
 
 
 @dataclass(frozen=True)
@@ -53,13 +59,21 @@ class PolicyFactory:
     """Gives that trait as it is at the time of saving."""
     imported_from: str | None = None
     """The other library's algorithm, for weights that relive has not trained."""
+    group_scales: Callable[[], list[float]] = list
+    """Gives that trait as it is at the time of saving."""
 
     def build(self) -> Policy:
         """A policy with fresh weights."""
-        return self.algorithm.make_policy(self.spaces).eval()
+        if not (self.traits.lineup and any(self.traits.lineup.groups)):
+            return self.algorithm.make_policy(self.spaces).eval()
+        groups = spaces_by_group(self.spaces)
+        algorithms = [self.algorithm, *(deepcopy(self.algorithm) for _ in groups[1:])]
+        pairs = zip(algorithms, groups, strict=True)  # Each has its own copy of a user's encoder.
+        return GroupPolicies([algorithm.make_policy(spaces) for algorithm, spaces in pairs]).eval()
 
     def describe(self, step: int, score: float | None = None) -> dict[str, Any]:
         """The metadata of a weights file."""
+        game = self.traits.lineup and dataclasses.asdict(self.traits.lineup)
         return {
             "format": FORMAT_VERSION,
             "algorithm": self.algorithm.name,
@@ -69,6 +83,7 @@ class PolicyFactory:
             "action_space": to_json(self.spaces.action),
             "info_mask": self.traits.info_mask,
             "reward_scale": self.reward_scale(),
+            **({"lineup": game, "group_scales": self.group_scales()} if game else {}),
             "step": step,
             "score": score,
             **({"imported_from": self.imported_from} if self.imported_from else {}),
@@ -132,7 +147,9 @@ class Weights:
         table, described = self.tensors.get(_KNOWN_MASKS), self.description.get
         masks = None if table is None else table.numpy().copy()
         scales = described("reward_scale", 1.0), 1 - self.settings.get("advantage_learning", 0.0)
-        return Traits(described("info_mask", False), masks, *scales)
+        lineup = Lineup.from_json(described("lineup", {})) if described("lineup") else None
+        game = lineup, described("group_scales", ())
+        return Traits(described("info_mask", False), masks, *scales, *game)
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -164,7 +181,7 @@ class Weights:
         """A new policy with these weights. `encoder` and torch's generator stay as they are."""
         with torch.random.fork_rng(devices=[]):
             policy = PolicyFactory(
-                self.with_encoder(algorithm, deepcopy(encoder)), self.spaces
+                self.with_encoder(algorithm, deepcopy(encoder)), self.spaces, self.traits
             ).build()
         self.load_into(policy)
         return policy

@@ -1,8 +1,9 @@
 """Building everything that a run needs and that can fail, without touching its folder."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ import torch
 
 from relive.agents.known_masks import MaskRecorder, empty_table
 from relive.agents.matching import require_key_order, require_spaces
+from relive.agents.opponents import Opponent
 from relive.base.errors import UsageError, import_extra
 from relive.base.masks import as_given
 from relive.base.peers import Peers
@@ -18,6 +20,7 @@ from relive.collect.actors.factory import ActorEnvFactory
 from relive.collect.actors.source import Asynchronous, Lockstep
 from relive.collect.collector import Collector, Overlapped
 from relive.collect.environments import EnvFactory, EnvLike
+from relive.collect.games.turns import seating_of
 from relive.collect.global_random import seeded_globals
 from relive.collect.logged.dataset import Dataset, LoggedSource
 from relive.collect.masks import fits_a_table
@@ -28,8 +31,10 @@ from relive.learners.ppo import PPO, PPOLearner
 from relive.policies.policy import Policy, Spaces
 from relive.runs.config import Config
 from relive.runs.weights import PolicyFactory, Traits, Weights
+from relive.training import games
 from relive.training.devices import one_thread, place, private_torch, reproducible_on
 from relive.training.evaluator import Evaluator
+from relive.training.game_evaluator import GameEvaluator
 from relive.training.goals import with_hindsight
 from relive.training.initial import start_from
 from relive.training.logged import log_for
@@ -51,18 +56,23 @@ class Assembly(NamedTuple):
     evaluator: Evaluator | None
 
 
+class RunInputs(NamedTuple):
+    """What a run is given beside its settings."""
+
+    env_factory: EnvFactory
+    eval_env: EnvLike | None
+    initial: Weights | None
+    """Only rank 0 has them."""
+    dataset: Dataset | None
+    opponents: Opponent | Sequence[Opponent]
+
+
 @contextmanager
 def assembled(
-    config: Config,
-    env_factory: EnvFactory,
-    eval_env: EnvLike | None,
-    initial: Weights | None,
-    peers: Peers,
-    *,
-    resuming: bool = False,
-    dataset: Dataset | None = None,
+    config: Config, inputs: RunInputs, peers: Peers, *, resuming: bool = False
 ) -> Iterator[Assembly]:
-    """Open the environments and build the learner. Only rank 0 has the `initial` weights."""
+    """Open the environments and build the learner."""
+    env_factory, eval_env, initial, dataset, opponents = inputs
     settings = config.run
     if settings.tensorboard:
         import_extra("tensorboard", "tensorboard")
@@ -74,35 +84,32 @@ def assembled(
         stack.enter_context(explaining_allocation())
         stack.enter_context(private_torch(peers.broadcast(torch_seed)))
         stack.enter_context(seeded_globals(env_seed))
-        training = _for_training(env_factory, config, peers.rank)
+        training = _for_training(games.with_state(env_factory, config), config, peers.rank)
         source = stack.enter_context(training.opened(settings.num_envs or 1, env_seed))
         lagging = source if isinstance(source, Asynchronous) else None
         # Only a run that evaluates in further copies is known to be able to make them.
         copies = env_factory.repeatable and settings.eval_episodes and eval_env is None
-        config = _fitted(config, source, env_factory if copies else None, peers)
+        lineup = goals = None
+        if seating_of(source.observation_space) is None:
+            games.require_no_game_settings(config, initial)
+            config = _fitted(config, source, env_factory if copies else None, peers)
+            config, goals = with_hindsight(config, source, env_factory, stack)
+            source = _overlapped(source, config, stack)
+        else:
+            source = _overlapped(source, config, stack)
+            config, source, lineup = games.seated(config, source, initial, env_seed, peers)
+        players = games.opposing_players(opponents, lineup, config, copies or eval_env)
         spaces = Spaces(source.observation_space, source.action_space)
-        algorithm, goals = with_hindsight(config.algorithm, spaces, env_factory, stack)
-        config = replace(config, algorithm=algorithm)
         log = log_for(dataset, config, spaces, peers) if dataset else None
         if log is not None and config.offline:
             source = LoggedSource(log)
-        traits = _traits(spaces, bool(config.run.info_mask), initial)
-        if settings.overlap and isinstance(source, Collector):
-            source = stack.enter_context(closing(Overlapped(source)))
+        traits = replace(_traits(spaces, bool(config.run.info_mask), initial), lineup=lineup)
         if traits.known_masks is not None:
             source = MaskRecorder(source, traits.known_masks)
         source = watched(source, config.algorithm)
 
         policy_factory = PolicyFactory(config.algorithm, spaces, traits)
-        with one_thread(), refusing_huge_networks():
-            policy = policy_factory.build()
-        if initial and resuming:
-            require_spaces(source, initial.spaces)
-            require_key_order(spaces, initial.spaces)
-            if initial.tensors:
-                initial.load_into(policy)
-        elif initial:
-            start_from(initial, policy, config.algorithm, spaces)
+        policy = _first_policy(policy_factory, source, initial, resuming=resuming)
         if peers.count > 1:
             _start_alike(policy, source.num_envs, peers)
             torch.default_generator.manual_seed(torch_seed + 1)
@@ -118,9 +125,7 @@ def assembled(
             fine_tuning=config.init_from is not None,
             reward_scale=peers.broadcast(initial and initial.traits.reward_scale),
         )
-        learner: Learner = config.algorithm.make_learner(policy, context)
-        if isinstance(learner, PPOLearner | ReplayLearner):
-            policy_factory = replace(policy_factory, reward_scale=learner.reward_scale)
+        learner, policy_factory = _learner_for(config, policy_factory, policy, context)
         if peers.count > 1:
             source, learner = RoundSource(source, peers), RoundLearner(learner, policy, peers)
 
@@ -129,15 +134,49 @@ def assembled(
         if peers.rank == 0 and (
             eval_factory := _for_evaluation(env_factory, eval_env, config, peers, stack)
         ):
-            evaluator = Evaluator(policy, capture, spaces, eval_factory, settings, eval_seed)
+            kind = partial(GameEvaluator, lineup, players) if lineup else Evaluator
+            evaluator = kind(policy, capture, spaces, eval_factory, config.run, eval_seed)
             if eval_env is not None:
                 with (
                     seeded_globals(eval_seed),
                     eval_factory.opened(1, eval_seed, training=False) as trial,
                 ):
-                    require_spaces(trial, spaces)
+                    evaluator.require_fit(trial)
         parts = Parts(source, learner, policy, peers, lagging, capture)
         yield Assembly(config, parts, policy_factory, evaluator)
+
+
+def _overlapped(source: Source, config: Config, stack: ExitStack) -> Source:
+    if config.run.overlap and isinstance(source, Collector):
+        return stack.enter_context(closing(Overlapped(source)))
+    return source
+
+
+def _first_policy(
+    factory: PolicyFactory, source: Source, initial: Weights | None, *, resuming: bool
+) -> Policy:
+    with one_thread(), refusing_huge_networks():
+        policy = factory.build()
+    if initial and resuming:
+        require_spaces(source, initial.spaces)
+        require_key_order(factory.spaces, initial.spaces)
+        if initial.tensors:
+            initial.load_into(policy)
+    elif initial:
+        start_from(initial, policy, factory.algorithm, factory.spaces)
+    return policy
+
+
+def _learner_for(
+    config: Config, factory: PolicyFactory, policy: Policy, context: Context
+) -> tuple[Learner, PolicyFactory]:
+    """The learner, and the factory that knows its reward scale."""
+    if factory.traits.lineup:
+        return games.learner_for(config, factory, policy, context)
+    learner: Learner = config.algorithm.make_learner(policy, context)
+    if isinstance(learner, PPOLearner | ReplayLearner):
+        factory = replace(factory, reward_scale=learner.reward_scale)
+    return learner, factory
 
 
 def _fitted(config: Config, source: Source, spare: EnvFactory | None, peers: Peers) -> Config:

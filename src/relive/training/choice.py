@@ -16,6 +16,7 @@ from relive.learners.offline import Offline
 from relive.learners.ppo import PPO
 from relive.runs.config import Config, RunSettings, algorithm_in, read_layer
 from relive.runs.weights import Weights
+from relive.training.game_settings import recommend_for_game
 from relive.training.progress import announce
 from relive.training.recommendation import Choice, recommend
 from relive.training.survey import survey
@@ -83,7 +84,8 @@ def _recommended(request: Request) -> Choice:
     facts = survey(env_factory, timed=bool(run.minutes))
     if "num_envs" in named or run.actors:
         facts = facts._replace(fixed_envs=facts.fixed_envs or run.num_envs)
-    choice = recommend(facts, run, cores=1 if "actors" in named else usable_cores())
+    cores = 1 if "actors" in named else usable_cores()
+    choice = (recommend_for_game if facts.game else recommend)(facts, run, cores)
     announce(choice.summary())
     return choice
 

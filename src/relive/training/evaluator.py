@@ -3,13 +3,17 @@
 import logging
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
 
+from relive.agents.matching import require_spaces
 from relive.agents.playing import LONGEST_EPISODE, Greedy, Limits, Played, play
 from relive.base.state import State
 from relive.capture import Capture
 from relive.collect.environments import EnvFactory
 from relive.collect.global_random import seeded_globals
+from relive.collect.source import Source
 from relive.policies.policy import Policy, Spaces
 from relive.runs.config import RunSettings
 from relive.runs.metrics import Line, episode_means
@@ -28,6 +32,13 @@ _COMPARED = 2
 _FEWEST_COMPARED = 10
 _COMPARISON_TIME = 0.04
 _OTHER_SEEDS = 1_000_000
+
+
+class Holder(NamedTuple):
+    """The best weights so far."""
+
+    score: float
+    build: Callable[[], Policy]
 
 
 class Evaluator:
@@ -56,6 +67,10 @@ class Evaluator:
         self._cut_at: int | None = None
         self._steps, self._seconds = self._last = 0, 0.0
 
+    def require_fit(self, source: Source) -> None:
+        """Refuse an environment that the policy cannot be evaluated in."""
+        require_spaces(source, self._spaces)
+
     def within_share(self, steps: int, seconds: float) -> bool:
         """Whether a run that has come this far can afford another. `eval_every` always can."""
         if self._settings.eval_every:
@@ -64,21 +79,37 @@ class Evaluator:
             return self._seconds <= max(_SHARE_OF_TIME * seconds, _SHARE_OF_TIME * _FREE_SECONDS)
         return self._steps <= _SHARE_OF_STEPS * steps + _FREE_STEPS
 
+    def challenge(
+        self, holder: Holder | None, stopped: Callable[[], bool], *, last: bool
+    ) -> tuple[Line, bool]:
+        """The metrics of one evaluation, and whether the policy is to replace the holder.
+
+        The highest of many scores is partly luck, so the `last` weights get a second chance.
+        """
+        scores = self(stopped)
+        if holder is None or scores["eval_return"] >= holder.score:
+            return scores, True
+        return scores, last and self.affords_comparison() and self.beats(holder.build(), stopped)
+
     def __call__(self, stopped: Callable[[], bool]) -> Line:
         """The metrics of one evaluation. Raises `StoppedError` as soon as `stopped` says so."""
         started, count = time.perf_counter(), self._settings.eval_episodes
         episodes, cut_at = self._play(self._greedy, count, self._seed, stopped)
+        steps = sum(episode.length for episode in episodes)
+        self._note(steps, time.perf_counter() - started, cut_at)
+        means = episode_means(episodes)
+        return {f"eval_{name}": value for name, value in means.items() if name != "length"}
+
+    def _note(self, steps: int, seconds: float, cut_at: int | None) -> None:
         if cut_at and not self._cut_at:
             self._cut_at = cut_at
             logger.warning(
                 f"An evaluation's episode was scored after {cut_at:,} steps without an end, and "
                 "later ones will be too. eval_max_steps (--eval-max-steps) sets that limit."
             )
-        self._last = sum(episode.length for episode in episodes), time.perf_counter() - started
-        self._steps += self._last[0]
-        self._seconds += self._last[1]
-        means = episode_means(episodes)
-        return {f"eval_{name}": value for name, value in means.items() if name != "length"}
+        self._last = steps, seconds
+        self._steps += steps
+        self._seconds += seconds
 
     def affords_comparison(self) -> bool:
         """Whether `beats` would play enough to tell, and be a small part of the budget."""
@@ -99,9 +130,16 @@ class Evaluator:
         return episode_means(own)["return"] > episode_means(other)["return"]
 
     def _play(self, greedy: Greedy, count: int, seed: int, stopped: Callable[[], bool]) -> Played:
-        limits = Limits(self._cut_at or self._cap, self._allowed_seconds, not self._cut_at, stopped)
+        with self._apart(seed):
+            return play(greedy, self._spaces, self._env_factory, count, seed, self._limits(stopped))
+
+    def _limits(self, stopped: Callable[[], bool]) -> Limits:
+        return Limits(self._cut_at or self._cap, self._allowed_seconds, not self._cut_at, stopped)
+
+    @contextmanager
+    def _apart(self, seed: int) -> Iterator[None]:
         with seeded_globals(seed), forked_generators(self._policy.device):
-            return play(greedy, self._spaces, self._env_factory, count, seed, limits)
+            yield
 
     def state_dict(self) -> State:
         return {"cut_at": self._cut_at, "spent": (self._steps, self._seconds)}

@@ -11,6 +11,7 @@ from relive.base.errors import UsageError
 from relive.base.goals import GoalFunctions, achieved_goal, desired_goal, has_goals
 from relive.collect.environments import EnvFactory
 from relive.collect.goals import goal_functions
+from relive.collect.source import Source
 from relive.learners.learner import Algorithm
 from relive.learners.off_policy import OffPolicy
 from relive.learners.offline import Offline
@@ -18,14 +19,23 @@ from relive.policies.goals import has_offset
 from relive.policies.policy import Spaces
 from relive.replay.goal_functions import Batched, require_alike
 from relive.replay.hindsight import SHARE
+from relive.runs.config import Config
 
 logger = logging.getLogger("relive")
 
 
 def with_hindsight(
+    config: Config, source: Source, env_factory: EnvFactory, stack: ExitStack
+) -> tuple[Config, GoalFunctions | None]:
+    """The settings, with hindsight unless the user chose, and the functions that it needs."""
+    spaces = Spaces(source.observation_space, source.action_space)
+    algorithm, functions = _settled(config.algorithm, spaces, env_factory, stack)
+    return dataclasses.replace(config, algorithm=algorithm), functions
+
+
+def _settled(
     algorithm: Algorithm, spaces: Spaces, env_factory: EnvFactory, stack: ExitStack
 ) -> tuple[Algorithm, GoalFunctions | None]:
-    """The settings, with hindsight unless the user chose, and the functions that it needs."""
     if not isinstance(algorithm, OffPolicy) or not has_goals(spaces.observation):
         return algorithm, None
     chosen = algorithm.chosen()

@@ -11,7 +11,8 @@ from typing import Any
 
 from torch import nn
 
-from relive.agents.agent import Agent
+from relive.agents.agent import Agent, agent_of
+from relive.agents.opponents import Opponent
 from relive.base.errors import UsageError
 from relive.base.files import PathLike
 from relive.collect.environments import EnvFactory, EnvLike
@@ -23,7 +24,7 @@ from relive.runs.folder import RunFolder
 from relive.runs.metrics import Line, MetricsLog, read_metrics
 from relive.runs.recovery import recover
 from relive.runs.weights import Weights
-from relive.training.assembly import Assembly, assembled
+from relive.training.assembly import Assembly, RunInputs, assembled
 from relive.training.choice import Request, choose_for_all
 from relive.training.initial import inherited
 from relive.training.logged import dataset_for, note_episodes, without_env
@@ -48,7 +49,7 @@ class Run:
         """The agent that `load` gives: the weights that evaluated best."""
         weights = Weights.read(self.folder)
         policy = weights.build(self._algorithm, self._algorithm.encoder)
-        return Agent(policy, weights.spaces, weights.traits)
+        return agent_of(weights, policy)
 
     @property
     def metrics(self) -> list[Line]:
@@ -71,6 +72,7 @@ def train(
     preset: str | None = "default",
     overwrite: bool = False,
     wrappers: Sequence[Wrapper] = (),
+    opponents: Opponent | Sequence[Opponent] = (),
     progress: bool = True,
     **settings: Any,
 ) -> Run:
@@ -79,6 +81,7 @@ def train(
     Args:
         env: An id, `module:factory`, a function that makes an environment, or an environment or
             vector environment. The last two cannot be copied, so only `eval_env` evaluates them.
+            It may be of Gymnasium or of PettingZoo.
         algorithm: Such as `PPO()`. What it leaves unset comes from `config`, then from the preset.
             Without one, relive chooses it and its settings for the environment and the budget.
         steps: The budget, over all environments.
@@ -96,6 +99,8 @@ def train(
         overwrite: Replace the run that is in `out`.
         wrappers: Classes or functions that take an environment, or their names as `module:Name`.
             They are put around each environment in turn, those that evaluate too.
+        opponents: In a competitive game, further opponents for the evaluations: runs, agents, or
+            functions from an observation to an action, also by name as `module:function`.
         progress: Show it in a terminal or a notebook. Nothing is ever written to a pipe.
         **settings: The other `RunSettings`, such as `seed`, `minutes`, `num_envs` and `device`.
     """
@@ -131,9 +136,8 @@ def train(
                 folder.require_free(overwrite=overwrite)
         env_factory = EnvFactory(env, resolved.env_args, wrappers, resolved.run.observation_options)
         env_factory = without_env(resolved, dataset) or env_factory
-        assembly = stack.enter_context(
-            assembled(resolved, env_factory, eval_env, initial, peers, dataset=dataset)
-        )
+        inputs = RunInputs(env_factory, eval_env, initial, dataset, opponents)
+        assembly = stack.enter_context(assembled(resolved, inputs, peers))
         if peers.rank == 0:
             folder = folder or RunFolder.unused(resolved)
             stack.enter_context(folder.locked())
@@ -158,6 +162,7 @@ def resume(
     callback: Callback | None = None,
     wrappers: Sequence[Wrapper] | None = None,
     device: str | None = None,
+    opponents: Opponent | Sequence[Opponent] = (),
     progress: bool = True,
 ) -> Run:
     """Go on with a run from its checkpoint, as if it had never stopped.
@@ -173,6 +178,7 @@ def resume(
         callback: As for `train`.
         wrappers: The run's wrappers again, if it had any.
         device: Another device than the run had.
+        opponents: As for `train`. A run does not store them.
         progress: As for `train`.
     """
     folder = RunFolder(Path(run))
@@ -189,9 +195,8 @@ def resume(
         config = _continued(stored, steps, device, encoder)
         dataset = Dataset.read(config.data) if config.data else None
         env_factory = without_env(config, dataset) or config.env_factory(env, folder.path, wrappers)
-        assembly = stack.enter_context(
-            assembled(config, env_factory, eval_env, weights, peers, resuming=True, dataset=dataset)
-        )
+        inputs = RunInputs(env_factory, eval_env, weights, dataset, opponents)
+        assembly = stack.enter_context(assembled(config, inputs, peers, resuming=True))
         show = stack.enter_context(progress_display(wanted=progress))
         loop = _loop(assembly, folder, callback, show)
         if not loop.load() and weights and weights.description["step"]:

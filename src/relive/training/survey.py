@@ -8,11 +8,14 @@ import gymnasium as gym
 from relive.agents.playing import Greedy
 from relive.base.experience import Decision, Waiting
 from relive.collect.environments import EnvFactory
+from relive.collect.games.tables import Tables
+from relive.collect.games.turns import seating_of
 from relive.collect.global_random import seeded_globals
 from relive.collect.source import Source
 from relive.learners.ppo import PPO
 from relive.policies.policy import Spaces
 from relive.training.devices import one_thread, private_torch
+from relive.training.game_facts import GameFacts, observe_game
 from relive.training.memory import refusing_huge_networks
 
 _TIMED_STEPS, _TIMED_SECONDS = 300, 0.3
@@ -27,6 +30,8 @@ class Survey(NamedTuple):
     """The time of one step of one environment, if it was measured."""
     fixed_envs: int | None = None
     """The number of environments, unless more can be made."""
+    game: GameFacts | None = None
+    """If it is a game of several agents. `spaces` are then those of its turns."""
 
 
 def survey(env_factory: EnvFactory, *, timed: bool) -> Survey:
@@ -36,8 +41,11 @@ def survey(env_factory: EnvFactory, *, timed: bool) -> Survey:
         source = built if isinstance(built, Source) else env_factory.collector(built, seed=0)
         try:
             spaces = Spaces(source.observation_space, source.action_space)
-            seconds = _step_seconds(source, spaces) if timed and source is not built else None
             fixed = None if env_factory.repeatable and source.num_envs == 1 else source.num_envs
+            if seating_of(spaces.observation) is not None:
+                game = observe_game(Tables(source), seed=0, hurried=timed)
+                return Survey(spaces, fixed_envs=fixed, game=game)
+            seconds = _step_seconds(source, spaces) if timed and source is not built else None
             return Survey(spaces, _episode_limit(built), seconds, fixed)
         finally:
             if env_factory.repeatable:

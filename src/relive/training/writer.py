@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import TypeAlias
 
 from relive.base.experience import Episode
@@ -12,7 +13,7 @@ from relive.runs.config import Config
 from relive.runs.folder import RunFolder
 from relive.runs.metrics import Line, MetricsLog
 from relive.runs.weights import PolicyFactory, Weights
-from relive.training.evaluator import Evaluator
+from relive.training.evaluator import Evaluator, Holder
 from relive.training.progress import Show
 
 Callback: TypeAlias = Callable[[Line], bool | None]
@@ -43,20 +44,15 @@ class RunWriter:
         )
 
     def score(self, step: int, stopped: Callable[[], bool], *, last: bool = False) -> Line:
-        """Evaluate the policy, and keep its weights unless earlier ones did better.
-
-        The highest of many scores is partly luck, so the `last` weights get a second chance.
-        """
+        """Evaluate the policy, and keep its weights unless earlier ones did better."""
         if self.evaluator is None:
             return {}
         best, algorithm = self.folder.best, self.config.algorithm
-        holder = Weights.read(best) if best.exists() else None
-        record = holder.description["score"] if holder else None
+        kept, holder = Weights.read(best) if best.exists() else None, None
+        if kept and (record := kept.description["score"]) is not None:
+            holder = Holder(record, partial(kept.build, algorithm, algorithm.encoder))
         with GLOBAL_GENERATORS:  # An overlapped step may still be under way.
-            scores = self.evaluator(stopped)
-            better = record is None or scores["eval_return"] >= record
-            if holder and last and not better and self.evaluator.affords_comparison():
-                better = self.evaluator.beats(holder.build(algorithm, algorithm.encoder), stopped)
+            scores, better = self.evaluator.challenge(holder, stopped, last=last)
         if better:
             self.policy_factory.save(best, self.policy, step, scores["eval_return"])
         return scores

@@ -1,0 +1,132 @@
+"""Any learner, fitted to several agents: one for each group, and play against past versions."""
+
+from collections.abc import Sequence
+from copy import deepcopy
+from functools import partial
+
+import numpy as np
+
+from relive.base import nested
+from relive.base.experience import Act, Decision, Transitions, Waiting
+from relive.base.nested import Nested
+from relive.base.state import State
+from relive.learners.learner import Context, Learner, Metrics, restore, snapshot
+from relive.policies.memory import EpisodeMemories
+from relive.policies.policy import Policy
+
+_VERSIONS = 100
+"""Over the budget, evenly spaced."""
+_KEPT_VERSIONS = 10
+_STEPS_PER_OPPONENT = 1_024
+
+
+def in_few_sizes(act: Act, waiting: Waiting) -> Decision:
+    """`act(waiting)`, with rows repeated up to a power of two, as each size needs a recording."""
+    count = len(waiting.env_ids)
+    rows = np.arange(max(1 << (count - 1).bit_length(), 8)) % count
+    action, extras = act(Waiting(*nested.take(waiting, rows)))
+    cut = partial(nested.take, index=slice(count))
+    return Decision(cut(action), None if extras is None else cut(extras))
+
+
+class GroupLearners:
+    """Hands each batch of a `SeatSource` to the learner of its group, whose ids count from 0."""
+
+    def __init__(self, learners: Sequence[Learner], sizes: Sequence[int], names: Sequence[str]):
+        self._learners, self._names = learners, names
+        self._starts = np.cumsum([0, *sizes[:-1]])
+
+    def _group(self, batch: Waiting | Transitions) -> int:
+        return int(self._starts.searchsorted(batch.env_ids[0], "right")) - 1
+
+    def act(self, waiting: Waiting) -> Decision:
+        """The actions of the group's learner."""
+        group = self._group(waiting)
+        own = waiting._replace(env_ids=waiting.env_ids - self._starts[group])
+        return in_few_sizes(self._learners[group].act, own)
+
+    def learn(self, step: Transitions, progress: float) -> Metrics | None:
+        """With several groups, a metric has the group's name after a slash."""
+        group = self._group(step)
+        own = step._replace(env_ids=step.env_ids - self._starts[group])
+        metrics = self._learners[group].learn(own, progress)
+        if not metrics or len(self._learners) == 1:
+            return metrics
+        return {f"{name}/{self._names[group]}": value for name, value in metrics.items()}
+
+    def state_dict(self) -> State:
+        """That of every learner."""
+        return {"groups": [learner.state_dict() for learner in self._learners]}
+
+    def load_state_dict(self, state: State) -> None:
+        """The inverse of `state_dict`."""
+        for learner, saved in zip(self._learners, state["groups"], strict=True):
+            learner.load_state_dict(saved)
+
+
+class SelfPlay:
+    """Gives each seat, with chance `share` in each game, to a past version of the policy.
+
+    The learner never sees those seats. Against its present self alone, a policy can go round in
+    circles, forgetting how to beat what it has stopped playing (Bansal et al., 2018).
+    """
+
+    def __init__(self, learner: Learner, policy: Policy, context: Context, share: float) -> None:
+        self._learner, self._policy, self._share = learner, policy, share
+        self._rng = np.random.default_rng([context.seed, 1])
+        self._past = deepcopy(policy).eval().requires_grad_(False)
+        decide = partial(self._past.decide, deterministic=False)
+        self._decide = context.capture.inference(decide, self._past)
+        self._memories = EpisodeMemories(context.num_envs, policy.memory_size)
+        self._is_past = np.zeros(context.num_envs, bool)
+        self._versions = [self._copy()]
+        self._copies = self._steps = 0
+
+    def _copy(self) -> Nested:
+        return nested.apply(np.copy, snapshot({"policy": self._policy}))
+
+    def act(self, waiting: Waiting) -> Decision:
+        """The learner's decision, with other actions in the seats of the past version."""
+        opening = waiting.env_ids[waiting.first]
+        self._is_past[opening] = self._rng.random(len(opening)) < self._share
+        is_past = self._is_past[waiting.env_ids]
+        action, extras = self._learner.act(waiting)
+        if is_past.any():
+            theirs, memory = self._decide(waiting.obs, self._memories.of(waiting))
+            self._memories.keep(waiting, memory)
+            action = nested.apply(np.copy, action)  # The extras may hold the same array.
+            nested.put(action, is_past, nested.take(theirs, is_past))
+        return Decision(action, (is_past,) if extras is None else (is_past, extras))
+
+    def learn(self, step: Transitions, progress: float) -> Metrics | None:
+        """Pass on the learner's own steps."""
+        if int(progress * _VERSIONS) > self._copies:
+            self._copies = int(progress * _VERSIONS)
+            self._versions = [*self._versions, self._copy()][-_KEPT_VERSIONS:]
+        self._steps += len(step.env_ids)
+        if self._steps >= _STEPS_PER_OPPONENT:
+            self._steps = 0
+            restore({"policy": self._past}, self._versions[self._rng.integers(len(self._versions))])
+        is_past, *extras = step.extras
+        if is_past.all():
+            return None
+        own = Transitions(*nested.take((*step[:-1], *extras), ~is_past))
+        return self._learner.learn(own, progress)
+
+    def state_dict(self) -> State:
+        """The learner's state, the past versions, and who has which seat."""
+        return snapshot(self._parts()) | {
+            "versions": self._versions,
+            "is_past": self._is_past,
+            "counts": (self._copies, self._steps),
+        }
+
+    def load_state_dict(self, state: State) -> None:
+        """The inverse of `state_dict`."""
+        restore(self._parts(), state)
+        self._versions, self._is_past = state["versions"], state["is_past"].copy()
+        self._copies, self._steps = state["counts"]
+
+    def _parts(self) -> dict[str, Nested]:
+        parts = self._learner, self._past, self._memories, self._rng
+        return dict(zip(("learner", "past", "memories", "rng"), parts, strict=True))
