@@ -1,6 +1,6 @@
 """Learning from recorded datasets, beside cloning and d3rlpy at equal processor time.
 
-    python benchmarks/offline_datasets.py LunarLander-v3 Hopper-v5 --out /tmp/offline --d3rlpy PYTHON
+    python benchmarks/offline_datasets.py LunarLander-v3 Hopper-v5 --out DIR --d3rlpy PYTHON
 
 An online run is stopped at a medium score. Its last weights record the medium dataset, and five
 from along its way the mixed one. `--d3rlpy` is the Python of an environment with that package.

@@ -205,7 +205,7 @@ class ChaosAtOnce(_Chaos, AtOnce):
     def step(self, actions):
         assert list(actions) == self.agents
         self.log += [("moved", a, (self.observe(a), action)) for a, action in actions.items()]
-        joining, rewards, ends = self.events(self.agents)
+        _, rewards, ends = self.events(self.agents)
         self.agents = [agent for agent in rewards if not ends.get(agent)]
         flags = ({agent: ends.get(agent) == end for agent in rewards} for end in (1, 2))
         return {a: self.observe(a) for a in rewards} | {"common": None}, rewards, *flags, {}

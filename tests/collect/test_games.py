@@ -87,11 +87,12 @@ def test_transitions_match_a_plain_model(kind, names, listed, groups, tables, se
             found[tuple(obs)] = action, reward, tuple(after), *flags, first
             streams[env].append((tuple(obs), tuple(after), any(flags)))
 
-    episodes = source.pop_episodes()
-    for table, game in enumerate(games):
-        expected, returns = modelled(game.log)
+    episodes, so_far = source.pop_episodes(), [modelled(game.log) for game in games]
+    for _ in range(20):  # A parallel game logs a round's moves only once it has them all.
+        source.collect(act)
+    for table, (game, (expected, returns)) in enumerate(zip(games, so_far, strict=True)):
         own = {start: step for start, step in found.items() if start[0] == table}
-        assert own.items() <= expected.items()
+        assert own.items() <= modelled(game.log)[0].items()
         assert len(own) >= len(expected) - len(names)  # Some final turns are still to come.
         reported = [episode.total_reward for episode in episodes if episode.env_id == table]
         assert reported == pytest.approx(returns)

@@ -43,17 +43,17 @@ class Log:
     @property
     def starts(self) -> Array:
         """Each episode's first step."""
-        return np.cumsum(self.lengths) - self.lengths
+        return np.asarray(np.cumsum(self.lengths) - self.lengths)
 
     @property
     def ends(self) -> Array:
         """Each episode's last step."""
-        return np.cumsum(self.lengths) - 1
+        return np.asarray(np.cumsum(self.lengths) - 1)
 
     @property
     def times(self) -> Array:
         """Each step's place in its episode, from 0."""
-        return np.arange(len(self)) - np.repeat(self.starts, self.lengths)
+        return np.asarray(np.arange(len(self)) - np.repeat(self.starts, self.lengths))
 
     @property
     def returns(self) -> Array:

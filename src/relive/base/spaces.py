@@ -47,7 +47,7 @@ class LoggedBox(spaces.Box):
     """The range of a spreadsheet's actions. The environment's own bounds may differ."""
 
 
-class LoggedDiscrete(spaces.Discrete):  # type: ignore[type-arg]
+class LoggedDiscrete(spaces.Discrete):
     """The range of a spreadsheet's actions. The environment may have further ones."""
 
 

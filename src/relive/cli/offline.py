@@ -128,7 +128,8 @@ def main(argv: list[str]) -> None:
 
 
 def _train(words: list[str]) -> None:
-    command, kind = Train, None
+    command: type = Train
+    kind = None
     if len(words) > 1 and words[0].lower() in plugins.installed("algorithm"):
         kind, words = _offline_algorithm(words[0].lower()), words[1:]
         command = dataclasses.make_dataclass(
@@ -139,7 +140,8 @@ def _train(words: list[str]) -> None:
     from relive.terminal.progress import progress_bar, report_run
 
     algorithm = kind(**given(getattr(arguments, kind.name), words)) if kind else None
-    options = _options(arguments, Train) | {"env_args": keyword_arguments(arguments.env_args)}
+    options = _options(arguments, Train)
+    options["env_args"] = keyword_arguments(arguments.env_args)
     with progress_bar() as callback:
         run = train(algorithm=algorithm, callback=callback, **options)
     report_run(run, as_json=arguments.json)

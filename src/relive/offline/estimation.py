@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from torch import nn
@@ -93,7 +93,7 @@ def estimate(
     """
     agent, trained_on = load(run, encoder=encoder, best=best), data_of(run)
     settings = trained_on.like(data) if trained_on else Data(path=os.fspath(data))
-    given = {"sheet": sheet, "encoding": encoding, "skip_incomplete": skip_incomplete}
+    given: dict[str, Any] = {"sheet": sheet, "encoding": encoding, "skip_incomplete": skip_incomplete}
     given |= {"observations": tuple(observations)}
     dataset = Dataset.read(replace(settings, **{k: v for k, v in given.items() if v}))
     if trained_on and dataset.settings.checksum == trained_on.checksum and trained_on.holdout:
@@ -153,10 +153,11 @@ def importance_weights(evidence: Evidence) -> Array | None:
 
     def within_episodes(values: Array) -> Array:
         sums = np.cumsum(values)
-        return sums - np.repeat((sums - values)[log.starts], log.lengths)
+        return np.asarray(sums - np.repeat((sums - values)[log.starts], log.lengths))
 
     has_strayed = within_episodes(evidence.weight < 1) > 0
-    return np.exp(within_episodes(-np.log(log.probability)).clip(max=200)) * ~has_strayed
+    ratios = np.exp(within_episodes(-np.log(log.probability)).clip(max=200))
+    return np.where(has_strayed, 0, ratios)
 
 
 def effective_size(weights: Array) -> float:

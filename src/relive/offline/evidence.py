@@ -76,7 +76,7 @@ def _points(agent: Agent, log: Log) -> Array:
         distinct = nested.take(log.observations, first)
         values = _for_all(lambda obs: agent.values(as_given(obs)), distinct)
         points = np.c_[points, _standardized(values.reshape(len(first), -1).max(1)[places])]
-    return points
+    return np.asarray(points)
 
 
 def _standardized(values: Array) -> Array:

@@ -112,7 +112,7 @@ class FittedQ:
         log = evidence.log
         self._terminal_weight = ending.followed[log.times]
         self._sums = [self._sums_of(groups == group) for group in range(groups.max() + 1)]
-        self._total = Sums(*map(sum, zip(*self._sums, strict=True)))
+        self._total = Sums(*(np.sum(part, 0) for part in zip(*self._sums, strict=True)))
         for self._ridge in _RIDGES:  # Away from the log's own policy, backups can run away.
             self.whole = self._fit(self._total)
             if self.whole.is_stable:
@@ -145,7 +145,7 @@ class FittedQ:
         log, points, _, offsets = self._evidence
         here, offset = points[log.obs_row[steps]], offsets[steps]
         slopes = (offset[:, :, None] * self._slopes(here)[:, None]).reshape(len(steps), -1)
-        return np.c_[self.basis(here), slopes, offset**2]
+        return np.hstack([self.basis(here), slopes, offset**2])
 
     def _sums_of(self, episodes: Array) -> Sums:
         log, points, weights, _ = self._evidence

@@ -46,7 +46,7 @@ class Column:
             values = _seconds(cells, place)
         else:
             values = _numbers(cells, notation, place)
-        for row in np.flatnonzero(np.abs(values) > np.finfo(np.float32).max):
+        for row in np.flatnonzero(np.abs(values) > np.finfo(np.float32).max).tolist():
             raise UsageError(f"{place(row)} is {quoted(cells[row])}, which is too large.")
         self._parts.append(values.astype(self.dtype))
 
