@@ -135,7 +135,9 @@ def _train(words: list[str]) -> None:
         command = dataclasses.make_dataclass(
             "Command", [(kind.name, kind)], bases=(Train,), frozen=True, kw_only=True
         )
-    arguments = parse(command, words, "relive offline train", f"{Train.__doc__} {_ALGORITHMS}")
+    arguments: Train = parse(
+        command, words, "relive offline train", f"{Train.__doc__} {_ALGORITHMS}"
+    )
     from relive.offline import train
     from relive.terminal.progress import progress_bar, report_run
 

@@ -93,7 +93,11 @@ def estimate(
     """
     agent, trained_on = load(run, encoder=encoder, best=best), data_of(run)
     settings = trained_on.like(data) if trained_on else Data(path=os.fspath(data))
-    given: dict[str, Any] = {"sheet": sheet, "encoding": encoding, "skip_incomplete": skip_incomplete}
+    given: dict[str, Any] = {
+        "sheet": sheet,
+        "encoding": encoding,
+        "skip_incomplete": skip_incomplete,
+    }
     given |= {"observations": tuple(observations)}
     dataset = Dataset.read(replace(settings, **{k: v for k, v in given.items() if v}))
     if trained_on and dataset.settings.checksum == trained_on.checksum and trained_on.holdout:

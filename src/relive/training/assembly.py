@@ -106,7 +106,8 @@ def assembled(
         traits = replace(_traits(spaces, bool(config.run.info_mask), initial), lineup=lineup)
         if traits.known_masks is not None:
             source = MaskRecorder(source, traits.known_masks)
-        source = watched(source, config.algorithm)
+        if lineup is None:
+            source = watched(source, config.algorithm)
 
         policy_factory = PolicyFactory(config.algorithm, spaces, traits)
         policy = _first_policy(policy_factory, source, initial, resuming=resuming)

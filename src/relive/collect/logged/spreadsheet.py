@@ -179,7 +179,9 @@ def _rows(
     observed = np.logical_and.reduce([~np.isnan(values[at]) for at in found.observations])
     done = np.array([~np.isnan(values[at]) for at in (*found.actions, found.roles["reward"])])
     whole, clocks = observed & done.all(0), (by_role.get("step"), by_role.get("time"))
-    return Rows(lines, episode, flags[0], flags[1], observed, np.asarray(done.any(0)), whole, *clocks)
+    return Rows(
+        lines, episode, flags[0], flags[1], observed, np.asarray(done.any(0)), whole, *clocks
+    )
 
 
 def _name_incomplete(
