@@ -25,7 +25,8 @@ def test_example(example, tmp_path):
 def test_readme(tmp_path):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.DOTALL)
     assert blocks
-    (tmp_path / "readme.py").write_text("\n".join(blocks), "utf-8")
+    program = "\n".join(blocks).replace("minutes=5", "minutes=0.05")
+    (tmp_path / "readme.py").write_text(program, "utf-8")
     run("readme.py", tmp_path)
 
 

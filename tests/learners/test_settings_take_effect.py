@@ -86,6 +86,7 @@ ALGORITHMS = {
 }  # fmt: skip
 # These choose a module, a way of storing, a first spread or goals, and are tested where they apply.
 ELSEWHERE = {"encoder", "network", "frame_stack", "initial_std", "hindsight", "goal_offset"}
+ELSEWHERE |= {"central_critic", "logged_share"}  # These need a game, and a log.
 
 
 @pytest.fixture(scope="module")

@@ -76,9 +76,9 @@ class Slow(gym.Wrapper):
 
 def test_a_survey_finds_the_limit_and_the_time_of_a_step():
     env_factory = EnvFactory(lambda: Slow(gym.wrappers.TimeLimit(Aim(), 7)))
-    assert survey(env_factory, timed=False)[1:] == (7, None, None)
+    assert survey(env_factory, timed=False)[1:] == (7, None, None, None)
     assert survey(env_factory, timed=True).step_seconds >= 0.02
-    assert survey(EnvFactory(gym.make_vec("CartPole-v1", 3)), timed=False)[1:] == (500, None, 3)
+    assert survey(EnvFactory(gym.make_vec("CartPole-v1", 3)), timed=False)[1:4] == (500, None, 3)
 
 
 def test_it_learns_and_a_seed_or_its_config_repeats_the_run(tmp_path):

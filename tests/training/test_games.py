@@ -89,7 +89,7 @@ def test_agents_that_see_the_same_can_tell_who_they_are(tmp_path):
 
 
 def test_unlike_agents_learn_their_own_policies(tmp_path):
-    agent = train(Unlike, replace(QUICK, learning_rate=0.003), tmp_path, 16_000).agent
+    agent = train(Unlike, replace(QUICK, initial_std=0.3), tmp_path, 6_000).agent
     assert agent.act(np.arange(3), agent="left").tolist() == [0, 1, 2]
     assert agent.act(np.float32([0.5]), agent="right") == pytest.approx([0.5], abs=0.2)
     with pytest.raises(UsageError, match=r"agent=.*left, right"):

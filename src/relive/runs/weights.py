@@ -146,7 +146,8 @@ class Weights:
         """What the file holds besides the policy."""
         table, described = self.tensors.get(_KNOWN_MASKS), self.description.get
         masks = None if table is None else table.numpy().copy()
-        scales = described("reward_scale", 1.0), 1 - self.settings.get("advantage_learning", 0.0)
+        stated = self.description["settings"]  # `self.settings` needs an entry point.
+        scales = described("reward_scale", 1.0), 1 - stated.get("advantage_learning", 0.0)
         lineup = Lineup.from_json(described("lineup", {})) if described("lineup") else None
         game = lineup, described("group_scales", ())
         return Traits(described("info_mask", False), masks, *scales, *game)

@@ -91,7 +91,7 @@ def _gaps(rows: Rows, goes_on: Array) -> Array:
     gaps: Array = goes_on & (strides > 1.5 * np.quantile(strides[goes_on], 0.1, method="lower"))
     if gaps.any():
         warn(
-            f"Steps are missing in {counted(gaps.sum(), 'place')}, the first after row "
+            f"Steps are missing in {counted(int(gaps.sum()), 'place')}, the first after row "
             f"{rows.line[gaps].min()}. No step leads across a gap, and returns lack its rewards."
         )
     return gaps

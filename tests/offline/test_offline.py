@@ -1,0 +1,129 @@
+"""Learning from a log, estimating the result from it, and going on online."""
+
+import json
+import shutil
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from exact_problems import AsEnv, corridor, inventory, write_rows
+
+import relive
+from relive import offline
+from relive.base.errors import UsageError
+from relive.cli.main import main
+from relive.collect.logged.dataset import Dataset
+from relive.collect.logged.settings import Data
+
+SMALL = {"hidden": (32, 32), "batch_size": 64}
+
+
+@pytest.fixture(scope="module")
+def log(tmp_path_factory):
+    return inventory().write(tmp_path_factory.mktemp("log") / "shop.csv", episodes=600)
+
+
+@pytest.fixture(scope="module")
+def shop(log):
+    return offline.train(log, steps=4_000, out=log.parent / "run")
+
+
+def test_the_default_beats_the_log_and_cloning_does_not(log, shop, tmp_path):
+    assert inventory().gap_closed(shop.agent) > 0.8
+    clone = offline.train(log, offline.Cloning(**SMALL), steps=1_500, out=tmp_path)
+    assert inventory().policy_of(clone.agent)[:8].argmax(1).tolist() == [3, 3, 3, 0, 0, 0, 0, 0]
+
+
+def test_the_interval_holds_the_exact_return(log, shop):
+    problem, found = inventory(), offline.estimate(shop.folder, log)
+    assert found.episodes == pytest.approx(120, abs=25)
+    assert found.logged == pytest.approx(problem.value(problem.usual), rel=0.05)
+    assert found.low < problem.value(problem.policy_of(shop.agent)) < found.high
+
+
+def test_an_estimate_warns_where_the_log_lacks_the_agents_actions(shop, tmp_path):
+    narrow = inventory(epsilon=0.002).write(tmp_path / "narrow.csv", episodes=40, seed=5)
+    found = offline.estimate(shop.folder, narrow)
+    assert found.unsupported > 0.3
+    assert found.warnings
+
+
+def test_an_estimate_never_uses_episodes_that_were_learned_from(tmp_path):
+    path = corridor().write(tmp_path / "walks.csv", episodes=30)
+    run = offline.train(path, offline.BCQ(**SMALL), holdout=0, steps=10, out=tmp_path / "run")
+    with pytest.raises(UsageError, match="training left out"):
+        offline.estimate(run.folder, shutil.copy(path, tmp_path / "copy.csv"))
+
+
+def test_iql_finds_the_best_quantity_where_cloning_takes_the_mean(tmp_path):
+    seen, done = np.random.default_rng(0).uniform(-1, 1, (2, 3_000))
+    rows = zip(range(3_000), seen, done, -10 * (done - seen / 2) ** 2, [1] * 3_000, strict=True)
+    header = ["episode", "obs", "action_0", "reward", "terminated"]
+    path, tried = write_rows(tmp_path / "aim.csv", [header, *rows]), np.float32([[-0.8], [0.8]])
+    for kind, expected in ((offline.IQL, tried / 2), (offline.Cloning, 0 * tried)):
+        run = offline.train(path, kind(**SMALL), steps=1_500, out=tmp_path / kind.name)
+        assert run.agent.act(tried) == pytest.approx(expected, abs=0.2)
+
+
+def test_online_training_goes_on_from_an_offline_run(log, shop, tmp_path):
+    run = relive.train(AsEnv, init_from=shop.folder, data=log, steps=2_000, out=tmp_path)
+    assert inventory().gap_closed(relive.load(run.folder, best=False)) > 0.6
+
+
+def test_logged_steps_teach_an_online_learner_what_it_has_not_tried(log, tmp_path):
+    def gap_closed(name, **data):
+        dqn = relive.DQN(learning_starts=10, train_every=1, updates=150, **SMALL)
+        run = relive.train(AsEnv, dqn, steps=30, eval_episodes=0, out=tmp_path / name, **data)
+        return inventory().gap_closed(run.agent)
+
+    assert gap_closed("mixed", data=log) > 0 > gap_closed("alone")
+
+
+def test_the_commands_train_estimate_and_report(tmp_path, capsys):
+    path, out = str(corridor().write(tmp_path / "walks.csv", episodes=300)), str(tmp_path / "run")
+    assert main(["offline", "train", path, "--out", out, "--steps", "1500"]) == 0
+    capsys.readouterr()
+    assert main(["offline", "estimate", out, path, "--json"]) == 0
+    found = json.loads(capsys.readouterr().out)
+    assert found["logged"] < found["estimate"]
+    assert found["low"] < found["estimate"] < found["high"]
+    assert main(["report", out, "--out", str(tmp_path / "report.html")]) == 0
+
+
+@pytest.fixture(scope="module")
+def recorded(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("minari")
+    run = relive.train("CartPole-v1", relive.PPO(), steps=512, eval_episodes=0, out=folder / "run")
+    offline.record(run.folder, folder / "poles-v0", episodes=5)
+    return folder
+
+
+def test_minari_opens_a_recording_and_relive_reads_the_same(recorded):
+    import minari
+
+    theirs = minari.MinariDataset(recorded / "poles-v0/data")
+    episodes = list(theirs.iterate_episodes())
+    ours = Dataset.read(Data(path=str(recorded / "poles-v0"))).log
+    assert theirs.action_space == ours.action_space == gym.spaces.Discrete(2)
+    assert ours.returns.tolist() == [episode.rewards.sum() for episode in episodes]
+    following = np.concatenate([episode.observations[1:] for episode in episodes])
+    assert np.array_equal(ours.observations[ours.next_row], following)
+    env = gym.make("CartPole-v1").unwrapped
+    env.reset()
+    env.state = episodes[0].observations[0].astype(float)
+    assert env.step(episodes[0].actions[0])[0] == pytest.approx(following[0], abs=1e-5)
+
+
+def test_a_recording_is_not_replaced_unasked(recorded):
+    with pytest.raises(UsageError, match="overwrite"):
+        offline.record(recorded / "run", recorded / "poles-v0", episodes=1)
+
+
+def test_reading_never_makes_the_environment_that_a_dataset_names(recorded, tmp_path, monkeypatch):
+    path = shutil.copytree(recorded / "poles-v0", tmp_path / "poles-v0") / "data/metadata.json"
+    metadata = json.loads(path.read_text())
+    del metadata["observation_space"]
+    path.write_text(json.dumps(metadata))
+    monkeypatch.setattr(gym, "make", lambda *_, **__: pytest.fail("An environment was made."))
+    with pytest.raises(UsageError, match="does not state its spaces"):
+        Dataset.read(Data(path=str(tmp_path / "poles-v0")))
