@@ -1,10 +1,11 @@
-"""Any learner, fitted to several agents: one for each group, and play against past versions."""
+"""Any learner, fitted to several agents: one for each group, past versions, and an average."""
 
 from collections.abc import Sequence
 from copy import deepcopy
 from functools import partial
 
 import numpy as np
+import torch
 
 from relive.base import nested
 from relive.base.experience import Act, Decision, Transitions, Waiting
@@ -18,6 +19,8 @@ _VERSIONS = 100
 """Over the budget, evenly spaced."""
 _KEPT_VERSIONS = 10
 _STEPS_PER_OPPONENT = 1_024
+_RECENCY = 2
+"""An update counts in the average as its number to this power, so the early ones hardly do."""
 
 
 def in_few_sizes(act: Act, waiting: Waiting) -> Decision:
@@ -130,3 +133,45 @@ class SelfPlay:
     def _parts(self) -> dict[str, Nested]:
         parts = self._learner, self._past, self._memories, self._rng
         return dict(zip(("learner", "past", "memories", "rng"), parts, strict=True))
+
+
+class Averaging:
+    """Keeps in `average` the mean weights of the policy that `learner` trains.
+
+    Where play must be unpredictable, self-play circles around the equilibrium, and only its
+    average over time comes near it.
+    """
+
+    def __init__(self, learner: Learner, trained: Policy, average: Policy) -> None:
+        self._learner, self._trained, self._average = learner, trained, average
+        self._updates = 0
+
+    def act(self, waiting: Waiting) -> Decision:
+        """As the trained policy does."""
+        return self._learner.act(waiting)
+
+    def learn(self, step: Transitions, progress: float) -> Metrics | None:
+        """The average follows each update."""
+        if metrics := self._learner.learn(step, progress):
+            self._updates += 1
+            self._follow((_RECENCY + 1) / (self._updates + _RECENCY))
+        return metrics
+
+    @torch.no_grad()
+    def _follow(self, share: float) -> None:
+        for mean, latest in zip(
+            self._average.parameters(), self._trained.parameters(), strict=True
+        ):
+            mean.lerp_(latest, share)
+        for own, latest in zip(self._average.buffers(), self._trained.buffers(), strict=True):
+            own.copy_(latest)
+
+    def state_dict(self) -> State:
+        """The learner's state, and the policy that it trains."""
+        parts = snapshot({"learner": self._learner, "trained": self._trained})
+        return parts | {"updates": self._updates}
+
+    def load_state_dict(self, state: State) -> None:
+        """The inverse of `state_dict`."""
+        restore({"learner": self._learner, "trained": self._trained}, state)
+        self._updates = state["updates"]

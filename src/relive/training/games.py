@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from copy import deepcopy
 from dataclasses import replace
 from typing import Any
 
@@ -16,7 +17,7 @@ from relive.collect.games.lineup import Lineup, grouped
 from relive.collect.games.seats import SeatSource
 from relive.collect.games.tables import Tables
 from relive.collect.source import Source
-from relive.learners.games import GroupLearners, SelfPlay
+from relive.learners.games import Averaging, GroupLearners, SelfPlay
 from relive.learners.learner import Context, Learner
 from relive.learners.ppo import PPO
 from relive.policies.games import by_group
@@ -143,10 +144,13 @@ def learner_for(
         by_group(policy, context.spaces), sizes, seeds, strict=True
     ):
         within = replace(context, spaces=spaces, num_envs=size, seed=seed)
-        learner: Learner = config.algorithm.make_learner(own, within)
+        trained = deepcopy(own) if lineup.mixed and isinstance(config.algorithm, PPO) else own
+        learner: Learner = config.algorithm.make_learner(trained, within)
         scales.append(getattr(learner, "reward_scale", lambda: 1.0))
         if share := config.run.past_share:
-            learner = SelfPlay(learner, own, within, share)
+            learner = SelfPlay(learner, trained, within, share)
+        if trained is not own:
+            learner = Averaging(learner, trained, own)
         learners.append(learner)
     names = [_names(lineup, seats) for seats in lineup.members]
     factory = replace(factory, group_scales=lambda: [scale() for scale in scales])
