@@ -10,10 +10,13 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent
+SHORTENED = {"kuhn_poker.py", "play_tictactoe.py"}  # These take their minutes as an argument.
+TYPED = "ten\n" + "".join(f"{cell}\n" for cell in range(1, 10)) * 10
 
 
 def run(program, folder):
-    result = subprocess.run([sys.executable, program], cwd=folder, capture_output=True, text=True)
+    words = [sys.executable, program, *["0.02"] * (Path(program).name in SHORTENED)]
+    result = subprocess.run(words, cwd=folder, input=TYPED, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
 
 

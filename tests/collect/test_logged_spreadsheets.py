@@ -72,7 +72,7 @@ SAVED = {
     "tabs in UTF-16": text_of([HEADER, *ROWS], "\t").encode("utf-16"),
     "a byte order mark and CRLF": TEXT.replace("\n", "\r\n").encode("utf-8-sig"),
     "capitals": TEXT.upper().encode(),
-    "a title and empty rows": f"Shop log\n\n{TEXT.replace('b,0', ',,,,,' + chr(10) + 'b,0')}\n".encode(),
+    "a title and empty rows": ("Shop log\n\n" + TEXT.replace("b,0", ",,,,,\nb,0")).encode(),
     "spaces": TEXT.replace(",", ", ").encode(),
     "words for flags": TEXT.replace(",0\n", ",FALSE\n").replace(",1\n", ",TRUE\n").encode(),
 }

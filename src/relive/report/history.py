@@ -24,9 +24,14 @@ _BOOKKEEPING = {"seed", "log_every", "checkpoint_every", "tensorboard"}
 
 
 def is_outcome(metric: str) -> bool:
-    """Whether a metric is success or another number from `info`, in training or evaluation."""
+    """Whether a metric is success, another number from `info`, or a share of a match's games."""
     name = metric.removeprefix("eval_")
-    return name == "success" or name.startswith("info/")
+    return name == "success" or name.startswith("info/") or is_match_share(metric)
+
+
+def is_match_share(metric: str) -> bool:
+    """Such as `eval_wins/random/player_1`: the outcome, the opponent and the seat."""
+    return metric.startswith(("eval_wins/", "eval_draws/", "eval_losses/"))
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from relive.report import tables
 from relive.report.charts import Series, chart
 from relive.report.estimates import Curve
 from relive.report.groups import Group
-from relive.report.history import History, is_outcome
+from relive.report.history import History, is_match_share, is_outcome
 from relive.report.markup import group_style, tag
 
 _RETURNS = {"eval_return": "Evaluation return", "return": "Training return"}
@@ -102,7 +102,8 @@ def _section(env: str, groups: list[Group]) -> Element:
 
     if outcomes:
         titles = tables.outcome_titles(outcomes)
-        section.extend([tag("h2", "Success and info"), tables.outcomes(groups, titles)])
+        heading = "Matches" if all(map(is_match_share, titles)) else "Success and info"
+        section.extend([tag("h2", heading), tables.outcomes(groups, titles)])
         section.extend(_grid(_chart(groups, *titled, _STEPS) for titled in titles.items()))
     if differing := tables.differing_settings(groups):
         section.extend([tag("h2", "Settings that differ"), tables.settings(groups, differing)])
@@ -158,5 +159,5 @@ def _chart(groups: list[Group], metric: str, title: str, axis: _Axis) -> Element
             series.append(Series(group.name, group_style(index), curves))
     if not series:
         return None
-    covers = (0, 1) if metric in _SHARES else ()
+    covers = (0, 1) if metric in _SHARES or is_match_share(metric) else ()
     return chart(title, axis.label, series, may_be_log=metric not in _LINEAR, covers=covers)

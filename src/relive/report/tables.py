@@ -6,7 +6,7 @@ from typing import Any
 from xml.etree.ElementTree import Element
 
 from relive.report.groups import Group
-from relive.report.history import History
+from relive.report.history import History, is_match_share
 from relive.report.markup import group_style, number, tag
 
 _RETURNS = {
@@ -50,6 +50,9 @@ def outcome_titles(metrics: Iterable[str]) -> dict[str, str]:
 
     def title(metric: str) -> str:
         is_info, name, in_training = place(metric)
+        if is_match_share(metric):
+            outcome, opponent, seat = name.split("/", 2)
+            return f"Share of {outcome} against {opponent}, as {seat}"
         subject = name.removeprefix("info/") if is_info else "Success rate"
         return f"{subject} in {'training' if in_training else 'evaluation'}"
 

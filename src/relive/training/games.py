@@ -21,7 +21,7 @@ from relive.learners.games import Averaging, GroupLearners, SelfPlay
 from relive.learners.learner import Context, Learner
 from relive.learners.ppo import PPO
 from relive.policies.games import by_group
-from relive.policies.policy import Policy
+from relive.policies.policy import Policy, Spaces
 from relive.runs.config import Config, RunSettings
 from relive.runs.weights import PolicyFactory, Weights
 from relive.training.game_facts import GameFacts, observe_game
@@ -93,7 +93,8 @@ def seated(
                 "are taken to cooperate; if they do not, set competitive=True (--competitive True)."
             )
     source = SeatSource(Tables(turns), lineup, seed)
-    config = for_game(config, facts, lineup, tables.count)
+    spaces = Spaces(source.observation_space, source.action_space)
+    config = for_game(config, facts, lineup, spaces, source.num_envs)
     past_share = run.past_share
     if past_share is None:
         past_share = _PAST_SHARE * lineup.competitive

@@ -43,7 +43,7 @@ def dataset_for(
     except UsageError as error:
         warn(f"{error} The run goes on without its log, unless you give --data.")
         return None
-    announce(f"Half of each batch comes from the log {earlier.path}.")
+    announce(f"Part of each batch comes from the log {earlier.path}.")
     return dataset
 
 

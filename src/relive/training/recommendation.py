@@ -30,9 +30,9 @@ _FEWEST_UPDATES, _MOST_UPDATES = 1 / 8, 4
 """For each step."""
 _WIDER_FROM = 1_000_000
 """With this many updates, a larger network gains more than it costs."""
-_SLOW_STEP = 0.002
+SLOW_STEP = 0.002
 """From here on, a step is worth sending to another process."""
-_MOST_ACTORS = 16
+MOST_ACTORS = 16
 _LONGEST_HOLD, _DISCRETE_HOLD = 32, 8
 _MOST_STORED_STEPS, _MOST_STORED_BYTES = 2_000_000, 2**30
 
@@ -53,8 +53,8 @@ class Choice(NamedTuple):
 def recommend(facts: Survey, run: RunSettings, cores: int) -> Choice:
     """SAC for a bounded Box, DQN for a Discrete space, and PPO for all else."""
     action, gamma = facts.spaces.action, discount_for(facts.episode_limit)
-    slow = (facts.step_seconds or 0) >= _SLOW_STEP
-    actors = min(cores, _MOST_ACTORS) if slow and cores > 1 and not facts.fixed_envs else 0
+    slow = (facts.step_seconds or 0) >= SLOW_STEP
+    actors = min(cores, MOST_ACTORS) if slow and cores > 1 and not facts.fixed_envs else 0
     settings = {"num_envs": facts.fixed_envs or actors or (1 if slow else PPO.default_envs)}
     settings |= {"actors": actors} if actors else {}
     if facts.step_seconds and actors:
