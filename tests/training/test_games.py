@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from kuhn_poker import KuhnPoker, exploitability
 from PIL import Image
 from toy_games import Aim, ChaosInTurn, Doorway, Nim, Pennies, Unlike, perfect_nim
 
@@ -70,6 +71,17 @@ def test_eval_prints_outcomes_by_seat(nim, capsys):
     assert 70 < json.loads(capsys.readouterr().out)["seats"]["first"]["wins"] < 95
 
 
+def test_the_report_shows_outcomes_by_seat(nim, tmp_path):
+    assert main(["report", str(nim.folder), "--out", str(tmp_path / "nim.html")]) == 0
+    page = (tmp_path / "nim.html").read_text("utf-8")
+    assert page.count("Share of losses against perfect_nim, as ") >= 2
+
+
+def test_the_defaults_come_near_the_equilibrium_of_poker(tmp_path):
+    run = relive.train(KuhnPoker, steps=60_000, eval_episodes=0, out=tmp_path)
+    assert exploitability(run.agent.probabilities) < 0.08  # Random play has 0.458.
+
+
 def test_weights_that_lose_to_earlier_ones_are_not_the_best(nim, tmp_path):
     ruinous = PPO(rollout_steps=8, entropy_weight=100, learning_rate=0.05)
     run = train(Nim, ruinous, tmp_path, 2_000, init_from=nim.folder, eval_episodes=100)
@@ -127,6 +139,7 @@ def test_random_play_shows_the_lineup(game, sides, anonymous_share, mixed, tmp_p
         (Nim, PPO(hidden=(8,), rollout_steps=8, epochs=1, memory=4), {}),
         (ChaosInTurn, DQN(hidden=(8,), train_every=32, learning_starts=100), {"groups": ["a,b"]}),
         (Nim, PPO(hidden=(8,), rollout_steps=8, epochs=1), {"actors": 2}),
+        (Pennies, PPO(hidden=(8,), rollout_steps=8, epochs=1), {}),
     ],
 )
 def test_resume_is_exact(game, algorithm, settings, tmp_path):
