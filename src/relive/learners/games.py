@@ -163,8 +163,8 @@ class Averaging:
             self._average.parameters(), self._trained.parameters(), strict=True
         ):
             mean.lerp_(latest, share)
-        for own, latest in zip(self._average.buffers(), self._trained.buffers(), strict=True):
-            own.copy_(latest)
+        for own, buffer in zip(self._average.buffers(), self._trained.buffers(), strict=True):
+            own.copy_(buffer)
 
     def state_dict(self) -> State:
         """The learner's state, and the policy that it trains."""
