@@ -20,7 +20,7 @@ _VERSIONS = 100
 _KEPT_VERSIONS = 10
 _STEPS_PER_OPPONENT = 1_024
 _RECENCY = 2
-"""An update counts in the average as its number to this power, so the early ones hardly do."""
+"""An update counts in the average about as its number to this power."""
 
 
 def in_few_sizes(act: Act, waiting: Waiting) -> Decision:
