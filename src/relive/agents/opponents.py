@@ -6,8 +6,6 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
-import torch
-
 from relive.agents.agent import Agent, load
 from relive.agents.matches import Match, play_match
 from relive.agents.players import FunctionPlayer, Player, PolicyPlayer, RandomPlayer
@@ -18,6 +16,7 @@ from relive.collect.environments import EnvFactory
 from relive.collect.games.lineup import Lineup
 from relive.collect.global_random import seeded_globals
 from relive.collect.wrappers import import_named, name_of
+from relive.policies.seeding import private_torch
 
 logger = logging.getLogger("relive")
 
@@ -91,6 +90,5 @@ def evaluated_match(
     if (lineup := agent.traits.lineup) is None:
         raise UsageError("Opponents are for a PettingZoo environment, and this run had none.")
     players = player_of(agent), opponent_in(lineup, opponent)
-    with seeded_globals(seed), torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed)
+    with seeded_globals(seed), private_torch(seed):
         return play_match(*players, lineup, env_factory, games, seed, Limits(max_steps))

@@ -28,6 +28,7 @@ from relive.policies.games import by_group, own_observation
 from relive.policies.memory import EpisodeMemories
 from relive.policies.policy import Policy, Spaces, to_arrays, to_tensors
 from relive.policies.q_network import QPolicy
+from relive.policies.seeding import private_torch
 
 
 class Player(Protocol):
@@ -89,8 +90,7 @@ class RandomPlayer:
                 return Decision(epsilon_greedy(noise[:, 1:], mask, 1.0, noise) + space.start)
             if mask is None:
                 return Decision(nested.stack([space.sample() for _ in range(count)]))
-            with torch.random.fork_rng(devices=[]):
-                torch.default_generator.manual_seed(int(rng.integers(2**31)))
+            with private_torch(int(rng.integers(2**31))):
                 even = torch.zeros(count, parameter_count(space))
                 drawn = distribution(space, even, to_tensors(mask, even.device)).sample()
             return Decision(to_arrays(drawn))

@@ -91,6 +91,11 @@ class Algorithm(Settings):
         return network
 
 
+def has_own_network(algorithm: Algorithm) -> bool:
+    """Whether the user gave an encoder or named a network."""
+    return algorithm.encoder is not None or algorithm.network != "auto"
+
+
 def anneal(start: float, end: float, progress: float) -> float:
     """A straight line from `start` to `end`, which it then keeps."""
     return start + (end - start) * min(progress, 1.0)

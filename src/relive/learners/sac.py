@@ -19,7 +19,7 @@ from relive.base.nested import Array, Nested
 from relive.base.settings import Count, Fraction, Natural, NonNegative, Positive, Range
 from relive.learners.equations import projected, soft_target
 from relive.learners.exploration import HeldNoise
-from relive.learners.learner import Context, Metrics, Part, training
+from relive.learners.learner import Context, Metrics, Part, has_own_network, training
 from relive.learners.off_policy import OffPolicy, ReplayLearner, TensorBatch
 from relive.optim import Target
 from relive.policies.policy import Spaces
@@ -79,7 +79,7 @@ class SAC(OffPolicy):
     def __post_init__(self) -> None:
         super().__post_init__()
         chosen = self.chosen()
-        own_network = self.encoder is not None or self.network != "auto"
+        own_network = has_own_network(self)
         if own_network and "normalize_observations" not in chosen:
             object.__setattr__(self, "normalize_observations", False)
         in_reward_units = "temperature" in chosen or not self.learn_temperature

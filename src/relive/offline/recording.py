@@ -36,7 +36,8 @@ from relive.collect.logged.minari_files import METADATA, PROBABILITY, write_mina
 from relive.collect.source import Source
 from relive.collect.wrappers import Wrapper
 from relive.policies.memory import EpisodeMemories
-from relive.training.devices import one_thread, private_torch
+from relive.policies.seeding import private_torch
+from relive.training.devices import one_thread
 
 
 class Recorded(NamedTuple):

@@ -29,10 +29,11 @@ from relive.learners.learner import Context, Learner, restore, snapshot
 from relive.learners.off_policy import OffPolicy, ReplayLearner
 from relive.learners.ppo import PPO, PPOLearner
 from relive.policies.policy import Policy, Spaces
+from relive.policies.seeding import private_torch
 from relive.runs.config import Config
 from relive.runs.weights import PolicyFactory, Traits, Weights
 from relive.training import games
-from relive.training.devices import one_thread, place, private_torch, reproducible_on
+from relive.training.devices import one_thread, place, reproducible_on
 from relive.training.evaluator import Evaluator
 from relive.training.game_evaluator import GameEvaluator
 from relive.training.goals import with_hindsight

@@ -16,18 +16,6 @@ from relive.runs.config import RunSettings
 
 
 @contextmanager
-def private_torch(seed: int) -> Iterator[None]:
-    """Seed torch, and afterwards leave its generator and its threads as the caller had them."""
-    threads = torch.get_num_threads()
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed)  # `torch.manual_seed` would seed every GPU too.
-        try:
-            yield
-        finally:
-            torch.set_num_threads(threads)
-
-
-@contextmanager
 def one_thread() -> Iterator[None]:
     """For first weights, whose orthogonal matrices otherwise depend on the number of threads."""
     threads = torch.get_num_threads()

@@ -12,7 +12,7 @@ from relive.base.goals import GoalFunctions, achieved_goal, desired_goal, has_go
 from relive.collect.environments import EnvFactory
 from relive.collect.goals import goal_functions
 from relive.collect.source import Source
-from relive.learners.learner import Algorithm
+from relive.learners.learner import Algorithm, has_own_network
 from relive.learners.off_policy import OffPolicy
 from relive.learners.offline import Offline
 from relive.policies.goals import has_offset
@@ -76,7 +76,6 @@ def _checked(functions: GoalFunctions | None, spaces: Spaces) -> GoalFunctions:
 
 def _for_goals(algorithm: OffPolicy, spaces: Spaces) -> OffPolicy:
     """Later actions chased the old goal, so a longer window would understate the new one."""
-    own_network = algorithm.encoder is not None or algorithm.network != "auto"
-    usual: dict[str, Any]
-    usual = {"n_step": 1, "goal_offset": has_offset(spaces.observation) and not own_network}
+    offset = has_offset(spaces.observation) and not has_own_network(algorithm)
+    usual: dict[str, Any] = {"n_step": 1, "goal_offset": offset}
     return dataclasses.replace(algorithm, **usual | algorithm.chosen())

@@ -18,7 +18,7 @@ from relive.collect.checks import BadValueError
 from relive.collect.environments import EnvFactory
 from relive.collect.global_random import seeded_globals
 from relive.collect.source import Source
-from relive.learners.learner import Algorithm
+from relive.learners.learner import Algorithm, has_own_network
 from relive.learners.off_policy import OffPolicy
 from relive.policies.inputs import holds_bytes, is_image
 from relive.policies.policy import Spaces
@@ -33,7 +33,7 @@ _TRIAL_STEPS, _WATCHED_STEPS = 64, 256
 
 def is_undecided(algorithm: Algorithm) -> bool:
     """Whether normalisation is off, and nobody chose that or brought a network."""
-    own_network = algorithm.encoder is not None or algorithm.network != "auto"
+    own_network = has_own_network(algorithm)
     return not (own_network or _SETTING in algorithm.chosen() or getattr(algorithm, _SETTING, True))
 
 

@@ -14,7 +14,8 @@ from relive.collect.global_random import seeded_globals
 from relive.collect.source import Source
 from relive.learners.ppo import PPO
 from relive.policies.policy import Spaces
-from relive.training.devices import one_thread, private_torch
+from relive.policies.seeding import private_torch
+from relive.training.devices import one_thread
 from relive.training.game_facts import GameFacts, observe_game
 from relive.training.memory import refusing_huge_networks
 

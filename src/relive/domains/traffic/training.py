@@ -21,10 +21,10 @@ from relive.learners.dqn import DQN
 from relive.learners.meta import MetaLight
 from relive.policies.policy import to_arrays, to_tensors
 from relive.policies.q_network import best_legal
+from relive.policies.seeding import private_torch
 from relive.runs.config import Config, read_layer
 from relive.runs.folder import RunFolder
 from relive.runs.weights import Weights
-from relive.training.devices import private_torch
 from relive.training.run import Run, train
 
 SHIPPED = Path(__file__).with_name("weights.safetensors")
@@ -140,6 +140,6 @@ def _sensing(run: PathLike | None) -> dict[str, Any]:
     """How often and how far a run's weights are used to seeing."""
     if run is None:
         return {}
-    folder = RunFolder(Path(run) if Path(run).is_dir() else Path(run).parent)
+    folder = RunFolder.around(run)
     trained = folder.read_config().env_args if folder.config.exists() else {}
     return {name: trained[name] for name in ("interval", "reach") if name in trained}

@@ -1,0 +1,87 @@
+"""The settings of a run that are not its algorithm's."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+from relive.base.errors import UsageError
+from relive.base.settings import Count, Natural, Positive, Range, Settings
+from relive.base.spaces import MAX_ITEMS
+from relive.collect.actors.pool import Plan
+from relive.collect.stepper import ObservationOptions
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunSettings(Settings):
+    """The budget, the machine and the records."""
+
+    steps: Count | None = None
+    """The budget in steps over all environments: the preset's, or else 100,000."""
+    minutes: Positive | None = None
+    """The budget by the clock, in place of steps. Such a run is not reproducible."""
+    seed: Natural = 0
+    """The same seed gives the same weights on the same machine."""
+    num_envs: Count | None = None
+    """Environments stepped together: the preset's, or else 8 for PPO and 1 for the others."""
+    info_mask: bool | None = None
+    """Obey info["action_mask"]. By default only for Discrete observations, whose masks the agent
+    remembers; for others, act then needs mask=."""
+    max_items: Count = MAX_ITEMS
+    """The most items in an observation that is a Sequence."""
+    groups: tuple[str, ...] | None = None
+    """In a game, agents that share a policy: each group as names or patterns between commas, or
+    the word each for no sharing. By default, agents with equal spaces share one."""
+    competitive: bool | None = None
+    """Whether a game's agents play against each other. By default, random play shows it."""
+    identify: bool | None = None
+    """Tell a shared policy whose turn it is. By default that is done in half of the games, so
+    that act works with or without agent=, and never if the observation shows it."""
+    past_share: Annotated[float, Range(0, 0.9)] | None = None
+    """The share of a game's seats that past versions take: 0.2 if it is competitive, or else 0."""
+    actors: Annotated[int, Range(0, 1024)] = 0
+    """Processes that share the environments out; without a preset or num_envs, one each."""
+    asynchronous: bool = False
+    """Let no actor wait for another or for updates. Such a run is not reproducible."""
+    max_lag: Count | None = None
+    """Updates that an asynchronous step may fall behind: 1,000 for DQN and SAC, or else 4."""
+    actor_timeout: Positive = 60.0
+    """Seconds for one step, after which an actor counts as hung and is replaced."""
+    overlap: bool = False
+    """Step the environments in a thread during updates. Pays if they release the GIL."""
+    device: str = "auto"
+    """cpu, cuda or cuda:N. auto takes a GPU for convolutions or over a million weights."""
+    precision: Literal["auto", "fp32", "bf16"] = "auto"
+    """Of the built-in CNNs in training. auto takes bf16 on processors that have it."""
+    threads: Count | None = None
+    """Threads for torch: one for a small network, or else all. The run records the count."""
+    capture: bool = True
+    """Record the networks' work once and replay it, which is faster. Turn it off to debug one."""
+    eval_every: Count | None = None
+    """Steps between evaluations: by default up to 20, as the budget allows. One ends the run."""
+    eval_episodes: Natural = 10
+    """Episodes in each evaluation. With 0 there is none, and the best weights are the latest."""
+    eval_max_steps: Count | None = None
+    """Steps after which an evaluation's episode is scored; by default, what the budget allows."""
+    log_every: Count = 1_000
+    """Steps between lines of metrics.jsonl."""
+    checkpoint_every: Count | None = None
+    """Steps between checkpoints: by default there is one every two minutes."""
+    tensorboard: bool = False
+    """Also write the metrics for TensorBoard, into the run folder."""
+
+    def __post_init__(self) -> None:
+        groups: Any = [self.groups] if isinstance(self.groups, str) else self.groups
+        if isinstance(groups, list | tuple):  # In Python, a group may be a list of names.
+            joined = [",".join(map(str, g)) if isinstance(g, list | tuple) else g for g in groups]
+            object.__setattr__(self, "groups", joined)
+        super().__post_init__()
+        if self.steps and self.minutes:
+            raise UsageError("Give a budget in steps or in minutes, not both.")
+
+    @property
+    def observation_options(self) -> ObservationOptions:
+        """The settings that collectors need."""
+        return ObservationOptions(self.info_mask, self.max_items)
+
+    def actor_plan(self, pool: int) -> Plan:
+        """Each rank has a pool of actors, and the one after the last evaluates."""
+        return Plan(self.actors, self.num_envs or 1, self.actor_timeout, pool * self.actors)
