@@ -42,6 +42,7 @@ TASKS = {
     "HalfCheetah-v5": Task(9_535),
     "minigrid:MiniGrid-DoorKey-5x5-v0": Task(0.96),
     "Acrobot-v1": Task(-74, held_out=True),
+    "Ant-v5": Task(4_616, held_out=True),
     "Humanoid-v5": Task(6_232, held_out=True),
     "minigrid:MiniGrid-Empty-Random-5x5-v0": Task(0.97, held_out=True),
 }

@@ -57,6 +57,14 @@ def test_a_slow_step_gets_more_updates_and_the_other_cores():
     assert choice(0.02, 1).algorithm.learning_starts < 0.05 * 300 / 0.02
 
 
+def test_a_wide_observation_gets_fewer_updates_since_each_costs_more():
+    def rate(size):
+        facts = Survey(Spaces(Box(-1, 1, (size,)), NUMBERS), step_seconds=0.001)
+        return updates_per_step(recommend(facts, FIVE_MINUTES, cores=1))
+
+    assert rate(4) == rate(20) == 4 * rate(500)
+
+
 def test_the_store_of_large_observations_fits_in_memory():
     spaces = Spaces(Box(0, 255, (210, 160, 3), np.uint8), Discrete(2))
     algorithm, _ = recommend(Survey(spaces), RunSettings(steps=10**7), cores=1)

@@ -106,14 +106,15 @@ def record(
     _require_free(folder := Path(out).resolve(), overwrite=overwrite)
     agents = [load(path, encoder=encoder, best=best) for path in paths]
     env_factory = environment_for(agents[0], paths[0], env, wrappers)
-    returns, lengths = [], []
+    returns, steps_played = [], 0
 
     def noted(played: Iterator[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+        nonlocal steps_played
         for episode in played:
             returns.append(episode["rewards"].sum())
-            lengths.append(len(episode["rewards"]))
+            steps_played += len(episode["rewards"])
             yield episode
-            if sum(lengths) >= steps if steps else len(lengths) == episodes:
+            if steps_played >= steps if steps else len(returns) == episodes:
                 return
 
     with seeded_globals(seed), private_torch(seed), one_thread():
@@ -130,7 +131,7 @@ def record(
             if (folder / "data").exists():
                 shutil.rmtree(folder / "data")
             Path(partial, "data").rename(folder / "data")
-    return Recorded(len(lengths), sum(lengths), float(np.mean(returns)))
+    return Recorded(len(returns), steps_played, float(np.mean(returns)))
 
 
 def _require_free(folder: Path, *, overwrite: bool) -> None:

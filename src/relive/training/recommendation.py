@@ -22,6 +22,8 @@ from relive.training.survey import Survey
 _UPDATE_SECONDS = {DQN: 0.0003, SAC: 0.0015}
 _IMAGE_UPDATE_SECONDS = 0.02
 """Roughly, on one core."""
+_INPUTS_THAT_DOUBLE_AN_UPDATE = 180
+"""With so many numbers to see, the first layer has as many weights as the rest."""
 _UPDATING_PER_STEPPING = 3
 """The time that goes to updates, for each second in the environment."""
 _ENOUGH_UPDATES = {DQN: 50_000, SAC: 100_000}
@@ -81,15 +83,16 @@ def discount_for(episode_limit: int | None) -> float:
 
 def _replay_settings(kind: type[DQN | SAC], facts: Survey, run: RunSettings) -> dict[str, Any]:
     sees_images = any(map(is_image, nested.leaves(leaf_spaces(facts.spaces.observation))))
-    update_seconds = _IMAGE_UPDATE_SECONDS if sees_images else _UPDATE_SECONDS[kind]
+    example = nested.leaves(create_empty_array(facts.spaces.observation))
+    relative_cost = 1 + sum(leaf.size for leaf in example) / _INPUTS_THAT_DOUBLE_AN_UPDATE
+    update_seconds = _IMAGE_UPDATE_SECONDS if sees_images else relative_cost * _UPDATE_SECONDS[kind]
     if run.minutes and facts.step_seconds:
         rate = _usual_rate(_UPDATING_PER_STEPPING * facts.step_seconds / update_seconds)
         steps = 60 * run.minutes / (facts.step_seconds + rate * update_seconds)
     else:
         steps = run.steps or DEFAULT_STEPS
         rate = _usual_rate(min(_ENOUGH_UPDATES[kind] / steps, 1 / 4 if sees_images else 1))
-    example = create_empty_array(facts.spaces.observation)
-    step_bytes = 2 * sum(leaf.nbytes for leaf in nested.leaves(example))
+    step_bytes = 2 * sum(leaf.nbytes for leaf in example)
     settings: dict[str, Any] = {
         "train_every": max(round(1 / rate), 1),
         "updates": max(round(rate), 1),
