@@ -28,8 +28,8 @@ EPISODES, RANDOM_EPISODES, FRESH_SEED, CAP = 30, 30, 10_000, 1.1
 class Task(NamedTuple):
     tuned: float
     """The best of RL Zoo's PPO, DQN and SAC, with settings tuned for the task."""
-    held_out: bool = False
-    """Whether it played no part in choosing relive's settings."""
+    aside: str = ""
+    """Why it is left out of the mean. One that is held out had no part in choosing the settings."""
 
 
 TASKS = {
@@ -41,10 +41,10 @@ TASKS = {
     "Walker2d-v5": Task(3_863),
     "HalfCheetah-v5": Task(9_535),
     "minigrid:MiniGrid-DoorKey-5x5-v0": Task(0.96),
-    "Acrobot-v1": Task(-74, held_out=True),
-    "Ant-v5": Task(4_616, held_out=True),
-    "Humanoid-v5": Task(6_232, held_out=True),
-    "minigrid:MiniGrid-Empty-Random-5x5-v0": Task(0.97, held_out=True),
+    "Acrobot-v1": Task(-74, "held out"),
+    "Ant-v5": Task(4_616, "many joints"),
+    "Humanoid-v5": Task(6_232, "many joints"),
+    "minigrid:MiniGrid-Empty-Random-5x5-v0": Task(0.97, "held out"),
 }
 
 
@@ -129,18 +129,18 @@ def print_table(runs, tasks, libraries):
     print("|---|--:|" + "--:|--:|" * len(libraries))
     shares = {library: [] for library in libraries}
     for task in tasks:
-        tuned, held_out = TASKS[task]
-        cells = [short(task) + (" (held out)" if held_out else ""), f"{tuned:,}"]
+        tuned, aside = TASKS[task]
+        cells = [short(task) + (f" ({aside})" if aside else ""), f"{tuned:,}"]
         for library in libraries:
             scores = [run["score"] for run in runs[library, task]]
             score, random = statistics.median(scores), runs[library, task][0]["random"]
             share = min((score - random) / (tuned - random), CAP)
-            shares[library] += [] if held_out else [share]
+            shares[library] += [] if aside else [share]
             ends = f" ({min(scores):,.4g} to {max(scores):,.4g})" if len(scores) > 1 else ""
             cells += [f"{score:,.4g}{ends}", f"{share:.2f}"]
         print("|", " | ".join(cells), "|")
     means = (f"| {statistics.fmean(own):.2f}" if own else "|" for own in shares.values())
-    print("| Mean, without those held out | |", " | ".join(means), "|")
+    print("| Mean, without those set aside | |", " | ".join(means), "|")
 
 
 def draw(runs, tasks, libraries, minutes, picture):

@@ -65,6 +65,14 @@ def test_a_wide_observation_gets_fewer_updates_since_each_costs_more():
     assert rate(4) == rate(20) == 4 * rate(500)
 
 
+def test_a_body_with_many_joints_learns_from_single_steps():
+    def n_step(joints):
+        facts = Survey(Spaces(NUMBERS, Box(-1, 1, (joints,))))
+        return recommend(facts, RunSettings(steps=1_000), cores=1).algorithm.n_step
+
+    assert [n_step(joints) for joints in (1, 6, 8, 17)] == [3, 3, 1, 1]
+
+
 def test_the_store_of_large_observations_fits_in_memory():
     spaces = Spaces(Box(0, 255, (210, 160, 3), np.uint8), Discrete(2))
     algorithm, _ = recommend(Survey(spaces), RunSettings(steps=10**7), cores=1)

@@ -36,6 +36,8 @@ SLOW_STEP = 0.002
 """From here on, a step is worth sending to another process."""
 MOST_ACTORS = 16
 _LONGEST_HOLD, _DISCRETE_HOLD = 32, 8
+_MANY_JOINTS = 8
+"""From here on, the noise in the actions after a step spoils a return of several steps."""
 _MOST_STORED_STEPS, _MOST_STORED_BYTES = 2_000_000, 2**30
 
 
@@ -66,8 +68,8 @@ def recommend(facts: Survey, run: RunSettings, cores: int) -> Choice:
         return Choice(DQN(gamma=gamma, noise_hold=_DISCRETE_HOLD, **own), settings)
     if SAC.takes(action):
         # Held noise gets one joint further, but topples a body with many.
-        hold = max(_LONGEST_HOLD // math.prod(action.shape) ** 2, 1)
-        own = _replay_settings(SAC, facts, run)
+        hold = max(_LONGEST_HOLD // (joints := math.prod(action.shape)) ** 2, 1)
+        own = _replay_settings(SAC, facts, run) | ({"n_step": 1} if joints >= _MANY_JOINTS else {})
         return Choice(SAC(gamma=gamma, noise_hold=hold, **own), settings)
     rollout_steps = max(PPO.rollout_steps * PPO.default_envs // settings["num_envs"], 16)
     return Choice(PPO(gamma=gamma, rollout_steps=rollout_steps), settings)
