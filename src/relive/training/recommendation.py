@@ -37,7 +37,7 @@ SLOW_STEP = 0.002
 MOST_ACTORS = 16
 _LONGEST_HOLD, _DISCRETE_HOLD = 32, 8
 _MANY_JOINTS = 8
-"""From here on, the noise in the actions after a step spoils a return of several steps."""
+"""From here on, single steps are learned from: longer returns take in too much action noise."""
 _MOST_STORED_STEPS, _MOST_STORED_BYTES = 2_000_000, 2**30
 
 
