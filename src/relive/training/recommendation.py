@@ -67,8 +67,9 @@ def recommend(facts: Survey, run: RunSettings, cores: int) -> Choice:
         own = _replay_settings(DQN, facts, run)
         return Choice(DQN(gamma=gamma, noise_hold=_DISCRETE_HOLD, **own), settings)
     if SAC.takes(action):
+        joints = math.prod(action.shape)
         # Held noise gets one joint further, but topples a body with many.
-        hold = max(_LONGEST_HOLD // (joints := math.prod(action.shape)) ** 2, 1)
+        hold = max(_LONGEST_HOLD // joints**2, 1)
         own = _replay_settings(SAC, facts, run) | ({"n_step": 1} if joints >= _MANY_JOINTS else {})
         return Choice(SAC(gamma=gamma, noise_hold=hold, **own), settings)
     rollout_steps = max(PPO.rollout_steps * PPO.default_envs // settings["num_envs"], 16)
