@@ -1,17 +1,17 @@
-"""The MetaLight study: does meta-training on Hangzhou help after one episode somewhere new?
+"""The MetaLight study: which start does best after one hour of learning somewhere new?
 
-Meta-training and pooled DQN start from random weights and see the same number of episodes. Every
-adaptation is the same DQN for one simulated hour. Results are kept under --out, and whatever is
-there already is not run again.
+Every start trains from random weights on the Hangzhou flows of Zang et al., for the same rounds of
+two junctions and one hour. Results are kept under --out, and whatever is there is not run again.
 """
 
 import os
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
-from statistics import fmean
-from typing import Any
+from statistics import fmean, geometric_mean
+from typing import Any, Literal
 
+import torch
 import tyro
 from traffic import kept
 
@@ -19,30 +19,67 @@ import relive
 from relive.domains.traffic.env import Signals
 from relive.domains.traffic.presets import PRESETS
 from relive.domains.traffic.training import compare
-from relive.learners.meta import MetaLight
+from relive.learners.learner import Context, Metrics
+from relive.learners.meta import MetaLearner, MetaLight
+from relive.policies.q_network import QPolicy
 
 # Scenarios are named by their number of vehicles and their plan.
 TRAINING = "1448 4a", "2021 4a", "1504 4b", "1798 6a", "1247 6c", "1289 6e", "2159 8"
 TESTS = {
-    "new demand": ("1554 4a", "1373 8"),
-    "new city": ("1350 4a", "2172 4a"),
-    "new city and plan": ("1691 4c", "1790 6d"),
+    "New demand": ("1554 4a", "1373 8"),
+    "New city": ("1350 4a", "2172 4a"),
+    "New city and plan": ("1691 4c", "1790 6d"),
 }
-# A decision every 5 s, with the discount and the window that cover the usual seconds.
-INTERVAL, RETURNS = 5, {"gamma": 0.9, "n_step": 2}
-SETTINGS = {name: preset[kind] for kind, named in PRESETS.items() for name, preset in named.items()}
+NAMED = PRESETS["metalight"]
+TASKS = {
+    "published": NAMED["published"]["env_args"] | {"max_red": 3600},  # The paper has no limit.
+    "own": {"interval": 5},
+}
+_OWN = NAMED["meta-train"]["metalight"] | {"gamma": 0.9, "n_step": 2, "train_every": 2}
+TRAIN = {"published": NAMED["published"]["metalight"], "own": _OWN}
+ADAPT = {
+    "published": NAMED["published-adapt"]["metalight"],
+    "own": _OWN
+    | {"individual_updates": 0, "learning_starts": 0, "learning_rate": 3e-4}
+    | {"initial_epsilon": 0.02, "final_epsilon": 0.02, "task_per_episode": False},
+}
+FROM_RANDOM = {"published": {}, "own": {"learning_rate": 2e-3, "initial_epsilon": 0.5}}
+
+
+class FromFirstTask(MetaLight):
+    """As in the paper's code, the global step starts from the first task's adapted weights."""
+
+    def make_learner(self, policy: QPolicy, context: Context) -> MetaLearner:
+        return _FromFirstTask(self, policy, context)
+
+
+class _FromFirstTask(MetaLearner):
+    def _update_globally(self, tasks: list[int]) -> Metrics:
+        moved = torch.from_numpy(self._own[tasks[0]]) - self._shared
+        metrics = super()._update_globally(tasks)
+        self._shared.add_(moved)
+        return metrics
+
+
+STARTS: dict[str, tuple[type[MetaLight], dict[str, Any]]] = {
+    "MetaLight": (MetaLight, {}),
+    "Pretrained": (MetaLight, {"individual_updates": 0}),
+    "MAML": (MetaLight, {"individual_updates": 10**6, "second_order": False}),
+    "MetaLight, from the first task": (FromFirstTask, {}),
+    "MetaLight, first-order": (MetaLight, {"second_order": False}),
+    "MetaLight, gradients summed": (MetaLight, {"learning_rate": 2e-3}),
+}
 
 
 @dataclass(frozen=True)
 class Arguments:
+    network: tyro.conf.Positional[Literal["published", "own"]]
     data: Path = Path(os.environ.get("RELIVE_DATA", "data"))
     """The folder that holds traffic/cityflow."""
     out: Path = Path("runs/metalight-study")
-    seeds: int = 3
-    episodes: int = 3
-    """Hours of each training scenario."""
-    tests: int = 1
-    """Scenarios of each kind, 1 or 2."""
+    seeds: tuple[int, ...] = (0, 1, 2, 3, 4)
+    rounds: int = 100
+    starts: tuple[str, ...] = ("Random", *STARTS)
 
 
 def roadnet(data: Path, name: str) -> Path:
@@ -51,72 +88,66 @@ def roadnet(data: Path, name: str) -> Path:
     return path
 
 
-def learn(scenarios: list[Path], algorithm: Any, episodes: int, out: Path, **options: Any) -> float:
-    """Train, and return the mean delay of the episodes in which that happened."""
-    with closing(Signals(scenarios, scored=True, interval=INTERVAL)) as env:
-        steps = episodes * env.episode_steps * env.num_envs
-        relive.train(env, algorithm, steps=steps, out=out, overwrite=True, **options)
-        return fmean(score.delay for score in env.scores)
+def learn(env_args: dict[str, Any], algorithm: MetaLight, rounds: int, **options: Any) -> Any:
+    """Train, and return the delay of each episode in which that happened."""
+    with closing(Signals(**env_args, scored=True)) as env:
+        steps = rounds * env.episode_steps * env.num_envs
+        relive.train(env, algorithm, steps=steps, overwrite=True, threads=1, **options)
+        return [score.delay for score in env.scores]
 
 
-def delay(scenario: Path, run: Path) -> float:
-    result = compare(scenario, run=run, seeds=1, controllers=["learned"], interval=INTERVAL)
-    return result.scores["learned"][0].delay
-
-
-def adapted(scenario: Path, start: Path | None, out: Path, seed: int) -> dict[str, float]:
-    settings = SETTINGS["adapt"] | RETURNS | {"batch_size": 64, "learning_rate": 3e-4}
-    if start is None:
-        settings |= {"learning_rate": 2e-3, "initial_epsilon": 0.5, "target_every": 25}
-    during = learn(
-        [scenario], relive.DQN(**settings, train_every=2), 1, out, seed=seed, init_from=start
+def adapted(scenario: Path, network: str, start: Path | None, **options: Any) -> dict[str, float]:
+    settings = ADAPT[network] | ({} if start else FROM_RANDOM[network])
+    task = {"scenarios": scenario} | TASKS[network]
+    (during,) = learn(task, MetaLight(**settings), 1, init_from=start, **options)
+    scored = compare(
+        scenario, run=options["out"], seeds=1, controllers=["learned"], **TASKS[network]
     )
-    return {"during": during, "after": delay(scenario, out)}
+    return {"during": during, "after": scored.scores["learned"][0].delay}
 
 
-def one_seed(arguments: Arguments, seed: int) -> dict[tuple[str, str], dict[str, float]]:
-    out, training = arguments.out / f"seed-{seed}", [roadnet(arguments.data, n) for n in TRAINING]
-    algorithms = {
-        "MetaLight": MetaLight(**SETTINGS["meta-train"] | RETURNS),
-        "pooled": relive.DQN(**SETTINGS["train"] | RETURNS | {"target_every": 25}, train_every=14),
-    }
-    for name, algorithm in algorithms.items():
-        kept(
-            out / f"{name}.json",
-            learn,
-            training,
-            algorithm,
-            arguments.episodes,
-            out / name,
+def one_start(arguments: Arguments, name: str, seed: int) -> dict[str, dict[str, float]]:
+    network, start = arguments.network, None
+    out = arguments.out / f"{network}-{arguments.rounds}" / f"{name} {seed}"
+    if name in STARTS:
+        kind, settings = STARTS[name]
+        task = {"scenarios": [roadnet(arguments.data, each) for each in TRAINING], "draw": 2}
+        algorithm, start = kind(**TRAIN[network] | settings), out / "start"
+        job = learn, task | TASKS[network], algorithm, arguments.rounds
+        kept(out / "start.json", *job, out=start, seed=seed)
+    return {
+        test: kept(
+            out / f"{test}.json",
+            adapted,
+            roadnet(arguments.data, test),
+            network,
+            start,
+            out=out / test,
             seed=seed,
         )
-    results = {}
-    for test in (test for tests in TESTS.values() for test in tests[: arguments.tests]):
-        scenario = roadnet(arguments.data, test)
-        for name in (*algorithms, "scratch"):
-            start, run = (out / name if name in algorithms else None), out / test / name
-            found = kept(run.with_suffix(".json"), adapted, scenario, start, run, seed)
-            if start:
-                found["before"] = kept(run.with_suffix(".before.json"), delay, scenario, start)
-            results[test, name] = found
-    return results
+        for tests in TESTS.values()
+        for test in tests
+    }
 
 
 def main(arguments: Arguments) -> None:
-    by_seed = [one_seed(arguments, seed) for seed in range(arguments.seeds)]
-    print("Seconds of delay a vehicle: mean (lowest to highest seed)\n")
-    print("| Test | Start | Not adapted | While adapting | Adapted |\n|---|---|---|---|---|")
-    for group, known in TESTS.items():
-        tests = known[: arguments.tests]
-        for name in "MetaLight", "pooled", "scratch":
+    results = {
+        (name, seed): one_start(arguments, name, seed)
+        for seed in arguments.seeds
+        for name in arguments.starts
+    }
+    for stage in "during", "after":
+        print(f"\nSeconds of delay {stage} the hour: mean (lowest to highest seed)\n")
+        print("| Start |", " | ".join(TESTS), "|\n" + "|---" * (len(TESTS) + 1) + "|")
+        for name in arguments.starts:
             cells = []
-            for stage in "before", "during", "after":
-                if stage in by_seed[0][tests[0], name]:
-                    means = [fmean(seed[test, name][stage] for test in tests) for seed in by_seed]
-                    cells.append(f"{fmean(means):.1f} ({min(means):.1f} to {max(means):.1f})")
-                else:
-                    cells.append("")
-            print(f"| {group} | {name} |", " | ".join(cells), "|")
+            for tests in TESTS.values():
+                means = [
+                    geometric_mean(results[name, seed][test][stage] for test in tests)
+                    for seed in arguments.seeds
+                ]
+                cells.append(f"{fmean(means):.0f} ({min(means):.0f} to {max(means):.0f})")
+            print(f"| {name} |", " | ".join(cells), "|")
 
 
 if __name__ == "__main__":

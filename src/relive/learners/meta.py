@@ -68,7 +68,7 @@ class MetaLight(EpsilonGreedy):
     hidden: tuple[Count, ...] = (64, 64)
     """The widths of the layers after the encoder."""
     task_per_episode: bool = False
-    """Whether each episode is a new task, which starts with an empty store."""
+    """Whether each episode is a new task, with an empty store and a global update at its end."""
     individual_updates: Natural = 1
     """Updates that each task takes before a global one. With 0, the tasks are simply pooled."""
     individual_learning_rate: Positive = 0.01
@@ -199,26 +199,32 @@ class MetaLearner:
 
     def learn(self, step: Transitions, progress: float) -> Metrics | None:
         """Store each task's step, and make the updates that are due."""
-        settings = self._settings
+        settings, metrics = self._settings, None
         for row, task in enumerate(step.env_ids.tolist()):
             self.replay[task].add(*nested.take(step[:6], slice(row, row + 1)))
-            if settings.task_per_episode and (step.terminated[row] or step.truncated[row]):
-                self._start_new_task(task)
+        if settings.task_per_episode:
+            metrics = self._end_tasks(step.env_ids[step.terminated | step.truncated].tolist())
         self._steps += len(step.env_ids)
         self._progress = progress
         steps_each = self._steps // len(self._tasks)
         due = (steps_each - settings.learning_starts) // settings.train_every + 1
-        metrics = None
         while self._updates < due and (
             settings.task_per_episode or self.replay.can_sample(settings.batch_size)
         ):
             metrics = self._update() or metrics
         return metrics
 
-    def _start_new_task(self, task: int) -> None:
-        self.replay[task].keep_latest(0)
-        self._own[task] = self._targets[task] = self._shared.numpy(force=True)
-        self._adapting = [other for other in self._adapting if other != task]
+    def _end_tasks(self, ended: list[int]) -> Metrics | None:
+        """Those that have adapted since the last global update get one before they are gone."""
+        midway = self._updates % max(self._settings.individual_updates, 1)
+        adapted = [task for task in self._adapting if task in ended]
+        metrics = self._update_globally(adapted) if adapted and midway else None
+        for task in ended:
+            self.replay[task].keep_latest(0)
+            self._own[task] = self._targets[task] = self._shared.numpy(force=True)
+            self._batches[task] = []
+        self._adapting = [task for task in self._adapting if task not in ended]
+        return metrics
 
     def _has_enough(self, task: int) -> bool:
         settings, store = self._settings, self.replay[task]
@@ -234,12 +240,12 @@ class MetaLearner:
         if self._updates % period == 0:
             self._own[:] = self._shared.numpy(force=True)
             self._batches = [[] for _ in self._tasks]
-            self._adapting = list(filter(self._has_enough, self._tasks))
+        self._adapting = list(filter(self._has_enough, self._tasks))
         self._updates += 1
         if settings.individual_updates:
             self._update_individually()
         if self._updates % period == 0 and self._adapting:
-            metrics = self._update_globally()
+            metrics = self._update_globally(self._adapting)
         if self._updates % settings.target_every == 0:
             self._targets[:] = self._own
         return metrics
@@ -251,7 +257,7 @@ class MetaLearner:
             if self._settings.second_order:
                 self._batches[task].append(batch)
 
-    def _update_globally(self) -> Metrics:
+    def _update_globally(self, tasks: list[int]) -> Metrics:
         settings = self._settings
         clip = settings.clip_gradient
         results = [
@@ -260,7 +266,7 @@ class MetaLearner:
                 self._batches[task],
                 self._draw(task),
             )
-            for task in self._adapting
+            for task in tasks
         ]
         loss, mean = (np.mean(parts, axis=0) for parts in zip(*results, strict=True))
         gradient = to_tensors(mean, self._shared.device)

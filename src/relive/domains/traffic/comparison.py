@@ -1,8 +1,9 @@
 """Running the controllers on the same traffic, and saying which did best."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Any, TypeAlias
 
@@ -14,18 +15,14 @@ from relive.domains.traffic.process import Remote
 from relive.domains.traffic.scenario import Scenario
 from relive.domains.traffic.scores import Score
 from relive.domains.traffic.signals import Control
+from relive.domains.traffic.verdicts import CONTROLLERS as CONTROLLERS
+from relive.domains.traffic.verdicts import judge
+from relive.domains.traffic.verdicts import verdict as verdict
 
 Act: TypeAlias = Callable[[dict[str, Array]], Array]
 """From the observations of some signals to the phase that each requests."""
 
 APPROACHES_SHOWN = 8
-CONTROLLERS = {
-    "fixed": "the existing plan",
-    "webster": "the Webster plan",
-    "actuated": "actuated control",
-    "max_pressure": "max-pressure",
-    "learned": "the learned controller",
-}
 
 
 @dataclass(frozen=True)
@@ -36,6 +33,17 @@ class Comparison:
     seeds: list[int]
     scores: dict[str, list[Score]]
     """For each controller, one score a seed."""
+    kept: list[str] = field(default_factory=list)
+    """Says which signals keep their plan under every controller, and why."""
+    webster: list[plans.Programme] = field(default_factory=list)
+    """Webster's plan for each controlled signal, if that was among the controllers."""
+    controlled: bool = True
+    """Whether any signal could be controlled."""
+
+    def notices(self) -> list[str]:
+        """What was left alone or left out."""
+        scores = (score for by_seed in self.scores.values() for score in by_seed)
+        return self.kept + list(max((score.notices for score in scores), key=len, default=()))
 
     def summary(self) -> dict[str, Any]:
         """What `relive traffic compare --json` prints."""
@@ -44,12 +52,14 @@ class Comparison:
             "seeds": self.seeds,
             "controllers": {name: _summary(scores) for name, scores in self.scores.items()},
             "verdict": self.verdict(),
+            "notices": self.notices(),
         }
 
     def verdict(self) -> str:
         """In words, how the controllers' delays compare."""
-        delays = {name: [score.delay for score in scores] for name, scores in self.scores.items()}
-        return verdict(delays)
+        if not self.controlled:
+            return "No signal can be controlled, so every column shows the existing plan."
+        return judge(self.scores)
 
 
 def run_controllers(
@@ -64,15 +74,16 @@ def run_controllers(
         if name not in CONTROLLERS:
             raise UsageError(f"There is no controller '{name}'. {suggest(name, CONTROLLERS)}")
     programmes = {}
-    with Remote(scenario, control, seeds[0]) as simulation:
-        signals = simulation.call("signals")
+    with Remote(scenario, control, seeds[0], own_plans=True) as simulation:
+        signals, kept = simulation.call("signals"), simulation.call("notices")
         if {"webster", "actuated"} & set(controllers):
             _, demand = simulation.call("survey")
             programmes["actuated"] = [plans.actuated(signal, demand) for signal in signals]
             programmes["webster"] = [plans.webster(signal, demand) for signal in signals]
 
     def episode(name: str, seed: int) -> Score:
-        with Remote(scenario, control, seed, scored=True) as simulation:
+        name = name if signals else "fixed"
+        with Remote(scenario, control, seed, scored=True, own_plans=name == "fixed") as simulation:
             if name == "learned":
                 assert act is not None
                 _drive(simulation, act)
@@ -90,7 +101,8 @@ def run_controllers(
         scores = {name: [job.result() for job in by_seed] for name, by_seed in jobs.items()}
     finally:
         pool.shutdown(cancel_futures=True)
-    return Comparison(scenario.name, list(seeds), scores)
+    webster = programmes.get("webster", [])
+    return Comparison(scenario.name, list(seeds), scores, kept, webster, bool(signals))
 
 
 def _drive(simulation: Remote, act: Act) -> None:
@@ -114,18 +126,28 @@ def _summary(scores: Sequence[Score]) -> dict[str, Any]:
         road: {figure: by_approach(road, figure) for figure in figures}
         for road, figures in scores[0].approaches.items()
     }
+    clearances = [score.shortest_clearance for score in scores]
+    violations = sum((Counter(score.violations) for score in scores), Counter[str]())
     return {
         "mean_delay": mean("delay"),
         "worst_delay": max(score.delay for score in scores),
         "delays": [score.delay for score in scores],
         "mean_travel_time": mean("travel_time"),
         "mean_queue": mean("queue"),
-        "max_queue": max(figures["max_queue"] for figures in approaches.values()),
+        "max_queue": max((figures["max_queue"] for figures in approaches.values()), default=0),
         "vehicles": mean("vehicles"),
         "unfinished": mean("unfinished"),
         "never_inserted": mean("never_inserted"),
         "teleports": sum(score.teleports for score in scores),
         "collisions": sum(score.collisions for score in scores),
+        "pedestrians": mean("pedestrians"),
+        "pedestrians_arrived": mean("pedestrians_arrived"),
+        "pedestrian_delay": mean("pedestrian_delay"),
+        "left_waiting": sum(score.left_waiting for score in scores),
+        "shortest_clearance": min((gap for gap in clearances if gap is not None), default=None),
+        "longest_red": max(score.longest_red for score in scores),
+        "violations": violations.total(),
+        "violated": dict(violations),
         "approaches": approaches,
     }
 
@@ -135,33 +157,3 @@ def busiest_approaches(controllers: dict[str, Any]) -> list[str]:
     tables = [figures["approaches"] for figures in controllers.values()]
     roads = sorted(tables[0], key=lambda road: -sum(t[road]["lost_hours"] for t in tables))
     return roads[:APPROACHES_SHOWN]
-
-
-def verdict(delays: Mapping[str, Sequence[float]]) -> str:
-    """Plain words for each controller's delay by seed. A win must hold on every seed."""
-    ranking = sorted(delays, key=lambda name: fmean(delays[name]))
-    baselines = [name for name in ranking if name != "learned"]
-    sentences = []
-    if "learned" in delays and baselines:
-        for rival in dict.fromkeys(name for name in ("fixed", baselines[0]) if name in delays):
-            title = CONTROLLERS[rival] + (", the best baseline" if rival == baselines[0] else "")
-            sentences.append(_against(delays["learned"], delays[rival], title))
-    best = ranking[0]
-    sentences.append(f"Lowest mean delay: {CONTROLLERS[best]}, {fmean(delays[best]):.1f} s.")
-    if len(delays[best]) == 1:
-        sentences.append("One seed cannot tell a small difference from chance.")
-    return " ".join(sentences)
-
-
-def _against(learned: Sequence[float], rival: Sequence[float], title: str) -> str:
-    pairs = list(zip(learned, rival, strict=True))
-    wins = sum(ours < theirs for ours, theirs in pairs)
-    figures = f"{fmean(learned):.1f} s of delay a vehicle against {fmean(rival):.1f} s"
-    if wins == len(pairs):
-        return f"The learned controller beats {title}: {figures}."
-    if all(ours > theirs for ours, theirs in pairs):
-        return f"The learned controller loses to {title}: {figures}."
-    return (
-        f"The learned controller is not clearly better or worse than {title}: "
-        f"{figures}, and better on {wins} of {len(pairs)} seeds."
-    )

@@ -14,8 +14,8 @@ import numpy as np
 
 from relive.base.nested import Array
 from relive.domains.traffic.observation import BAND_ENDS, BANDS, LANE_COLUMNS, Lane
-from relive.domains.traffic.roads import Roads, crossing_lanes
-from relive.domains.traffic.signals import Signal
+from relive.domains.traffic.roads import Roads, crossing_lanes, is_crossing, next_lanes
+from relive.domains.traffic.signals import Signal, road_of
 
 APPROACH_METRES = 300.0  # Time lost up to this far away is the signal's doing.
 EXIT_METRES = 50.0
@@ -84,7 +84,7 @@ class Detectors:
         lanes = [lane for signal in signals for lane in signal.lanes]
         links = [link for signal in signals for link in signal.links]
         row_of = {lane: row for row, lane in enumerate(lanes)}
-        self.link_rows = np.array([row_of[link.lane] for link in links])
+        self.link_rows = np.array([row_of[link.lane] for link in links], np.intp)
 
         zones = [roads.upstream(lane, APPROACH_METRES) for lane in lanes]
         sharers = Counter(chain.from_iterable(zones))
@@ -103,7 +103,7 @@ class Detectors:
             for lane in crossing
         )
         exits = {exit: row for row, exit in enumerate(dict.fromkeys(k.exit for k in links))}
-        self._exit_rows = np.array([exits[link.exit] for link in links])
+        self._exit_rows = np.array([exits[link.exit] for link in links], np.intp)
         self._exits = Zones(
             Stretch(lane, row, start)
             for exit, row in exits.items()
@@ -183,6 +183,28 @@ class Detectors:
         for road, count in Counter(self._origins.values()).items():
             if rows := self._entries.get(road):
                 waiting[rows] += count / len(rows)
+        return waiting
+
+
+class PushButtons:
+    """One for each pedestrian crossing of each signal, in turn."""
+
+    def __init__(self, signals: Sequence[Signal]) -> None:
+        self._kerbs: list[tuple[int, str, str]] = []
+        crossings = [(signal.id, index) for signal in signals for index in signal.crossings]
+        for row, (id, index) in enumerate(crossings):
+            for start, end, _ in libsumo.trafficlight.getControlledLinks(id)[index]:
+                kerbs = (start, *next_lanes(end)) if is_crossing(end) else (end,)
+                crossing = road_of(end if is_crossing(end) else start)
+                self._kerbs += [(row, road_of(kerb), crossing) for kerb in kerbs]
+        self._count = len(crossings)
+
+    def read(self) -> Array:
+        """How many people are about to use each crossing."""
+        waiting = np.zeros(self._count)
+        for row, kerb, crossing in self._kerbs:
+            people = libsumo.edge.getLastStepPersonIDs(kerb)
+            waiting[row] += sum(libsumo.person.getNextEdge(id) == crossing for id in people)
         return waiting
 
 

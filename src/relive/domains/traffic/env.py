@@ -3,9 +3,9 @@
 import math
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import gymnasium as gym
 import numpy as np
@@ -20,6 +20,7 @@ from relive.base.state import State
 from relive.domains.traffic import generator, observation
 from relive.domains.traffic.loading import load_scenario
 from relive.domains.traffic.process import Remote
+from relive.domains.traffic.scenario import Scenario
 from relive.domains.traffic.scores import Score
 from relive.domains.traffic.signals import Control, Signal
 
@@ -40,32 +41,44 @@ def spaces(lanes: int, phases: int) -> tuple[gym.Space[Any], gym.Space[Any]]:
     return gym.spaces.Dict(parts), gym.spaces.Discrete(phases)
 
 
-class _Network:
-    """The episodes of one scenario. An episode is restored by repeating its actions."""
+class _Source(NamedTuple):
+    """A scenario or a generator of them, with the most that its signals need."""
 
-    def __init__(
-        self, name: PathLike, flow: PathLike | None, control: Control, scored: bool = False
-    ) -> None:
-        self._control, self._scored = control, scored
+    scenario: Callable[[int], Scenario]
+    """From a seed."""
+    size: int
+    seconds: float
+    lanes: int
+    phases: int
+
+    @classmethod
+    def named(cls, name: PathLike, flow: PathLike | None, control: Control) -> Self:
+        if town := re.fullmatch(r"(towns|jams|cities):([1-9]\d{0,2})", str(name)):
+            generate, size = generator.FOR_TRAINING[town[1]], int(town[2])
+            most = generator.MOST_LANES, generator.MOST_PHASES
+            return cls(lambda seed: generate(seed, size, TOWN_SECONDS), size, TOWN_SECONDS, *most)
+        scenario = load_scenario(name, flow)
+        with Remote(scenario, control, seed=0) as simulation:
+            signals: list[Signal] = simulation.call("signals")
+            seconds = simulation.call("duration")
+        lanes = max(len(signal.lanes) for signal in signals)
+        phases = max(len(signal.phases) for signal in signals)
+        return cls(lambda _: scenario, len(signals), seconds, lanes, phases)
+
+
+class _Network:
+    """Episodes, each of one of the sources. An episode is restored by repeating its actions."""
+
+    def __init__(self, sources: Sequence[_Source], control: Control, scored: bool = False) -> None:
+        self._sources, self._control, self._scored = sources, control, scored
         self._simulation: Remote | None = None
         self.seed = 0
         self.actions: list[list[int]] = []
-        if town := re.fullmatch(r"(towns|jams|cities):([1-9]\d{0,2})", str(name)):
-            self._scenario, self.size, self.seconds = None, int(town[2]), float(TOWN_SECONDS)
-            self._generate = generator.FOR_TRAINING[town[1]]
-            self.lanes, self.phases = generator.MOST_LANES, generator.MOST_PHASES
-            return
-        self._scenario = load_scenario(name, flow)
-        with Remote(self._scenario, control, seed=0) as simulation:
-            signals: list[Signal] = simulation.call("signals")
-            self.seconds = simulation.call("duration")
-        self.size = len(signals)
-        self.lanes = max(len(signal.lanes) for signal in signals)
-        self.phases = max(len(signal.phases) for signal in signals)
+        self.size = sources[0].size
 
     def start(self, seed: int) -> None:
         self.close()
-        scenario = self._scenario or self._generate(seed, self.size, TOWN_SECONDS)
+        scenario = self._sources[seed % len(self._sources)].scenario(seed)
         self._simulation = Remote(scenario, self._control, seed, self._scored)
         self._simulation.send("observe")
         self.seed, self.actions = seed, []
@@ -96,7 +109,7 @@ class Signals(VectorEnv[Observation, Array, Array]):
     The scenarios are simulated side by side. Besides what `load_scenario` takes, `towns:N` names a
     town of N signals that is generated anew for every episode, `jams:N` one with more traffic
     than it can serve, and `cities:N` one with corridors and grids. An action is the phase to
-    request.
+    request. With `draw`, only that many run at once, and each episode is of one drawn at random.
     """
 
     def __init__(
@@ -104,6 +117,7 @@ class Signals(VectorEnv[Observation, Array, Array]):
         scenarios: PathLike | Sequence[PathLike] = "demo",
         flow: PathLike | None = None,
         scored: bool = False,
+        draw: int | None = None,
         **control: Any,
     ) -> None:
         names = [scenarios] if isinstance(scenarios, str | os.PathLike) else scenarios
@@ -111,16 +125,20 @@ class Signals(VectorEnv[Observation, Array, Array]):
             raise UsageError("Name at least one scenario.")
         self.metadata = {"autoreset_mode": AutoresetMode.SAME_STEP, "render_modes": []}
         limits = Control(**control)
-        self._networks = [_Network(name, flow, limits, scored) for name in names]
-        self.episode_steps = math.ceil(max(n.seconds for n in self._networks) / limits.interval)
+        sources = [_Source.named(name, flow, limits) for name in names]
+        if draw is not None and (draw < 1 or len({source.size for source in sources}) > 1):
+            raise UsageError("draw must be at least 1, and its scenarios equal in their signals.")
+        groups = [sources] * draw if draw else [[source] for source in sources]
+        self._networks = [_Network(group, limits, scored) for group in groups]
+        self.episode_steps = math.ceil(max(source.seconds for source in sources) / limits.interval)
         """The decisions of each signal in the longest scenario."""
         self.scores: list[Score] = []
         """If `scored`, the score of every episode that has ended."""
         ends = np.cumsum([network.size for network in self._networks]).tolist()
         self._rows = [slice(start, end) for start, end in pairwise([0, *ends])]
         self.num_envs = ends[-1]
-        self._lanes = max(network.lanes for network in self._networks)
-        self._phases = max(network.phases for network in self._networks)
+        self._lanes = max(source.lanes for source in sources)
+        self._phases = max(source.phases for source in sources)
         self.single_observation_space, self.single_action_space = spaces(self._lanes, self._phases)
         self.observation_space = batch_space(self.single_observation_space, self.num_envs)
         self.action_space = batch_space(self.single_action_space, self.num_envs)
@@ -198,12 +216,12 @@ class Intersection(gym.Env[Observation, int]):
         **control: Any,
     ) -> None:
         chosen = () if signal is None else (str(signal),)
-        self._network = _Network(scenario, flow, Control(signals=chosen, **control))
+        limits = Control(signals=chosen, **control)
+        source = _Source.named(scenario, flow, limits)
+        self._network, self._shape = _Network([source], limits), (source.lanes, source.phases)
         if self._network.size != 1:
             raise UsageError(f"'{scenario}' has {self._network.size} signals. Name one as signal=.")
-        self.observation_space, self.action_space = spaces(
-            self._network.lanes, self._network.phases
-        )
+        self.observation_space, self.action_space = spaces(*self._shape)
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -221,7 +239,7 @@ class Intersection(gym.Env[Observation, int]):
         self._network.close()
 
     def _padded(self, part: Observation) -> Observation:
-        seen = observation.blank(1, self._network.lanes, self._network.phases)
+        seen = observation.blank(1, *self._shape)
         _place(seen, slice(1), part)
         return {key: values[0] for key, values in seen.items()}
 

@@ -9,7 +9,7 @@ from random import Random
 
 import numpy as np
 
-from relive.domains.traffic.layout import Layout, Plan, Road, Trip, Turn, build
+from relive.domains.traffic.layout import CROSSING, Layout, Plan, Road, Trip, Turn, build
 from relive.domains.traffic.plans import SATURATION_FLOW, phase_loads
 from relive.domains.traffic.scenario import Scenario
 
@@ -49,12 +49,17 @@ def generate_grid(seed: int, rows: int, columns: int, seconds: int = 3600) -> Sc
 
 
 def generate_city(seed: int, signals: int, seconds: int) -> Scenario:
-    """Separate junctions, corridors and grids, a fifth of them near or above their capacity."""
+    """Separate junctions, corridors and grids, a fifth of them near or above their capacity, and
+    some with pedestrians.
+    """
     random, layout = Random(seed), Layout(vehicles=VEHICLES)
     while missing := signals - len(layout.plans):
         shape = random.choice([shape for shape in DISTRICTS if math.prod(shape) <= missing])
         loads = JAM_LOADS if random.random() < 0.2 else USUAL_LOADS
-        _District(layout, random, *shape).add_traffic(seconds, random.uniform(*loads))
+        district = _District(layout, random, *shape)
+        district.add_traffic(seconds, random.uniform(*loads))
+        if random.random() < 0.15:
+            district.add_pedestrians(seconds)
     return build(layout, f"city:{seed}", seconds)
 
 
@@ -90,8 +95,8 @@ class _District:
             if protects and not (uneven and rows * columns > 1 and random.random() < 0.4)
         }
         """The junctions at which left turns have lanes and phases of their own."""
-        arms = {junction: self._add_arms(junction) for junction in self._junctions}
-        for junction, roads in arms.items():
+        self._arms = {junction: self._add_arms(junction) for junction in self._junctions}
+        for junction, roads in self._arms.items():
             protected = junction in self._protected
             layout.plans[junction] = self._plan(self._add_turns(roads, protected), protected)
 
@@ -226,6 +231,34 @@ class _District:
                 if random.random() * (1 + swing) < wave:
                     vehicle = "bus" if random.random() < buses else car
                     self._layout.trips.append(Trip(time, self._route(entry), vehicle, rolling))
+
+    def add_pedestrians(self, seconds: int) -> None:
+        """Sidewalks, crossings and people. A crossing that no phase has room for gets its own."""
+        random, layout = self._random, self._layout
+        for junction, arms in self._arms.items():
+            for road in (road for roads in arms.values() for road in roads):
+                layout.roads[road] = layout.roads[road]._replace(sidewalk=True)
+            layout.crossings += arms.values()
+            plan, alone = layout.plans[junction], random.random() < 0.3
+            greens, unserved = list(plan.greens), set()
+            for arm, (way_in, _) in arms.items():
+                across = {arms[other][0] for other in (arm, (arm + 2) % 4) if other in arms}
+                free = [
+                    phase
+                    for phase, (length, turns) in enumerate(plan.greens)
+                    if length > 10 and across.isdisjoint(start for start, _ in turns)
+                ]
+                if free and not (alone and len(greens) < MOST_PHASES):
+                    length, turns = greens[free[0]]
+                    greens[free[0]] = 10, turns | {(CROSSING, way_in)}
+                else:
+                    unserved.add((CROSSING, way_in))
+            greens += [(8, frozenset(unserved))] if unserved else []
+            layout.plans[junction] = plan._replace(greens=greens)
+            rate, time = random.uniform(0.005, 0.08), 0.0
+            while (time := time + random.expovariate(rate)) < seconds:
+                start, end = random.sample(list(arms.values()), 2)
+                layout.walks.append((time, (start[0], end[1])))
 
     def _route(self, entry: str) -> list[str]:
         route = [entry]

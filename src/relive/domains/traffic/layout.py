@@ -14,7 +14,9 @@ from relive.domains.traffic.signals import clearance_states
 
 Point: TypeAlias = tuple[float, float]
 Turn: TypeAlias = tuple[str, str]
-"""From one road to the next."""
+"""From one road to the next. With `CROSSING` first, the way on foot across the second."""
+CROSSING = ""
+WALK_CLEARANCE = 5  # Seconds by which a walk ends before its phase's yellow.
 
 
 class Road(NamedTuple):
@@ -25,6 +27,7 @@ class Road(NamedTuple):
     speeds: Sequence[float]
     """The limit of each lane, from the right."""
     shape: Sequence[Point] = ()
+    sidewalk: bool = False
 
 
 class Plan(NamedTuple):
@@ -58,6 +61,10 @@ class Layout:
     vehicles: dict[str, dict[str, float]] = field(default_factory=dict)
     """The attributes of SUMO's vehicle types."""
     trips: list[Trip] = field(default_factory=list)
+    crossings: list[tuple[str, str]] = field(default_factory=list)
+    """The road into a signal and the road back out, which pedestrians cross in one go."""
+    walks: list[tuple[float, Turn]] = field(default_factory=list)
+    """When each pedestrian sets off, from the end of one road to the start of another."""
 
 
 def build(layout: Layout, name: str, seconds: float) -> Scenario:
@@ -85,17 +92,25 @@ def _convert(layout: Layout, folder: Path, name: str) -> Element:
     continued = {start for start, _ in layout.turns}
     for id, road in layout.roads.items():
         edge = _add(edges, "edge", {"id": id, "from": road.start, "to": road.end})
-        edge.attrib |= {"numLanes": str(len(road.speeds)), "speed": str(max(road.speeds))}
+        edge.set("numLanes", str(len(road.speeds) + road.sidewalk))
+        edge.set("speed", str(max(road.speeds)))
         if road.shape:
             edge.set("shape", " ".join(f"{x},{y}" for x, y in road.shape))
-        for index, speed in enumerate(road.speeds):
+        if road.sidewalk:
+            edge.set("disallow", "pedestrian")
+            _add(edge, "lane", {"index": 0, "allow": "pedestrian", "width": 2})
+        for index, speed in enumerate(road.speeds, road.sidewalk):
             _add(edge, "lane", {"index": index, "speed": speed})
         if id not in continued:
             _add(connections, "connection", {"from": id})  # Or else netconvert would guess some.
     for (start, end), pairs in layout.turns.items():
         for left, entered in pairs:
-            turn = {"from": start, "to": end, "fromLane": left, "toLane": entered}
-            _add(connections, "connection", turn)
+            turn = _add(connections, "connection", {"from": start, "to": end})
+            turn.set("fromLane", str(left + layout.roads[start].sidewalk))
+            turn.set("toLane", str(entered + layout.roads[end].sidewalk))
+    for roads in layout.crossings:
+        node = layout.roads[roads[0]].end
+        _add(connections, "crossing", {"node": node, "edges": " ".join(roads)})
 
     command = [str(Path(import_extra("sumo", "traffic").SUMO_HOME, "bin", "netconvert"))]
     for kind, root in ("node", nodes), ("edge", edges), ("connection", connections):
@@ -112,8 +127,13 @@ def _convert(layout: Layout, folder: Path, name: str) -> Element:
 def _write_plans(layout: Layout, network: Element) -> None:
     """Replace the programmes that netconvert has guessed."""
     turns: dict[str, dict[int, Turn]] = {}
+    way_in = {frozenset(roads): roads[0] for roads in layout.crossings}
+    crossed = {
+        edge.attrib["id"]: (CROSSING, way_in[frozenset(edge.attrib["crossingEdges"].split())])
+        for edge in network.iterfind("edge[@crossingEdges]")
+    }
     for link in network.iterfind("connection[@tl]"):
-        turn = link.attrib["from"], link.attrib["to"]
+        turn = crossed.get(link.attrib["to"], (link.attrib["from"], link.attrib["to"]))
         turns.setdefault(link.attrib["tl"], {})[int(link.attrib["linkIndex"])] = turn
     junctions = {junction.attrib["id"]: junction for junction in network.iterfind("junction")}
     for logic in network.iterfind("tlLogic"):
@@ -128,7 +148,14 @@ def _write_plans(layout: Layout, network: Element) -> None:
         del logic[:]
         for index, state in enumerate(states):
             _add(logic, "phase", {"duration": plan.greens[index][0], "state": state})
-            between = clearance_states(state, states[(index + 1) % len(states)])
+            following = states[(index + 1) % len(states)]
+            cleared = "".join(
+                "r" if turns[id][link][0] == CROSSING and following[link] == "r" else letter
+                for link, letter in enumerate(state)
+            )
+            if cleared != state:
+                _add(logic, "phase", {"duration": WALK_CLEARANCE, "state": cleared})
+            between = clearance_states(cleared, following)
             for seconds, shown in zip((plan.yellow, plan.all_red), between, strict=True):
                 if seconds and "y" in between[0]:
                     _add(logic, "phase", {"duration": seconds, "state": shown})
@@ -145,7 +172,13 @@ def _routes(layout: Layout) -> Element:
     routes = Element("routes")
     for id, attributes in layout.vehicles.items():
         _add(routes, "vType", {"id": id, **attributes})
-    for number, trip in enumerate(sorted(layout.trips, key=lambda trip: trip.depart)):
+    departures = [*layout.trips, *layout.walks]
+    for number, trip in enumerate(sorted(departures, key=lambda trip: trip[0])):
+        if not isinstance(trip, Trip):
+            depart, (start, end) = trip
+            person = {"id": number, "depart": f"{depart:.2f}", "departPos": -0.1}
+            _add(_add(routes, "person", person), "walk", {"from": start, "to": end, "arrivalPos": 0})
+            continue
         vehicle = _add(routes, "vehicle", {"id": number, "type": trip.vehicle})
         vehicle.attrib |= {"depart": f"{trip.depart:.2f}", "departLane": "best"}
         vehicle.set("departSpeed", "max" if trip.rolling else "0")

@@ -1,5 +1,6 @@
 """From what a user names to a scenario that is known to run."""
 
+import math
 import re
 from dataclasses import replace
 from pathlib import Path
@@ -9,7 +10,7 @@ from relive.base.files import PathLike
 from relive.domains.traffic.cityflow import read_cityflow
 from relive.domains.traffic.generator import generate, generate_grid
 from relive.domains.traffic.process import Remote
-from relive.domains.traffic.scenario import Scenario, read_sumocfg
+from relive.domains.traffic.scenario import Scenario, read_network, read_sumocfg
 from relive.domains.traffic.signals import Control
 
 DEMO = "generated:1"
@@ -17,11 +18,23 @@ MOST_GRID_SIGNALS = 400
 _GENERATED = re.compile(r"(?:generated|grid:(\d{1,9})x(\d{1,9})):(\d{1,18})")
 
 
-def load_scenario(name: PathLike, flow: PathLike | None = None) -> Scenario:
-    """`name` is a .sumocfg, a CityFlow road network, a folder with one of them, `demo`,
+def load_scenario(
+    name: PathLike, flow: PathLike | None = None, end: float | None = None
+) -> Scenario:
+    """`name` is a .sumocfg, a .net.xml, a CityFlow road network, a folder with one of them, `demo`,
     `generated:SEED` or `grid:4x4:SEED`. `flow` replaces the demand: a SUMO route file or a
-    CityFlow flow.
+    CityFlow flow. `end` replaces the second at which the scenario ends.
     """
+    if end is not None and not 0 < end < math.inf:
+        raise UsageError(f"end must be a number of seconds above 0, not {end}.")
+    scenario = _read(name, flow)
+    if end is None and scenario.options.get("end", "-1").startswith("-"):
+        with Remote(scenario, Control(), seed=0, own_plans=True) as simulation:
+            end, _ = simulation.call("survey")
+    return replace(scenario, options=scenario.options | ({"end": str(end)} if end else {}))
+
+
+def _read(name: PathLike, flow: PathLike | None) -> Scenario:
     if made_up := _GENERATED.fullmatch(DEMO if name == "demo" else str(name)):
         if flow:
             raise UsageError("A generated scenario brings its own traffic, and takes no flow.")
@@ -41,8 +54,10 @@ def load_scenario(name: PathLike, flow: PathLike | None = None) -> Scenario:
     if path.suffix.lower() == ".json":
         return read_cityflow(path, flow)
     if path.name.lower().endswith((".sumocfg", ".sumo.cfg")):
-        return _with_end(read_sumocfg(path, flow))
-    raise UsageError(f"'{path}' is neither a .sumocfg nor a CityFlow road network (.json).")
+        return read_sumocfg(path, flow)
+    if path.name.lower().endswith((".net.xml", ".net.xml.gz")):
+        return read_network(path, flow)
+    raise UsageError(f"'{path}' is no .sumocfg, .net.xml or CityFlow road network (.json).")
 
 
 def _scenario_in(folder: Path) -> Path:
@@ -52,11 +67,3 @@ def _scenario_in(folder: Path) -> Path:
         names = ", ".join(path.name for path in found) or "none"
         raise UsageError(f"Name one .sumocfg or CityFlow road network. In {folder}: {names}.")
     return found[0]
-
-
-def _with_end(scenario: Scenario) -> Scenario:
-    if not scenario.options.get("end", "-1").startswith("-"):
-        return scenario
-    with Remote(scenario, Control(), seed=0) as simulation:
-        end, _ = simulation.call("survey")
-    return replace(scenario, options=scenario.options | {"end": str(end)})

@@ -1,52 +1,96 @@
 """Reading the signals and their programmes from the network that SUMO has loaded."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import libsumo
 
 from relive.base.errors import UsageError, suggest
-from relive.domains.traffic.roads import is_internal, next_lanes, vehicle_links
+from relive.domains.traffic.monitor import Line, Monitor, Rules
+from relive.domains.traffic.roads import is_crossing, is_internal, next_lanes, vehicle_links
 from relive.domains.traffic.signals import Control, Signal
 from relive.domains.traffic.timings import Stage, UnsupportedPlanError
 
 
-def read_signals(control: Control) -> tuple[list[Signal], dict[str, str]]:
-    """The signals to control, and for each that has to keep its plan, the reason."""
-    known = libsumo.trafficlight.getIDList()
+class Inventory(NamedTuple):
+    """The signals that the user has chosen, or else all."""
+
+    controlled: list[Signal]
+    kept: dict[str, str]
+    """For each that has to keep its plan, the reason."""
+    monitors: dict[str, Monitor]
+
+
+def read_signals(
+    control: Control, timetables: Mapping[str, Sequence[str]], own_plans: bool
+) -> Inventory:
+    """`timetables` has the programmes of those signals that switch between several.
+
+    With `own_plans`, the monitors hold a signal to its plan alone, and not to `control`.
+    """
+    lights = libsumo.trafficlight
+    known = lights.getIDList()
     if not known:
         raise UsageError("The network has no traffic signals.")
-    signals, left_out = [], {}
+    found = Inventory([], {}, {})
     for id in dict.fromkeys(control.signals or known):
         if id not in known:
             raise UsageError(f"The network has no signal '{id}'. {suggest(id, known)}")
+        logics = {logic.programID: logic for logic in lights.getAllProgramLogics(id)}
+        running = [logics.get(name) for name in timetables.get(id, [lights.getProgram(id)])]
         try:
-            signals.append(_signal(id, control))
+            signal = _signal(id, running, control)
         except UnsupportedPlanError as reason:
             if control.signals:
                 raise UsageError(f"Signal '{id}' cannot be controlled: {reason}.") from None
-            left_out[id] = str(reason)
-    if not signals:
-        id, why = next(iter(left_out.items()))
-        raise UsageError(f"No signal can be controlled. '{id}' keeps its plan, as {why}.")
-    return signals, left_out
+            found.kept[id] = str(reason)
+            found.monitors[id] = _monitor(id, [], control)
+        else:
+            found.controlled.append(signal)
+            # A timetable's switch may cut into any line of a plan, and is the user's own doing.
+            judged = [] if own_plans and len(running) > 1 else running
+            found.monitors[id] = _monitor(id, judged, Control() if own_plans else control)
+    return found
 
 
-def _signal(id: str, control: Control) -> Signal:
-    lights = libsumo.trafficlight
-    (logic,) = (p for p in lights.getAllProgramLogics(id) if p.programID == lights.getProgram(id))
-    if logic.type == libsumo.TRAFFICLIGHT_TYPE_NEMA:
+def _signal(id: str, logics: Sequence[Any], control: Control) -> Signal:
+    if any(logic is None or logic.programID == "off" for logic in logics):
+        raise UnsupportedPlanError("it is switched off for some of the time")
+    if any(logic.type == libsumo.TRAFFICLIGHT_TYPE_NEMA for logic in logics):
         raise UnsupportedPlanError("it is a NEMA controller")
     links = list(vehicle_links(id))
-    if not logic.phases or not links:
+    if not links or not all(logic.phases for logic in logics):
         raise UnsupportedPlanError("it has fewer than two green phases to choose from")
-    adapts = logic.type != libsumo.TRAFFICLIGHT_TYPE_STATIC
-    plan = [
-        Stage(s.state, s.duration, s.minDur, s.maxDur, adapts and s.minDur == s.maxDur)
-        for s in logic.phases
+    plan, *later = (
+        [
+            Stage(s.state, s.duration, s.minDur, s.maxDur, _adapts(logic) and s.minDur == s.maxDur)
+            for s in logic.phases
+        ]
+        for logic in logics
+    )
+    crossings, foes = _crossings(id), set(_foes(id))
+    return Signal.from_plan(
+        id, links, plan, control, crossings=crossings, foes=foes, later_plans=later
+    )
+
+
+def _monitor(id: str, logics: Sequence[Any], control: Control) -> Monitor:
+    plans = [
+        [Line(s.state, min(s.minDur, s.duration), max(s.maxDur, s.duration)) for s in logic.phases]
+        for logic in logics
     ]
-    used = {index for index, ways in enumerate(lights.getControlledLinks(id)) if ways}
-    crossings = used - {link.index_in_state for link in links}
-    return Signal.from_plan(id, links, plan, control, crossings=crossings, foes=set(_foes(id)))
+    rules = Rules(*(getattr(control, name) for name in Rules._fields))
+    return Monitor(plans, _crossings(id), rules, libsumo.simulation.getDeltaT())
+
+
+def _adapts(logic: Any) -> bool:
+    return bool(logic.type != libsumo.TRAFFICLIGHT_TYPE_STATIC)
+
+
+def _crossings(id: str) -> set[int]:
+    """The links of a signal that are for pedestrians. They start inside the junction."""
+    links = enumerate(libsumo.trafficlight.getControlledLinks(id))
+    return {index for index, ways in links if ways and all(is_internal(way[0]) for way in ways)}
 
 
 def _foes(id: str) -> Iterator[tuple[int, int]]:
@@ -55,7 +99,7 @@ def _foes(id: str) -> Iterator[tuple[int, int]]:
     for index, ways in enumerate(libsumo.trafficlight.getControlledLinks(id)):
         for start, end, via in ways:
             if is_internal(start):  # A crossing, which a second signal may guard from its far end.
-                paths.setdefault(end if _is_crossing(end) else start, set()).add(index)
+                paths.setdefault(end if is_crossing(end) else start, set()).add(index)
             while is_internal(via):
                 paths.setdefault(via, set()).add(index)
                 (via,) = next_lanes(via)
@@ -63,8 +107,3 @@ def _foes(id: str) -> Iterator[tuple[int, int]]:
         for foe in libsumo.lane.getInternalFoes(lane):
             for other in paths.get(foe, ()):
                 yield from (pair for one in own for pair in ((one, other), (other, one)))
-
-
-def _is_crossing(lane: str) -> bool:
-    """SUMO names a crossing's lane `:JUNCTION_cN_0`."""
-    return lane.split("_")[-2].startswith("c")

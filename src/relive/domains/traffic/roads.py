@@ -26,6 +26,11 @@ def is_internal(lane: str) -> bool:
     return lane.startswith(":")
 
 
+def is_crossing(lane: str) -> bool:
+    """SUMO names a pedestrian crossing's lane `:JUNCTION_cN_0`."""
+    return is_internal(lane) and lane.split("_")[-2].startswith("c")
+
+
 def next_lanes(lane: str) -> list[str]:
     """The lanes that follow this one, inside a junction or beyond it. U-turns are left out."""
     links = libsumo.lane.getLinks(lane)

@@ -1,8 +1,11 @@
 """A scenario is a network with its demand, in the form in which SUMO takes it."""
 
+import os
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from urllib.parse import unquote
 from xml.etree import ElementTree
 
 from relive.base.errors import UsageError
@@ -21,7 +24,7 @@ _SYNONYMS = {
 _INPUTS = {"net-file": "network", "route-files": "route", "additional-files": "additional"}
 # Many episodes run side by side, so none may write the user's outputs or wait for a client.
 _IGNORED_SECTIONS = {"output", "report", "traci_server", "gui_only"}
-_IGNORED_WORDS = {"output", "log", "dump", "remote", "gui"}
+_IGNORED_WORDS = {"output", "log", "dump", "remote", "gui", "tripinfo"}
 
 
 @dataclass(frozen=True)
@@ -49,7 +52,10 @@ def read_sumocfg(path: Path, routes: Path | None = None) -> Scenario:
         for option in () if section.tag in _IGNORED_SECTIONS else section.iter():
             value = (option.get("value") or option.get("v") or option.text or "").strip()
             if value and _IGNORED_WORDS.isdisjoint(option.tag.replace(".", "-").split("-")):
-                options[_SYNONYMS.get(option.tag, option.tag)] = value
+                name = _SYNONYMS.get(option.tag, option.tag)
+                value = re.sub(r"\$\{(.+?)\}", lambda found: _variable(found[1], path), value)
+                is_path = name.endswith(("-file", "-files", "load-state"))
+                options[name] = unquote(value) if is_path else value
     # Unless it loads all routes at the start, SUMO drops vehicles that are listed out of order.
     options["route-steps"] = "0"
     if routes:
@@ -61,11 +67,26 @@ def read_sumocfg(path: Path, routes: Path | None = None) -> Scenario:
         raise UsageError(f"{path} names no route-files, so there is no traffic.")
     for key in [key for key in _INPUTS if key in options]:
         names = [name.strip().replace("\\", "/") for name in options[key].split(",")]
+        names = [os.path.expanduser(name) for name in names if name]  # noqa: PTH111
         options[key] = ",".join(names)
         for name in names:
             if not (path.parent / name).is_file():
                 raise UsageError(f"The {_INPUTS[key]} file '{name}' of {path} does not exist.")
     return Scenario(path.stem, path.parent.resolve(), options)
+
+
+def read_network(path: Path, routes: Path | None) -> Scenario:
+    """The scenario of a SUMO network with the demand in `routes`."""
+    if routes is None:
+        raise UsageError(f"{path} is a network without traffic. Name its route file with --flow.")
+    options = {"net-file": path.name, "route-files": str(routes.resolve()), "route-steps": "0"}
+    return Scenario(path.name.partition(".")[0], path.parent.resolve(), options)
+
+
+def _variable(name: str, path: Path) -> str:
+    if name not in os.environ:
+        raise UsageError(f"{path} uses the environment variable {name}, which is not set.")
+    return os.environ[name]
 
 
 def sumo_errors(output: str) -> str:

@@ -1,14 +1,18 @@
 """The figures of one episode. Every vehicle that was due counts, whether it got through or not."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import math
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
+from statistics import fmean
+from typing import NamedTuple
 from xml.etree import ElementTree
 
 import numpy as np
 
 from relive.base.errors import UsageError
 from relive.base.nested import Array
+from relive.domains.traffic.monitor import Findings
 from relive.domains.traffic.signals import Signal, road_of
 
 
@@ -28,6 +32,23 @@ class Score:
     collisions: int
     approaches: dict[str, dict[str, float]]
     """For each road that ends at a signal: `lost_hours`, `mean_queue` and `max_queue`."""
+    pedestrians: int = 0
+    pedestrians_arrived: int = 0
+    pedestrian_delay: float = 0.0
+    left_waiting: int = 0
+    """Vehicles and pedestrians that, at the end, have stood for longer than any red may last."""
+    shortest_clearance: float | None = None
+    """Seconds from one green to a conflicting one; None if that never happened."""
+    longest_red: float = 0.0
+    violations: dict[str, int] = field(default_factory=dict)
+    """How often each limit was broken at each signal."""
+    notices: tuple[str, ...] = ()
+
+    @property
+    def road_user_delay(self) -> float:
+        """The mean over vehicles and pedestrians together."""
+        share = self.pedestrians / (self.pedestrians + self.vehicles)
+        return self.delay + share * (self.pedestrian_delay - self.delay)
 
 
 class Approaches:
@@ -56,32 +77,79 @@ class Approaches:
         }
 
 
-def score_trips(trips: Path, approaches: Approaches, teleports: int, collisions: int) -> Score:
-    """Score SUMO's trip records, which must include unfinished and undeparted vehicles."""
-    vehicles = unfinished = never_inserted = 0
-    delay = travel_time = 0.0
-    for _, trip in ElementTree.iterparse(trips):
-        if trip.tag == "tripinfo":
-            wait = float(trip.attrib["departDelay"])
-            delay += wait + float(trip.attrib["timeLoss"])
-            travel_time += wait + float(trip.attrib["duration"])
-            vehicles += 1
-            if float(trip.attrib["depart"]) < 0:
-                never_inserted += 1
-            elif float(trip.attrib["arrival"]) < 0:
-                unfinished += 1
-            trip.clear()
+def score_episode(
+    trips: Path,
+    approaches: Approaches,
+    findings: Mapping[str, Findings],
+    counts: Mapping[str, int],
+    left_waiting: int,
+    unroutable: Sequence[str],
+) -> Score:
+    """`trips` are SUMO's records, unfinished and undeparted ones included; `counts` its totals."""
+    vehicles, people = _read_trips(trips, set(unroutable))
     if not vehicles:
         raise UsageError("No vehicle sets off between the scenario's begin and its end.")
-    by_road = approaches.summary()
+    departed = sum(trip.departed for trip in vehicles)
+    notices = []
+    if unroutable:
+        names = ", ".join(f"'{id}'" for id in unroutable[:5]) + ", ..." * (len(unroutable) > 5)
+        notices.append(f"Trips without a valid route are left out: {len(unroutable)} ({names}).")
+    if unrecorded := counts["vehicles.inserted"] - len(unroutable) - departed:
+        notices.append(f"{unrecorded} vehicles have no tripinfo device, and are not scored.")
+    by_road, lights = approaches.summary(), findings.values()
+    clearance = min(found.shortest_clearance for found in lights)
     return Score(
-        delay=delay / vehicles,
-        travel_time=travel_time / vehicles,
-        vehicles=vehicles,
-        unfinished=unfinished,
-        never_inserted=never_inserted,
+        delay=fmean(trip.delay for trip in vehicles),
+        travel_time=fmean(trip.seconds for trip in vehicles),
+        vehicles=len(vehicles),
+        unfinished=departed - sum(trip.arrived for trip in vehicles),
+        never_inserted=len(vehicles) - departed,
         queue=sum(road["mean_queue"] for road in by_road.values()),
-        teleports=teleports,
-        collisions=collisions,
+        teleports=counts["teleports.total"],
+        collisions=counts["safety.collisions"],
         approaches=by_road,
+        pedestrians=len(people),
+        pedestrians_arrived=sum(trip.arrived for trip in people),
+        pedestrian_delay=fmean(trip.delay for trip in people) if people else 0.0,
+        left_waiting=left_waiting,
+        shortest_clearance=None if math.isinf(clearance) else round(clearance, 3),
+        longest_red=round(max(found.longest_red for found in lights), 3),
+        violations={
+            f"{kind} at '{id}'": count
+            for id, found in findings.items()
+            for kind, count in found.violations.items()
+        },
+        notices=tuple(notices),
     )
+
+
+class _Trip(NamedTuple):
+    delay: float
+    seconds: float
+    departed: bool
+    arrived: bool
+
+
+def _read_trips(path: Path, left_out: Collection[str]) -> tuple[list[_Trip], list[_Trip]]:
+    """Of the vehicles, and of the people who have begun a walk."""
+    vehicles, people = [], []
+    for _, record in ElementTree.iterparse(path):
+        if record.tag == "tripinfo" and record.get("id") not in left_out:
+            wait, lost, seconds, depart, arrival = _numbers(
+                record, "departDelay", "timeLoss", "duration", "depart", "arrival"
+            )
+            vehicles.append(_Trip(wait + lost, wait + seconds, depart >= 0, arrival >= 0))
+        elif record.tag == "personinfo":
+            names = "depart", "arrival", "duration", "timeLoss", "waitingTime"
+            walks = np.array([_numbers(walk, *names) for walk in record.iterfind("walk")])
+            if len(walks) and len(walks := walks[walks[:, 0] >= 0]):
+                # SUMO gives an unfinished walk no time loss, only the time that it has stood.
+                lost, arrived = walks[:, 3:].max(1).sum(), bool((walks[:, 1] >= 0).all())
+                people.append(_Trip(float(lost), walks[:, 2].sum(), True, arrived))
+        if record.tag in ("tripinfo", "personinfo"):
+            record.clear()
+    return vehicles, people
+
+
+def _numbers(record: ElementTree.Element, *names: str) -> list[float]:
+    return [float(record.attrib[name]) for name in names]

@@ -44,6 +44,8 @@ class Control(Settings):
     """By default each walk's length in the plan."""
     keep_order: bool = False
     """Show the phases in the plan's order, and skip none."""
+    margin: Annotated[float, Range(0, 100)] | None = None
+    """The learned controller picks among phases whose log pressure is this close to the best."""
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -3,28 +3,28 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
+from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
 
 import libsumo
-import numpy as np
 
 from relive.base.errors import UsageError
 from relive.base.nested import Array
-from relive.domains.traffic import observation
+from relive.domains.traffic import scene
 from relive.domains.traffic.detectors import Detectors
 from relive.domains.traffic.interlock import Interlock
-from relive.domains.traffic.observation import Timing
+from relive.domains.traffic.observer import Observer
 from relive.domains.traffic.plans import Demand, Programme
 from relive.domains.traffic.pressure import MaxPressure
 from relive.domains.traffic.programmes import read_signals
-from relive.domains.traffic.scores import Approaches, Score, score_trips
-from relive.domains.traffic.signals import Control, Signal
+from relive.domains.traffic.scores import Approaches, Score, score_episode
+from relive.domains.traffic.signals import USUAL_MAX_RED, Control, Signal
+from relive.domains.traffic.timetables import Timetables
 
 LONGEST_EPISODE = 24 * 3600
 BASELINE_INTERVAL = 2
-SHORT_QUEUE, DOUBLING_QUEUE, MOST_BACKLOG = 5, 15, 20  # Vehicles on one lane.
+TRIPS = "relive-trips.xml"
 # With SUMO's defaults, greens end while a queue is still starting and go on while one is blocked.
 ACTUATION = {"detector-gap": "1", "max-gap": "3", "jam-threshold": "5"}
 # Nothing may leave the count or jump a queue, and the seed alone decides what is random.
@@ -32,45 +32,77 @@ FAIR_OPTIONS = {
     "time-to-teleport": "-1",
     "time-to-teleport.highways": "0",
     "max-depart-delay": "-1",
-    "ignore-route-errors": "false",
     "random": "false",
+    "human-readable-time": "false",
     "no-step-log": "true",
     "no-warnings": "true",
     "xml-validation": "never",
     "xml-validation.net": "never",
     "xml-validation.routes": "never",
 }
+SCORING_OPTIONS = {
+    "tripinfo-output": TRIPS,
+    "tripinfo-output.write-unfinished": "true",
+    "tripinfo-output.write-undeparted": "true",
+}
 
 
 class Simulation:
-    """A running SUMO with its signals, their interlocks and their detectors."""
+    """A running SUMO with its signals, their interlocks, detectors and monitors."""
 
     def __init__(
-        self, options: dict[str, str], control: Control, seed: int, trips: Path | None = None
+        self,
+        options: dict[str, str],
+        control: Control,
+        seed: int,
+        outputs: Path,
+        scored: bool = False,
+        own_plans: bool = False,
     ) -> None:
-        """Start an episode. It can be scored only if `trips` names a file for SUMO's records."""
-        options = options | FAIR_OPTIONS | {"seed": str(seed)}
-        if trips:
-            options["tripinfo-output"] = str(trips)
-            options["tripinfo-output.write-unfinished"] = "true"
-            options["tripinfo-output.write-undeparted"] = "true"
-        libsumo.start(["sumo", *(f"--{name}={value}" for name, value in options.items())])
-        self._control, self._trips = control, trips
+        """Start an episode, which writes into `outputs` only. With `own_plans`, nobody steers."""
+        options = options | FAIR_OPTIONS | (SCORING_OPTIONS if scored else {})
+        # SUMO puts this between the folder and the name of every file that it writes, such as
+        # those of the scenario's detectors. Steps up from the root stay at the root.
+        prefix = "../" * 40 + outputs.relative_to(outputs.anchor).as_posix() + "/"
+        options |= {"seed": str(seed), "output-prefix": prefix}
+        libsumo.start(["sumo", *_words(options)])
+        self._control, self._outputs, self._scored = control, outputs, scored
         self._time = self._begin = libsumo.simulation.getTime()
         self._end = libsumo.simulation.getEndTime()
         if self._end - self._begin > LONGEST_EPISODE:
-            raise UsageError("The scenario lasts over 24 hours. Give it an earlier end.")
-        self._signals, self._notices = read_signals(control)
+            raise UsageError("The scenario lasts over 24 hours. Give it an earlier one with --end.")
+        if libsumo.simulation.getOption("mesosim") == "true":
+            raise UsageError("A mesoscopic simulation has no queues by lane. Leave out mesosim.")
+
+        files = [name for name in options.get("additional-files", "").split(",") if name]
+        timetables = Timetables(files)
+        switched = timetables.programmes(self._begin, self._end if self._end >= 0 else math.inf)
+        self._signals, self._kept, monitors = read_signals(control, switched, own_plans)
+        if not own_plans and (taken := switched.keys() - self._kept.keys()) & monitors.keys():
+            files = timetables.without(taken & monitors.keys(), outputs)
+            libsumo.load(_words(options | {"additional-files": ",".join(files)}))
+
+        self._monitors = monitors if scored else {}
+        self._checks_routes = libsumo.simulation.getOption("ignore-route-errors") == "true"
+        self._unroutable: list[str] = []
         self._detectors = Detectors(self._signals, control.reach)
         self._approaches = Approaches(self._signals)
         self._interlocks = [Interlock(signal) for signal in self._signals]
         self._shown = [""] * len(self._signals)
-        self._observer = _Observer(self._interlocks, self._detectors, control)
         self._detectors.update(0)
 
+    @cached_property
+    def observer(self) -> Observer:
+        """Makes the observations and the rewards."""
+        return Observer(self._interlocks, self._detectors, self._control)
+
     def signals(self) -> list[Signal]:
-        """The signals, in the order that observations and actions follow."""
+        """The controlled signals, in the order that observations and actions follow."""
         return self._signals
+
+    def notices(self) -> list[str]:
+        """Which signals keep their plan, and why."""
+        return [f"Signal '{id}' keeps its plan, as {why}." for id, why in self._kept.items()]
 
     def duration(self) -> float:
         """The length of the episode in simulated seconds."""
@@ -81,14 +113,22 @@ class Simulation:
         lights = libsumo.trafficlight
         return {id: lights.getRedYellowGreenState(id) for id in lights.getIDList()}
 
+    def junction(self, signal: str) -> scene.Junction:
+        """The roads around a signal, to draw."""
+        return scene.junction(signal)
+
+    def snapshot(self, junction: scene.Junction) -> scene.Snapshot:
+        """The lights and the traffic there now."""
+        return scene.snapshot(junction, self._time - self._begin)
+
     def observe(self) -> dict[str, Array]:
         """What the signals' controllers see now."""
-        return self._observer.observe()
+        return self.observer.observe()
 
     def step(self, phases: Sequence[int]) -> tuple[dict[str, Array], Array, bool]:
         """Request a phase of each signal. Returns observations, rewards and whether it is over."""
         self._request(phases, self._control.interval)
-        return self.observe(), self._observer.rewards(), self._time >= self._end
+        return self.observe(), self.observer.rewards(), self._time >= self._end
 
     def install(self, programmes: Sequence[Programme]) -> None:
         """Hand these signals to SUMO, which then runs their programmes by itself."""
@@ -107,8 +147,7 @@ class Simulation:
         until = min(self._time + seconds, self._end)
         while self._time < until:
             seconds = min(BASELINE_INTERVAL, until - self._time)
-            self._time += seconds
-            libsumo.simulationStep(self._time)
+            self._advance(seconds)
             self._measure(seconds)
 
     def run_max_pressure(self, seconds: float = math.inf) -> None:
@@ -128,8 +167,8 @@ class Simulation:
         simulation, last_due = libsumo.simulation, self._begin
         turns: Counter[tuple[str, str]] = Counter()
         while simulation.getTime() < end and simulation.getMinExpectedNumber():
-            libsumo.simulationStep()
-            for vehicle in simulation.getDepartedIDList():
+            self._simulation_step()
+            for vehicle in set(simulation.getDepartedIDList()).difference(self._unroutable):
                 turns.update(pairwise(libsumo.vehicle.getRoute(vehicle)))
                 last_due = simulation.getTime()
         for vehicle in simulation.getPendingVehicles():
@@ -141,13 +180,26 @@ class Simulation:
 
     def finish(self) -> Score:
         """End the episode, and score it from SUMO's records of the trips."""
-        assert self._trips is not None
-        teleports, collisions = (
-            int(libsumo.simulation.getParameter("", f"stats.{name}"))
-            for name in ("teleports.total", "safety.collisions")
-        )
+        assert self._scored
+        counts = {
+            name: int(libsumo.simulation.getParameter("", f"stats.{name}"))
+            for name in ("teleports.total", "safety.collisions", "vehicles.inserted")
+        }
+        findings = {id: monitor.findings(self._time) for id, monitor in self._monitors.items()}
+        left_waiting = self._left_waiting()
         libsumo.close()
-        return score_trips(self._trips, self._approaches, teleports, collisions)
+        trips = self._outputs / TRIPS
+        return score_episode(
+            trips, self._approaches, findings, counts, left_waiting, self._unroutable
+        )
+
+    def _left_waiting(self) -> int:
+        """Those who have not moved for longer than any red may last."""
+        longest = max((signal.max_red for signal in self._signals), default=USUAL_MAX_RED)
+        people, vehicles = libsumo.person, libsumo.vehicle
+        walking = [id for id in people.getIDList() if people.getStage(id).type == libsumo.STAGE_WALKING]
+        waits = *map(people.getWaitingTime, walking), *map(vehicles.getWaitingTime, vehicles.getIDList())
+        return sum(wait > longest for wait in waits)
 
     def _request(self, phases: Sequence[int], seconds: float) -> None:
         for interlock, phase in zip(self._interlocks, phases, strict=True):
@@ -158,84 +210,29 @@ class Simulation:
                 if (state := interlock.tick()) != self._shown[index]:
                     libsumo.trafficlight.setRedYellowGreenState(interlock.signal.id, state)
                     self._shown[index] = state
-            self._time += 1
-            libsumo.simulationStep(self._time)
+            self._advance(1)
         self._measure(self._time - start)
+
+    def _advance(self, seconds: float) -> None:
+        self._time += seconds
+        while (now := libsumo.simulation.getTime()) < self._time - 1e-6:
+            self._simulation_step()
+            for id, monitor in self._monitors.items():
+                monitor.see(libsumo.trafficlight.getRedYellowGreenState(id), now)
+
+    def _simulation_step(self) -> None:
+        libsumo.simulationStep()
+        # SUMO lets a vehicle without a valid route in, and counts on a teleport to get it out.
+        for vehicle in libsumo.simulation.getDepartedIDList() if self._checks_routes else ():
+            if not libsumo.vehicle.isRouteValid(vehicle):
+                libsumo.vehicle.remove(vehicle)
+                self._unroutable.append(vehicle)
 
     def _measure(self, seconds: float) -> None:
         self._detectors.update(seconds)
-        if self._trips:
+        if self._scored:
             self._approaches.add(self._detectors.lost, self._detectors.queues, seconds)
 
 
-class _Observer:
-    """Arranges the detectors' and the interlocks' readings as `observation` describes."""
-
-    def __init__(
-        self, interlocks: Sequence[Interlock], detectors: Detectors, control: Control
-    ) -> None:
-        self._interlocks, self._detectors, self._control = interlocks, detectors, control
-        signals = [interlock.signal for interlock in interlocks]
-        sizes = [len(signal.lanes) for signal in signals]
-        self._shape = len(signals), max(sizes), max(len(signal.phases) for signal in signals)
-        self._signal_of_row = np.repeat(np.arange(len(signals)), sizes)
-        self._lane_of_row = np.concatenate([np.arange(size) for size in sizes])
-
-        links = [(signal, link) for signal in signals for link in signal.links]
-        greens = [
-            (number, phase, "Gg".index(letter))
-            for number, (signal, link) in enumerate(links)
-            for phase, green in enumerate(signal.phases)
-            if (letter := green.state[link.index_in_state]) in "Gg"
-        ]
-        self._green_links, phase, kind = np.array(greens).T
-        row = detectors.link_rows[self._green_links]
-        self._green_cells = np.ravel_multi_index(
-            (self._signal_of_row[row], phase, self._lane_of_row[row], kind),
-            observation.blank(*self._shape)["service"].shape,
-        )
-        self._clearances = np.zeros((len(signals), self._shape[2], self._shape[2]))
-        self._exists = np.zeros((len(signals), self._shape[2]))
-        for index, signal in enumerate(signals):
-            self._exists[index, : len(signal.phases)] = 1
-            for old, new in np.ndindex(len(signal.phases), len(signal.phases)):
-                self._clearances[index, old, new] = len(signal.changes[old][new].states)
-
-    def observe(self) -> dict[str, Array]:
-        detectors, seen = self._detectors, observation.blank(*self._shape)
-        seen["lanes"][self._signal_of_row, self._lane_of_row] = detectors.lanes
-        seen["backlog"][:, 0] = np.bincount(self._signal_of_row, self._backlog())
-        service = seen["service"].reshape(-1)
-        shares = detectors.turn_shares[self._green_links]
-        service[:] = np.bincount(self._green_cells, shares, service.size)
-
-        states: list[Any] = []
-        for index, lock in enumerate(self._interlocks):
-            allowed = lock.allowed(self._control.interval)
-            seen["action_mask"][index, : len(allowed)] = allowed
-            left = lock.signal.phases[lock.phase].max_green - lock.green_for
-            states.append((1, 1, lock.clearing_for, lock.locked_for, lock.green_for, left))
-        current = np.arange(len(states)), np.array([lock.phase for lock in self._interlocks])
-        seen["phases"][..., Timing.EXISTS] = self._exists
-        seen["phases"][..., Timing.CLEARANCE] = self._clearances[current]
-        seen["phases"][current] = states
-        return seen
-
-    def rewards(self) -> Array:
-        if self._control.reward == "queue":
-            return -0.25 * np.bincount(self._signal_of_row, self._detectors.queues)
-        if self._control.reward == "hours":
-            hours = self._control.interval / 3600
-            return -hours * np.bincount(self._signal_of_row, self._detectors.lost)
-        in_sight = self._detectors.lost - self._detectors.backlog
-        lost = in_sight + self._backlog()
-        # A learner that looks a minute ahead would starve a long queue for the sake of two short
-        # ones, so standing in a long queue counts for more.
-        costs = lost + in_sight * np.maximum(lost - SHORT_QUEUE, 0) / DOUBLING_QUEUE
-        # The logarithm makes a tenth less delay worth about as much at a quiet signal as at a
-        # busy one, so that jams do not drown out everything else that there is to learn.
-        return -0.25 * np.log1p(np.bincount(self._signal_of_row, costs) / 10)
-
-    def _backlog(self) -> Array:
-        """Capped, or else nothing that a signal does in a jam would show in its reward."""
-        return np.minimum(self._detectors.backlog, MOST_BACKLOG)
+def _words(options: dict[str, str]) -> list[str]:
+    return [f"--{name}={value}" for name, value in options.items()]

@@ -99,12 +99,13 @@ def compare(
     run: PathLike | None = None,
     seeds: int = 3,
     controllers: Sequence[str] = tuple(CONTROLLERS),
+    end: float | None = None,
     **control: Any,
 ) -> Comparison:
     """Score the controllers on SUMO's seeds from 0 up. `control` holds settings of `Control`."""
     if not 1 <= seeds <= 1000:
         raise UsageError(f"seeds must be from 1 to 1000, not {seeds}.")
-    loaded = load_scenario(scenario, flow)
+    loaded = load_scenario(scenario, flow, end)
     act = _controller(run) if "learned" in controllers else None
     limits = Control(**_sensing(run) | control)
     with private_torch(seed=0):

@@ -1,0 +1,77 @@
+"""Says in plain words which controller did best, and calls no win that has not been earned."""
+
+from collections.abc import Mapping, Sequence
+from statistics import fmean
+
+from relive.domains.traffic.scores import Score
+
+CONTROLLERS = {
+    "fixed": "the existing plan",
+    "webster": "the Webster plan",
+    "actuated": "actuated control",
+    "max_pressure": "max-pressure",
+    "learned": "the learned controller",
+}
+
+
+def judge(scores: Mapping[str, Sequence[Score]]) -> str:
+    """The verdict on each controller's scores by seed. A pedestrian counts as much as a vehicle."""
+    delays = {name: [s.road_user_delay for s in by_seed] for name, by_seed in scores.items()}
+    walkers = any(score.pedestrians for by_seed in scores.values() for score in by_seed)
+    faults = {name: fault for name, by_seed in scores.items() if (fault := _fault(by_seed))}
+    return verdict(delays, faults, "vehicle or pedestrian" if walkers else "vehicle")
+
+
+def verdict(
+    delays: Mapping[str, Sequence[float]],
+    faults: Mapping[str, str] | None = None,
+    traveller: str = "vehicle",
+) -> str:
+    """Plain words for each controller's delay by seed.
+
+    A win must hold on every seed, and a controller with one of the `faults` has none.
+    """
+    faults = faults or {}
+    ranking = sorted(delays, key=lambda name: fmean(delays[name]))
+    baselines = [name for name in ranking if name != "learned"]
+    sentences = []
+    if "learned" in delays and baselines:
+        for rival in dict.fromkeys(name for name in ("fixed", baselines[0]) if name in delays):
+            title = CONTROLLERS[rival] + (", the best baseline" if rival == baselines[0] else "")
+            ours, theirs = delays["learned"], delays[rival]
+            figures = f"{fmean(ours):.1f} s of delay a {traveller} against {fmean(theirs):.1f} s"
+            sentences.append(_against(ours, theirs, title, figures, "learned" in faults))
+    sentences += [f"Under {CONTROLLERS[name]}, {fault}." for name, fault in faults.items()]
+    if sound := [name for name in ranking if name not in faults]:
+        best, among = sound[0], " of the others" if faults else ""
+        sentences.append(
+            f"Lowest mean delay{among}: {CONTROLLERS[best]}, {fmean(delays[best]):.1f} s."
+        )
+    if len(delays[ranking[0]]) == 1:
+        sentences.append("One seed cannot tell a small difference from chance.")
+    return " ".join(sentences)
+
+
+def _fault(scores: Sequence[Score]) -> str | None:
+    if broken := [limit for score in scores for limit in score.violations]:
+        return f"the lights broke a safety limit ({broken[0]})"
+    if waiting := max(score.left_waiting for score in scores):
+        return f"up to {waiting} were left waiting for longer than any red may last"
+    return None
+
+
+def _against(
+    learned: Sequence[float], rival: Sequence[float], title: str, figures: str, at_fault: bool
+) -> str:
+    pairs = list(zip(learned, rival, strict=True))
+    wins = sum(ours < theirs for ours, theirs in pairs)
+    if all(ours > theirs for ours, theirs in pairs):
+        return f"The learned controller loses to {title}: {figures}."
+    if at_fault:
+        return f"The learned controller cannot be ranked above {title}, despite {figures}."
+    if wins == len(pairs):
+        return f"The learned controller beats {title}: {figures}."
+    return (
+        f"The learned controller is not clearly better or worse than {title}: "
+        f"{figures}, and better on {wins} of {len(pairs)} seeds."
+    )
