@@ -21,7 +21,7 @@ import tyro
 from relive.base.nested import Array
 from relive.domains.traffic.generator import generate_city
 from relive.domains.traffic.signals import Control
-from relive.domains.traffic.simulation import Simulation
+from relive.domains.traffic.simulation import TRIPS, Simulation
 from relive.domains.traffic.weighted_pressure import COEFFICIENTS
 
 FIRST_SEED = 10**6
@@ -37,21 +37,23 @@ class Arguments:
     rounds: int = 50
     signals: int = 60
     seconds: int = 900
-    rate: float = 10.0
+    rate: float = 7.0
     """The step size, in nudges for each unit of slope."""
 
 
 def nudge_size(name: str) -> float:
     """Smaller for a coefficient that moves a whole phase's pressure."""
-    whole = name.startswith("stay") or name.endswith(("clearance", "how many", "red for"))
+    whole = name.startswith(("stay", "strands")) or name.endswith(
+        ("clearance", "how many", "red for")
+    )
     return 0.15 if whole and name != "stay: empty" else 0.4
 
 
 def districts(folder: Path) -> tuple[dict[str, int], dict[str, int]]:
-    """The district of each junction and of each vehicle, as routes join them."""
+    """The district of each junction and of each vehicle or person, as routes join them."""
     routes = {
-        vehicle.attrib["id"]: ROUTE_JUNCTION.findall(vehicle[0].attrib["edges"])
-        for vehicle in ElementTree.parse(folder / "routes.xml").iterfind("vehicle")
+        trip.attrib["id"]: ROUTE_JUNCTION.findall(" ".join(trip[0].attrib.values()))
+        for trip in ElementTree.parse(folder / "routes.xml").iterfind("*[@depart]")
     }
     groups: dict[str, frozenset[str]] = {}
     for route in set(map(frozenset, routes.values())):
@@ -65,20 +67,19 @@ def districts(folder: Path) -> tuple[dict[str, int], dict[str, int]]:
 def delays(folder: Path, options: dict[str, str], names: list[str], values: Array) -> Array:
     """The seconds lost in each district, under its own row of coefficients."""
     os.chdir(folder)
-    of_junction, of_vehicle = districts(folder)
+    of_junction, of_traveller = districts(folder)
     with TemporaryDirectory() as scratch:
-        trips = Path(scratch, "trips.xml")
-        simulation = Simulation(options, Control(margin=0), FIRST_SEED, trips)
+        simulation = Simulation(options, Control(margin=0), FIRST_SEED, Path(scratch), scored=True)
         rows = [of_junction.get(signal.id, 0) for signal in simulation.signals()]
-        simulation.weigh(dict(zip(names, values[rows].T, strict=True)))
+        simulation.observer.weigh(dict(zip(names, values[rows].T, strict=True)))
         seen, over = simulation.observe(), False
         while not over:
             seen, _, over = simulation.step(seen["action_mask"].argmax(1).tolist())
         simulation.finish()
         lost = np.ones(len(values))
-        for trip in ElementTree.parse(trips).iterfind("tripinfo"):
-            seconds = float(trip.attrib["timeLoss"]) + float(trip.attrib["departDelay"])
-            lost[of_vehicle[trip.attrib["id"]]] += seconds
+        for trip in ElementTree.parse(Path(scratch, TRIPS)).getroot():
+            seconds = float(trip.attrib["timeLoss"]) + float(trip.get("departDelay", 0))
+            lost[of_traveller[trip.attrib["id"]]] += seconds
     return lost
 
 

@@ -171,3 +171,18 @@ def test_a_new_task_learns_from_its_own_episode_alone():
     held = [learner.replay[task].read().reward.tolist() for task in range(2)]
     assert held == [[4, 5, 6, 7], [5, 6, 7]]
     assert updated == [False, False, True, True, False, False, True, True]
+
+
+def test_a_task_that_ends_between_global_updates_still_moves_the_shared_weights():
+    settings = MetaLight(
+        hidden=(8,), task_per_episode=True, individual_updates=1000, learning_starts=4, batch_size=4
+    )
+    policy = settings.make_policy(SPACES)
+    learner = settings.make_learner(policy, Context(SPACES, num_envs=1, seed=0))
+    obs, ids, history = np.ones((1, 2), np.float32), np.arange(1), []
+    for step in range(20):
+        ended = np.array([step % 10 == 9])
+        learner.learn(Transitions(obs, ids, np.ones(1), obs, ended, ended & False, ids), 0)
+        history.append(torch.cat([each.detach().flatten() for each in policy.parameters()]))
+    moved = [step for step in range(1, 20) if not torch.equal(history[step - 1], history[step])]
+    assert moved == [9, 19]

@@ -94,14 +94,15 @@ def record(
             stage = _ShowsEnding(stage, add_frame)
         collector = env_factory.collector(stage, seed)
         require_spaces(collector, agent.spaces)
-        act = Greedy(agent.policy).for_envs(1)
+        act = Greedy(agent.policy).for_envs(collector.num_envs)
 
         returns: list[float] = []
         steps = 0
         while len(returns) < episodes and steps < max_steps:
             add_frame(_picture(stage))
             collector.collect(act)
-            returns += [episode.total_reward for episode in collector.pop_episodes()]
+            if ended := collector.pop_episodes():  # Several if they share one scene.
+                returns.append(sum(episode.total_reward for episode in ended))
             steps += 1
     return Recording(returns, steps)
 
@@ -138,7 +139,7 @@ def _build_drawing(env_factory: EnvFactory) -> Env | Vector:
     env = built[0] if isinstance(built, list) else built
     if not isinstance(env, gym.Env | VectorEnv):
         raise UsageError(_CANNOT_DRAW)
-    if isinstance(env, VectorEnv) and env.num_envs != 1:
+    if isinstance(env, VectorEnv) and env.num_envs != 1 and not env.metadata.get("one_scene"):
         raise UsageError(f"A recording shows one environment, not a vector of {env.num_envs}.")
     if env.render_mode != _MODE and _MODE in env.metadata.get("render_modes", ()):
         inner: Any = env.game if isinstance(env, TurnEnv) else env

@@ -17,8 +17,14 @@ MAX_BYTES = 256 * 2**20
 # A few names cannot tell one Windows code page from another, so the others must be asked for.
 ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 CONTROLS = re.compile(r"[\x00-\x08\x0e-\x1f\x7f-\x9f\u200b\ufeff\ud800-\udfff]")
+_FORMULA = re.compile(r"\s*(?!-[0-9]*[.,]?[0-9]+\Z)[=+@-]")  # A negative number is only a number.
 _SAMPLE_BYTES = 2**20
 _UNKNOWN_ENCODING = "This is not text in a known encoding. Save it as UTF-8, or give --encoding."
+
+
+def as_cell(text: str) -> str:
+    """For a CSV file. A spreadsheet would run a cell such as "=1+1" as a formula."""
+    return "'" + text if _FORMULA.match(text) else text
 
 
 def read_bytes(path: Path) -> bytes:

@@ -3,6 +3,7 @@
 import dataclasses
 import errno
 import functools
+import logging
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -32,6 +33,10 @@ from relive.training.loop import Loop
 from relive.training.progress import Show, progress_display
 from relive.training.ranks import joined
 from relive.training.writer import Callback, RunWriter
+
+logger = logging.getLogger("relive")
+
+_EXTENDED_RATE = 0.1
 
 
 @dataclass(frozen=True)
@@ -171,7 +176,8 @@ def resume(
 
     Args:
         run: The run folder.
-        steps: A new total budget. Schedules that have finished stay at their last value.
+        steps: A new total budget. Schedules that have finished stay at their last value, but a
+            learning rate that would end at 0 ends at a tenth of its start.
         env: The run's environment again, unless that was a registered id.
         encoder: A module like the one that the run was given, if any.
         eval_env: As for `train`. A run does not store it.
@@ -220,7 +226,12 @@ def _continued(
     settings = dataclasses.replace(config.run, device=device or config.run.device)
     if steps is not None:
         settings = dataclasses.replace(settings, steps=steps, minutes=None)
-    algorithm = dataclasses.replace(config.algorithm, encoder=encoder)
+    changes: dict[str, Any] = {"encoder": encoder}
+    extended = steps is not None and steps > (config.run.steps or 0)
+    if extended and getattr(config.algorithm, "final_learning_rate_scale", None) == 0:
+        changes["final_learning_rate_scale"] = _EXTENDED_RATE
+        logger.warning(f"The learning rate falls to {_EXTENDED_RATE} of its start now, not to 0.")
+    algorithm = dataclasses.replace(config.algorithm, **changes)
     return dataclasses.replace(config, algorithm=algorithm, run=settings)
 
 

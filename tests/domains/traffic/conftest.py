@@ -1,4 +1,6 @@
 import json
+import shutil
+from pathlib import Path
 
 import pytest
 
@@ -18,6 +20,12 @@ CAR = {
 def town():
     """Three generated signals with five minutes of traffic."""
     return generate(seed=4, signals=3, seconds=300)
+
+
+@pytest.fixture
+def cases(tmp_path):
+    """A copy of the small scenarios, which a test may change."""
+    return shutil.copytree(Path(__file__).with_name("cases"), tmp_path / "cases")
 
 
 @pytest.fixture

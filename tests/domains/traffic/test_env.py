@@ -98,3 +98,11 @@ def test_the_reward_in_hours_adds_up_to_the_delay_that_sumo_reports(cityflow, ro
         hours = -sum(env.step(np.zeros(1, int))[1].item() for _ in range(env.episode_steps))
     (score,) = env.scores
     assert hours * 3600 == pytest.approx(score.delay * score.vehicles, rel=0.15)
+
+
+def test_each_episode_is_of_a_scenario_drawn_at_random(cases):
+    names = [cases / "plain.sumocfg", cases / "pedestrian-stage.sumocfg"]
+    with closing(Signals(names, draw=1, end=4)) as env:
+        assert env.num_envs == 1
+        seen = [env.reset(seed=seed)[0] for seed in range(8)]
+    assert {each["phases"][0, :, 0].sum() for each in seen} == {2, 3}

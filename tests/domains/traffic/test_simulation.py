@@ -8,6 +8,7 @@ from relive.base.errors import UsageError
 from relive.domains.traffic import plans
 from relive.domains.traffic.comparison import run_controllers
 from relive.domains.traffic.detectors import LONGEST_WAIT
+from relive.domains.traffic.generator import generate_city
 from relive.domains.traffic.loading import load_scenario
 from relive.domains.traffic.observation import BANDS, Lane
 from relive.domains.traffic.process import Remote
@@ -123,3 +124,54 @@ def test_vehicles_that_are_listed_out_of_order_still_count(sumocfg, tmp_path):
     (tmp_path / "unsorted.xml").write_text(f"<routes>{''.join(trips)}</routes>")
     scenario = load_scenario(sumocfg(routes="unsorted.xml"))
     assert run_controllers(scenario, ["fixed"], [0], Control()).scores["fixed"][0].vehicles == 2
+
+
+def test_a_seed_gives_the_same_episode_whatever_its_server_ran_before(town):
+    def delay(seed):
+        with Remote(town, Control(), seed, scored=True) as simulation:
+            simulation.call("run_max_pressure", 100)
+            return simulation.call("finish").delay
+
+    first, other = delay(0), delay(1)
+    with pytest.raises(UsageError), Remote(town, Control(signals=("none",)), 0) as simulation:
+        simulation.call("signals")
+    assert delay(0) == delay(0) == first != other
+
+
+def test_traffic_that_is_locked_in_is_left_waiting(cases):
+    blocker = (
+        '<trip id="b" depart="0" from="NC" to="CS"><stop lane="CS_0" endPos="20" until="999"/>'
+    )
+    routes = cases / "cars.rou.xml"
+    routes.write_text(routes.read_text().replace("<routes>", f"<routes>{blocker}</trip>"))
+    scenario = load_scenario(cases / "plain.sumocfg")
+    comparison = run_controllers(scenario, ["max_pressure"], [0], Control())
+    assert comparison.scores["max_pressure"][0].left_waiting > 5
+    assert "left waiting" in comparison.verdict()
+
+
+def test_the_weighted_pressure_alone_serves_vehicles_and_pedestrians():
+    city = generate_city(seed=3, signals=12, seconds=240)
+    names = ["fixed", "learned"]
+    scores = run_controllers(city, names, [0], Control(margin=0), first_allowed).scores
+    (fixed,), (learned,) = scores.values()
+    assert learned.pedestrians_arrived > 5
+    assert not learned.violations
+    assert learned.road_user_delay < 0.75 * fixed.road_user_delay
+
+
+def first_allowed(seen):
+    return seen["action_mask"].argmax(1)
+
+
+def test_a_wider_margin_opens_more_phases_and_no_forbidden_one(town):
+    def masks(margin):
+        with Remote(town, Control(margin=margin), 0) as simulation:
+            simulation.call("observe")
+            return np.array([simulation.call("step", [0] * 3)[0]["action_mask"] for _ in range(80)])
+
+    narrow, wide, free = masks(0.1), masks(1), masks(None)
+    assert narrow.any(2).all()
+    assert (narrow <= wide).all()
+    assert (wide <= free).all()
+    assert narrow.sum() < wide.sum() < free.sum()

@@ -1,9 +1,16 @@
+import itertools
+from dataclasses import replace
+
 import pytest
 import torch
 
 import relive
 from relive.domains.traffic.comparison import verdict
-from relive.domains.traffic.training import SHIPPED, adapt, compare, fit
+from relive.domains.traffic.learned import MARGIN, sensing_of
+from relive.domains.traffic.scores import Score
+from relive.domains.traffic.training import SHIPPED, adapt, compare, fit, is_clear_gain
+from relive.domains.traffic.verdicts import judge
+from relive.training.evaluator import Evaluator
 
 
 def weights(run):
@@ -57,8 +64,64 @@ def test_the_verdict_is_plain_whoever_wins():
 def test_adapting_keeps_the_first_weights_unless_it_improves_on_them(sumocfg, tmp_path):
     config = tmp_path / "ruinous.toml"
     config.write_text("learning_rate = 1\nbatch_size = 8\neval_episodes = 3")
-    run = adapt(sumocfg(end=200), config=config, out=tmp_path / "run")
+    run = adapt(sumocfg(end=200), config=config, out=tmp_path / "run", control={"margin": 100})
     torch.testing.assert_close(weights(run.folder), weights(SHIPPED), rtol=0, atol=0)
     assert sum(relive.evaluate(run.folder, episodes=3)) > sum(
         relive.evaluate(run.folder, episodes=3, best=False)
     )
+
+
+def test_a_controller_at_fault_has_no_win():
+    plain = Score(20, 40, 100, 0, 0, 1, 0, 0, {})
+    for fault, words in [
+        ({"violations": {"short walks at 'C'": 1}}, "short walks at 'C'"),
+        ({"left_waiting": 3}, "3 were left waiting"),
+    ]:
+        text = judge({"fixed": [plain], "learned": [replace(plain, delay=10, **fault)]})
+        assert "beats" not in text
+        assert words in text
+        assert "of the others: the existing plan" in text
+
+
+def test_a_gain_at_the_pedestrians_expense_is_none():
+    fair = Score(20, 40, 100, 0, 0, 1, 0, 0, {}, pedestrians=25, pedestrian_delay=20)
+    text = judge({"fixed": [fair], "learned": [replace(fair, delay=10, pedestrian_delay=110)]})
+    assert "loses to the existing plan, the best baseline: 30.0 s" in text
+
+
+def test_weights_that_won_their_trials_by_luck_are_not_kept(sumocfg, tmp_path, monkeypatch):
+    rising = itertools.count()
+    monkeypatch.setattr(Evaluator, "__call__", lambda *_: {"eval_return": float(next(rising))})
+    config = tmp_path / "ruinous.toml"
+    config.write_text("learning_rate = 1\nbatch_size = 8")
+    run = adapt(sumocfg(end=100), config=config, out=tmp_path / "run", control={"margin": 100})
+    torch.testing.assert_close(weights(run.folder), weights(SHIPPED), rtol=0, atol=0)
+
+
+def test_a_gain_must_stand_out_from_the_seeds_spread():
+    assert is_clear_gain([19, 28, 38, 19.5], [20, 30, 40, 20])
+    assert not is_clear_gain([19, 31, 10, 21], [20, 30, 40, 20])
+    assert not is_clear_gain([20, 30], [20, 30])
+
+
+@pytest.mark.parametrize("stored", ["", "final_learning_rate_scale = 0"])
+def test_an_extended_run_learns(stored, sumocfg, tmp_path):
+    config = tmp_path / "short.toml"
+    config.write_text(f"learning_starts = 10\nbatch_size = 8\n{stored}")
+    run = fit("train", [sumocfg()], steps=60, config=config, out=tmp_path / "run")
+    before, after = weights(run.folder), weights(relive.resume(run.folder, steps=120).folder)
+    assert not torch.equal(before["phase.weight"], after["phase.weight"])
+
+
+def test_a_run_from_before_the_margin_keeps_its_free_choice(sumocfg, tmp_path):
+    run = fit("train", [sumocfg()], steps=9, out=tmp_path / "run")
+    assert sensing_of(run.folder) == sensing_of(None) == {"margin": MARGIN}
+    config = run.folder / "config.toml"
+    config.write_text(config.read_text().partition("\n")[2].replace(f"margin = {MARGIN}", ""))
+    further = fit("train", [sumocfg()], steps=9, init_from=run.folder, out=tmp_path / "further")
+    assert sensing_of(run.folder) == sensing_of(further.folder) == {}
+
+
+def test_webster_beats_the_existing_plan_of_the_demo():
+    scores = compare("demo", seeds=1, controllers=["fixed", "webster"]).scores
+    assert scores["webster"][0].delay < scores["fixed"][0].delay

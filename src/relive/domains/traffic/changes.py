@@ -74,6 +74,10 @@ class Changes:
             green = max(limits[new][0], (cleared - length - soonest[new]).max())
             excess = max(0, green - limits[new][1])
             green = max(green - excess, (walk[new] * np.isfinite(starts[: self._links])).max())
+            # A walk that goes on into the new phase misses the old one's late end.
+            walking = (walk[old] > 0) & (walk[new] > 0)
+            missed = (self._timings.lag[old] - self._timings.lag[new])[: self._links] * walking
+            green = max(green, min(missed.max(), limits[new][1]))
             states = self._states(old, new, _Schedule(ends, starts + excess, length + excess))
             table[old].append(Change(states, int(green)))
         return table

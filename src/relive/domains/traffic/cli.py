@@ -1,18 +1,23 @@
-"""Traffic signals: compare, train, meta-train, adapt."""
+"""Traffic signals: compare, train, meta-train, adapt, watch."""
 
+import logging
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import tyro
 from rich import box
 from rich.table import Table
 
 from relive.base.errors import UsageError
+from relive.base.files import atomic_write
 from relive.domains.traffic.signals import Control
 from relive.terminal.flags import given, parse, pick_verb
 from relive.terminal.output import console, emit
 from relive.terminal.progress import progress_bar, report_run
+
+if TYPE_CHECKING:
+    from relive.domains.traffic.comparison import Comparison
 
 Flag = tyro.conf.FlagCreatePairsOff[bool]
 
@@ -23,6 +28,8 @@ class Common:
 
     flow: Path | None = None
     """Other demand than the scenario's own: a SUMO route file or a CityFlow flow."""
+    end: float | None = None
+    """The second of the simulation at which to stop, in place of the scenario's own."""
     json: Flag = False
     """Print the result as one JSON object."""
     control: Control
@@ -33,13 +40,39 @@ class Compare(Common):
     """Run the existing plan, three baselines and the learned controller on the same traffic."""
 
     scenario: tyro.conf.Positional[str]
-    """A .sumocfg, a CityFlow road network, a folder with one of them, demo or generated:SEED."""
+    """A .sumocfg, .net.xml or CityFlow network, its folder, demo, generated:SEED, grid:4x4:SEED."""
     run: Path | None = None
     """The run whose weights to use; by default the shipped ones."""
     seeds: int = 3
     """Episodes for each controller."""
     plot: Path | None = None
     """Where to draw the result, as .png, .svg or .pdf."""
+    webster: Path | None = None
+    """Where to write Webster's plan as a SUMO additional file, ending in .xml."""
+    sheet: Path | None = None
+    """Where to write Webster's plan as a timing sheet, ending in .csv."""
+    overwrite: Flag = False
+    """Replace those two files if they exist."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Watch(Common):
+    """Film a junction under its existing plan, beside the learned controller."""
+
+    scenario: tyro.conf.Positional[str]
+    """As for compare."""
+    out: Path
+    """The file to write, ending in .gif or .mp4."""
+    run: Path | None = None
+    """The run whose weights to use; by default the shipped ones."""
+    junction: str | None = None
+    """The id of the signal to show; by default the one with most lanes."""
+    seconds: int = 600
+    """Of traffic to show."""
+    seed: int = 0
+    """Decides the traffic."""
+    overwrite: Flag = False
+    """Replace the file if it exists."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,6 +95,8 @@ class Options:
     """Steps between checkpoints; by default there is one every two minutes."""
     overlap: Flag = False
     """Simulate the next step while learning from the last. Faster with a core to spare."""
+    actors: int = 0
+    """Processes that each simulate the scenarios, with traffic of their own."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,7 +104,7 @@ class Train(Common):
     """Train one controller for all signals of the scenarios, with DQN."""
 
     scenarios: tyro.conf.Positional[tuple[str, ...]] = ("towns:32",)
-    """As for compare, or N signals generated for each episode: towns:N, or overloaded jams:N."""
+    """As for compare, or N signals generated for each episode: towns:N, jams:N or cities:N."""
     episodes: int | None = None
     """The budget in runs through the scenarios; by default 40."""
     init_from: Path | None = None
@@ -82,11 +117,13 @@ class MetaTrain(Train):
     """Learn weights that adapt quickly, with MetaLight. Each signal is a task."""
 
     scenarios: tyro.conf.Positional[tuple[str, ...]] = ("towns:8",)
-    """As for compare, or N signals generated for each episode: towns:N, or overloaded jams:N."""
+    """As for compare, or N signals generated for each episode: towns:N, jams:N or cities:N."""
     episodes: int | None = None
     """The budget in runs through the scenarios; by default 10, or 100 if published."""
     published: Flag = False
     """Use the paper's network, observation, reward and settings."""
+    draw: int | None = None
+    """Run only this many of the scenarios in each round, drawn at random. The paper draws 2."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -107,6 +144,7 @@ COMMANDS: dict[str, type[Common]] = {
     "train": Train,
     "meta-train": MetaTrain,
     "adapt": Adapt,
+    "watch": Watch,
 }
 
 
@@ -118,15 +156,16 @@ def main(argv: list[str]) -> None:
         _compare(command, words)
     elif isinstance(command, Train | Adapt):
         _learn(command, words)
+    elif isinstance(command, Watch):
+        _watch(command, words)
 
 
 def _learn(command: Train | Adapt, words: list[str]) -> None:
     from relive.domains.traffic.training import adapt, fit
 
     options = given(command.options, words)
-    options.update(
-        control=given(command.control, words), flow=command.flow, episodes=command.episodes
-    )
+    options.update(control=given(command.control, words), episodes=command.episodes)
+    options.update(flow=command.flow, end=command.end)
     with progress_bar() as callback:
         if isinstance(command, Adapt):
             run = adapt(command.scenario, command.run, callback=callback, **options)
@@ -134,32 +173,68 @@ def _learn(command: Train | Adapt, words: list[str]) -> None:
             preset = "train"
             if isinstance(command, MetaTrain):
                 preset = "published" if command.published else "meta-train"
+                options["draw"] = command.draw
             options["init_from"] = command.init_from
             run = fit(preset, command.scenarios, callback=callback, **options)
     report_run(run, as_json=command.json)
 
 
+def _watch(command: Watch, words: list[str]) -> None:
+    _require_free(command.out, command.overwrite)
+    from relive.domains.traffic.learned import watch
+
+    names = "flow", "run", "end", "junction", "seconds", "seed"
+    options = {name: getattr(command, name) for name in names}
+    with console.status("Recording"):
+        watch(command.scenario, command.out, **options, **given(command.control, words))
+    emit({"out": str(command.out)}, f"The film is in {command.out}", as_json=command.json)
+
+
 def _compare(command: Compare, words: list[str]) -> None:
     if command.plot and command.plot.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise UsageError(f"The plot must be a .png, .svg or .pdf file, not '{command.plot}'.")
-    from relive.domains.traffic.training import compare
+    for path, suffix in (command.webster, ".xml"), (command.sheet, ".csv"):
+        if path and path.suffix.lower() != suffix:
+            raise UsageError(f"The name of '{path}' must end in {suffix}.")
+        _require_free(path, command.overwrite)
+    from relive.domains.traffic.learned import compare
 
+    options = {name: getattr(command, name) for name in ("flow", "run", "end", "seeds")}
     with console.status("Simulating"):
-        summary = compare(
-            command.scenario,
-            flow=command.flow,
-            run=command.run,
-            seeds=command.seeds,
-            **given(command.control, words),
-        ).summary()
+        comparison = compare(command.scenario, **options, **given(command.control, words))
+    summary = comparison.summary()
+    for notice in summary["notices"]:
+        logging.getLogger("relive").warning(notice)
     controllers = summary["controllers"]
-    tables = _overall(controllers), _by_approach(controllers)
+    tables = [table for table in (_overall(controllers), _by_approach(controllers)) if table.rows]
     emit(summary, *tables, summary["verdict"], as_json=command.json)
     if command.plot:
         from relive.domains.traffic.plot import plot
 
         plot(summary, command.plot)
         console.print(f"The plot is in {command.plot}", soft_wrap=True)
+    _write_webster(comparison, command)
+
+
+def _write_webster(comparison: "Comparison", command: Compare) -> None:
+    from relive.domains.traffic.export import additional_file, timing_sheet
+
+    for path, content in (
+        (command.webster, additional_file(comparison.webster, "relive-webster")),
+        (command.sheet, timing_sheet(comparison.webster, comparison.signals)),
+    ):
+        if path and not comparison.webster:
+            raise UsageError(f"There is no Webster plan to write to {path}.")
+        if path:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with atomic_write(path) as file:
+                file.write(content)
+            console.print(f"Webster's plan is in {path}", soft_wrap=True)
+
+
+def _require_free(path: Path | None, overwrite: bool) -> None:
+    if path and path.exists() and not overwrite:
+        raise UsageError(f"{path} exists. Name another file, or replace it with --overwrite.")
 
 
 def _table(corner: str, controllers: dict[str, Any]) -> Table:
@@ -182,7 +257,16 @@ def _overall(controllers: dict[str, Any]) -> Table:
         "Never got in": "{never_inserted:.0f}",
         "Collisions": "{collisions}",
         "Teleports": "{teleports}",
+        "Left waiting": "{left_waiting}",
+        "Shortest clearance (s)": "{shortest_clearance:g}",
+        "Longest red (s)": "{longest_red:.0f}",
+        "Violations": "{violations}",
     }
+    if any(figures["pedestrians"] for figures in controllers.values()):
+        rows["Pedestrians arrived"] = "{pedestrians_arrived:.0f}/{pedestrians:.0f}"
+        rows["Pedestrian delay (s)"] = "{pedestrian_delay:.1f}"
+    if any(figures["shortest_clearance"] is None for figures in controllers.values()):
+        del rows["Shortest clearance (s)"]
     table = _table("", controllers)
     for label, cell in rows.items():
         table.add_row(label, *(cell.format(**figures) for figures in controllers.values()))

@@ -1,7 +1,7 @@
 """Running the controllers on the same traffic, and saying which did best."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from statistics import fmean
@@ -14,7 +14,7 @@ from relive.domains.traffic import plans
 from relive.domains.traffic.process import Remote
 from relive.domains.traffic.scenario import Scenario
 from relive.domains.traffic.scores import Score
-from relive.domains.traffic.signals import Control
+from relive.domains.traffic.signals import Control, Signal
 from relive.domains.traffic.verdicts import CONTROLLERS as CONTROLLERS
 from relive.domains.traffic.verdicts import judge
 from relive.domains.traffic.verdicts import verdict as verdict
@@ -33,17 +33,17 @@ class Comparison:
     seeds: list[int]
     scores: dict[str, list[Score]]
     """For each controller, one score a seed."""
+    signals: list[Signal] = field(default_factory=list)
+    """Those that were controlled."""
     kept: list[str] = field(default_factory=list)
     """Says which signals keep their plan under every controller, and why."""
     webster: list[plans.Programme] = field(default_factory=list)
     """Webster's plan for each controlled signal, if that was among the controllers."""
-    controlled: bool = True
-    """Whether any signal could be controlled."""
 
     def notices(self) -> list[str]:
         """What was left alone or left out."""
-        scores = (score for by_seed in self.scores.values() for score in by_seed)
-        return self.kept + list(max((score.notices for score in scores), key=len, default=()))
+        first_seed = next(iter(self.scores.values()), [])[:1]
+        return self.kept + [notice for score in first_seed for notice in score.notices]
 
     def summary(self) -> dict[str, Any]:
         """What `relive traffic compare --json` prints."""
@@ -57,7 +57,7 @@ class Comparison:
 
     def verdict(self) -> str:
         """In words, how the controllers' delays compare."""
-        if not self.controlled:
+        if self.kept and not self.signals:
             return "No signal can be controlled, so every column shows the existing plan."
         return judge(self.scores)
 
@@ -86,7 +86,8 @@ def run_controllers(
         with Remote(scenario, control, seed, scored=True, own_plans=name == "fixed") as simulation:
             if name == "learned":
                 assert act is not None
-                _drive(simulation, act)
+                for _ in drive(simulation, act):
+                    pass
             elif name == "max_pressure":
                 simulation.call("run_max_pressure")
             else:
@@ -102,12 +103,14 @@ def run_controllers(
     finally:
         pool.shutdown(cancel_futures=True)
     webster = programmes.get("webster", [])
-    return Comparison(scenario.name, list(seeds), scores, kept, webster, bool(signals))
+    return Comparison(scenario.name, list(seeds), scores, signals, kept, webster)
 
 
-def _drive(simulation: Remote, act: Act) -> None:
+def drive(simulation: Remote, act: Act) -> Iterator[None]:
+    """Control an episode to its end, pausing before each decision."""
     seen, over = simulation.call("observe"), False
     while not over:
+        yield
         allowed = seen["action_mask"]
         has_choice = allowed.sum() > len(allowed)
         phases = act(seen) if has_choice else allowed.argmax(1)

@@ -118,6 +118,8 @@ class Detectors:
         self.turn_shares = np.zeros(len(links))
         """For each link, its share of its lane's traffic."""
         self.exit_queues = np.zeros(len(links))
+        self.held_inside = np.zeros(len(links))
+        """For each link, the vehicles that stand on it inside the junction."""
         self.lost = np.zeros(len(lanes))
         """Seconds that each lane's traffic loses a second, in sight or not."""
         self.backlog = np.zeros(len(lanes))
@@ -162,9 +164,9 @@ class Detectors:
         self._turn_counts += seen.total(seen.speed * seconds / seen.offset, links)
         lane_counts = np.bincount(self.link_rows, self._turn_counts, rows)
         self.turn_shares = self._turn_counts / lane_counts[self.link_rows]
-        lane_rows = self.link_rows[seen.row]
-        self.lanes[:, Lane.INSIDE] = np.bincount(lane_rows, seen.speed < STANDING_SPEED, rows)
-        self.lost += np.bincount(lane_rows, 1 - seen.motion, rows)
+        self.held_inside = seen.total(seen.speed < STANDING_SPEED, links)
+        self.lanes[:, Lane.INSIDE] = np.bincount(self.link_rows, self.held_inside, rows)
+        self.lost += np.bincount(self.link_rows[seen.row], 1 - seen.motion, rows)
 
     def _read_exits(self) -> None:
         seen = self._exits.read()

@@ -18,6 +18,7 @@ from relive.base.files import PathLike
 from relive.base.nested import Array
 from relive.base.state import State
 from relive.domains.traffic import generator, observation
+from relive.domains.traffic.film import SideBySide
 from relive.domains.traffic.loading import load_scenario
 from relive.domains.traffic.process import Remote
 from relive.domains.traffic.scenario import Scenario
@@ -29,6 +30,7 @@ Observation: TypeAlias = dict[str, Array]
 TRAINING_SEEDS = 10**6, 2**31
 """Episodes draw SUMO's seed from this range, so `compare`, which counts from 0, sees new ones."""
 TOWN_SECONDS = 1200
+_DRAWING: dict[str, Any] = {"render_modes": ["rgb_array"], "render_fps": 5}
 
 
 def spaces(lanes: int, phases: int) -> tuple[gym.Space[Any], gym.Space[Any]]:
@@ -50,20 +52,27 @@ class _Source(NamedTuple):
     seconds: float
     lanes: int
     phases: int
+    notices: Sequence[str] = ()
 
     @classmethod
-    def named(cls, name: PathLike, flow: PathLike | None, control: Control) -> Self:
+    def named(
+        cls, name: PathLike, flow: PathLike | None, end: float | None, control: Control
+    ) -> Self:
         if town := re.fullmatch(r"(towns|jams|cities):([1-9]\d{0,2})", str(name)):
+            if flow or end is not None:
+                raise UsageError(f"'{name}' brings its own traffic, and takes no flow or end.")
             generate, size = generator.FOR_TRAINING[town[1]], int(town[2])
             most = generator.MOST_LANES, generator.MOST_PHASES
             return cls(lambda seed: generate(seed, size, TOWN_SECONDS), size, TOWN_SECONDS, *most)
-        scenario = load_scenario(name, flow)
+        scenario = load_scenario(name, flow, end)
         with Remote(scenario, control, seed=0) as simulation:
             signals: list[Signal] = simulation.call("signals")
-            seconds = simulation.call("duration")
+            seconds, notices = simulation.call("duration"), simulation.call("notices")
+        if not signals:
+            raise UsageError(f"{scenario.name}: No signal can be controlled. {notices[0]}")
         lanes = max(len(signal.lanes) for signal in signals)
         phases = max(len(signal.phases) for signal in signals)
-        return cls(lambda _: scenario, len(signals), seconds, lanes, phases)
+        return cls(lambda _: scenario, len(signals), seconds, lanes, phases, notices)
 
 
 class _Network:
@@ -72,14 +81,15 @@ class _Network:
     def __init__(self, sources: Sequence[_Source], control: Control, scored: bool = False) -> None:
         self._sources, self._control, self._scored = sources, control, scored
         self._simulation: Remote | None = None
+        self._film: SideBySide | None = None
         self.seed = 0
         self.actions: list[list[int]] = []
         self.size = sources[0].size
 
     def start(self, seed: int) -> None:
         self.close()
-        scenario = self._sources[seed % len(self._sources)].scenario(seed)
-        self._simulation = Remote(scenario, self._control, seed, self._scored)
+        self._scenario = self._sources[seed % len(self._sources)].scenario(seed)
+        self._simulation = Remote(self._scenario, self._control, seed, self._scored)
         self._simulation.send("observe")
         self.seed, self.actions = seed, []
 
@@ -97,10 +107,18 @@ class _Network:
         """End the episode. Returns its score, if it has one."""
         return [self._simulation.call("finish")] if self._simulation and self._scored else []
 
+    def picture(self) -> Array:
+        if self._simulation is None:
+            raise gym.error.ResetNeeded("Call reset before render.")
+        episode = self._simulation, self._scenario, self._control, self.seed
+        self._film = self._film or SideBySide(*episode, signal=None)
+        return self._film.picture()
+
     def close(self) -> None:
-        if self._simulation is not None:
-            self._simulation.close()
-        self._simulation = None
+        for part in self._simulation, self._film:
+            if part is not None:
+                part.close()
+        self._simulation = self._film = None
 
 
 class Signals(VectorEnv[Observation, Array, Array]):
@@ -117,15 +135,21 @@ class Signals(VectorEnv[Observation, Array, Array]):
         scenarios: PathLike | Sequence[PathLike] = "demo",
         flow: PathLike | None = None,
         scored: bool = False,
+        *,
         draw: int | None = None,
+        end: float | None = None,
+        render_mode: str | None = None,
         **control: Any,
     ) -> None:
         names = [scenarios] if isinstance(scenarios, str | os.PathLike) else scenarios
         if not names:
             raise UsageError("Name at least one scenario.")
-        self.metadata = {"autoreset_mode": AutoresetMode.SAME_STEP, "render_modes": []}
+        self.metadata = _DRAWING | {"autoreset_mode": AutoresetMode.SAME_STEP, "one_scene": True}
+        self.render_mode = render_mode
         limits = Control(**control)
-        sources = [_Source.named(name, flow, limits) for name in names]
+        sources = [_Source.named(name, flow, end, limits) for name in names]
+        self.notices = [notice for source in sources for notice in source.notices]
+        """Which signals keep their plan, and why."""
         if draw is not None and (draw < 1 or len({source.size for source in sources}) > 1):
             raise UsageError("draw must be at least 1, and its scenarios equal in their signals.")
         groups = [sources] * draw if draw else [[source] for source in sources]
@@ -174,6 +198,10 @@ class Signals(VectorEnv[Observation, Array, Array]):
                     _place(seen, rows, network.answer())
         return seen, rewards, np.zeros_like(over), over, info
 
+    def render(self) -> tuple[Any, ...]:
+        """One picture: the first scenario's largest junction, beside its existing plan."""
+        return (self._networks[0].picture(),)
+
     def close_extras(self, **_: Any) -> None:
         for network in self._networks:
             network.close()
@@ -208,16 +236,22 @@ def _place(padded: Observation, rows: slice, part: Observation) -> None:
 class Intersection(gym.Env[Observation, int]):
     """One signal, registered as `relive/TrafficSignal-v0`. Any others keep their own plans."""
 
+    metadata = _DRAWING
+
     def __init__(
         self,
         scenario: PathLike = "demo",
         flow: PathLike | None = None,
         signal: str | None = None,
+        *,
+        end: float | None = None,
+        render_mode: str | None = None,
         **control: Any,
     ) -> None:
+        self.render_mode = render_mode
         chosen = () if signal is None else (str(signal),)
         limits = Control(signals=chosen, **control)
-        source = _Source.named(scenario, flow, limits)
+        source = _Source.named(scenario, flow, end, limits)
         self._network, self._shape = _Network([source], limits), (source.lanes, source.phases)
         if self._network.size != 1:
             raise UsageError(f"'{scenario}' has {self._network.size} signals. Name one as signal=.")
@@ -234,6 +268,10 @@ class Intersection(gym.Env[Observation, int]):
         self._network.request([int(action)])
         seen, rewards, over = self._network.answer()
         return self._padded(seen), float(rewards[0]), False, over, {}
+
+    def render(self) -> Any:
+        """The junction, beside the same traffic under its existing plan."""
+        return self._network.picture()
 
     def close(self) -> None:
         self._network.close()

@@ -9,7 +9,7 @@ from random import Random
 
 import numpy as np
 
-from relive.domains.traffic.layout import CROSSING, Layout, Plan, Road, Trip, Turn, build
+from relive.domains.traffic.layout import CROSSING, Layout, Plan, Road, Trip, Turn, Walk, build
 from relive.domains.traffic.plans import SATURATION_FLOW, phase_loads
 from relive.domains.traffic.scenario import Scenario
 
@@ -249,8 +249,7 @@ class _District:
                     if length > 10 and across.isdisjoint(start for start, _ in turns)
                 ]
                 if free and not (alone and len(greens) < MOST_PHASES):
-                    length, turns = greens[free[0]]
-                    greens[free[0]] = 10, turns | {(CROSSING, way_in)}
+                    greens[free[0]] = 10, greens[free[0]][1] | {(CROSSING, way_in)}
                 else:
                     unserved.add((CROSSING, way_in))
             greens += [(8, frozenset(unserved))] if unserved else []
@@ -258,7 +257,7 @@ class _District:
             rate, time = random.uniform(0.005, 0.08), 0.0
             while (time := time + random.expovariate(rate)) < seconds:
                 start, end = random.sample(list(arms.values()), 2)
-                layout.walks.append((time, (start[0], end[1])))
+                layout.walks.append(Walk(time, start[0], end[1]))
 
     def _route(self, entry: str) -> list[str]:
         route = [entry]

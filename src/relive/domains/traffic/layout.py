@@ -49,6 +49,14 @@ class Trip(NamedTuple):
     """Whether it enters at speed, or from a standstill."""
 
 
+class Walk(NamedTuple):
+    """One pedestrian's way, from the end of one road to the start of another."""
+
+    depart: float
+    start: str
+    end: str
+
+
 @dataclass
 class Layout:
     """A network and its demand, with each part under its id."""
@@ -63,8 +71,7 @@ class Layout:
     trips: list[Trip] = field(default_factory=list)
     crossings: list[tuple[str, str]] = field(default_factory=list)
     """The road into a signal and the road back out, which pedestrians cross in one go."""
-    walks: list[tuple[float, Turn]] = field(default_factory=list)
-    """When each pedestrian sets off, from the end of one road to the start of another."""
+    walks: list[Walk] = field(default_factory=list)
 
 
 def build(layout: Layout, name: str, seconds: float) -> Scenario:
@@ -172,15 +179,14 @@ def _routes(layout: Layout) -> Element:
     routes = Element("routes")
     for id, attributes in layout.vehicles.items():
         _add(routes, "vType", {"id": id, **attributes})
-    departures = [*layout.trips, *layout.walks]
-    for number, trip in enumerate(sorted(departures, key=lambda trip: trip[0])):
-        if not isinstance(trip, Trip):
-            depart, (start, end) = trip
-            person = {"id": number, "depart": f"{depart:.2f}", "departPos": -0.1}
-            _add(_add(routes, "person", person), "walk", {"from": start, "to": end, "arrivalPos": 0})
-            continue
-        vehicle = _add(routes, "vehicle", {"id": number, "type": trip.vehicle})
-        vehicle.attrib |= {"depart": f"{trip.depart:.2f}", "departLane": "best"}
-        vehicle.set("departSpeed", "max" if trip.rolling else "0")
-        SubElement(vehicle, "route", edges=" ".join(trip.route))
+    departures: list[Trip | Walk] = [*layout.trips, *layout.walks]
+    for number, trip in enumerate(sorted(departures, key=lambda trip: trip.depart)):
+        when: dict[str, object] = {"id": number, "depart": f"{trip.depart:.2f}"}
+        if isinstance(trip, Walk):
+            person = _add(routes, "person", when | {"departPos": -0.1})
+            _add(person, "walk", {"from": trip.start, "to": trip.end, "arrivalPos": 0})
+        else:
+            vehicle = _add(routes, "vehicle", when | {"type": trip.vehicle, "departLane": "best"})
+            vehicle.set("departSpeed", "max" if trip.rolling else "0")
+            SubElement(vehicle, "route", edges=" ".join(trip.route))
     return routes

@@ -7,7 +7,7 @@ package, and works each limit out again, in the plainest way, from the lines of 
 import math
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
-from itertools import permutations
+from itertools import groupby, permutations
 from typing import NamedTuple, TypeAlias
 
 Pair: TypeAlias = tuple[int, int]
@@ -97,7 +97,7 @@ class Monitor:
         self, plans: Sequence[Sequence[Line]], crossings: Collection[int], rules: Rules, step: float
     ) -> None:
         """`step` is the simulation's, to which every change of the lights is rounded."""
-        self._plans, self._crossings, self._rules = plans, crossings, rules
+        self._plans, self._crossings, self._rules = list(map(_joined, plans)), crossings, rules
         self._slack = 1e-6 if (1 / step).is_integer() and self._in_whole_seconds() else step
         self._seen: _History | None = None
 
@@ -122,7 +122,8 @@ class Monitor:
         violations: Counter[str] = Counter()
         if self._plans:
             violations["conflicting greens"] = len(conflicts & seen.together) // 2
-            violations["long reds"] = sum(red > self._max_red() + self._slack for red in reds)
+            longest = self._max_red() + self._slack
+            violations["long reds"] = sum(red > longest for red in reds)
             for kind, shown, least in self._least_times(seen, shortest, served, conflicts):
                 violations[kind] += sum(seconds < least - self._slack for seconds in shown)
         return Findings(min(gaps, default=math.inf), max(reds, default=0.0), +violations)
@@ -133,6 +134,7 @@ class Monitor:
         """For each limit: the name of its breach, the seconds shown, and the least allowed."""
         rules = self._rules
         clearances = [_clearances(plan) for plan in self._plans]
+        varying = [line for plan in self._plans for line in plan if line.least < line.most]
         for link in served:
             yellow = max(min(history.yellows[link], default=0) for history in planned)
             green = min(min(history.greens[link], default=0) for history in planned)
@@ -140,7 +142,8 @@ class Monitor:
             if walks:
                 kind, green = "short walks", rules.min_walk or green
             else:
-                kind, green = "short greens", rules.min_green or min(green, 5)
+                limits = [line.least for line in varying if line.state[link] in _GRADE]
+                kind, green = "short greens", rules.min_green or min([green, 5, *limits])
                 yield "short yellows", seen.yellows[link], rules.yellow or yellow
             yield kind, seen.greens[link], min(green, rules.max_green or green)
             for pair in ((link, other) for other in served if (link, other) in conflicts):
@@ -160,6 +163,13 @@ class Monitor:
         return all(float(line.least).is_integer() for plan in self._plans for line in plan)
 
 
+def _joined(plan: Sequence[Line]) -> list[Line]:
+    """Lines that show the same count as one, also across the end of the cycle."""
+    first = next((k for k, line in enumerate(plan) if line.state != plan[k - 1].state), 0)
+    runs = [list(run) for _, run in groupby([*plan[first:], *plan[:first]], lambda k: k.state)]
+    return [Line(r[0].state, sum(k.least for k in r), sum(k.most for k in r)) for r in runs]
+
+
 def _played(plan: Sequence[Line], length: str) -> _History:
     """Three cycles, each line at its least or its most: enough to show every light in full."""
     history, time = _History(plan[-1].state, 0.0), 0.0
@@ -173,7 +183,8 @@ def _clearances(plan: Sequence[Line]) -> dict[Pair, float]:
     """The least time that the plan leaves from one link's green to another's.
 
     Where other traffic has a turn of its own between them, a controller may skip that turn, so the
-    time counts only up to its start.
+    time counts only up to its start. A turn is a gain of green or of the right of way that is
+    followed by the end of a green, or a line of variable length, or one too long for a head start.
     """
     least: dict[Pair, float] = {}
     links = range(len(plan[0].state))
@@ -181,16 +192,17 @@ def _clearances(plan: Sequence[Line]) -> dict[Pair, float]:
         lines = [*plan[first:], *plan[:first]]
         grades = [[_GRADE.get(letter, 0) for letter in line.state] for line in (lines[-1], *lines)]
         ending = [link for link in links if grades[0][link] and not grades[1][link]]
-        gained: dict[int, float] = {}  # When each link was first given more than it had.
-        time, first_turn = 0.0, math.inf
+        time, first_gain, first_turn = 0.0, math.inf, math.inf
         for line, before, now in zip(lines, grades, grades[1:], strict=False):
-            over = [since for link, since in gained.items() if not now[link]]
-            first_turn = min([first_turn, *over])
+            if any(before[link] and not now[link] for link in links):
+                first_turn = min(first_turn, first_gain)
             for link in (link for link in links if now[link] > before[link]):
-                gained.setdefault(link, time)
+                first_gain = min(first_gain, time)
                 for pair in ((ended, link) for ended in ending if not before[link]):
                     least[pair] = min(least.get(pair, math.inf), time, first_turn)
-            if line.least < line.most or line.most > _LONGEST_HEAD_START:
-                first_turn = min([first_turn, *gained.values(), *[time] * (line.least < line.most)])
+            if line.least < line.most:
+                first_turn = min(first_turn, first_gain, time)
+            elif line.most > _LONGEST_HEAD_START:
+                first_turn = min(first_turn, first_gain)
             time += line.least
     return least

@@ -12,6 +12,7 @@ from relive.domains.traffic.signals import GREEN, Signal, Stage, road_of
 SATURATION_FLOW = 0.48  # Vehicles a second that leave one lane's queue in SUMO.
 START_UP_LOSS = 1.0
 YIELDING_COST = 1.5  # A vehicle that has to find a gap uses the green time of this many others.
+CLEARING_FLOW = 0.02  # Yielding vehicles a second that get through as their greens end.
 MOST_LOAD = 0.9  # Webster's cycle has no bound as the load nears 1.
 SMALLEST_SHARE = 0.05  # Added to each load, so that a quiet phase can still clear a platoon.
 
@@ -42,7 +43,13 @@ def webster(signal: Signal, demand: Demand) -> Programme:
     """The signal's own sequence of phases, timed for the demand (Webster, 1958)."""
     count, loads = len(signal.phases), _loads(signal, demand)
     clearances = sum(len(signal.changes[new - 1][new].states) for new in range(count))
-    greens = webster_greens(loads, clearances + START_UP_LOSS * count) + START_UP_LOSS
+    lost, least = clearances + START_UP_LOSS * count, np.array(signal.min_greens) - START_UP_LOSS
+    # A phase that needs less than its minimum is time lost to the others.
+    at_least = np.zeros(count, bool)
+    for _ in range(count):
+        greens = webster_greens(loads * ~at_least, lost + least[at_least].sum())
+        at_least |= greens < least
+    greens = np.maximum(greens, least) + START_UP_LOSS
     wanted = np.minimum(greens.round(), [phase.max_green for phase in signal.phases])
     seconds = _within_max_red(signal, wanted.astype(int).tolist(), greens)
     return Programme(signal.id, _cycle(signal, [(s, s) for s in seconds]), actuated=False)
@@ -93,7 +100,14 @@ def _loads(signal: Signal, demand: Demand) -> Array:
     lane_flows = flows @ on_lane
     # A lane moves only while nearly all of its vehicles may go.
     served = (np.isin(letters, list(GREEN)) * flows) @ on_lane
-    return phase_loads(served >= 0.9 * served.max(0), lane_flows / SATURATION_FLOW)
+    serves = served >= 0.9 * served.max(0)
+    # A turn that never has the right of way must first see the opposing queue off.
+    yielding = (flows * ~(letters == "G").any(0)) @ on_lane / YIELDING_COST
+    roads = np.array([road_of(lane) for lane in signal.lanes])
+    priority = ((letters == "G") * flows) @ on_lane
+    opposing = (serves[:, :, None] * priority[:, None] * (roads[:, None] != roads)).max((0, 2))
+    lane_flows += opposing * np.minimum(yielding / CLEARING_FLOW, 1) ** 2
+    return phase_loads(serves, lane_flows / SATURATION_FLOW)
 
 
 def _cycle(signal: Signal, greens: Sequence[tuple[int, int]]) -> list[Stage]:

@@ -15,7 +15,7 @@ _DQN = _RETURNS | {
     "target_every": 100,
     "max_grad_norm": 1.0,
     "capacity": 250_000,
-    "final_learning_rate_scale": 0.0,
+    "final_learning_rate_scale": 0.05,
 }
 _PAPER: dict[str, Any] = {
     "network": "frap-published",

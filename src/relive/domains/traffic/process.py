@@ -36,7 +36,7 @@ class _Server:
             stdout=subprocess.PIPE,
             stderr=self._log,
             env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
-            start_new_session=_FORKS,
+            process_group=0,
         )
         self.stop = weakref.finalize(self, _stop, self._process, self._log, os.getpid())
         self._unanswered = 0

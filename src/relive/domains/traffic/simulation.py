@@ -197,8 +197,13 @@ class Simulation:
         """Those who have not moved for longer than any red may last."""
         longest = max((signal.max_red for signal in self._signals), default=USUAL_MAX_RED)
         people, vehicles = libsumo.person, libsumo.vehicle
-        walking = [id for id in people.getIDList() if people.getStage(id).type == libsumo.STAGE_WALKING]
-        waits = *map(people.getWaitingTime, walking), *map(vehicles.getWaitingTime, vehicles.getIDList())
+        walking = [
+            id for id in people.getIDList() if people.getStage(id).type == libsumo.STAGE_WALKING
+        ]
+        waits = (
+            *map(people.getWaitingTime, walking),
+            *map(vehicles.getWaitingTime, vehicles.getIDList()),
+        )
         return sum(wait > longest for wait in waits)
 
     def _request(self, phases: Sequence[int], seconds: float) -> None:

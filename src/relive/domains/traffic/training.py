@@ -1,36 +1,40 @@
-"""Training, meta-training, adapting and judging signal controllers, all on the core's one loop."""
+"""Training, meta-training and adapting signal controllers, all on the core's one loop."""
 
+import logging
+import math
 from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
+from statistics import fmean, stdev
 from typing import Any
-
-import torch
 
 from relive.base.errors import UsageError
 from relive.base.files import PathLike
-from relive.base.nested import Array
 from relive.domains.traffic import SIGNALS
-from relive.domains.traffic.comparison import CONTROLLERS, Act, Comparison, run_controllers
 from relive.domains.traffic.env import Signals
-from relive.domains.traffic.frap import Frap, PublishedFrap
+from relive.domains.traffic.frap import PublishedFrap
+from relive.domains.traffic.generator import FOR_TRAINING
+from relive.domains.traffic.learned import SHIPPED as SHIPPED
+from relive.domains.traffic.learned import compare as compare
+from relive.domains.traffic.learned import policy_of, run_with, sensing_of
 from relive.domains.traffic.loading import load_scenario
 from relive.domains.traffic.presets import PRESETS
 from relive.domains.traffic.signals import Control
 from relive.learners.dqn import DQN
 from relive.learners.meta import MetaLight
-from relive.policies.policy import to_arrays, to_tensors
-from relive.policies.q_network import best_legal
-from relive.policies.seeding import private_torch
+from relive.policies.policy import Policy
 from relive.runs.config import Config, read_layer
 from relive.runs.folder import RunFolder
-from relive.runs.weights import Weights
+from relive.runs.weights import PolicyFactory, Weights
 from relive.training.run import Run, train
 
-SHIPPED = Path(__file__).with_name("weights.safetensors")
 EPISODES = {"train": 40, "adapt": 1, "meta-train": 10, "published": 100, "published-adapt": 1}
 TRIALS, TRIAL_EVERY = 3, 4
 """While adapting, the weights are tried on this many episodes, after every so many."""
+FINAL_SEEDS = range(10**5, 10**5 + 6)
+"""Of the episodes on which adapted weights must beat the first ones. Nothing else uses them."""
+
+logger = logging.getLogger("relive")
 
 
 def fit(
@@ -38,6 +42,8 @@ def fit(
     scenarios: Sequence[PathLike],
     *,
     flow: PathLike | None = None,
+    end: float | None = None,
+    draw: int | None = None,
     episodes: int | None = None,
     control: dict[str, Any] | None = None,
     config: PathLike | None = None,
@@ -51,17 +57,25 @@ def fit(
     from_file = read_layer(config, kind) if config else {"run": {}, kind.name: {}}
     # A run names its files absolutely, so that it resumes from any folder.
     arguments = {"scenarios": [_absolute(name) for name in scenarios], **(control or {})}
-    arguments |= {"flow": _absolute(flow)} if flow else {}
+    more = {"flow": flow and _absolute(flow), "end": end, "draw": draw}
+    if "published" not in preset and "margin" not in {*arguments, *from_file.get("env_args", ())}:
+        more["margin"] = sensing_of(options.get("init_from")).get("margin")
+    arguments |= {name: value for name, value in more.items() if value is not None}
     resolved = Config.resolve(SIGNALS, kind, from_file, {"env_args": arguments}, preset=preset)
     with closing(Signals(**resolved.env_args)) as env:
         signals, episode_steps = env.num_envs, env.episode_steps
+        for notice in env.notices:
+            logger.warning(notice)
+    # Each actor simulates all of the scenarios, with traffic of its own.
+    copies = options.get("actors", resolved.run.actors) or 1
+    options |= {"num_envs": copies} if copies > 1 else {}
 
     if episodes is not None or not budgets & {*options, *from_file["run"]}:
         episodes = EPISODES[preset] if episodes is None else episodes
         if episodes < 1:
             raise UsageError(f"episodes must be at least 1, not {episodes}.")
-        options["steps"] = episodes * episode_steps * signals
-    if preset == "adapt":
+        options["steps"] = math.ceil(episodes / copies) * copies * episode_steps * signals
+    if preset.endswith("adapt"):
         # One unlucky jam can spoil good weights, so the run keeps those that evaluate best.
         trials = {
             "eval_episodes": TRIALS * signals,
@@ -81,66 +95,48 @@ def adapt(
     control: dict[str, Any] | None = None,
     **options: Any,
 ) -> Run:
-    """Go on learning on one scenario, from a run's weights or else from the shipped ones."""
-    published = isinstance(_policy(run), PublishedFrap)
-    return fit(
-        "published-adapt" if published else "adapt",
-        [scenario],
-        control=_sensing(run) | (control or {}),
-        init_from=run or SHIPPED,
-        **options,
+    """Go on learning on one scenario, from a run's weights or else from the shipped ones.
+
+    The run's best weights stay the first ones, unless the new ones clearly cause less delay.
+    """
+    first = policy_of(run)
+    preset = "published-adapt" if isinstance(first, PublishedFrap) else "adapt"
+    control = sensing_of(run) | (control or {})
+    adapted = fit(preset, [scenario], control=control, init_from=run or SHIPPED, **options)
+    folder, best = RunFolder(adapted.folder), Weights.read(adapted.folder)
+    if not folder.best.exists():  # The user has turned the trials off.
+        return adapted
+    if best.description["step"] and not _does_better(folder, policy_of(adapted.folder), first):
+        score = adapted.metrics[0].get("eval_return")
+        PolicyFactory(best.algorithm(), best.spaces, best.traits).save(folder.best, first, 0, score)
+    if not Weights.read(adapted.folder).description["step"]:
+        logger.warning(
+            "Adapting brought no clear gain, so the run keeps its first weights as best."
+        )
+    return adapted
+
+
+def _does_better(folder: RunFolder, policy: Policy, rival: Policy) -> bool:
+    """On traffic that played no part in choosing it, and by more than chance would explain."""
+    arguments = dict(folder.read_config().env_args)
+    (name,) = arguments.pop("scenarios")
+    if name.partition(":")[0] in FOR_TRAINING:  # It has no one scenario to be better at.
+        return True
+    scenario = load_scenario(name, arguments.pop("flow", None), arguments.pop("end", None))
+    ours, theirs = (
+        run_with(scenario, ["learned"], FINAL_SEEDS, Control(**arguments), each).scores["learned"]
+        for each in (policy, rival)
+    )
+    return is_clear_gain(
+        [score.road_user_delay for score in ours], [s.road_user_delay for s in theirs]
     )
 
 
-def compare(
-    scenario: PathLike,
-    *,
-    flow: PathLike | None = None,
-    run: PathLike | None = None,
-    seeds: int = 3,
-    controllers: Sequence[str] = tuple(CONTROLLERS),
-    end: float | None = None,
-    **control: Any,
-) -> Comparison:
-    """Score the controllers on SUMO's seeds from 0 up. `control` holds settings of `Control`."""
-    if not 1 <= seeds <= 1000:
-        raise UsageError(f"seeds must be from 1 to 1000, not {seeds}.")
-    loaded = load_scenario(scenario, flow, end)
-    act = _controller(run) if "learned" in controllers else None
-    limits = Control(**_sensing(run) | control)
-    with private_torch(seed=0):
-        torch.set_num_threads(1)  # The episodes share out the cores.
-        return run_controllers(loaded, controllers, range(seeds), limits, act)
+def is_clear_gain(delays: Sequence[float], before: Sequence[float]) -> bool:
+    """Whether the mean gain, seed by seed, is over 2.5 standard errors."""
+    gains = [math.log((old + 1) / (new + 1)) for new, old in zip(delays, before, strict=True)]
+    return fmean(gains) > 2.5 * stdev(gains) / math.sqrt(len(gains))
 
 
 def _absolute(name: PathLike) -> str:
     return str(Path(name).resolve() if Path(name).exists() else name)
-
-
-def _policy(run: PathLike | None) -> Frap | PublishedFrap:
-    weights = Weights.read(run or SHIPPED)
-    policy = weights.build(weights.algorithm())
-    if not isinstance(policy, Frap | PublishedFrap):
-        raise UsageError(f"{run} is not a run of `relive traffic`: its network is not FRAP++.")
-    return policy
-
-
-def _controller(run: PathLike | None) -> Act:
-    policy = _policy(run)
-
-    @torch.inference_mode()
-    def act(seen: dict[str, Array]) -> Array:
-        tensors = to_tensors(seen, policy.device)
-        phases: Array = to_arrays(best_legal(policy(tensors), tensors["action_mask"]))
-        return phases
-
-    return act
-
-
-def _sensing(run: PathLike | None) -> dict[str, Any]:
-    """How often and how far a run's weights are used to seeing."""
-    if run is None:
-        return {}
-    folder = RunFolder.around(run)
-    trained = folder.read_config().env_args if folder.config.exists() else {}
-    return {name: trained[name] for name in ("interval", "reach") if name in trained}

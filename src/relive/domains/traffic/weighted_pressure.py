@@ -1,8 +1,8 @@
 """Max-pressure in which each vehicle counts with a learned weight.
 
 A phase's pressure is the sum of the weights of the vehicles that it serves, and a weight is the
-exponential of a linear function of a few bounded features. So a growing queue always presses harder,
-whatever the coefficients. `benchmarks/traffic_fit.py` fits them to the delay of whole districts.
+exponential of a linear function of a few bounded features. So a growing queue always presses
+harder, whatever the coefficients. `benchmarks/traffic_fit.py` fits them to the delay of districts.
 """
 
 import json
@@ -78,7 +78,9 @@ class WeightedPressure:
         self._signal_of_crossing = np.array([row for row, _, _ in crossings], np.intp)
         self._walks = np.zeros((len(crossings), phases), bool)
         for row, (_, signal, index) in enumerate(crossings):
-            self._walks[row, : len(signal.phases)] = [p.state[index] in GREEN for p in signal.phases]
+            self._walks[row, : len(signal.phases)] = [
+                p.state[index] in GREEN for p in signal.phases
+            ]
         roads = Roads()
         exits = [roads.downstream(link.exit, EXIT_METRES) for _, link in links]
         metres = [sum(map(libsumo.lane.getLength, exit)) for exit in exits]
@@ -139,13 +141,21 @@ class WeightedPressure:
         at = self._signal_of_crossing
         starts = self._walks & ~self._walks[np.arange(len(at)), current[at], None]
         pressures += factor("pedestrian") * total(at, starts * self._buttons.read()[:, None])
+        # Traffic that is let go around vehicles that stand inside can lock the junction for good.
+        stranded = (self._lights == RED) * (detectors.held_inside * (shown != RED))[:, None]
+        can_clear = ((shown == YIELDING) & (self._lights == PROTECTED).any(1))[:, None]
+        pressures *= factor("strands: skips their phase") ** total(
+            self._signal_of, stranded * can_clear
+        )
+        pressures *= factor("strands: others") ** total(self._signal_of, stranded * ~can_clear)
         at_red = total(signal, (light == RED) * waiting[:, None])
         green_for = np.array([[min(lock.green_for, 60) / 30] for lock in self._interlocks])
         staying = (pressures + factor("stay: empty")) * (
             factor("stay")
             * factor("stay: green for") ** green_for
             * factor("stay: waiting at red") ** np.log1p(at_red / 4)
-            * factor("stay: phases") ** np.log([[len(k.signal.phases) / 3] for k in self._interlocks])
+            * factor("stay: phases")
+            ** np.log([[len(k.signal.phases) / 3] for k in self._interlocks])
         )
         is_current = np.arange(pressures.shape[1]) == current[:, None]
         scores: Array = np.log(np.where(is_current, staying, pressures))
@@ -164,7 +174,9 @@ class WeightedPressure:
             "motion": motion,
             "exit jam": jam,
             "exit full": jam**3,
-            "lane full": np.minimum(lane[Lane.STANDING] * METRES_PER_VEHICLE / lane[Lane.LENGTH], 1),
+            "lane full": np.minimum(
+                lane[Lane.STANDING] * METRES_PER_VEHICLE / lane[Lane.LENGTH], 1
+            ),
             "behind a green": vehicles.behind_green,
             "behind a red": vehicles.behind_red,
             "red ahead": vehicles.red_ahead,
@@ -192,7 +204,7 @@ class WeightedPressure:
         return weight("flowing", flowing), weight("waiting", waiting)
 
     def _read(self) -> Vehicles:
-        found = []
+        found: list[float] = []
         for lane in self._detectors.approach_lanes:
             for vehicle in libsumo.lane.getLastStepVehicleIDs(lane):
                 lights, before = libsumo.vehicle.getNextTLS(vehicle)[:3], None

@@ -2,7 +2,6 @@
 
 import csv
 import io
-import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -10,12 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from relive.base.nested import Array
-from relive.base.text import key
+from relive.base.text import as_cell, key
 from relive.domains.routing.checker import timetable
 from relive.domains.routing.problem import Problem, Solution
-
-# A spreadsheet would run a cell such as "=1+1" as a formula. A negative number is only a number.
-FORMULA = re.compile(r"\s*(?!-[0-9]*[.,]?[0-9]+\Z)[=+@-]")
 
 
 class RouteSheet(NamedTuple):
@@ -106,7 +102,7 @@ def _repeats(problem: Problem, heading: str) -> bool:
 
 def _cell(value: Any) -> str:
     text = f"{value:.12g}" if isinstance(value, float) else str(value)
-    return "'" + text if isinstance(value, str) and FORMULA.match(text) else text
+    return as_cell(text) if isinstance(value, str) else text
 
 
 def _clean(values: Array) -> list[float]:
