@@ -6,7 +6,7 @@ import shutil
 import gymnasium as gym
 import numpy as np
 import pytest
-from exact_problems import AsEnv, corridor, inventory, write_rows
+from exact_problems import AsEnv, Problem, corridor, inventory, write_rows
 
 import relive
 from relive import offline
@@ -127,3 +127,20 @@ def test_reading_never_makes_the_environment_that_a_dataset_names(recorded, tmp_
     monkeypatch.setattr(gym, "make", lambda *_, **__: pytest.fail("An environment was made."))
     with pytest.raises(UsageError, match="does not state its spaces"):
         Dataset.read(Data(path=str(tmp_path / "poles-v0")))
+
+
+def test_states_that_were_hardly_seen_do_not_trap_the_estimate(tmp_path):
+    """From each of 300 states, whatever is done: stay, move anywhere, or end with a reward of 1."""
+    rng, shape = np.random.default_rng(0), (301, 4, 3)
+    following = np.zeros(shape, int)
+    following[:] = np.arange(301)[:, None, None]
+    following[..., 1], following[..., 2] = rng.integers(300, size=shape[:2]), 300
+    chance, reward = (np.broadcast_to(row, shape) for row in ([0.6, 0.2, 0.2], [0, 0, 1.0]))
+    final = np.arange(301) == 300
+    usual = np.full(shape[:2], 0.25)
+    problem = Problem(
+        rng.normal(size=(301, 8)), ~final / 300, chance, following, reward, final, 60, usual
+    )
+    path = problem.write(tmp_path / "log.csv", episodes=1_000)
+    run = offline.train(path, offline.BCQ(**SMALL), steps=10, out=tmp_path / "run")
+    assert offline.estimate(run.folder, path).fitted_q.estimate == pytest.approx(1, abs=0.03)

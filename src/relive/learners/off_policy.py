@@ -211,6 +211,10 @@ class ReplayLearner:
         extras = step.extras if settings.memory else None
         self.replay.add(*step[:2], reward, *step[3:6], env_ids=step.env_ids, extras=extras)
         self._steps += len(reward)
+        self._add_to_statistics(step, reward)
+
+    def _add_to_statistics(self, step: Transitions, reward: Array) -> None:
+        settings = self._common
         if settings.normalize_observations and self._should_measure():
             self._unmeasured.append(step.obs)
             if self._hindsight:  # The network will see those as desired goals too.

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from relive.base.errors import UsageError
 from relive.base.experience import Transitions
-from relive.base.nested import Nested
+from relive.base.nested import Array, Nested
 from relive.base.settings import Count, Fraction, NonNegative
 from relive.learners.learner import Algorithm, Context, Metrics, Part
 from relive.learners.off_policy import OffPolicy, ReplayLearner
@@ -64,11 +64,8 @@ class OfflineLearner(ReplayLearner):
         self._progress = progress
         return self.update(self._logged.sample(self._common.batch_size))
 
-    def store(self, step: Transitions) -> None:
-        """Add a step to the store, and to no statistics."""
-        reward = step.reward.clip(-1, 1) if self._common.clip_rewards else step.reward
-        self.replay.add(*step[:2], reward, *step[3:6], env_ids=step.env_ids)
-        self._steps += len(reward)
+    def _add_to_statistics(self, step: Transitions, reward: Array) -> None:
+        pass
 
     def _renew_normalization(self) -> None:
         pass

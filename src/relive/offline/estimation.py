@@ -136,7 +136,7 @@ def estimate_from(agent: Agent, log: Log, unseen: Array) -> Estimate:
     unknown = unsupported * np.ptp(log.returns)
     margin = student_quantile(len(others) - 1) * np.std(others) * np.sqrt(len(others) - 1)
     if not is_exact:  # What a coarser model gets differently shows how far this one may be off.
-        coarse = FittedQ(evidence, ending, landmarks[: len(landmarks) // 4 + 1], groups * 0)
+        coarse = FittedQ(evidence, ending, landmarks[: len(landmarks) // 4 + 1], groups % 4)
         margin += abs(coarse.whole.totals[RETURN] - totals[RETURN])
     chosen = fitted_q = _around(totals[RETURN], margin + unknown)
     doubly_robust = None

@@ -21,6 +21,7 @@ _LEVEL = 10.0
 """Added to the kernel, so that the ridge leaves the values' common level alone."""
 _SLOPE_LANDMARKS = 24
 _RIDGES = 0.01 * 4.0 ** np.arange(12)
+_FOLDS = 4
 _ROWS_AT_ONCE = 4_096
 
 
@@ -113,10 +114,36 @@ class FittedQ:
         self._terminal_weight = ending.followed[log.times]
         self._sums = [self._sums_of(groups == group) for group in range(groups.max() + 1)]
         self._total = Sums(*(np.sum(part, 0) for part in zip(*self._sums, strict=True)))
-        for self._ridge in _RIDGES:  # Away from the log's own policy, backups can run away.
-            self.whole = self._fit(self._total)
-            if self.whole.is_stable:
+        self.whole = self._first_stable(_RIDGES[3:])
+        self.whole = self._first_stable(_RIDGES[self._most_predictive(self.whole.values[0]) :])
+
+    def _first_stable(self, ridges: Array) -> Fit:
+        """Away from the log's own policy, backups can run away unless they are smoothed."""
+        for self._ridge in ridges:
+            if (fit := self._fit(self._total)).is_stable:
                 break
+        return fit
+
+    def _most_predictive(self, values: Array) -> int:
+        """The ridge with which other episodes best foretell a step's reward and following value.
+
+        With too little, a state that was seen once and happened to stay put would never be left.
+        """
+        errors = np.zeros(len(_RIDGES))
+        for fold in range(min(_FOLDS, len(self._sums))):
+            held = Sums(*(np.sum(part, 0) for part in zip(*self._sums[fold::_FOLDS], strict=True)))
+            rest = Sums(*map(np.subtract, self._total, held))
+            wanted = held.gains[:, RETURN] + held.following @ values
+            known = rest.gains[:, RETURN] + rest.following @ values
+            for place, ridge in enumerate(_RIDGES):
+                fitted = np.linalg.solve(rest.gram + ridge * self._penalty(len(known)), known)
+                errors[place] += fitted @ (held.gram @ fitted - 2 * wanted)
+        return int(errors.argmin())
+
+    def _penalty(self, features: int) -> Array:
+        penalty, count = np.eye(features), len(self.basis.landmarks)
+        penalty[:count, :count] = self.basis.roughness
+        return penalty
 
     def without_each_group(self) -> Iterator[Fit]:
         """A fit for each group, from the others."""
@@ -169,8 +196,7 @@ class FittedQ:
 
     def _fit(self, sums: Sums) -> Fit:
         count = len(self.basis.landmarks)
-        ridge = self._ridge * np.eye(len(sums.gram))
-        ridge[:count, :count] = self._ridge * self.basis.roughness
+        ridge = self._ridge * self._penalty(len(sums.gram))
         gains = np.linalg.solve(sums.gram + ridge, sums.gains)[:count]
         moves = np.linalg.solve(sums.followed_gram + ridge, sums.following)[:count]
         horizon = len(self._ending.goes_on)
