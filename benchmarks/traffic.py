@@ -1,7 +1,8 @@
 """The learned controller beside the baselines, as shipped and after adaptation.
 
-    python benchmarks/traffic.py shipped      every scenario, with the shipped weights
+    python benchmarks/traffic.py shipped      every public scenario, with the shipped weights
     python benchmarks/traffic.py adapted      the five SUMO scenarios, after adapting to each
+    python benchmarks/traffic.py grids        generated grids, larger than any in training
 
 Results are kept under --out, and whatever is there already is not run again.
 """
@@ -11,7 +12,7 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from statistics import fmean
+from statistics import fmean, geometric_mean
 from typing import Any, Literal
 
 import tyro
@@ -23,20 +24,18 @@ BASELINES = "fixed", "webster", "actuated", "max_pressure"
 
 @dataclass(frozen=True)
 class Arguments:
-    part: tyro.conf.Positional[Literal["baselines", "shipped", "adapted"]]
+    part: tyro.conf.Positional[Literal["baselines", "shipped", "adapted", "grids"]]
     data: Path = Path(os.environ.get("RELIVE_DATA", "data"))
     """The folder that holds traffic/sumo and traffic/cityflow."""
     out: Path = Path("runs/traffic-benchmark")
     only: str = ""
-    """Run the scenarios whose path contains this."""
-    seeds: int = 3
+    """Run the scenarios whose name contains this."""
+    seeds: int = 5
+    baselines: tuple[str, ...] = BASELINES
     episodes: int = 1
     """Simulated hours of adaptation."""
-
-
-def cpu_seconds() -> float:
-    """Of this process and of the simulations that it has finished."""
-    return sum(os.times()[:4])
+    grids: int = 20
+    """How many, each with a layout and traffic of its own."""
 
 
 def kept(path: Path, work: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
@@ -46,42 +45,60 @@ def kept(path: Path, work: Callable[..., Any], *arguments: Any, **keywords: Any)
     return json.loads(path.read_text())
 
 
-def delays(scenario: Path, controllers: tuple[str, ...], **options: Any) -> dict[str, list[float]]:
-    scores = compare(scenario, controllers=controllers, **options).scores
-    return {name: [score.delay for score in by_seed] for name, by_seed in scores.items()}
+def measured(scenario: Path | str, controller: str, **options: Any) -> dict[str, list[float]]:
+    scores = compare(scenario, controllers=[controller], **options).scores[controller]
+    return {
+        "delays": [score.delay for score in scores],
+        "left_waiting": [score.left_waiting for score in scores],
+        "violations": [sum(score.violations.values()) for score in scores],
+    }
 
 
-def adapted(scenario: Path, run: Path, episodes: int, seeds: int) -> dict[str, Any]:
-    before = cpu_seconds()
+def adapted(scenario: Path, run: Path, episodes: int, seeds: int) -> dict[str, list[float]]:
     adapt(scenario, episodes=episodes, out=run, overwrite=True)
-    return {"cpu": cpu_seconds() - before} | delays(scenario, ("learned",), run=run, seeds=seeds)
+    return measured(scenario, "learned", run=run, seeds=seeds)
+
+
+def scenarios(arguments: Arguments) -> dict[str, Any]:
+    if arguments.part == "grids":
+        shapes = "4x4", "3x6", "2x8", "4x5"
+        names = [f"grid:{shapes[n % 4]}:{1000 + n}" for n in range(arguments.grids)]
+        return {name.replace(":", "-"): name for name in names}
+    paths = sorted(arguments.data.glob("traffic/sumo/*/*.sumocfg"))
+    if arguments.part != "adapted":
+        paths += sorted(arguments.data.glob("traffic/cityflow/*/roadnet*.json"))
+    return {path.parent.name + path.stem.partition("roadnet")[2]: path for path in paths}
 
 
 def main(arguments: Arguments) -> None:
-    folder, seeds = arguments.data / "traffic", arguments.seeds
-    scenarios = sorted(folder.glob("sumo/*/*.sumocfg"))
-    if arguments.part != "adapted":
-        scenarios += sorted(folder.glob("cityflow/*/roadnet*.json"))
-    print("Seconds of delay a vehicle: mean (worst seed)\n")
-    print("| Scenario |", " | ".join(BASELINES), "| learned | learned / best baseline |")
-    print("|---" * 7 + "|")
-    for scenario in (path for path in scenarios if arguments.only in str(path)):
-        name = scenario.parent.name + scenario.stem.partition("roadnet")[2]
+    seeds, ratios, violations = arguments.seeds, [], 0
+    print("Seconds of delay a vehicle: mean (worst seed), and * if anybody was left waiting\n")
+    print("| Scenario |", " | ".join(arguments.baselines), "| learned | to the best baseline |")
+    print("|---" * (len(arguments.baselines) + 3) + "|")
+    for name, scenario in scenarios(arguments).items():
+        if arguments.only not in name:
+            continue
         out = arguments.out / f"{name}-{seeds}-seeds"
-        results = kept(out / "baselines.json", delays, scenario, BASELINES, seeds=seeds)
-        best, note = min(map(fmean, results.values())), ""
-        if arguments.part == "shipped":
-            results |= kept(out / "shipped.json", delays, scenario, ("learned",), seeds=seeds)
-        elif arguments.part == "adapted":
-            run = out / f"adapted-{arguments.episodes}"
-            results |= kept(
-                run.with_suffix(".json"), adapted, scenario, run, arguments.episodes, seeds
-            )
-            note = f", after {results.pop('cpu'):.0f} CPU s"
-        cells = [f"{fmean(by_seed):.1f} ({max(by_seed):.1f})" for by_seed in results.values()]
-        if "learned" in results:
-            cells.append(f"{fmean(results['learned']) / best:.2f}{note}")
-        print(f"| {name} |", " | ".join(cells), "|", flush=True)
+        results = [
+            kept(out / f"{baseline}.json", measured, scenario, baseline, seeds=seeds)
+            for baseline in arguments.baselines
+        ]
+        best = min(fmean(result["delays"]) for result in results)
+        if arguments.part == "adapted":
+            job = adapted, scenario, out / f"adapted-{arguments.episodes}", arguments.episodes
+            results.append(kept(out / f"adapted-{arguments.episodes}.json", *job, seeds))
+        elif arguments.part != "baselines":
+            results.append(kept(out / "shipped.json", measured, scenario, "learned", seeds=seeds))
+        cells = [
+            f"{fmean(each['delays']):.1f} ({max(each['delays']):.1f})"
+            + "*" * any(each["left_waiting"])
+            for each in results
+        ]
+        ratios.append(fmean(results[-1]["delays"]) / best)
+        violations += sum(sum(result["violations"]) for result in results)
+        print(f"| {name} |", " | ".join(cells), f"| {ratios[-1]:.2f} |", flush=True)
+    print(f"\nGeometric mean {geometric_mean(ratios):.3f}, worst {max(ratios):.2f}")
+    print(f"Violations by any controller: {violations}")
 
 
 if __name__ == "__main__":
