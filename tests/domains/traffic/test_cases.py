@@ -194,3 +194,55 @@ def test_a_nema_controller_keeps_its_plan_with_a_notice(cases, capsys):
         assert (round(each["mean_delay"], 2), each["shortest_clearance"]) == (23.49, 5)
     assert main(["traffic", "adapt", nema]) == 2
     assert "NEMA" in capsys.readouterr().err
+
+
+def with_plan(cases, lines, kind="static"):
+    phases = "".join(f'<phase state="{state}" duration="{s}" {more}/>' for state, s, more in lines)
+    plan = f'<tlLogic id="C" type="{kind}" programID="own">{phases}</tlLogic>'
+    (cases / "all-red-split.add.xml").write_text(f"<additional>{plan}</additional>")
+    return cases / "all-red-split.sumocfg"
+
+
+def test_a_plan_is_read_in_the_order_that_next_gives(cases):
+    lines = [
+        *[("GrGrr", 20, ""), ("yryrr", 3, 'next="4"'), ("rGrGG", 20, ""), ("ryryy", 3, 'next="5"')],
+        *[("rrrrr", 4, 'next="2"'), ("rrrrr", 4, 'next="0"'), ("GGGGG", 50, "")],
+    ]
+    for result in figures(with_plan(cases, lines), end=120).values():
+        assert (result["shortest_clearance"], result["violations"]) == (7, 0)
+    lines[0] = "GrGrr", 20, 'minDur="5" maxDur="30" next="1 3"'
+    branching = compare(with_plan(cases, lines, "actuated"), seeds=1, end=30, controllers=["fixed"])
+    assert "branches" in branching.notices()[0]
+
+
+def test_a_static_plan_keeps_a_length_that_it_fixes_and_fractions_round_up(cases):
+    lines = [("GrGrr", 20, 'minDur="20" maxDur="20"'), ("yryrr", 3.5, ""), ("rrrrr", 1.5, "")]
+    lines += [("rGrGG", 20, ""), ("ryryy", 3.5, ""), ("rrrrr", 1.5, "")]
+    shown = set(lights(with_plan(cases, lines), lambda _: 0))
+    assert shown == {("GrGrr", 20), ("rGrGG", 5), ("yryrr", 4), ("ryryy", 4), ("rrrrr", 2)}
+
+
+def test_a_timetable_may_share_its_file_and_switch_off_at_night(cases):
+    (cases / "out").mkdir()
+    (cases / "speeds.xml").write_text('<vss><step time="0" speed="12"/></vss>')
+    others = '<inductionLoop id="d" lane="NC_0" pos="9" file="out/counts.xml"/>'
+    others += '<variableSpeedSign id="v" lanes="NC_0" file="speeds.xml"/>'
+    plans, before = cases / "time-of-day.add.xml", contents(cases / "out")
+    edit(plans, '<WAUT id="clock"', f'{others}<WAUT period="24:00:00" id="clock"')
+    edit(plans, "</WAUT>", '<param key="a" value="b"/><wautSwitch time="82800" to="off"/></WAUT>')
+    result = figures(cases / "time-of-day.sumocfg", controllers=["learned"])["learned"]
+    assert (result["shortest_clearance"], result["violations"]) == (8, 0)
+    assert contents(cases / "out") == before
+
+
+def test_short_names_of_options_and_sumos_own_variables_are_taken(cases):
+    more = '<srand value="9"/><H value="true"/><W value="false"/><X value="never"/>'
+    edit(cases / "plain.sumocfg", "<time>", more + '<device.ssm.file value="${LOCALTIME}"/><time>')
+    assert fixed(cases / "plain.sumocfg")["mean_delay"] == pytest.approx(16.94, abs=0.01)
+
+
+def test_a_scenario_without_an_end_waits_for_its_last_pedestrian(cases):
+    late = '<person id="late" depart="900"><walk from="NC" to="CS" arrivalPos="1"/></person>'
+    edit(cases / "walk.rou.xml", "</routes>", f"{late}</routes>")
+    edit(cases / "pedestrian-stage.sumocfg", '<end value="400"/>', "")
+    assert fixed(cases / "pedestrian-stage.sumocfg")["pedestrians_arrived"] == 25

@@ -60,6 +60,16 @@ def test_each_kind_of_breach_is_found(line, change, broken):
     assert len(found) == 1 or broken == "conflicting greens"
 
 
+@pytest.mark.parametrize(
+    ("first", "second", "broken"),
+    [(20, 30, {}), (19, 9, {"short greens": 2}), (21, 31, {"long greens": 2})],
+)
+def test_a_phases_own_limits_are_checked(first, second, broken):
+    plan = [("Gr", 20, 20, 20, True), ("yr", 3), ("rG", 20, 10, 30), ("ry", 3)]
+    shown = [("ry", 3), ("Gr", first), ("yr", 3), ("rG", second), ("ry", 3)]
+    assert findings(shown, plan, ()).violations == broken
+
+
 def test_a_red_that_lasts_to_the_end_counts():
     assert findings([("Grr", 121)]) == (float("inf"), 121, {"long reds": 2})
 

@@ -230,6 +230,11 @@ def _write_webster(comparison: "Comparison", command: Compare) -> None:
             with atomic_write(path) as file:
                 file.write(content)
             console.print(f"Webster's plan is in {path}", soft_wrap=True)
+    if command.webster and comparison.switched:
+        logging.getLogger("relive").warning(
+            "The scenario would switch away from that plan, unless you remove the wautJunction of "
+            + ", ".join(comparison.switched)
+        )
 
 
 def _require_free(path: Path | None, overwrite: bool) -> None:

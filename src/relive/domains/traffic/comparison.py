@@ -39,6 +39,8 @@ class Comparison:
     """Says which signals keep their plan under every controller, and why."""
     webster: list[plans.Programme] = field(default_factory=list)
     """Webster's plan for each controlled signal, if that was among the controllers."""
+    switched: list[str] = field(default_factory=list)
+    """The controlled signals that the scenario switches between plans by the time of day."""
 
     def notices(self) -> list[str]:
         """What was left alone or left out."""
@@ -75,7 +77,7 @@ def run_controllers(
             raise UsageError(f"There is no controller '{name}'. {suggest(name, CONTROLLERS)}")
     programmes = {}
     with Remote(scenario, control, seeds[0], own_plans=True) as simulation:
-        signals, kept = simulation.call("signals"), simulation.call("notices")
+        signals, kept, switched = map(simulation.call, ("signals", "notices", "switched"))
         if {"webster", "actuated"} & set(controllers):
             _, demand = simulation.call("survey")
             programmes["actuated"] = [plans.actuated(signal, demand) for signal in signals]
@@ -103,7 +105,7 @@ def run_controllers(
     finally:
         pool.shutdown(cancel_futures=True)
     webster = programmes.get("webster", [])
-    return Comparison(scenario.name, list(seeds), scores, signals, kept, webster)
+    return Comparison(scenario.name, list(seeds), scores, signals, kept, webster, switched)
 
 
 def drive(simulation: Remote, act: Act) -> Iterator[None]:

@@ -23,6 +23,13 @@ class Line(NamedTuple):
     state: str
     least: float
     most: float
+    fixed: bool = False
+    """Whether the plan forbids any other length, as opposed to naming no limits."""
+
+    @property
+    def has_limits(self) -> bool:
+        """Whether its lengths bind a controller."""
+        return self.fixed or self.least < self.most
 
 
 class Rules(NamedTuple):
@@ -126,6 +133,9 @@ class Monitor:
             violations["long reds"] = sum(red > longest for red in reds)
             for kind, shown, least in self._least_times(seen, shortest, served, conflicts):
                 violations[kind] += sum(seconds < least - self._slack for seconds in shown)
+            for link in served:
+                most = self._longest_green(link) + self._slack
+                violations["long greens"] += sum(most < s < math.inf for s in seen.greens[link])
         return Findings(min(gaps, default=math.inf), max(reds, default=0.0), +violations)
 
     def _least_times(
@@ -134,7 +144,6 @@ class Monitor:
         """For each limit: the name of its breach, the seconds shown, and the least allowed."""
         rules = self._rules
         clearances = [_clearances(plan) for plan in self._plans]
-        varying = [line for plan in self._plans for line in plan if line.least < line.most]
         for link in served:
             yellow = max(min(history.yellows[link], default=0) for history in planned)
             green = min(min(history.greens[link], default=0) for history in planned)
@@ -142,8 +151,9 @@ class Monitor:
             if walks:
                 kind, green = "short walks", rules.min_walk or green
             else:
-                limits = [line.least for line in varying if line.state[link] in _GRADE]
-                kind, green = "short greens", rules.min_green or min([green, 5, *limits])
+                lines = [k for plan in self._plans for k in plan if k.state[link] in _GRADE]
+                limits = [line.least if line.has_limits else 5 for line in lines]
+                kind, green = "short greens", rules.min_green or min(green, *limits)
                 yield "short yellows", seen.yellows[link], rules.yellow or yellow
             yield kind, seen.greens[link], min(green, rules.max_green or green)
             for pair in ((link, other) for other in served if (link, other) in conflicts):
@@ -153,6 +163,16 @@ class Monitor:
                     red = max(least - (longest or 3), 0) if rules.all_red is None else rules.all_red
                     least = (rules.yellow or yellow) + red
                 yield "short clearances", seen.gaps.get(pair, ()), least
+
+    def _longest_green(self, link: int) -> float:
+        """A link that is green in one line only shows how long that line has lasted."""
+        rules, longest = self._rules, math.inf
+        for plan in self._plans:
+            line, *others = [line for line in plan if line.state[link] in _GRADE] or plan
+            if not others and (line.has_limits or rules.max_green):
+                most = max(line.most, rules.min_green or 0, rules.min_walk or 0)
+                longest = min(longest, rules.max_green or most)
+        return longest
 
     def _max_red(self) -> float:
         histories = [_played(plan, "most") for plan in self._plans]
@@ -167,7 +187,8 @@ def _joined(plan: Sequence[Line]) -> list[Line]:
     """Lines that show the same count as one, also across the end of the cycle."""
     first = next((k for k, line in enumerate(plan) if line.state != plan[k - 1].state), 0)
     runs = [list(run) for _, run in groupby([*plan[first:], *plan[:first]], lambda k: k.state)]
-    return [Line(r[0].state, sum(k.least for k in r), sum(k.most for k in r)) for r in runs]
+    columns = (zip(*run, strict=True) for run in runs)
+    return [Line(state[0], sum(low), sum(high), all(fixed)) for state, low, high, fixed in columns]
 
 
 def _played(plan: Sequence[Line], length: str) -> _History:

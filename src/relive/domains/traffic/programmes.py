@@ -1,6 +1,6 @@
 """Reading the signals and their programmes from the network that SUMO has loaded."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import libsumo
@@ -22,7 +22,10 @@ class Inventory(NamedTuple):
 
 
 def read_signals(
-    control: Control, timetables: Mapping[str, Sequence[str]], own_plans: bool
+    control: Control,
+    timetables: Mapping[str, Sequence[str]],
+    fixed_lines: Collection[tuple[str, str, int]],
+    own_plans: bool,
 ) -> Inventory:
     """`timetables` has the programmes of those signals that switch between several.
 
@@ -39,7 +42,8 @@ def read_signals(
         logics = {logic.programID: logic for logic in lights.getAllProgramLogics(id)}
         running = [logics.get(name) for name in timetables.get(id, [lights.getProgram(id)])]
         try:
-            signal = _signal(id, running, control)
+            plans = [_plan(id, logic, fixed_lines) for logic in running]
+            signal = _signal(id, plans, control)
         except UnsupportedPlanError as reason:
             if control.signals:
                 raise UsageError(f"Signal '{id}' cannot be controlled: {reason}.") from None
@@ -48,43 +52,50 @@ def read_signals(
         else:
             found.controlled.append(signal)
             # A timetable's switch may cut into any line of a plan, and is the user's own doing.
-            judged = [] if own_plans and len(running) > 1 else running
+            judged = [] if own_plans and len(plans) > 1 else plans
             found.monitors[id] = _monitor(id, judged, Control() if own_plans else control)
     return found
 
 
-def _signal(id: str, logics: Sequence[Any], control: Control) -> Signal:
-    if any(logic is None or logic.programID == "off" for logic in logics):
+def _plan(id: str, logic: Any, fixed_lines: Collection[tuple[str, str, int]]) -> list[Stage]:
+    """The lines of a programme's cycle, in the order in which SUMO shows them."""
+    if logic is None or logic.programID == "off":
         raise UnsupportedPlanError("it is switched off for some of the time")
-    if any(logic.type == libsumo.TRAFFICLIGHT_TYPE_NEMA for logic in logics):
+    if logic.type == libsumo.TRAFFICLIGHT_TYPE_NEMA:
         raise UnsupportedPlanError("it is a NEMA controller")
-    links = list(vehicle_links(id))
-    if not links or not all(logic.phases for logic in logics):
+    if not logic.phases or not list(vehicle_links(id)):
         raise UnsupportedPlanError("it has fewer than two green phases to choose from")
-    plan, *later = (
-        [
-            Stage(s.state, s.duration, s.minDur, s.maxDur, _adapts(logic) and s.minDur == s.maxDur)
-            for s in logic.phases
-        ]
-        for logic in logics
-    )
-    crossings, foes = _crossings(id), set(_foes(id))
+    adapts, lines = logic.type != libsumo.TRAFFICLIGHT_TYPE_STATIC, logic.phases
+    order, place = [], logic.currentPhaseIndex
+    while place not in order:
+        order.append(place)
+        following = [other for other in lines[place].next if other >= 0]
+        if adapts and len(set(following)) > 1:
+            raise UnsupportedPlanError("its plan branches, by several values of `next`")
+        place = following[0] if following else (place + 1) % len(lines)
+    cycle = order[order.index(place) :]
+    first, plan = cycle.index(min(cycle)), []
+    for place in cycle[first:] + cycle[:first]:
+        line, named = lines[place], (id, logic.programID, place) in fixed_lines
+        fixed = (adapts or named) and line.minDur == line.maxDur
+        plan.append(Stage(line.state, line.duration, line.minDur, line.maxDur, fixed))
+    return plan
+
+
+def _signal(id: str, plans: Sequence[list[Stage]], control: Control) -> Signal:
+    links, crossings, foes = list(vehicle_links(id)), _crossings(id), set(_foes(id))
     return Signal.from_plan(
-        id, links, plan, control, crossings=crossings, foes=foes, later_plans=later
+        id, links, plans[0], control, crossings=crossings, foes=foes, later_plans=plans[1:]
     )
 
 
-def _monitor(id: str, logics: Sequence[Any], control: Control) -> Monitor:
-    plans = [
-        [Line(s.state, min(s.minDur, s.duration), max(s.maxDur, s.duration)) for s in logic.phases]
-        for logic in logics
+def _monitor(id: str, plans: Sequence[list[Stage]], control: Control) -> Monitor:
+    lines = [
+        [Line(s.state, min(s.shortest, s.duration), max(s.longest, s.duration), s.fixed) for s in p]
+        for p in plans
     ]
     rules = Rules(*(getattr(control, name) for name in Rules._fields))
-    return Monitor(plans, _crossings(id), rules, libsumo.simulation.getDeltaT())
-
-
-def _adapts(logic: Any) -> bool:
-    return bool(logic.type != libsumo.TRAFFICLIGHT_TYPE_STATIC)
+    return Monitor(lines, _crossings(id), rules, libsumo.simulation.getDeltaT())
 
 
 def _crossings(id: str) -> set[int]:

@@ -20,6 +20,13 @@ _SYNONYMS = {
     "additional": "additional-files",
     "b": "begin",
     "e": "end",
+    "s": "route-steps",
+    "srand": "seed",
+    "abs-rand": "random",
+    "H": "human-readable-time",
+    "W": "no-warnings",
+    "suppress-warnings": "no-warnings",
+    "X": "xml-validation",
 }
 _INPUTS = {"net-file": "network", "route-files": "route", "additional-files": "additional"}
 # Many episodes run side by side, so none may write the user's outputs or wait for a client.
@@ -53,9 +60,9 @@ def read_sumocfg(path: Path, routes: Path | None = None) -> Scenario:
             value = (option.get("value") or option.get("v") or option.text or "").strip()
             if value and _IGNORED_WORDS.isdisjoint(option.tag.replace(".", "-").split("-")):
                 name = _SYNONYMS.get(option.tag, option.tag)
-                value = re.sub(r"\$\{(.+?)\}", lambda found: _variable(found[1], path), value)
-                is_path = name.endswith(("-file", "-files", "load-state"))
-                options[name] = unquote(value) if is_path else value
+                if name.endswith(("-file", "-files", "load-state")):
+                    value = re.sub(r"\$\{(.+?)\}", lambda v: _variable(v[1], path), unquote(value))
+                options[name] = value
     # Unless it loads all routes at the start, SUMO drops vehicles that are listed out of order.
     options["route-steps"] = "0"
     if routes:

@@ -94,7 +94,7 @@ def score_episode(
     if unroutable:
         names = ", ".join(f"'{id}'" for id in unroutable[:5]) + ", ..." * (len(unroutable) > 5)
         notices.append(f"Trips without a valid route are left out: {len(unroutable)} ({names}).")
-    if unrecorded := counts["vehicles.inserted"] - len(unroutable) - departed:
+    if (unrecorded := counts["inserted"] - len(unroutable) - departed) > 0:
         notices.append(f"{unrecorded} vehicles have no tripinfo device, and are not scored.")
     by_road, lights = approaches.summary(), findings.values()
     clearance = min(found.shortest_clearance for found in lights)
@@ -105,8 +105,8 @@ def score_episode(
         unfinished=departed - sum(trip.arrived for trip in vehicles),
         never_inserted=len(vehicles) - departed,
         queue=sum(road["mean_queue"] for road in by_road.values()),
-        teleports=counts["teleports.total"],
-        collisions=counts["safety.collisions"],
+        teleports=counts["teleports"],
+        collisions=counts["collisions"],
         approaches=by_road,
         pedestrians=len(people),
         pedestrians_arrived=sum(trip.arrived for trip in people),

@@ -15,12 +15,12 @@ from relive.domains.traffic import scene
 from relive.domains.traffic.detectors import Detectors
 from relive.domains.traffic.interlock import Interlock
 from relive.domains.traffic.observer import Observer
+from relive.domains.traffic.plan_files import PlanFiles
 from relive.domains.traffic.plans import Demand, Programme
 from relive.domains.traffic.pressure import MaxPressure
 from relive.domains.traffic.programmes import read_signals
 from relive.domains.traffic.scores import Approaches, Score, score_episode
 from relive.domains.traffic.signals import USUAL_MAX_RED, Control, Signal
-from relive.domains.traffic.timetables import Timetables
 
 LONGEST_EPISODE = 24 * 3600
 BASELINE_INTERVAL = 2
@@ -74,14 +74,18 @@ class Simulation:
         if libsumo.simulation.getOption("mesosim") == "true":
             raise UsageError("A mesoscopic simulation has no queues by lane. Leave out mesosim.")
 
-        files = [name for name in options.get("additional-files", "").split(",") if name]
-        timetables = Timetables(files)
-        switched = timetables.programmes(self._begin, self._end if self._end >= 0 else math.inf)
-        self._signals, self._kept, monitors = read_signals(control, switched, own_plans)
-        if not own_plans and (taken := switched.keys() - self._kept.keys()) & monitors.keys():
-            files = timetables.without(taken & monitors.keys(), outputs)
-            libsumo.load(_words(options | {"additional-files": ",".join(files)}))
+        additional = [name for name in options.get("additional-files", "").split(",") if name]
+        files = PlanFiles(options["net-file"], additional)
+        timetables = files.timetables(self._begin, self._end if self._end >= 0 else math.inf)
+        inventory = read_signals(control, timetables, files.fixed_lines(), own_plans)
+        self._signals, self._kept, monitors = inventory
+        self._switched = [signal.id for signal in self._signals if signal.id in timetables]
+        if self._switched and not own_plans:
+            additional = files.without_timetables(self._switched, outputs)
+            libsumo.load(_words(options | {"additional-files": ",".join(additional)}))
 
+        # A saved state counts the vehicles that arrived before it was saved.
+        self._gone = _statistic("vehicles.inserted") - _statistic("vehicles.running")
         self._monitors = monitors if scored else {}
         self._checks_routes = libsumo.simulation.getOption("ignore-route-errors") == "true"
         self._unroutable: list[str] = []
@@ -103,6 +107,10 @@ class Simulation:
     def notices(self) -> list[str]:
         """Which signals keep their plan, and why."""
         return [f"Signal '{id}' keeps its plan, as {why}." for id, why in self._kept.items()]
+
+    def switched(self) -> list[str]:
+        """The controlled signals that the scenario switches between plans by the time of day."""
+        return self._switched
 
     def duration(self) -> float:
         """The length of the episode in simulated seconds."""
@@ -161,7 +169,7 @@ class Simulation:
     def survey(self) -> tuple[float, Demand]:
         """Run the existing plan. Returns the end, and vehicles a second from road to road.
 
-        A scenario that names no end lasts until its last vehicle has set off, plus five minutes.
+        A scenario that names no end lasts until five minutes after its last departure.
         """
         end = self._end if self._end >= 0 else self._begin + LONGEST_EPISODE
         simulation, last_due = libsumo.simulation, self._begin
@@ -170,6 +178,7 @@ class Simulation:
             self._simulation_step()
             for vehicle in set(simulation.getDepartedIDList()).difference(self._unroutable):
                 turns.update(pairwise(libsumo.vehicle.getRoute(vehicle)))
+            if simulation.getDepartedNumber() or simulation.getDepartedPersonNumber():
                 last_due = simulation.getTime()
         for vehicle in simulation.getPendingVehicles():
             turns.update(pairwise(libsumo.vehicle.getRoute(vehicle)))
@@ -182,8 +191,9 @@ class Simulation:
         """End the episode, and score it from SUMO's records of the trips."""
         assert self._scored
         counts = {
-            name: int(libsumo.simulation.getParameter("", f"stats.{name}"))
-            for name in ("teleports.total", "safety.collisions", "vehicles.inserted")
+            "teleports": _statistic("teleports.total"),
+            "collisions": _statistic("safety.collisions"),
+            "inserted": _statistic("vehicles.inserted") - self._gone,
         }
         findings = {id: monitor.findings(self._time) for id, monitor in self._monitors.items()}
         left_waiting = self._left_waiting()
@@ -241,3 +251,7 @@ class Simulation:
 
 def _words(options: dict[str, str]) -> list[str]:
     return [f"--{name}={value}" for name, value in options.items()]
+
+
+def _statistic(name: str) -> int:
+    return int(libsumo.simulation.getParameter("", f"stats.{name}"))

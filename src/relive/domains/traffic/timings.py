@@ -123,7 +123,7 @@ class _Cycle:
         self.is_crossing = np.isin(np.arange(self.links), list(crossings))
         self.phases = self._find_phases()
         self.seconds = np.array([max(stage.duration, stage.shortest) for stage in self.stages])
-        self.least = self.seconds.copy()
+        self.least = np.ceil(self.seconds)  # So that a yellow is not rounded up into the all-red.
         self.least[self.phases] = [self.stages[phase].shortest for phase in self.phases]
 
     def _find_phases(self) -> list[int]:
