@@ -151,6 +151,8 @@ def test_no_controller_breaks_a_limit_of_any_plan(drawn, limits, controller):
     wishes = {"restless": range(-1, 7), "stubborn": [1], "two phases": [0, len(signal.phases) - 1]}
     for _ in range(500):
         interlock.request(rng.choice(wishes[controller]))
+        if rng.random() < 0.7:
+            interlock.extend()
         states.append(interlock.tick())
         order.append(interlock.phase)
     assert not breaches([(state, 1) for state in states], plan, crossings, limits)

@@ -15,12 +15,12 @@ import numpy as np
 from relive.base.nested import Array
 from relive.domains.traffic.observation import BAND_ENDS, BANDS, LANE_COLUMNS, Lane
 from relive.domains.traffic.roads import Roads, crossing_lanes, is_crossing, next_lanes
-from relive.domains.traffic.signals import Signal, road_of
+from relive.domains.traffic.signals import GREEN, Signal, road_of
 
 APPROACH_METRES = 300.0  # Time lost up to this far away is the signal's doing.
 EXIT_METRES = 50.0
 METRES_PER_VEHICLE = 7.0
-STANDING_SPEED = 1.0
+STANDING_SPEED, CRAWLING_SPEED = 1.0, 3.0
 FLOW_SECONDS = 240.0
 LONGEST_WAIT = 120.0  # Longer ones are too rare in training for a network to know them.
 # Before any have been counted, this many vehicles are taken to have gone straight, made a U-turn
@@ -186,6 +186,19 @@ class Detectors:
             if rows := self._entries.get(road):
                 waiting[rows] += count / len(rows)
         return waiting
+
+
+def is_blocked(signal: Signal, old: str, new: str) -> bool:
+    """Whether so much traffic of the old phase is caught inside the junction that the new one's
+    could wedge it in for good. One vehicle that waits to turn is usual, and gets out by itself.
+    """
+    caught = 0
+    for link in signal.links:
+        if (was := old[link.index_in_state]) in GREEN and new[link.index_in_state] not in GREEN:
+            vehicles = chain(*map(libsumo.lane.getLastStepVehicleIDs, crossing_lanes(link)))
+            slow = sum(libsumo.vehicle.getSpeed(id) < CRAWLING_SPEED for id in vehicles)
+            caught += slow * (2 if was == "G" else 1)
+    return caught >= 3
 
 
 class PushButtons:

@@ -8,6 +8,8 @@ import numpy as np
 from relive.base.nested import Array
 from relive.domains.traffic.signals import Signal, is_green
 
+LONGEST_EXTENSION = 6
+
 
 class Interlock:
     """Whatever is requested, a green lasts between its minimum and its maximum, each change is
@@ -24,6 +26,9 @@ class Interlock:
         """The phase that is green, or will be once the clearance is over."""
         self.green_for = 0
         self._clearance: list[str] = []  # One state for each second that is left of it.
+        self.last_green = signal.phases[0].state
+        """The state of the phase before this one."""
+        self._all_red, self._spare = "", 0  # What may extend the clearance, and for how long.
         self._ways_out = _WaysOut(signal)
         self._begin(np.zeros(len(signal.phases[0].state)), signal.min_greens[0])
 
@@ -55,8 +60,25 @@ class Interlock:
             change = self.signal.changes[self.phase][phase]
             red_for = self._ways_out.red_after(self.phase, phase, self._red_for + self.green_for)
             self._clearance = list(change.states)
+            self.last_green = self.signal.phases[self.phase].state
+            self._all_red = _all_red(
+                self.last_green, change.states, self.signal.phases[phase].state
+            )
+            self._spare = min(LONGEST_EXTENSION, self._latest[phase] - self.green_for)
             self.phase, self.green_for = phase, 0
             self._begin(red_for, change.min_green)
+
+    @property
+    def can_extend(self) -> bool:
+        """Whether a change is just over, and might go on with all-red."""
+        return bool(self._all_red and self._spare) and not (self._clearance or self.green_for)
+
+    def extend(self) -> None:
+        """Add a second of all-red, unless that would make some red too long."""
+        red_for = self._red_for + ~is_green(self.signal.phases[self.phase].state)
+        if self.can_extend and max(self._ways_out.latest(self.phase, red_for)) >= self._min_green:
+            self._clearance, self._spare = [self._all_red], self._spare - 1
+            self._begin(red_for, self._min_green)
 
     def tick(self) -> str:
         """The state to show for the next second."""
@@ -74,6 +96,14 @@ class Interlock:
         self._red_for, self._min_green = red_for, min_green
         self._latest = self._ways_out.latest(self.phase, red_for)
         self._max_green = min(self.signal.phases[self.phase].max_green, max(self._latest))
+
+
+def _all_red(old: str, change: Sequence[str], new: str) -> str:
+    """The state that could follow a change; none if that has already let anybody start."""
+    if not change or "u" in change[-1]:
+        return ""
+    stays = is_green(old) & is_green(new)
+    return "" if (is_green(change[-1]) & ~stays).any() else change[-1].replace("y", "r")
 
 
 class _WaysOut:

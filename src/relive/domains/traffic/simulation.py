@@ -12,7 +12,7 @@ import libsumo
 from relive.base.errors import UsageError
 from relive.base.nested import Array
 from relive.domains.traffic import scene
-from relive.domains.traffic.detectors import Detectors
+from relive.domains.traffic.detectors import Detectors, is_blocked
 from relive.domains.traffic.interlock import Interlock
 from relive.domains.traffic.observer import Observer
 from relive.domains.traffic.plan_files import PlanFiles
@@ -135,7 +135,7 @@ class Simulation:
 
     def step(self, phases: Sequence[int]) -> tuple[dict[str, Array], Array, bool]:
         """Request a phase of each signal. Returns observations, rewards and whether it is over."""
-        self._request(phases, self._control.interval)
+        self._request(phases, self._control.interval, extends=self._control.margin is not None)
         return self.observe(), self.observer.rewards(), self._time >= self._end
 
     def install(self, programmes: Sequence[Programme]) -> None:
@@ -216,12 +216,19 @@ class Simulation:
         )
         return sum(wait > longest for wait in waits)
 
-    def _request(self, phases: Sequence[int], seconds: float) -> None:
+    def _request(self, phases: Sequence[int], seconds: float, *, extends: bool = False) -> None:
+        """`extends` holds an all-red while the junction is blocked."""
         for interlock, phase in zip(self._interlocks, phases, strict=True):
             interlock.request(phase)
         start, until = self._time, min(self._time + seconds, self._end)
         while self._time < until:
             for index, interlock in enumerate(self._interlocks):
+                if extends and interlock.can_extend:
+                    signal = interlock.signal
+                    if is_blocked(
+                        signal, interlock.last_green, signal.phases[interlock.phase].state
+                    ):
+                        interlock.extend()
                 if (state := interlock.tick()) != self._shown[index]:
                     libsumo.trafficlight.setRedYellowGreenState(interlock.signal.id, state)
                     self._shown[index] = state
