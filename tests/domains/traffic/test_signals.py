@@ -92,3 +92,16 @@ def test_no_controller_can_keep_a_link_red_for_too_long(requests, keep_order):
         assert max(map(len, "".join(link).split("G"))) <= 30
     order = [state.index("G") for state, _ in groupby(shown) if "G" in state]
     assert not keep_order or order == [place % 3 for place in range(len(order))]
+
+
+@pytest.mark.parametrize(("max_red", "seconds"), [(120, 6), (13, 2), (11, 0)])
+def test_an_all_red_is_extended_only_as_far_as_the_longest_red_allows(max_red, seconds):
+    interlock = Interlock(
+        signal_of(("Grr", 9), ("yrr", 3), ("rGG", 9), ("ryy", 3), max_red=max_red)
+    )
+    shown = []
+    for _ in range(5 + 3 + seconds + 1):
+        interlock.request(1)
+        interlock.extend()
+        shown.append(interlock.tick())
+    assert shown == ["Grr"] * 5 + ["yrr"] * 3 + ["rrr"] * seconds + ["rGG"]

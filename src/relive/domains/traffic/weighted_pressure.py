@@ -99,67 +99,86 @@ class WeightedPressure:
         self._changed_at[(shown == RED) != (self._shown == RED)] = now
         self._shown = shown
 
-        vehicles = self._read()
+        detectors = self._detectors
+        of_vehicles, at_red = self._of_vehicles(clearances, now)
+        flows = detectors.lanes[detectors.link_rows, Lane.FLOW] * detectors.turn_shares
+        expected = self._total(self._signal_of, (self._lights != RED) * flows[:, None])
+        pressures = of_vehicles + self._factor("recent flow") * expected + 1e-3
+        pressures += self._of_pedestrians(current)
+        pressures *= self._for_stranding()
+        staying = (pressures + self._factor("stay: empty")) * self._for_staying(at_red)
+        is_current = np.arange(pressures.shape[1]) == current[:, None]
+        scores: Array = np.log(np.where(is_current, staying, pressures))
+        return scores
+
+    def _of_vehicles(self, clearances: Array, now: float) -> tuple[Array, Array]:
+        """The weight of the vehicles that each phase would serve, and of those at a red now."""
+        vehicles, factor = self._read(), self._factor
         signal, lights = self._signal_of[vehicles.link], self._lights[vehicles.link]
-        light = shown[vehicles.link, None]
-        lane = self._detectors.link_rows[vehicles.link]
+        light, lane = self._shown[vehicles.link, None], self._detectors.link_rows[vehicles.link]
         first = np.searchsorted(lane, lane)
         flowing, waiting = self._weights(vehicles, np.arange(len(lane)) - first, now)
-
-        def factor(name: str, rows: Array | slice = slice(None)) -> Array:
-            factors: Array = np.exp(self._table[rows, self._columns[name], None])
-            return factors
 
         def behind(held: Array) -> Array:
             ahead = held.cumsum(0) - held
             found: Array = ahead > ahead[first]
             return found
 
-        def total(rows: Array, values: Array) -> Array:
-            sums = np.zeros(clearances.shape)
-            np.add.at(sums, rows, values)
-            return sums
-
         # A vehicle keeps its green, or gets another kind than it has once the clearance is over.
         keeps = (light != RED) & (lights >= light)
         gains = (lights != RED) & (lights != light)
         delayed = factor("change: clearance") ** np.log((clearances + 1) / 4)
         weights = keeps * flowing[:, None] + gains * waiting[:, None] * delayed[signal] * (
-            np.where(light == YIELDING, factor("change: gains priority", signal), 1)
-            * np.where(light == PROTECTED, factor("change: loses priority", signal), 1)
+            np.where(light == YIELDING, factor("change: gains priority")[signal], 1)
+            * np.where(light == PROTECTED, factor("change: loses priority")[signal], 1)
         )
-        weights *= np.where(behind(lights == RED), factor("behind a red turn", signal), 1)
-        weights *= np.where(behind(lights == YIELDING), factor("behind a yielder", signal), 1)
-        protected = total(signal, weights * (lights == PROTECTED))
-        yielding = total(signal, weights * (lights == YIELDING))
+        weights *= np.where(behind(lights == RED), factor("behind a red turn")[signal], 1)
+        weights *= np.where(behind(lights == YIELDING), factor("behind a yielder")[signal], 1)
+        protected = self._total(signal, weights * (lights == PROTECTED))
+        yielding = self._total(signal, weights * (lights == YIELDING))
         yielding *= factor("yields") * factor("yields: to how many") ** np.log1p(protected)
+        return protected + yielding, self._total(signal, (light == RED) * waiting[:, None])
 
-        detectors = self._detectors
-        flows = detectors.lanes[detectors.link_rows, Lane.FLOW] * detectors.turn_shares
-        expected = total(self._signal_of, (self._lights != RED) * flows[:, None])
-        pressures = protected + yielding + factor("recent flow") * expected + 1e-3
-        at = self._signal_of_crossing
-        starts = self._walks & ~self._walks[np.arange(len(at)), current[at], None]
-        pressures += factor("pedestrian") * total(at, starts * self._buttons.read()[:, None])
-        # Traffic that is let go around vehicles that stand inside can lock the junction for good.
-        stranded = (self._lights == RED) * (detectors.held_inside * (shown != RED))[:, None]
-        can_clear = ((shown == YIELDING) & (self._lights == PROTECTED).any(1))[:, None]
-        pressures *= factor("strands: skips their phase") ** total(
-            self._signal_of, stranded * can_clear
-        )
-        pressures *= factor("strands: others") ** total(self._signal_of, stranded * ~can_clear)
-        at_red = total(signal, (light == RED) * waiting[:, None])
+    def _of_pedestrians(self, current: Array) -> Array:
+        signal = self._signal_of_crossing
+        starts = self._walks & ~self._walks[np.arange(len(signal)), current[signal], None]
+        waiting = self._total(signal, starts * self._buttons.read()[:, None])
+        pressures: Array = self._factor("pedestrian") * waiting
+        return pressures
+
+    def _for_stranding(self) -> Array:
+        """A factor against the phases that would leave vehicles standing inside the junction."""
+        inside = self._detectors.held_inside * (self._shown != RED)
+        stranded = (self._lights == RED) * inside[:, None]
+        can_clear = ((self._shown == YIELDING) & (self._lights == PROTECTED).any(1))[:, None]
+        skipped = self._total(self._signal_of, stranded * can_clear)
+        others = self._total(self._signal_of, stranded * ~can_clear)
+        factors: Array = self._factor("strands: skips their phase") ** skipped
+        factors *= self._factor("strands: others") ** others
+        return factors
+
+    def _for_staying(self, at_red: Array) -> Array:
+        """A factor for the phase that is green."""
         green_for = np.array([[min(lock.green_for, 60) / 30] for lock in self._interlocks])
-        staying = (pressures + factor("stay: empty")) * (
-            factor("stay")
-            * factor("stay: green for") ** green_for
-            * factor("stay: waiting at red") ** np.log1p(at_red / 4)
-            * factor("stay: phases")
-            ** np.log([[len(k.signal.phases) / 3] for k in self._interlocks])
+        phases = np.log([[len(lock.signal.phases) / 3] for lock in self._interlocks])
+        factors: Array = (
+            self._factor("stay")
+            * self._factor("stay: green for") ** green_for
+            * self._factor("stay: waiting at red") ** np.log1p(at_red / 4)
+            * self._factor("stay: phases") ** phases
         )
-        is_current = np.arange(pressures.shape[1]) == current[:, None]
-        scores: Array = np.log(np.where(is_current, staying, pressures))
-        return scores
+        return factors
+
+    def _factor(self, name: str) -> Array:
+        """`[signals, 1]`, the exponential of a coefficient."""
+        factors: Array = np.exp(self._table[:, self._columns[name], None])
+        return factors
+
+    def _total(self, signals: Array, values: Array) -> Array:
+        """`[signals, phases]` sums of rows that each belong to one of the signals."""
+        sums = np.zeros((len(self._interlocks), self._lights.shape[1]))
+        np.add.at(sums, signals, values)
+        return sums
 
     def _weights(self, vehicles: Vehicles, ahead: Array, now: float) -> tuple[Array, Array]:
         """Each vehicle's weight if its green goes on, and if it has to wait for one."""
