@@ -27,7 +27,7 @@ from relive.runs.folder import RunFolder
 from relive.runs.weights import Weights
 
 SHIPPED = Path(__file__).with_name("weights.safetensors")
-MARGIN = 0.2
+MARGIN = 0.1
 """For the shipped weights, and for new runs."""
 
 
