@@ -62,7 +62,7 @@ def adapted(scenario: Path, run: Path, episodes: int, seeds: int) -> dict[str, l
 def scenarios(arguments: Arguments) -> dict[str, Any]:
     if arguments.part == "grids":
         shapes = "4x4", "3x6", "2x8", "4x5"
-        names = [f"grid:{shapes[n % 4]}:{1000 + n}" for n in range(arguments.grids)]
+        names = [f"grid:{shapes[n % 4]}:{2000 + n}" for n in range(arguments.grids)]
         return {name.replace(":", "-"): name for name in names}
     paths = sorted(arguments.data.glob("traffic/sumo/*/*.sumocfg"))
     if arguments.part != "adapted":

@@ -189,13 +189,14 @@ class WeightedPressure:
         speeding_up = np.minimum(limit * (1 - motion) ** 2 / (2 * ACCELERATION), metres / 2)
         due = np.maximum(metres / limit + speeding_up, HEADWAY * ahead)
         jam = np.minimum(self._detectors.exit_queues / self._exit_room, 1)[link]
+        full = np.minimum(lane[Lane.STANDING] * METRES_PER_VEHICLE / lane[Lane.LENGTH], 1)
         both = {
             "motion": motion,
             "exit jam": jam,
             "exit full": jam**3,
-            "lane full": np.minimum(
-                lane[Lane.STANDING] * METRES_PER_VEHICLE / lane[Lane.LENGTH], 1
-            ),
+            "lane full": full,
+            # Two full roads that wait for each other's room never move again.
+            "lane full for long": full**3 * np.minimum(lane[Lane.WAITED] / 60, 1),
             "behind a green": vehicles.behind_green,
             "behind a red": vehicles.behind_red,
             "red ahead": vehicles.red_ahead,
