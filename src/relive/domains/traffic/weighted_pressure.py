@@ -85,6 +85,9 @@ class WeightedPressure:
         exits = [roads.downstream(link.exit, EXIT_METRES) for _, link in links]
         metres = [sum(map(libsumo.lane.getLength, exit)) for exit in exits]
         self._exit_room = np.clip(metres, METRES_PER_VEHICLE, EXIT_METRES) / METRES_PER_VEHICLE
+        leaving = {link.exit for _, link in links}
+        zones = (roads.upstream(link.lane, METRES) for _, link in links)
+        self._follows_signal = np.array([not leaving.isdisjoint(zone) for zone in zones])
         self._shown = np.zeros(len(links), np.intp)
         self._changed_at = np.full(len(links), libsumo.simulation.getTime())
 
@@ -190,13 +193,15 @@ class WeightedPressure:
         due = np.maximum(metres / limit + speeding_up, HEADWAY * ahead)
         jam = np.minimum(self._detectors.exit_queues / self._exit_room, 1)[link]
         full = np.minimum(lane[Lane.STANDING] * METRES_PER_VEHICLE / lane[Lane.LENGTH], 1)
+        blocking = full**3 * self._follows_signal[link]
         both = {
             "motion": motion,
             "exit jam": jam,
             "exit full": jam**3,
             "lane full": full,
-            # Two full roads that wait for each other's room never move again.
-            "lane full for long": full**3 * np.minimum(lane[Lane.WAITED] / 60, 1),
+            # Full roads that wait in a ring for each other's room never move again.
+            "blocks a signal": blocking,
+            "blocks a signal for long": blocking * np.minimum(lane[Lane.WAITED] / 60, 1),
             "behind a green": vehicles.behind_green,
             "behind a red": vehicles.behind_red,
             "red ahead": vehicles.red_ahead,
