@@ -66,8 +66,6 @@ STARTS: dict[str, tuple[type[MetaLight], dict[str, Any]]] = {
     "Pretrained": (MetaLight, {"individual_updates": 0}),
     "MAML": (MetaLight, {"individual_updates": 10**6, "second_order": False}),
     "MetaLight, from the first task": (FromFirstTask, {}),
-    "MetaLight, first-order": (MetaLight, {"second_order": False}),
-    "MetaLight, gradients summed": (MetaLight, {"learning_rate": 2e-3}),
 }
 
 
