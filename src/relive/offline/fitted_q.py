@@ -114,8 +114,10 @@ class FittedQ:
         self._terminal_weight = ending.followed[log.times]
         self._sums = [self._sums_of(groups == group) for group in range(groups.max() + 1)]
         self._total = Sums(*(np.sum(part, 0) for part in zip(*self._sums, strict=True)))
-        self.whole = self._first_stable(_RIDGES[3:])
-        self.whole = self._first_stable(_RIDGES[self._most_predictive(self.whole.values[0]) :])
+        self._penalty = np.eye(len(self._total.gram))
+        self._penalty[: len(landmarks), : len(landmarks)] = self.basis.roughness
+        rough = self._first_stable(_RIDGES[3:])
+        self.whole = self._first_stable(_RIDGES[self._most_predictive(rough.values[0]) :])
 
     def _first_stable(self, ridges: Array) -> Fit:
         """Away from the log's own policy, backups can run away unless they are smoothed."""
@@ -136,14 +138,9 @@ class FittedQ:
             wanted = held.gains[:, RETURN] + held.following @ values
             known = rest.gains[:, RETURN] + rest.following @ values
             for place, ridge in enumerate(_RIDGES):
-                fitted = np.linalg.solve(rest.gram + ridge * self._penalty(len(known)), known)
+                fitted = np.linalg.solve(rest.gram + ridge * self._penalty, known)
                 errors[place] += fitted @ (held.gram @ fitted - 2 * wanted)
         return int(errors.argmin())
-
-    def _penalty(self, features: int) -> Array:
-        penalty, count = np.eye(features), len(self.basis.landmarks)
-        penalty[:count, :count] = self.basis.roughness
-        return penalty
 
     def without_each_group(self) -> Iterator[Fit]:
         """A fit for each group, from the others."""
@@ -196,7 +193,7 @@ class FittedQ:
 
     def _fit(self, sums: Sums) -> Fit:
         count = len(self.basis.landmarks)
-        ridge = self._ridge * self._penalty(len(sums.gram))
+        ridge = self._ridge * self._penalty
         gains = np.linalg.solve(sums.gram + ridge, sums.gains)[:count]
         moves = np.linalg.solve(sums.followed_gram + ridge, sums.following)[:count]
         horizon = len(self._ending.goes_on)

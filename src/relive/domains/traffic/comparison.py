@@ -84,7 +84,6 @@ def run_controllers(
             programmes["webster"] = [plans.webster(signal, demand) for signal in signals]
 
     def episode(name: str, seed: int) -> Score:
-        name = name if signals else "fixed"
         with Remote(scenario, control, seed, scored=True, own_plans=name == "fixed") as simulation:
             if name == "learned":
                 assert act is not None
@@ -100,8 +99,13 @@ def run_controllers(
 
     pool = ThreadPoolExecutor(usable_cores())
     try:
-        jobs = {name: [pool.submit(episode, name, seed) for seed in seeds] for name in controllers}
-        scores = {name: [job.result() for job in by_seed] for name, by_seed in jobs.items()}
+        # With no signal to control, every controller is the existing plan.
+        runs_as = {name: name if signals else "fixed" for name in controllers}
+        jobs = {
+            name: [pool.submit(episode, name, seed) for seed in seeds]
+            for name in dict.fromkeys(runs_as.values())
+        }
+        scores = {name: [job.result() for job in jobs[runs_as[name]]] for name in controllers}
     finally:
         pool.shutdown(cancel_futures=True)
     webster = programmes.get("webster", [])

@@ -1,8 +1,6 @@
-"""What there is to see around one signal, read from the running simulation. Lengths are metres."""
+"""What there is to see around one signal. Lengths are metres."""
 
 from typing import NamedTuple, TypeAlias
-
-import numpy as np
 
 from relive.base.nested import Array
 
@@ -31,50 +29,3 @@ class Snapshot(NamedTuple):
     """[vehicles, 5] x and y of the front, heading in degrees from north, length and speed."""
     pedestrians: Array
     """[pedestrians, 2]"""
-
-
-def junction(signal: str) -> Junction:
-    """The lanes around a signal."""
-    import libsumo
-
-    lane = libsumo.lane
-    links = [
-        (index, lane.getShape(via or end) if via or end[0] == ":" else _joining(start, end))
-        for index, ways in enumerate(libsumo.trafficlight.getControlledLinks(signal))
-        for start, end, via in ways
-    ]
-    centre = np.mean([shape[0] for _, shape in links], 0)
-    lanes = [
-        (shape, lane.getWidth(id))
-        for id in lane.getIDList()
-        if not (id[0] == ":" and id.split("_")[-2].startswith("w"))  # A walking area is an outline.
-        and (np.min(shape := lane.getShape(id), 0) < centre + RADIUS).all()
-        and (np.max(shape, 0) > centre - RADIUS).all()
-    ]
-    return Junction(signal, tuple(centre.tolist()), lanes, links)
-
-
-def snapshot(junction: Junction, seconds: float) -> Snapshot:
-    """The lights and the traffic in the picture."""
-    import libsumo
-
-    def in_view(rows: list[tuple[float, ...]], columns: int) -> Array:
-        table = np.array(rows).reshape(-1, columns)
-        near: Array = table[(abs(table[:, :2] - junction.centre) < RADIUS + 20).all(1)]
-        return near
-
-    car, person = libsumo.vehicle, libsumo.person
-    vehicles = [
-        (*car.getPosition(id), car.getAngle(id), car.getLength(id), car.getSpeed(id))
-        for id in car.getIDList()
-    ]
-    walking = [person.getPosition(id) for id in person.getIDList() if not person.getVehicle(id)]
-    state = libsumo.trafficlight.getRedYellowGreenState(junction.signal)
-    return Snapshot(seconds, state, in_view(vehicles, 5), in_view(walking, 2))
-
-
-def _joining(start: str, end: str) -> Shape:
-    """For a network without lanes inside its junctions."""
-    import libsumo
-
-    return libsumo.lane.getShape(start)[-1], libsumo.lane.getShape(end)[0]

@@ -11,7 +11,7 @@ import libsumo
 
 from relive.base.errors import UsageError
 from relive.base.nested import Array
-from relive.domains.traffic import scene
+from relive.domains.traffic import scene, scene_reader
 from relive.domains.traffic.detectors import Detectors, is_blocked
 from relive.domains.traffic.interlock import Interlock
 from relive.domains.traffic.observer import Observer
@@ -123,11 +123,11 @@ class Simulation:
 
     def junction(self, signal: str) -> scene.Junction:
         """The roads around a signal, to draw."""
-        return scene.junction(signal)
+        return scene_reader.junction(signal)
 
     def snapshot(self, junction: scene.Junction) -> scene.Snapshot:
         """The lights and the traffic there now."""
-        return scene.snapshot(junction, self._time - self._begin)
+        return scene_reader.snapshot(junction, self._time - self._begin)
 
     def observe(self) -> dict[str, Array]:
         """What the signals' controllers see now."""

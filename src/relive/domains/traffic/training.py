@@ -106,13 +106,12 @@ def adapt(
     folder, best = RunFolder(adapted.folder), Weights.read(adapted.folder)
     if not folder.best.exists():  # The user has turned the trials off.
         return adapted
-    if best.description["step"] and not _does_better(folder, policy_of(adapted.folder), first):
+    if best.description["step"]:
+        if _does_better(folder, best.build(best.algorithm()), first):
+            return adapted
         score = adapted.metrics[0].get("eval_return")
         PolicyFactory(best.algorithm(), best.spaces, best.traits).save(folder.best, first, 0, score)
-    if not Weights.read(adapted.folder).description["step"]:
-        logger.warning(
-            "Adapting brought no clear gain, so the run keeps its first weights as best."
-        )
+    logger.warning("Adapting brought no clear gain, so the run keeps its first weights as best.")
     return adapted
 
 
