@@ -1,1 +1,1 @@
-"""The `relive` command: verbs, progress display and error messages."""
+"""The `relive` command: the core's verbs, and error messages."""

@@ -57,7 +57,7 @@ def parse_training(
         print(f"To list the options: relive {verb} ENV --help, or relive {verb} ppo --help")
         raise SystemExit(0 if argv else 2)
     kind = _algorithm_in(argv)
-    from relive.runs.config import RunSettings
+    from relive.runs.settings import RunSettings
 
     sections = [("run", _without(RunSettings, own))]
     if kind:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import tyro
 
-from relive.terminal.flags import Wrappers, find_local_modules, parse, wrapper_names
+from relive.terminal.flags import Best, Json, RunWrappers, find_local_modules, parse, wrapper_names
 from relive.terminal.output import emit
 
 
@@ -21,16 +21,13 @@ class Arguments:
     """Decides the episodes."""
     max_steps: int = 100_000
     """An episode that has not ended by then is scored there."""
-    best: bool = True
-    """Use the weights that evaluated best, not the latest."""
+    best: Best = True
     env: str | None = None
     """Another environment with the same spaces, or your own again as module:factory."""
-    wrapper: Wrappers = ()
-    """The run's wrappers again, each as module:Name."""
+    wrapper: RunWrappers = ()
     opponent: str | None = None
     """In a competitive game: random, which is the default, a run folder or module:function."""
-    json: tyro.conf.FlagCreatePairsOff[bool] = False
-    """Print the result as one JSON object."""
+    json: Json = False
 
 
 def main(argv: list[str]) -> None:
@@ -41,8 +38,7 @@ def main(argv: list[str]) -> None:
     from relive.agents.matches import Match
     from relive.runs.metrics import episode_means
 
-    find_local_modules(arguments.env)
-    find_local_modules(arguments.opponent)
+    find_local_modules(arguments.env, arguments.opponent)
     agent = load(arguments.dir, best=arguments.best)
     env = environment_for(agent, arguments.dir, arguments.env, wrapper_names(arguments.wrapper))
     competitive = agent.traits.lineup and agent.traits.lineup.competitive

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import tyro
 
-from relive.terminal.flags import parse
+from relive.terminal.flags import Best, Json, parse
 from relive.terminal.output import emit
 
 
@@ -17,12 +17,10 @@ class Arguments:
     """The run folder, or a weights file."""
     out: Path
     """The file to write, ending in .onnx."""
-    best: bool = True
-    """Use the weights that evaluated best, not the latest."""
+    best: Best = True
     agent: str | None = None
     """In a game, the agent to export. It may be left out if they all share a policy."""
-    json: tyro.conf.FlagCreatePairsOff[bool] = False
-    """Print the result as one JSON object."""
+    json: Json = False
 
 
 def main(argv: list[str]) -> None:

@@ -8,6 +8,8 @@ import tyro
 
 from relive.base.errors import UsageError
 from relive.terminal.flags import (
+    Flag,
+    Json,
     Wrappers,
     find_local_modules,
     keyword_arguments,
@@ -33,15 +35,15 @@ class Arguments:
     """The wrappers that it was trained with, but VecNormalize, each as module:Name."""
     vecnormalize: Path | None = None
     """The file that VecNormalize.save wrote, if the model was trained under it."""
-    no_vecnormalize: tyro.conf.FlagCreatePairsOff[bool] = False
+    no_vecnormalize: Flag = False
     """Say that the model's observations were not normalised."""
-    overwrite: tyro.conf.FlagCreatePairsOff[bool] = False
+    overwrite: Flag = False
     """Replace the run that is in that folder."""
-    json: tyro.conf.FlagCreatePairsOff[bool] = False
-    """Print the result as one JSON object."""
+    json: Json = False
 
 
 def main(argv: list[str]) -> None:
+    """Write the run, and print how to score it and how to train on."""
     arguments = parse(Arguments, argv, "relive import")
     if arguments.vecnormalize and arguments.no_vecnormalize:
         raise UsageError("Give --vecnormalize or --no-vecnormalize, not both.")

@@ -10,6 +10,10 @@ import tyro
 from relive.base import plugins
 from relive.base.errors import UsageError
 from relive.terminal.flags import (
+    Best,
+    Flag,
+    Json,
+    RunWrappers,
     Wrappers,
     find_local_modules,
     given,
@@ -20,7 +24,6 @@ from relive.terminal.flags import (
 )
 from relive.terminal.output import emit
 
-_Flag = tyro.conf.FlagCreatePairsOff[bool]
 _ALGORITHMS = "Before DATA, bcq, iql or cloning chooses the algorithm and adds its settings."
 
 
@@ -32,7 +35,7 @@ class Reading:
     """The sheet of a workbook, if several hold a log."""
     encoding: str | None = None
     """That of a text file, if it is not UTF-8, UTF-16 or Windows-1252."""
-    skip_incomplete: _Flag = False
+    skip_incomplete: Flag = False
     """Leave out the rows that lack a value, in place of refusing the file."""
 
 
@@ -66,10 +69,9 @@ class Train(Reading):
     """A TOML file of settings."""
     init_from: Path | None = None
     """A run folder or weights file to take the first weights from."""
-    overwrite: _Flag = False
+    overwrite: Flag = False
     """Replace the run that is in that folder."""
-    json: _Flag = False
-    """Print the result as one JSON object."""
+    json: Json = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,10 +84,8 @@ class Estimate(Reading):
     """The log that it was trained on, or another."""
     observations: tuple[str, ...] = ()
     """The columns that the agent sees; by default those that it was trained on."""
-    best: bool = True
-    """Use the weights that evaluated best, not the latest."""
-    json: _Flag = False
-    """Print the result as one JSON object."""
+    best: Best = True
+    json: Json = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -102,22 +102,19 @@ class Record:
     """In place of that, whole episodes until there are this many steps."""
     epsilon: float = 0.0
     """The chance of a random legal action in place of the agent's."""
-    deterministic: _Flag = False
+    deterministic: Flag = False
     """Take the agent's best action. By default it draws one, as in training."""
     seed: int = 0
     """Decides the episodes."""
     max_steps: int = 100_000
     """An episode that has not ended by then is cut off."""
-    best: bool = True
-    """Use the weights that evaluated best, not the latest."""
+    best: Best = True
     env: str | None = None
     """Another environment with the same spaces, or your own again as module:factory."""
-    wrapper: Wrappers = ()
-    """The run's wrappers again, each as module:Name."""
-    overwrite: _Flag = False
+    wrapper: RunWrappers = ()
+    overwrite: Flag = False
     """Replace the dataset that is in that folder."""
-    json: _Flag = False
-    """Print the result as one JSON object."""
+    json: Json = False
 
 
 def main(argv: list[str]) -> None:

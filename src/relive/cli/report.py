@@ -6,7 +6,7 @@ from typing import Any
 
 import tyro
 
-from relive.terminal.flags import parse
+from relive.terminal.flags import Json, parse
 from relive.terminal.output import emit
 
 
@@ -18,11 +18,11 @@ class Arguments:
     """Run folders, or folders that hold runs. They may still be training."""
     out: Path = Path("report.html")
     """The page to write."""
-    json: tyro.conf.FlagCreatePairsOff[bool] = False
-    """Print the result as one JSON object."""
+    json: Json = False
 
 
 def main(argv: list[str]) -> None:
+    """Write the page, and print a line for each group of runs."""
     arguments = parse(Arguments, argv, "relive report")
     from relive.report import write_report
 

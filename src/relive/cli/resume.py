@@ -5,7 +5,7 @@ from pathlib import Path
 
 import tyro
 
-from relive.terminal.flags import Wrappers, find_local_modules, parse, wrapper_names
+from relive.terminal.flags import Json, RunWrappers, find_local_modules, parse, wrapper_names
 from relive.terminal.progress import progress_bar, report_run
 
 
@@ -21,12 +21,10 @@ class Arguments:
     """Another device than the run had: cpu, cuda or cuda:N."""
     env: str | None = None
     """Your own environment again, as module:factory or module:Id-v0."""
-    wrapper: Wrappers = ()
-    """The run's wrappers again, each as module:Name."""
+    wrapper: RunWrappers = ()
     opponents: tuple[str, ...] = ()
     """The run's opponents again: run folders or module:function."""
-    json: tyro.conf.FlagCreatePairsOff[bool] = False
-    """Print the result as one JSON object."""
+    json: Json = False
 
 
 def main(argv: list[str]) -> None:
@@ -34,8 +32,7 @@ def main(argv: list[str]) -> None:
     arguments = parse(Arguments, argv, "relive resume")
     from relive.training.run import resume
 
-    find_local_modules(arguments.env)
-    find_local_modules(" ".join(arguments.opponents))
+    find_local_modules(arguments.env, *arguments.opponents)
     with progress_bar() as callback:
         run = resume(
             arguments.dir,

@@ -6,11 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import tyro
-
 from relive.base.errors import UsageError
 from relive.cli.arguments import TrainingArguments, parse_training
-from relive.terminal.flags import find_local_modules
+from relive.terminal.flags import Flag, Json, find_local_modules
 from relive.terminal.output import emit
 from relive.terminal.progress import outcome, progress_bar, report_run
 
@@ -26,7 +24,7 @@ class Arguments(TrainingArguments):
 
     out: Path | None = None
     """The run folder; by default a new one under runs/."""
-    overwrite: tyro.conf.FlagCreatePairsOff[bool] = False
+    overwrite: Flag = False
     """Replace the run that is in that folder."""
     init_from: Path | None = None
     """A run folder or weights file to take the first weights from."""
@@ -38,8 +36,7 @@ class Arguments(TrainingArguments):
     """Train several runs, in OUT/seed-N: how many, counting from --seed, or a list of seeds."""
     jobs: int | None = None
     """How many of those train at once; by default one for each core."""
-    json: tyro.conf.FlagCreatePairsOff[bool] = False
-    """Print the result as one JSON object."""
+    json: Json = False
 
 
 def main(argv: list[str]) -> None:
@@ -56,7 +53,7 @@ def main(argv: list[str]) -> None:
     }
     if arguments.opponents:
         options["opponents"] = arguments.opponents
-        find_local_modules(" ".join(arguments.opponents))
+        find_local_modules(*arguments.opponents)
     if arguments.seeds is not None:
         seeds = _seeds(arguments.seeds, options.pop("seed", None))
         with progress_bar() as callback:

@@ -10,10 +10,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import tyro
-
 from relive.base.errors import import_extra
 from relive.cli.arguments import TrainingArguments, parse_training
+from relive.terminal.flags import Flag, Json
 from relive.terminal.output import console, emit
 
 if TYPE_CHECKING:
@@ -35,14 +34,13 @@ class Arguments(TrainingArguments):
     """The time for the whole command, confirmation included."""
     out: Path | None = None
     """The folder of the search; by default runs/ENV-tune, or runs/ENV-ALGORITHM-tune."""
-    overwrite: tyro.conf.FlagCreatePairsOff[bool] = False
+    overwrite: Flag = False
     """Replace the search that is in that folder, and its best.toml."""
     trials: int = 1_000
     """Stop searching after this many, even if there is time for more."""
     jobs: int | None = None
     """How many runs train at once; by default one for each core."""
-    json: tyro.conf.FlagCreatePairsOff[bool] = False
-    """Print the result as one JSON object."""
+    json: Json = False
 
 
 def main(argv: list[str]) -> None:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import tyro
 
-from relive.terminal.flags import Wrappers, find_local_modules, parse, wrapper_names
+from relive.terminal.flags import Best, Json, RunWrappers, find_local_modules, parse, wrapper_names
 from relive.terminal.output import console, emit
 
 
@@ -26,16 +26,13 @@ class Arguments:
     """The film ends after this many steps in all."""
     fps: float | None = None
     """Steps to a second of film; by default the environment's own pace."""
-    best: bool = True
-    """Use the weights that evaluated best, not the latest."""
+    best: Best = True
     env: str | None = None
     """Another environment with the same spaces, or your own again as module:factory."""
-    wrapper: Wrappers = ()
-    """The run's wrappers again, each as module:Name."""
+    wrapper: RunWrappers = ()
     opponent: str | None = None
     """In a competitive game: random, a run folder or module:function. By default, itself."""
-    json: tyro.conf.FlagCreatePairsOff[bool] = False
-    """Print the result as one JSON object."""
+    json: Json = False
 
 
 def main(argv: list[str]) -> None:
@@ -45,8 +42,7 @@ def main(argv: list[str]) -> None:
 
     for driver in ("SDL_VIDEODRIVER", "SDL_AUDIODRIVER"):  # pygame needs no screen or speaker here.
         os.environ.setdefault(driver, "dummy")
-    find_local_modules(arguments.env)
-    find_local_modules(arguments.opponent)
+    find_local_modules(arguments.env, arguments.opponent)
     with console.status("Recording"):
         returns, steps = record(
             arguments.dir,

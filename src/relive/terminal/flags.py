@@ -18,6 +18,18 @@ Wrappers: TypeAlias = Annotated[
 ]
 """A flag that takes several names, and may be repeated."""
 
+Flag: TypeAlias = tyro.conf.FlagCreatePairsOff[bool]
+"""A switch that is off by default, and so needs no `--no-` form."""
+
+# Flags that several verbs have, each with its help.
+Json: TypeAlias = Annotated[Flag, tyro.conf.arg(help="Print the result as one JSON object.")]
+Best: TypeAlias = Annotated[
+    bool, tyro.conf.arg(help="Use the weights that evaluated best, not the latest.")
+]
+RunWrappers: TypeAlias = Annotated[
+    Wrappers, tyro.conf.arg(help="The run's wrappers again, each as module:Name.")
+]
+
 
 def pick_verb(
     command: str, verbs: Mapping[str, type], argv: Sequence[str]
@@ -58,8 +70,7 @@ def refuse_sb3_flags(argv: Sequence[str], known: Collection[str]) -> None:
 def wrapper_names(groups: Sequence[Sequence[str]]) -> list[str] | None:
     """The names after all `--wrapper` flags, or None if there was no such flag."""
     names = [name for group in groups for name in group]
-    for name in names:
-        find_local_modules(name)
+    find_local_modules(*names)
     return names if groups else None
 
 
@@ -78,7 +89,7 @@ def keyword_arguments(pairs: Sequence[str]) -> dict[str, Any]:
     return arguments
 
 
-def find_local_modules(env: str | None) -> None:
+def find_local_modules(*names: str | None) -> None:
     """Let `module:factory` find a module in the current folder, as `python -m` would."""
-    if env and ":" in env:
+    if any(name and ":" in name for name in names):
         sys.path.insert(0, str(Path.cwd()))
