@@ -18,10 +18,10 @@ from relive.agents import estimates, known_masks
 from relive.base import nested
 from relive.base.errors import UsageError
 from relive.base.files import PathLike
-from relive.base.masks import IDENTITY, MASK, WRAPPED, as_given, extended, join_mask
+from relive.base.masks import MASK, WRAPPED, as_given, join_mask
 from relive.base.nested import Array, Nested
 from relive.base.spaces import HashedText, PaddedSequence, leaf_spaces
-from relive.collect.games.lineup import Lineup
+from relive.collect.games.lineup import Lineup, with_identity
 from relive.collect.masks import as_mask
 from relive.collect.observations import ObservationReader
 from relive.policies.games import by_group, own_observation
@@ -172,9 +172,7 @@ class SeatAgent(Agent):
 
     def _as_batch(self, observation: Nested, mask: Nested) -> tuple[Nested, int | None]:
         obs, size = super()._as_batch(observation, mask)
-        if self.identity is None:
-            return obs, size
-        return extended(obs, {IDENTITY: np.tile(self.identity, (size or 1, 1))}), size
+        return with_identity(obs, self.identity), size
 
 
 class GameAgent(Agent):
@@ -193,9 +191,9 @@ class GameAgent(Agent):
             if index is None:
                 self._require_anonymous()
                 identity = None if identity is None else np.zeros_like(identity)
-            traits = replace(self.traits, reward_scale=self.traits.group_scales[group])
+            traits = replace(self.traits, reward_scale=self.traits.group_scales[group], lineup=None)
             own = by_group(self.policy, self.spaces)[group]
-            self._seats[index] = SeatAgent(*own, replace(traits, lineup=None), identity)
+            self._seats[index] = SeatAgent(*own, traits, identity)
         return self._seats[index]
 
     def _require_anonymous(self) -> None:

@@ -63,11 +63,7 @@ def evaluated(
     opponent: Opponent | None = None,
 ) -> Played | Match:
     """The episodes behind `evaluate`'s returns. The agent's own memory is left as it is."""
-    if count < 1 or max_steps < 1 or seed < 0:
-        raise UsageError(
-            "episodes and max_steps must be at least 1 and seed at least 0, "
-            f"not {count}, {max_steps} and {seed}."
-        )
+    require_counts(count, max_steps, seed)
     played: Played | Match
     if agent.traits.lineup or opponent is not None:
         played = evaluated_match(agent, opponent, env_factory, range(count), seed, max_steps)
@@ -80,6 +76,15 @@ def evaluated(
             "(--max-steps) sets that limit."
         )
     return played
+
+
+def require_counts(episodes: int, max_steps: int, seed: int) -> None:
+    """Refuse numbers with which nothing can be played."""
+    if episodes < 1 or max_steps < 1 or seed < 0:
+        raise UsageError(
+            "episodes and max_steps must be at least 1 and seed at least 0, "
+            f"not {episodes}, {max_steps} and {seed}."
+        )
 
 
 def environment_for(

@@ -14,18 +14,18 @@ from gymnasium.spaces import Discrete
 from relive.actions.build import distribution
 from relive.actions.parts import parameter_count
 from relive.agents.matching import require_meaning
+from relive.agents.playing import remembering
 from relive.base import nested
 from relive.base.errors import UsageError
 from relive.base.experience import Act, Decision, Waiting
-from relive.base.masks import IDENTITY, as_given, extended, mask_of
+from relive.base.masks import as_given, mask_of
 from relive.base.nested import Array, Nested
 from relive.capture import Capture
-from relive.collect.games.lineup import Lineup
+from relive.collect.games.lineup import Lineup, with_identity
 from relive.collect.games.tables import Tables
 from relive.learners.exploration import epsilon_greedy
 from relive.learners.games import in_few_sizes
 from relive.policies.games import by_group, own_observation
-from relive.policies.memory import EpisodeMemories
 from relive.policies.policy import Policy, Spaces, to_arrays, to_tensors
 from relive.policies.q_network import QPolicy
 from relive.policies.seeding import private_torch
@@ -63,17 +63,11 @@ class PolicyPlayer:
         policy, spaces = self._groups[group]
         expected = Spaces(own_observation(spaces.observation), spaces.action)
         require_meaning(Spaces(*tables.spaces_of(seat)), expected)
-        memories = EpisodeMemories(tables.count, policy.memory_size)
 
-        def act(waiting: Waiting) -> Decision:
-            obs = waiting.obs
-            if identity is not None:
-                obs = extended(obs, {IDENTITY: np.tile(identity, (len(waiting.env_ids), 1))})
-            action, memory = self._decide[group](obs, memories.of(waiting))
-            memories.keep(waiting, memory)
-            return Decision(action)
+        def decide(obs: Nested, memory: Array) -> Any:
+            return self._decide[group](with_identity(obs, identity), memory)
 
-        return partial(in_few_sizes, act)
+        return partial(in_few_sizes, remembering(decide, tables.count, policy.memory_size))
 
 
 class RandomPlayer:

@@ -4,12 +4,13 @@ import math
 import time
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from relive.agents.matching import require_spaces
 from relive.base.experience import Act, Decision, Episode, Waiting
+from relive.base.nested import Array, Nested
 from relive.capture import Capture
 from relive.collect.environments import EnvFactory
 from relive.collect.source import Source
@@ -49,20 +50,25 @@ class Greedy:
     """A policy's best actions. Torch runs it, unless there is a `capture` to replay it."""
 
     def __init__(self, policy: Policy, capture: Capture | None = None) -> None:
-        self.policy, self._memory_size = policy, policy.memory_size
+        self.policy = policy
         decide = partial(policy.decide, deterministic=True)
         self._decide = (capture or Capture(enabled=False)).inference(decide, policy)
 
     def for_envs(self, num_envs: int) -> Act:
         """A function that acts, with a memory of its own for each environment."""
-        memories = EpisodeMemories(num_envs, self._memory_size)
+        return remembering(self._decide, num_envs, self.policy.memory_size)
 
-        def act(waiting: Waiting) -> Decision:
-            action, memory = self._decide(waiting.obs, memories.of(waiting))
-            memories.keep(waiting, memory)
-            return Decision(action)
 
-        return act
+def remembering(decide: Callable[[Nested, Array], Any], num_envs: int, memory_size: int) -> Act:
+    """A function that acts by `decide`, and carries each environment's memory between calls."""
+    memories = EpisodeMemories(num_envs, memory_size)
+
+    def act(waiting: Waiting) -> Decision:
+        action, memory = decide(waiting.obs, memories.of(waiting))
+        memories.keep(waiting, memory)
+        return Decision(action)
+
+    return act
 
 
 def play(

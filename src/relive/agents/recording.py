@@ -13,7 +13,7 @@ from torch import nn
 
 from relive.agents.agent import Agent, load
 from relive.agents.animation import animation, require_format
-from relive.agents.evaluation import environment_for
+from relive.agents.evaluation import environment_for, require_counts
 from relive.agents.matching import require_spaces
 from relive.agents.opponents import Opponent, evaluated_match
 from relive.agents.playing import Greedy
@@ -71,11 +71,7 @@ def record(
         wrappers: The run's wrappers again, if it had any.
         opponent: In a competitive game, as for `evaluate`. By default the agent plays itself.
     """
-    if episodes < 1 or max_steps < 1 or seed < 0:
-        raise UsageError(
-            "episodes and max_steps must be at least 1 and seed at least 0, "
-            f"not {episodes}, {max_steps} and {seed}."
-        )
+    require_counts(episodes, max_steps, seed)
     require_format(out)
     agent = load(run, encoder=encoder, best=best)
     env_factory = environment_for(agent, run, env, wrappers)

@@ -35,18 +35,20 @@ def read_bytes(path: Path) -> bytes:
 
 
 def decode(content: bytes, encoding: str | None, notes: list[str]) -> str:
-    """Text with plain line ends."""
-    text = str(_recognised(content, encoding, notes))
-    return text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
+    """Text with plain line ends. A guess at its encoding is added to `notes`."""
+    match = _recognised(content, encoding)
+    if encoding is None and match.encoding == "cp1252":
+        notes.append("The text was read as Windows-1252. If names look wrong, give --encoding.")
+    return str(match).replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
 
 
-def line_reader(path: Path, encoding: str | None, notes: list[str]) -> Callable[[], Iterator[str]]:
+def line_reader(path: Path, encoding: str | None) -> Callable[[], Iterator[str]]:
     """A function that gives a file's lines one by one. The file's start tells its encoding."""
     with path.open("rb") as file:
         start = file.read(_SAMPLE_BYTES)
     if len(start) == _SAMPLE_BYTES:
         start = start.rstrip(bytes(range(128, 256)))  # It may end within a character.
-    found = _recognised(start, encoding, notes).encoding
+    found = _recognised(start, encoding).encoding
 
     def lines() -> Iterator[str]:
         with path.open(encoding="utf-8-sig" if found == "utf_8" else found) as file:
@@ -58,9 +60,7 @@ def line_reader(path: Path, encoding: str | None, notes: list[str]) -> Callable[
     return lines
 
 
-def _recognised(
-    content: bytes, encoding: str | None, notes: list[str]
-) -> charset_normalizer.CharsetMatch:
+def _recognised(content: bytes, encoding: str | None) -> charset_normalizer.CharsetMatch:
     try:
         choices = (
             ENCODINGS if encoding is None else [codecs.lookup(encoding).name.removesuffix("-sig")]
@@ -73,8 +73,6 @@ def _recognised(
     ).best()
     if match is None or "\0" in str(match):
         raise UsageError(_UNKNOWN_ENCODING)
-    if encoding is None and match.encoding == "cp1252":
-        notes.append("The text was read as Windows-1252. If names look wrong, give --encoding.")
     return match
 
 

@@ -15,33 +15,22 @@ from relive.base.nested import Nested
 from relive.base.state import State
 from relive.collect import checks
 from relive.collect.infos import numbers_in
-from relive.collect.masks import MaskReader, uses_info_mask
-from relive.collect.observations import ObservationReader
 from relive.collect.open_episode import OpenEpisode, own_copy
-from relive.collect.stepper import NotRestorableError, ObservationOptions, Outcome
+from relive.collect.stepper import NotRestorableError, ObservationOptions, Outcome, Stepper
 
 Env = gym.Env[Any, Any]
 
 _STEPS_BETWEEN_PACKING = 512
 
 
-class EnvList:
-    """A `Stepper` that seeds every episode, so that its seed and actions can bring it back."""
-
-    waiting: Waiting
+class EnvList(Stepper):
+    """Seeds every episode, so that its seed and actions can bring it back."""
 
     def __init__(self, envs: Sequence[Env], options: ObservationOptions) -> None:
-        self._envs, self._options = list(envs), options
-        self.num_envs = len(envs)
-        self.action_space = envs[0].action_space
-        self.observation_space = options.array_space(envs[0].observation_space, self.action_space)
-        self.masks_from_info = False
-        self.last_infos: dict[int, dict[str, float]] = {}
-        self._reader = ObservationReader(self.observation_space)
-        self._masks: MaskReader | None = None
+        super().__init__(envs[0].observation_space, envs[0].action_space, len(envs), options)
+        self._envs = list(envs)
         self._discrete = isinstance(self.action_space, gym.spaces.Discrete)
         self._batched_actions = batch_space(self.action_space, self.num_envs)
-        self._ids = np.arange(self.num_envs)
         self._episodes = list(map(OpenEpisode, envs))
         self._steps = 0
 
@@ -50,18 +39,12 @@ class EnvList:
         indices = range(self.num_envs)
         obs, infos = zip(*(self._begin(index, first=True) for index in indices), strict=True)
         if not hasattr(self, "waiting"):
-            self._find_masks(infos[0])
+            if self._envs[0].has_wrapper_attr("action_masks"):
+                self._read_masks_like(self._mask(0, infos[0]))
+            else:
+                self._look_for_info_mask(infos[0])
         first = np.ones(self.num_envs, bool)
         self.waiting = Waiting(self._observe(indices, obs, infos), self._ids, first)
-
-    def _find_masks(self, info: Any) -> None:
-        by_method = self._envs[0].has_wrapper_attr("action_masks")
-        self.masks_from_info = not by_method and uses_info_mask(
-            self._options.info_mask, info, self.observation_space, self.action_space
-        )
-        if by_method or self.masks_from_info:
-            self._masks = MaskReader(self._mask(0, info))
-            self.observation_space = self._masks.joined_space(self.observation_space)
 
     def step(self, action: Nested) -> Outcome:
         count, discrete, results = self.num_envs, self._discrete, []

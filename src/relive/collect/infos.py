@@ -5,12 +5,13 @@ from collections.abc import Iterator, Mapping
 from itertools import islice
 from typing import Any
 
+from relive.base.masks import MASK
 from relive.collect.checks import has_length
 
 MOST_NUMBERS = 64
 _LARGEST = 1e300
 """Beyond it, a number or its sum over episodes may not fit a float."""
-_NOT_OF_THE_TASK = {"final_obs", "final_info", "terminal_observation", "TimeLimit.truncated"}
+_NOT_OF_THE_TASK = {MASK, "final_obs", "final_info", "terminal_observation", "TimeLimit.truncated"}
 
 
 def numbers_in(info: Any) -> dict[str, float]:
@@ -20,7 +21,7 @@ def numbers_in(info: Any) -> dict[str, float]:
 
 def _numbers(info: Any, prefix: str) -> Iterator[tuple[str, float]]:
     for key, value in info.items() if isinstance(info, Mapping) else ():
-        if key in _NOT_OF_THE_TASK or key == "action_mask":
+        if key in _NOT_OF_THE_TASK:
             continue
         if isinstance(value, Mapping) and prefix.count("/") < 2:
             yield from _numbers(value, f"{prefix}{key}/")

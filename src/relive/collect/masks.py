@@ -9,7 +9,7 @@ from gymnasium import Space, spaces
 
 from relive.base import nested
 from relive.base.errors import UsageError
-from relive.base.masks import MASK, WRAPPED, mask_of
+from relive.base.masks import MASK, join_mask, mask_of
 from relive.base.nested import Nested
 from relive.collect.checks import BadValueError
 from relive.collect.observations import ObservationReader
@@ -30,6 +30,11 @@ def as_mask(mask: Nested) -> Nested:
     return np.array(mask, bool)
 
 
+def mask_in(info: Any) -> Nested:
+    """The mask in an environment's `info`, or None."""
+    return info.get(MASK) if info and isinstance(info, Mapping) else None
+
+
 class MaskReader:
     """Stacks masks that are shaped like the first one."""
 
@@ -40,8 +45,8 @@ class MaskReader:
         self.everything_legal = nested.apply(np.ones_like, first)
 
     def joined_space(self, observation: Space[Any]) -> spaces.Dict:
-        """The space of observations with their masks, as `join_mask` puts them together."""
-        return spaces.Dict({MASK: self._space, WRAPPED: observation})
+        """The space of observations with their masks."""
+        return spaces.Dict(join_mask(observation, self._space))
 
     def stack(self, masks: Sequence[Nested]) -> Nested:
         """A checked batch of boolean arrays."""
@@ -74,7 +79,7 @@ def uses_info_mask(
     """Whether to read masks from `info`, given the first one. See `RunSettings.info_mask`."""
     if wanted is False or mask_of(observation) is not None:
         return False
-    offered = isinstance(info, Mapping) and info.get(MASK) is not None
+    offered = mask_in(info) is not None
     if wanted and not offered:
         raise UsageError(f"info_mask is on, but the info from reset() has no '{MASK}'.")
     if offered and not wanted and not fits_a_table(observation, action):

@@ -1,14 +1,18 @@
 """What the collector asks of a group of environments, however they are vectorised."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
+import numpy as np
 from gymnasium import Space
 
 from relive.base.experience import Waiting
 from relive.base.nested import Array, Nested
 from relive.base.spaces import MAX_ITEMS, array_space, require_shallow
 from relive.base.state import State
+from relive.collect.masks import MaskReader, mask_in, uses_info_mask
+from relive.collect.observations import ObservationReader
 
 
 @dataclass(frozen=True)
@@ -40,29 +44,49 @@ class NotRestorableError(Exception):
     """The environments cannot be put back where they were. The text says why."""
 
 
-class Stepper(Protocol):
+class Stepper(ABC):
     """Steps environments and starts their next episodes. What it returns is never changed later.
 
     A `BadValueError` from it has the environment's index as its `row`.
     """
 
-    observation_space: Space[Any]
-    """Final after the first `reset`, which shows whether there are masks."""
-    action_space: Space[Any]
-    num_envs: int
     waiting: Waiting
-    masks_from_info: bool
-    last_infos: dict[int, dict[str, float]]
-    """By environment, the numbers in `info` of the episodes that the last step ended."""
 
+    def __init__(
+        self, observation: Space[Any], action: Space[Any], count: int, options: ObservationOptions
+    ) -> None:
+        self.observation_space = options.array_space(observation, action)
+        """Final after the first `reset`, which shows whether there are masks."""
+        self.action_space, self.num_envs = action, count
+        self.masks_from_info = False
+        self.last_infos: dict[int, dict[str, float]] = {}
+        """By environment, the numbers in `info` of the episodes that the last step ended."""
+        self._info_mask, self._ids = options.info_mask, np.arange(count)
+        self._reader = ObservationReader(self.observation_space)
+        self._masks: MaskReader | None = None
+
+    def _read_masks_like(self, first: Nested) -> None:
+        self._masks = MaskReader(first)
+        self.observation_space = self._masks.joined_space(self.observation_space)
+
+    def _look_for_info_mask(self, info: Any) -> None:
+        if uses_info_mask(self._info_mask, info, self.observation_space, self.action_space):
+            self.masks_from_info = True
+            self._read_masks_like(mask_in(info))
+
+    @abstractmethod
     def reset(self, seed: int) -> None: ...
 
+    @abstractmethod
     def step(self, action: Nested) -> Outcome:
         """Step the `waiting` environments, and renew `waiting`."""
 
+    @abstractmethod
     def state_dict(self) -> State: ...
 
+    @abstractmethod
     def load_state_dict(self, state: State) -> None:
         """May raise `NotRestorableError`, after which the stepper needs a `reset`."""
 
+    @abstractmethod
     def close(self) -> None: ...

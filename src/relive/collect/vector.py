@@ -13,47 +13,28 @@ from relive.base.nested import Array, Nested
 from relive.base.state import State, Stateful
 from relive.collect import checks
 from relive.collect.infos import info_of, numbers_in
-from relive.collect.masks import MaskReader, uses_info_mask
-from relive.collect.observations import ObservationReader
-from relive.collect.stepper import NotRestorableError, ObservationOptions, Outcome
+from relive.collect.stepper import NotRestorableError, ObservationOptions, Outcome, Stepper
 
 Vector = VectorEnv[Any, Any, Any]
 
 
-class VectorStepper:
-    """A `Stepper` that hides the mode: it yields real steps only, with their true last frames."""
-
-    waiting: Waiting
+class VectorStepper(Stepper):
+    """Hides the mode: it yields real steps only, with their true last frames."""
 
     def __init__(self, env: Vector, options: ObservationOptions) -> None:
-        self._env, self._options = env, options
-        self._mode = autoreset_mode(env)
-        self.num_envs = env.num_envs
-        self.action_space = env.single_action_space
-        self.observation_space = options.array_space(
-            env.single_observation_space, self.action_space
-        )
-        self.masks_from_info = False
-        self.last_infos: dict[int, dict[str, float]] = {}
-        self._reader = ObservationReader(self.observation_space)
-        self._mask_method = _mask_method(env)
-        self._masks: MaskReader | None = None
-        self._ids = np.arange(self.num_envs)
+        spaces = env.single_observation_space, env.single_action_space
+        super().__init__(*spaces, env.num_envs, options)
+        self._env, self._mode, self._mask_method = env, autoreset_mode(env), _mask_method(env)
         self._last_action: Nested = None
 
     def reset(self, seed: int) -> None:
         obs, info = self._env.reset(seed=seed)
         if not hasattr(self, "waiting"):
-            self._find_masks(info)
+            if self._mask_method:
+                self._read_masks_like(self._mask_method()[0])
+            else:
+                self._look_for_info_mask(info_of(info, 0))
         self.waiting = Waiting(self._observe(obs, info), self._ids, np.ones(self.num_envs, bool))
-
-    def _find_masks(self, info: Any) -> None:
-        self.masks_from_info = not self._mask_method and uses_info_mask(
-            self._options.info_mask, info_of(info, 0), self.observation_space, self.action_space
-        )
-        if self._mask_method or self.masks_from_info:
-            self._masks = MaskReader(self._given_masks(info)[0])
-            self.observation_space = self._masks.joined_space(self.observation_space)
 
     def step(self, action: Nested) -> Outcome:
         live = self.waiting.env_ids

@@ -8,7 +8,8 @@ from typing import Any, Self
 import numpy as np
 
 from relive.base.errors import UsageError, suggest
-from relive.base.nested import Array
+from relive.base.masks import IDENTITY, extended
+from relive.base.nested import Array, Nested, leaves
 from relive.collect.games.turns import Seating
 
 EACH = "each"
@@ -57,7 +58,7 @@ class Lineup:
 
     def identity(self, seat: int) -> Array | None:
         """The flags by which a seat's policy knows it, if it is told."""
-        group = [other for other, own in enumerate(self.groups) if own == self.groups[seat]]
+        group = self.members[self.groups[seat]]
         told = self.anonymous_share < 1 and len(group) > 1
         return np.equal(group, seat).astype(np.int8) if told else None
 
@@ -68,6 +69,13 @@ class Lineup:
                 f"The run had the agents {', '.join(self.agents)}, but this environment has "
                 f"{', '.join(seating.agents)}."
             )
+
+
+def with_identity(obs: Nested, identity: Array | None) -> Nested:
+    """A batch of one seat's observations, as the seat's policy takes them."""
+    if identity is None:
+        return obs
+    return extended(obs, {IDENTITY: np.tile(identity, (len(leaves(obs)[0]), 1))})
 
 
 def grouped(seating: Seating, named: Sequence[str]) -> tuple[int, ...]:

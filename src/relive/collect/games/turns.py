@@ -16,7 +16,7 @@ from relive.base.nested import Array, Nested
 from relive.collect import checks
 from relive.collect.games.zoo import Game, Turn, is_game, is_parallel, turns_of
 from relive.collect.infos import numbers_in
-from relive.collect.masks import MaskReader, as_mask
+from relive.collect.masks import MaskReader, as_mask, mask_in
 from relive.collect.stepper import ObservationOptions
 
 HEADER, GAME_STATE = "relive.turn", "state()"
@@ -168,7 +168,7 @@ class TurnEnv(gym.Env[Any, Any]):
         offered = {
             self._kind_of[self._seats[agent]]: mask
             for agent, info in {**getattr(self.game, "infos", {}), **infos}.items()
-            if agent in self._seats and (mask := _mask_in(info)) is not None
+            if agent in self._seats and (mask := mask_in(info)) is not None
         }
         undeclared = isinstance(first.obs, Mapping) and first.obs.keys() == {"observation", MASK}
         for index, kind in enumerate(self._kinds):
@@ -234,7 +234,7 @@ class TurnEnv(gym.Env[Any, Any]):
         return self._shown
 
     def _with_mask(self, turn: Turn) -> Nested:
-        kind, mask = self._kinds[self._kind], _mask_in(turn.info)
+        kind, mask = self._kinds[self._kind], mask_in(turn.info)
         if kind.everything_legal is not None:
             unread = mask is None or turn.terminated
             return join_mask(turn.obs, kind.everything_legal if unread else as_mask(mask))
@@ -263,10 +263,6 @@ class TurnEnv(gym.Env[Any, Any]):
 
     def close(self) -> None:
         self.game.close()
-
-
-def _mask_in(info: Any) -> Nested:
-    return info.get(MASK) if info and isinstance(info, Mapping) else None
 
 
 def _means(infos: Sequence[Mapping[str, float]]) -> dict[str, Any]:

@@ -15,9 +15,9 @@ from relive.base import nested
 from relive.base.errors import UsageError, import_extra
 from relive.base.log import Log
 from relive.base.nested import Array, Nested
-from relive.base.spaces import MAX_ITEMS, array_space, require_shallow
 from relive.collect.checks import BadValueError
 from relive.collect.observations import ObservationReader
+from relive.collect.stepper import ObservationOptions
 
 METADATA = "metadata.json"
 PROBABILITY = "probability"
@@ -74,9 +74,8 @@ def _metadata(folder: Path) -> dict[str, Any]:
 
 
 def _log_of(dataset: Any) -> Log:
-    require_shallow(dataset.observation_space, "observation")
-    require_shallow(dataset.action_space, "action")
-    spaces = array_space(dataset.observation_space, MAX_ITEMS), dataset.action_space
+    observation = ObservationOptions().array_space(dataset.observation_space, dataset.action_space)
+    spaces = observation, dataset.action_space
     readers = ObservationReader(spaces[0]), ObservationReader(spaces[1], "action")
     episodes = [_read(one, *readers) for one in dataset.iterate_episodes() if len(one.rewards)]
     if not episodes:
