@@ -14,7 +14,7 @@ import relive
 from relive.cli.main import main
 from relive.collect.environments import EnvFactory
 from relive.policies.policy import Spaces
-from relive.runs.config import RunSettings
+from relive.runs.settings import RunSettings
 from relive.training.choice import Request, choose
 from relive.training.recommendation import discount_for, recommend
 from relive.training.survey import Survey, survey

@@ -43,11 +43,11 @@ def write_checkpoint(folder: Path, states: Iterable[State], header: Header | Non
         for start in range(0, len(content), BLOCK):
             block = content[start : start + BLOCK]
             names.append(name := _name(block))
-            if name not in present and name not in needed:
+            is_new = name not in present and name not in needed
+            needed.add(name)  # Before the write, so that a failure after its rename removes it.
+            if is_new:
                 with atomic_write(folder / name) as file:
-                    needed.add(name)
                     file.write(block)
-            needed.add(name)
         return names
 
     def store(array: Array) -> dict[str, Any]:

@@ -22,7 +22,7 @@ from relive.base.settings import Settings, unknown_setting
 from relive.collect.environments import EnvFactory, EnvLike, application_for
 from relive.collect.logged.settings import Data
 from relive.collect.wrappers import Wrapper, as_wrappers, name_of
-from relive.runs.settings import RunSettings as RunSettings
+from relive.runs.settings import RunSettings
 
 if TYPE_CHECKING:  # A report reads configs without torch.
     from relive.learners.learner import Algorithm
@@ -233,7 +233,8 @@ def read_layer(path: PathLike, kind: type[Algorithm]) -> Layer:
             value.lower() if isinstance(value, str) and name != "network" else value
         )
 
-    for key, value in read_document(path).items():
+    document = read_document(path)
+    for key, value in document.items():
         name = _plain(key)
         if name == "algorithm" and str(value).lower() != kind.name:
             raise UsageError(f"{path} is for {value}, and this run is {kind.name}.")
@@ -249,7 +250,7 @@ def read_layer(path: PathLike, kind: type[Algorithm]) -> Layer:
         elif name not in plugins.installed("algorithm"):
             known = [*layer, *plugins.installed("algorithm")]
             raise UsageError(f"{path}: there is no section [{key}]. {suggest(name, set(known))}")
-        elif kind.name not in map(_plain, read_document(path)):
+        elif kind.name not in map(_plain, document):
             raise UsageError(f"{path} has a section [{key}] but none for {kind.name}.")
     return layer
 

@@ -1,1 +1,1 @@
-"""The one training loop, and setting a run up for it: devices, seeds and ranks."""
+"""The one training loop, and all that drives it: setting a run up, seeds, tuning and ranks."""

@@ -32,15 +32,15 @@ from relive.policies.policy import Policy, Spaces
 from relive.policies.seeding import private_torch
 from relive.runs.config import Config
 from relive.runs.weights import PolicyFactory, Traits, Weights
-from relive.training import games
+from relive.training.allocation import explaining_allocation, refusing_huge_networks
 from relive.training.devices import one_thread, place, reproducible_on
 from relive.training.evaluator import Evaluator
-from relive.training.game_evaluator import GameEvaluator
+from relive.training.games import assembly as games
+from relive.training.games.evaluator import GameEvaluator
 from relive.training.goals import with_hindsight
 from relive.training.initial import start_from
 from relive.training.logged import log_for
 from relive.training.loop import Parts
-from relive.training.memory import explaining_allocation, refusing_huge_networks
 from relive.training.normalization import is_undecided, needs_normalization, normalizing, watched
 from relive.training.rounds import RoundLearner, RoundSource
 

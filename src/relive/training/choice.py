@@ -14,9 +14,10 @@ from relive.collect.wrappers import Wrapper, as_wrappers
 from relive.learners.learner import Algorithm
 from relive.learners.offline import Offline
 from relive.learners.ppo import PPO
-from relive.runs.config import Config, RunSettings, algorithm_in, read_layer
+from relive.runs.config import Config, algorithm_in, read_layer
+from relive.runs.settings import RunSettings
 from relive.runs.weights import Weights
-from relive.training.game_settings import recommend_for_game
+from relive.training.games.settings import recommend_for_game
 from relive.training.progress import announce
 from relive.training.recommendation import Choice, recommend
 from relive.training.survey import survey

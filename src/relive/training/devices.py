@@ -12,7 +12,7 @@ from relive.base.errors import UsageError
 from relive.base.state import State
 from relive.policies.encoders import use_bfloat16
 from relive.policies.policy import Policy
-from relive.runs.config import RunSettings
+from relive.runs.settings import RunSettings
 
 
 @contextmanager

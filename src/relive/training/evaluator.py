@@ -3,20 +3,21 @@
 import logging
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
 from relive.agents.matching import require_spaces
 from relive.agents.playing import LONGEST_EPISODE, Greedy, Limits, Played, play
+from relive.base.experience import Episode
 from relive.base.state import State
 from relive.capture import Capture
 from relive.collect.environments import EnvFactory
 from relive.collect.global_random import seeded_globals
 from relive.collect.source import Source
 from relive.policies.policy import Policy, Spaces
-from relive.runs.config import RunSettings
 from relive.runs.metrics import Line, episode_means
+from relive.runs.settings import RunSettings
 from relive.training.devices import forked_generators
 
 logger = logging.getLogger("relive")
@@ -39,6 +40,12 @@ class Holder(NamedTuple):
 
     score: float
     build: Callable[[], Policy]
+
+
+def eval_metrics(episodes: Sequence[Episode]) -> Line:
+    """The means of an evaluation's episodes, under their names in `metrics.jsonl`."""
+    means = episode_means(episodes)
+    return {f"eval_{name}": value for name, value in means.items() if name != "length"}
 
 
 class Evaluator:
@@ -97,8 +104,7 @@ class Evaluator:
         episodes, cut_at = self._play(self._greedy, count, self._seed, stopped)
         steps = sum(episode.length for episode in episodes)
         self._note(steps, time.perf_counter() - started, cut_at)
-        means = episode_means(episodes)
-        return {f"eval_{name}": value for name, value in means.items() if name != "length"}
+        return eval_metrics(episodes)
 
     def _note(self, steps: int, seconds: float, cut_at: int | None) -> None:
         if cut_at and not self._cut_at:

@@ -25,9 +25,9 @@ from relive.collect.source import Source, SourceFailedError
 from relive.learners.learner import Learner, Part, restore, snapshot
 from relive.policies.policy import Policy
 from relive.runs.checkpoint import read_checkpoint, write_checkpoint
-from relive.runs.config import RunSettings
 from relive.runs.folder import RunFolder
 from relive.runs.metrics import Line
+from relive.runs.settings import RunSettings
 from relive.training.devices import TorchRandom
 from relive.training.interrupts import deferred_signals
 from relive.training.writer import RunWriter

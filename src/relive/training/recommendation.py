@@ -16,7 +16,8 @@ from relive.learners.learner import Algorithm
 from relive.learners.ppo import PPO
 from relive.learners.sac import SAC
 from relive.policies.inputs import is_image
-from relive.runs.config import DEFAULT_STEPS, RunSettings
+from relive.runs.config import DEFAULT_STEPS
+from relive.runs.settings import RunSettings
 from relive.training.survey import Survey
 
 _UPDATE_SECONDS = {DQN: 0.0003, SAC: 0.0015}

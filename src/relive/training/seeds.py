@@ -19,9 +19,10 @@ from relive.base.cores import usable_cores
 from relive.base.errors import ReliveError, UsageError
 from relive.base.peers import launched_as
 from relive.learners.learner import Algorithm
-from relive.runs.config import Config, RunSettings
+from relive.runs.config import Config
 from relive.runs.folder import RunFolder
 from relive.runs.metrics import Line
+from relive.runs.settings import RunSettings
 from relive.training.choice import choose_for_options
 from relive.training.interrupts import deferred_signals
 from relive.training.run import Run, train

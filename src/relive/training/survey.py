@@ -15,9 +15,9 @@ from relive.collect.source import Source
 from relive.learners.ppo import PPO
 from relive.policies.policy import Spaces
 from relive.policies.seeding import private_torch
+from relive.training.allocation import refusing_huge_networks
 from relive.training.devices import one_thread
-from relive.training.game_facts import GameFacts, observe_game
-from relive.training.memory import refusing_huge_networks
+from relive.training.games.facts import GameFacts, observe_game
 
 _TIMED_STEPS, _TIMED_SECONDS = 300, 0.3
 

@@ -18,9 +18,10 @@ from gymnasium.spaces import Box
 from relive.agents.evaluation import evaluate
 from relive.base.compiled import time_compiling
 from relive.base.errors import ReliveError
-from relive.runs.config import Config, RunSettings
+from relive.runs.config import Config
 from relive.runs.folder import RunFolder
 from relive.runs.metrics import Line
+from relive.runs.settings import RunSettings
 from relive.runs.weights import Weights
 from relive.training.run import Run, train
 from relive.training.tuning.request import Request

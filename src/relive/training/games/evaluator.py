@@ -17,8 +17,8 @@ from relive.collect.games.lineup import Lineup
 from relive.collect.games.tables import Tables
 from relive.collect.source import Source
 from relive.policies.policy import Policy
-from relive.runs.metrics import Line, episode_means
-from relive.training.evaluator import Evaluator, Holder
+from relive.runs.metrics import Line
+from relive.training.evaluator import Evaluator, Holder, eval_metrics
 
 EARLIER = "earlier"
 _CLEARLY = 2.5
@@ -93,7 +93,7 @@ class GameEvaluator(Evaluator):
             return played[-1]
 
         matches = {name: against(self._player, one) for name, one in self._opponents.items()}
-        means = episode_means([one for match in matches.values() for one in match.episodes])
+        scores = eval_metrics([one for match in matches.values() for one in match.episodes])
         better = True
         if holder:
             rival = holder.build(), self._spaces, self._lineup
@@ -107,7 +107,6 @@ class GameEvaluator(Evaluator):
             )
         moves = sum(result.moves for match in played for result in match.results)
         self._note(moves, time.perf_counter() - started, max(one.cut_at or 0 for one in played))
-        scores = {f"eval_{name}": value for name, value in means.items() if name != "length"}
         return scores | _shares(matches), better
 
 

@@ -22,10 +22,11 @@ from relive.learners.learner import Context, Learner
 from relive.learners.ppo import PPO
 from relive.policies.games import by_group
 from relive.policies.policy import Policy, Spaces
-from relive.runs.config import Config, RunSettings
+from relive.runs.config import Config
+from relive.runs.settings import RunSettings
 from relive.runs.weights import PolicyFactory, Weights
-from relive.training.game_facts import GameFacts, observe_game
-from relive.training.game_settings import for_game
+from relive.training.games.facts import GameFacts, observe_game
+from relive.training.games.settings import for_game
 from relive.training.progress import announce
 
 logger = logging.getLogger("relive")

@@ -13,8 +13,9 @@ from relive.base.spaces import leaf_spaces
 from relive.collect.games.lineup import Lineup
 from relive.learners.ppo import PPO
 from relive.policies.policy import Spaces
-from relive.runs.config import DEFAULT_STEPS, Config, RunSettings
-from relive.training.game_facts import GameFacts
+from relive.runs.config import DEFAULT_STEPS, Config
+from relive.runs.settings import RunSettings
+from relive.training.games.facts import GameFacts
 from relive.training.recommendation import MOST_ACTORS, SLOW_STEP, Choice, discount_for
 from relive.training.survey import Survey
 

@@ -1,0 +1,1 @@
+"""What a run on a game of several agents adds: its lineup, settings, learners and matches."""
