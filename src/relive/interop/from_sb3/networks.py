@@ -135,22 +135,24 @@ class _TanhScale(ActionScale):
 class ImportedActorCritic(ActorCriticPolicy):
     """The policy of PPO and A2C. Unless squashed, its means are in the environment's own units."""
 
-    def __init__(self, inputs: Preprocessing, space: Space[Any], shape: Architecture) -> None:
+    def __init__(
+        self, inputs: Preprocessing, space: Space[Any], architecture: Architecture
+    ) -> None:
         super().__init__()
         extractor = Extractor(inputs)
-        shared = (extractor.size, *shape.shared)
-        actor, critic = (shared[-1], *shape.actor), (shared[-1], *shape.critic)
+        shared = (extractor.size, *architecture.shared)
+        actor, critic = (shared[-1], *architecture.actor), (shared[-1], *architecture.critic)
         self.encoder = inputs
-        self.trunk = _mlp(shared, shape.activation)
-        self.actor = _mlp(actor, shape.activation)
+        self.trunk = _mlp(shared, architecture.activation)
+        self.actor = _mlp(actor, architecture.activation)
         self.head = ActionHead(space, actor[-1])
-        self.critic = _mlp(critic, shape.activation, 1)
-        if shape.separate_cnns:
+        self.critic = _mlp(critic, architecture.activation, 1)
+        if architecture.separate_cnns:
             self.actor.insert(0, extractor)
             self.critic.insert(0, Extractor(inputs))
         else:
             self.trunk.insert(0, extractor)
-        self.scale = _TanhScale(space) if shape.squash else None
+        self.scale = _TanhScale(space) if architecture.squash else None
 
     def encode(self, obs: Nested) -> Tensor:
         features: Tensor = self.trunk(self.encoder(obs))
@@ -167,11 +169,13 @@ class ImportedActorCritic(ActorCriticPolicy):
 class ImportedQNetwork(QPolicy):
     """The policy of DQN."""
 
-    def __init__(self, inputs: Preprocessing, space: Discrete, shape: Architecture) -> None:
+    def __init__(self, inputs: Preprocessing, space: Discrete, architecture: Architecture) -> None:
         super().__init__(space)
         extractor = Extractor(inputs)
         self.encoder = inputs
-        self.layers = _mlp((extractor.size, *shape.actor), shape.activation, self.action_count)
+        self.layers = _mlp(
+            (extractor.size, *architecture.actor), architecture.activation, self.action_count
+        )
         self.layers.insert(0, extractor)
 
     def forward(self, obs: Nested) -> Tensor:
@@ -190,12 +194,12 @@ class _ClipMeans(nn.Module):
 
 
 class _ImportedCritics(Critics):
-    def __init__(self, inputs: Preprocessing, action_size: int, shape: Architecture) -> None:
+    def __init__(self, inputs: Preprocessing, action_size: int, architecture: Architecture) -> None:
         nn.Module.__init__(self)
         self.encoder = inputs
         self.extractor = Extractor(inputs)
-        widths = (self.extractor.size + action_size, *shape.critic)
-        self.twins = nn.ModuleList(_mlp(widths, shape.activation, 1) for _ in range(2))
+        widths = (self.extractor.size + action_size, *architecture.critic)
+        self.twins = nn.ModuleList(_mlp(widths, architecture.activation, 1) for _ in range(2))
 
     def outputs(self, features: Tensor, unit_action: Tensor) -> Tensor:
         return super().outputs(self.extractor(features), unit_action)
@@ -204,11 +208,11 @@ class _ImportedCritics(Critics):
 class ImportedSquashedPolicy(SquashedPolicy):
     """The policy of SAC, TD3 and DDPG. Its actor and its critics share only the preprocessing."""
 
-    def __init__(self, inputs: Preprocessing, space: Box, shape: Architecture) -> None:
+    def __init__(self, inputs: Preprocessing, space: Box, architecture: Architecture) -> None:
         super().__init__(inputs, space, hidden=())
         size, extractor = math.prod(space.shape), Extractor(inputs)
-        self.critics = _ImportedCritics(inputs, size, shape)
-        self.actor = _mlp((extractor.size, *shape.actor), shape.activation, 2 * size)
+        self.critics = _ImportedCritics(inputs, size, architecture)
+        self.actor = _mlp((extractor.size, *architecture.actor), architecture.activation, 2 * size)
         self.actor.insert(0, extractor)
-        if shape.clip_mean:
-            self.actor.append(_ClipMeans(shape.clip_mean))
+        if architecture.clip_mean:
+            self.actor.append(_ClipMeans(architecture.clip_mean))
