@@ -120,10 +120,10 @@ class Independent:
         return self._layout.pack(list(map(function, self._parts)))
 
     def sample(self) -> Nested:
-        return self._layout.pack([part.sample() for part in self._parts])
+        return self.for_each_part(lambda part: part.sample())
 
     def mode(self) -> Nested:
-        return self._layout.pack([part.mode() for part in self._parts])
+        return self.for_each_part(lambda part: part.mode())
 
     def log_prob(self, action: Nested) -> Tensor:
         pairs = zip(self._parts, self._layout.unpack(action), strict=True)

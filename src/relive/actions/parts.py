@@ -51,7 +51,7 @@ class Part(NamedTuple):
     """One part of an action space, with its mask."""
 
     name: str  # of its mask, for messages
-    space: Space[Any]  # neither a Dict nor a Tuple
+    space: Space[Any]  # after `Parts.split`, neither a Dict nor a Tuple
     mask: Nested  # None, or tensors; a MultiDiscrete has a tuple with one for each entry
 
 

@@ -98,7 +98,7 @@ class Ordered:
         return (self._logits + gumbel_like(self._logits)).topk(self._k).indices
 
     def mode(self, bonus: Tensor | float = 0.0) -> Tensor:
-        """The likeliest items in turn. No top-k is the best order once a `bonus` is counted."""
+        """The likeliest items in turn. `bonus` is ignored: with it, no top-k is the best order."""
         return self._logits.topk(self._k).indices
 
     def log_prob(self, action: Tensor) -> Tensor:
