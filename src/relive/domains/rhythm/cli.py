@@ -10,7 +10,7 @@ from relive.base.errors import UsageError
 from relive.domains.rhythm import ENV_ID, Chart, generate_chart, messages
 from relive.domains.rhythm.playability import survey
 from relive.domains.rhythm.readers import read_quietly
-from relive.terminal.flags import parse, pick_verb
+from relive.terminal.flags import Flag, Json, parse, pick_verb
 from relive.terminal.output import console, emit
 from relive.terminal.progress import progress_bar, report_run
 
@@ -33,8 +33,7 @@ class Play:
     """A chart's name in the file, by default the first; or 0 to 1 (0.7) for a generated chart."""
     seed: int = 0
     """Of the generated chart."""
-    json: tyro.conf.FlagCreatePairsOff[bool] = False
-    """Print the result as one JSON object."""
+    json: Json = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,10 +56,9 @@ class Train:
     """The same seed gives the same weights on the same machine."""
     out: Path | None = None
     """The run folder; by default a new one under runs/."""
-    overwrite: tyro.conf.FlagCreatePairsOff[bool] = False
+    overwrite: Flag = False
     """Replace the run that is in that folder."""
-    json: tyro.conf.FlagCreatePairsOff[bool] = False
-    """Print the result as one JSON object."""
+    json: Json = False
 
 
 def main(argv: list[str]) -> None:

@@ -23,10 +23,8 @@ _GESTURE_LIMIT = 4.0
 def build(observation_space: Space[Any], action_space: Space[Any]) -> "LaneNetwork":
     """The network named `rhythm`, for the spaces of a rhythm environment."""
     if isinstance(action_space, Choose) and action_space.sub_action == Discrete(3):
-        notes, screen = (
-            (action_space.n, views.FEATURES),
-            views.empty_screen(action_space.n, 1).shape,
-        )
+        notes = action_space.n, views.FEATURES
+        screen = views.empty_screen(action_space.n, 1).shape
         if observation_space.shape in (notes, screen):
             return LaneNetwork(action_space, pixels=observation_space.shape == screen)
     raise UsageError("The network 'rhythm' is for the environment relive/Rhythm-v0.")

@@ -1,7 +1,7 @@
 """A player without learning, which shows how much of a chart can be hit."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +11,7 @@ from relive.domains.rhythm import views
 from relive.domains.rhythm.rules import DOWN, FLICK, STEPS_PER_SECOND, UP, Rules
 
 _ROUNDING = 1e-4  # Of float32 features, in steps.
+_WINDOW = Rules.perfect * STEPS_PER_SECOND - _ROUNDING  # The largest Perfect error, in steps.
 
 
 class _Lane(NamedTuple):
@@ -31,7 +32,6 @@ class ScriptedPlayer:
     """Plays from the notes observation: on the beat, or earliest deadline first in a crowd."""
 
     fingers: int
-    rules: Rules = field(default_factory=Rules)
 
     def act(self, observation: Array) -> Nested:
         """The lanes that most need a finger, and a gesture for each."""
@@ -42,22 +42,21 @@ class ScriptedPlayer:
 
     def _plan(self, lanes: list[_Lane]) -> list[tuple[float, int]]:
         """For each lane, its rank in the queue for a finger (lowest first), and its gesture."""
-        window = self.rules.perfect * STEPS_PER_SECOND - _ROUNDING
-        early = window if self._is_crowded(lanes, window) else 0.5
-        plans = [self._plan_lane(lane, early, window) for lane in lanes]
+        early = _WINDOW if self._is_crowded(lanes) else 0.5
+        plans = [self._plan_lane(lane, early) for lane in lanes]
         for index, lane in enumerate(lanes):
             holding = lane.on_path and lane.tail_wait > early
             needs_lane = lane.pressed or lane.kind == views.FLICK_NOTE
-            if holding and needs_lane and lane.wait <= window:
+            if holding and needs_lane and lane.wait <= _WINDOW:
                 # A note lies under the sliding finger, which makes way if the corridor has room.
                 beside = [i for i in (index - 1, index + 1) if 0 <= i < len(lanes)]
                 if room := [i for i in beside if lanes[i].in_corridor and not lanes[i].on_path]:
                     plans[room[0]] = (-math.inf, DOWN)
-                    plans[index] = self._plan_lane(lane._replace(on_path=False), window, window)
+                    plans[index] = self._plan_lane(lane._replace(on_path=False), _WINDOW)
         return plans
 
-    def _is_crowded(self, lanes: list[_Lane], window: float) -> bool:
-        soon = 2 * window
+    def _is_crowded(self, lanes: list[_Lane]) -> bool:
+        soon = 2 * _WINDOW
         holds = sum(lane.on_path for lane in lanes)
         notes = sum(lane.wait <= soon for lane in lanes)
         again = any(
@@ -66,7 +65,7 @@ class ScriptedPlayer:
         return again or holds + notes > self.fingers
 
     @staticmethod
-    def _plan_lane(lane: _Lane, early: float, window: float) -> tuple[float, int]:
+    def _plan_lane(lane: _Lane, early: float) -> tuple[float, int]:
         if lane.on_path and lane.tail_wait > early:
             return -math.inf, DOWN
         if lane.on_path and lane.tail_is_flick:
@@ -78,8 +77,8 @@ class ScriptedPlayer:
         if lane.pressed or lane.on_path:
             return math.inf, UP
         # A hold ties its finger down, so it goes after the taps around it while it can wait.
-        can_wait = lane.kind == views.HOLD_NOTE and lane.wait - 1 >= -window
-        return lane.wait + (2 * window if can_wait else 0), DOWN
+        can_wait = lane.kind == views.HOLD_NOTE and lane.wait - 1 >= -_WINDOW
+        return lane.wait + (2 * _WINDOW if can_wait else 0), DOWN
 
 
 def _read(features: list[float]) -> _Lane:

@@ -67,16 +67,16 @@ def _point(entry: Any, tempo: Tempo) -> Point:
     if not isinstance(entry, dict):
         raise UsageError(f"{reprlib.repr(entry)} is no object with a 'beat' and a 'lane'.")
     time = seconds(tempo.seconds(number(entry.get("beat"), "beat")))
-    flick, hidden = (bool(_flag(entry, name)) for name in ("flick", "hidden"))
+    flick, hidden = (_flag(entry, name) for name in ("flick", "hidden"))
     if hidden:
         return Point(time, number(entry.get("lane"), "lane"), hidden=True)
     return Point(time, whole(entry.get("lane"), "lane", 0, _LANES - 1), flick)
 
 
-def _flag(entry: dict[str, Any], name: str) -> Any:
+def _flag(entry: dict[str, Any], name: str) -> bool:
     if entry.get(name) not in (None, False, True):
         raise UsageError(f"'{name}' must be true or false, not {reprlib.repr(entry[name])}.")
-    return entry.get(name)
+    return bool(entry.get(name))
 
 
 def _slide(connections: Any, tempo: Tempo) -> Iterator[Stroke]:

@@ -4,12 +4,13 @@ import functools
 import re
 import reprlib
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from relive.base.errors import UsageError
 from relive.domains.rhythm.chart import MAX_LANES, Chart, Point, Stroke
 from relive.domains.rhythm.readers.fields import as_name, blame, number, parsed, seconds
+from relive.domains.rhythm.readers.song import Source
 from relive.domains.rhythm.readers.tempo import Tempo
 
 MAX_SYMBOLS = 500_000
@@ -60,7 +61,7 @@ class _Symbol(NamedTuple):
     line: int
 
 
-def simfile_charts(text: str) -> list[tuple[str, Callable[[], Chart]]]:
+def simfile_charts(text: str) -> list[Source]:
     """The name of each chart, and a function that reads it."""
     tags = list(_tags(re.sub(r"//.*", "", text)))
     if any(tag.name == "NOTEDATA" for tag in tags):
@@ -70,9 +71,9 @@ def simfile_charts(text: str) -> list[tuple[str, Callable[[], Chart]]]:
         raise UsageError("This StepMania file has no #NOTES.")
     if sum(steps.rows.count(kind) for steps in charts for kind in _SYMBOLS - {"0"}) > MAX_SYMBOLS:
         raise UsageError(f"A StepMania file may have at most {MAX_SYMBOLS:,} notes.")
-    song = _Song({tag.name: tag for tag in tags if tag.value.strip()})
+    file = _Simfile({tag.name: tag for tag in tags if tag.value.strip()})
     with_style = len({steps.style for steps in charts}) > 1
-    return [(_name(steps, with_style), functools.partial(song.chart, steps)) for steps in charts]
+    return [(_name(steps, with_style), functools.partial(file.chart, steps)) for steps in charts]
 
 
 def _tags(text: str) -> Iterator[_Tag]:
@@ -112,8 +113,8 @@ def _name(steps: _Steps, with_style: bool) -> str:
     return as_name(f"{steps.style * with_style} {steps.difficulty} {steps.description * is_edit}")
 
 
-class _Song:
-    """The timing that all the charts of a file share."""
+class _Simfile:
+    """Reads the charts of a file, with the timing that they share."""
 
     def __init__(self, tags: dict[str, _Tag]) -> None:
         bpms = _changes(tags.get("BPMS"))
