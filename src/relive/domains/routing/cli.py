@@ -5,20 +5,24 @@ import io
 import sys
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import tyro
 from rich.progress import Progress
 from rich.table import Table
 
 from relive.base.errors import UsageError
+from relive.domains.routing import Problem, Solution, Solver, writing
 from relive.domains.routing.formats.options import Options
-from relive.terminal.flags import given, parse, pick_verb
+from relive.domains.routing.formats.visits import route_sheets
+from relive.domains.routing.instances import Layout
+from relive.domains.routing.labels import Labelling
+from relive.domains.routing.reading import read_with
+from relive.domains.routing.teachers import Teacher
+from relive.domains.routing.wording import rounded
+from relive.terminal.flags import Flag, Json, given, parse, pick_verb
 from relive.terminal.output import console, emit
 from relive.terminal.progress import outcome, progress_bar
-
-if TYPE_CHECKING:
-    from relive.domains.routing import Problem, Solution
 
 _LONGEST_TABLE = 2000
 
@@ -32,10 +36,9 @@ class Solve:
     reading: Options
     out: tuple[Path, ...] = ()
     """Files to write: a table (.csv), .json, .geojson, .tour, .sol or a plot (.png, .svg, .pdf)."""
-    overwrite: tyro.conf.FlagCreatePairsOff[bool] = False
+    overwrite: Flag = False
     """Let --out replace a file that does not hold earlier routes."""
-    json: tyro.conf.FlagCreatePairsOff[bool] = False
-    """Print the result as one JSON object."""
+    json: Json = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,8 +47,7 @@ class Label:
 
     out: Path
     """The folder for the three .npy files."""
-    json: tyro.conf.FlagCreatePairsOff[bool] = False
-    """Print the result as one JSON object."""
+    json: Json = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,11 +60,11 @@ class Train:
     """Uniform tours of this size. By default 30 to 500 mixed for imitation, and otherwise 20."""
     max_stops: int | None = None
     """Vary the size from --stops up to this."""
-    layout: Literal["uniform", "mixed"] | None = None
+    layout: Layout | None = None
     """`mixed` adds towns, lattices, streets and strips to uniform points."""
     capacitated: float | None = None
     """The share of maps with loads: 0.25 for imitation on the default maps, and otherwise 0."""
-    teacher: Literal["search", "ortools"] | None = None
+    teacher: Teacher | None = None
     """Who labels the maps as they are generated; by default the search."""
     labels: Path | None = None
     """A folder from `relive route label`, in place of generated maps."""
@@ -78,10 +80,9 @@ class Train:
     """The same seed gives the same weights on the same machine."""
     out: Path | None = None
     """The run folder; by default a new one under runs/."""
-    overwrite: tyro.conf.FlagCreatePairsOff[bool] = False
+    overwrite: Flag = False
     """Replace the run that is in that folder."""
-    json: tyro.conf.FlagCreatePairsOff[bool] = False
-    """Print the result as one JSON object."""
+    json: Json = False
 
 
 def main(argv: list[str]) -> None:
@@ -99,9 +100,6 @@ def _parse_with(verb: type, settings: type, argv: list[str]) -> Any:
 
 
 def _solve(argv: list[str]) -> None:
-    from relive.domains.routing import Solver, writing
-    from relive.domains.routing.reading import read_with
-
     arguments = _parse_with(Solve, Solver, argv)
     problem = read_with(arguments.file, arguments.reading)
     for note in problem.notes:
@@ -121,23 +119,18 @@ def _solve(argv: list[str]) -> None:
 
 
 def _refuse_to_replace(path: Path, arguments: Solve) -> None:
-    from relive.domains.routing.writing import holds_routes
-
     reading = arguments.reading
     inputs = arguments.file, reading.fleet, reading.distances, reading.times
     if any(path.samefile(source) for source in inputs if source is not None):
         raise UsageError(f"--out {path} would replace the input. Choose another name.")
-    if not arguments.overwrite and not holds_routes(path):
+    if not arguments.overwrite and not writing.holds_routes(path):
         raise UsageError(
             f"{path} exists and does not hold earlier routes. To replace it, add --overwrite."
         )
 
 
-def _table(problem: "Problem", solution: "Solution") -> Table | str:
+def _table(problem: Problem, solution: Solution) -> Table | str:
     """The columns of the CSV file that a driver needs, narrow enough for a terminal."""
-    from relive.domains.routing.formats.visits import route_sheets
-    from relive.domains.routing.wording import rounded
-
     if len(problem) > _LONGEST_TABLE:
         return "There are too many stops to list here; --out routes.csv writes them all."
     sheets = list(route_sheets(problem, solution))
@@ -161,8 +154,6 @@ def _table(problem: "Problem", solution: "Solution") -> Table | str:
 
 
 def _label(argv: list[str]) -> None:
-    from relive.domains.routing.labels import Labelling
-
     arguments = _parse_with(Label, Labelling, argv)
     count, out = arguments.settings.count, arguments.out
     with Progress(console=console, disable=not console.is_terminal) as bar:
@@ -177,7 +168,8 @@ def _train(argv: list[str]) -> None:
     from relive.domains.routing.training import train_policy
 
     options = given(arguments, argv)
-    options.pop("learner", None), options.pop("json", None)
+    for name in "learner", "json":
+        options.pop(name, None)
     names = options.keys() & {"stops", "max_stops", "layout", "capacitated", "teacher", "labels"}
     maps = {name: options.pop(name) for name in sorted(names)}
     with progress_bar() as show:

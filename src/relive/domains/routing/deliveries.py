@@ -11,6 +11,7 @@ from relive.base.errors import UsageError
 from relive.base.nested import Array
 from relive.domains.routing import infeasibility
 from relive.domains.routing.distances import full_matrix
+from relive.domains.routing.infeasibility import Driven
 from relive.domains.routing.problem import Problem
 from relive.domains.routing.pyvrp_model import Model
 from relive.domains.routing.search.budget import Budget
@@ -22,8 +23,6 @@ EXPLAINING_SHARE = 0.25  # of the time, kept for finding out which stops are in 
 EXPLAINING_STEPS = 100  # taken for that even if no time is left
 CLOSING_SHARE = 0.01  # of the time, kept for the last step and for reading off the routes
 INFEASIBLE = 2**63 - 1  # the cost that PyVRP reports until it has a feasible plan
-
-Driven = list[tuple[list[int], int]]  # routes, each with its kind of vehicle
 
 
 def plan_deliveries(problem: Problem, budget: Budget, seed: int) -> Driven:

@@ -1,7 +1,7 @@
 """Why there is no plan: which stops cannot be served, and what keeps them out."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -14,7 +14,7 @@ from relive.domains.routing.problem import Problem
 from relive.domains.routing.vehicles import Vehicle
 from relive.domains.routing.wording import rounded
 
-Driven = Sequence[tuple[list[int], int]]  # routes, each with its kind of vehicle
+Driven = list[tuple[list[int], int]]  # routes, each with its kind of vehicle
 
 
 def refuse_unreachable(problem: Problem, lengths: Array, minutes: Array) -> None:
@@ -46,7 +46,7 @@ def refuse_unreachable(problem: Problem, lengths: Array, minutes: Array) -> None
 
 def shortfall(problem: Problem) -> str | None:
     """Says so if the whole fleet is too small for the whole load."""
-    for loads, limit in _measures(problem):
+    for loads, limit in measures(problem):
         rooms = [
             getattr(kind, limit)
             for kind in problem.kinds
@@ -80,7 +80,8 @@ def _report(problem: Problem, heading: str, lines: list[str]) -> str:
     return heading + ":\n  " + listed(lines, "\n  ")
 
 
-def _measures(problem: Problem) -> list[tuple[Array, str]]:
+def measures(problem: Problem) -> list[tuple[Array, str]]:
+    """Each kind of load that the stops have, with the field of `Vehicle` that limits it."""
     both = (problem.demands, "capacity"), (problem.volumes, "volume_capacity")
     return [(loads, limit) for loads, limit in both if loads is not None]
 
@@ -107,7 +108,7 @@ def _obstacles(
     for stop in stops.tolist():
         arrival, trip = leaves + there[stop], there[stop] + back[stop]
         returns = max(arrival, opens[stop]) + back[stop]
-        if any(loads[stop] > getattr(vehicle, limit) for loads, limit in _measures(problem)):
+        if any(loads[stop] > getattr(vehicle, limit) for loads, limit in measures(problem)):
             yield stop, (-math.inf, "no one vehicle has room for its load")
         elif exceeds(arrival, closes[stop]):
             times = problem.time(closes[stop]), problem.time(arrival)
@@ -129,11 +130,11 @@ def _crowded_out(problem: Problem, driven: Driven, stop: int) -> str:
     def has_room(route: list[int], kind: int) -> bool:
         return not any(
             exceeds(loads[[stop, *route]].sum(), getattr(problem.kinds[kind], limit))
-            for loads, limit in _measures(problem)
+            for loads, limit in measures(problem)
         )
 
-    if _measures(problem) and not any(has_room(route, kind) for route, kind in driven):
-        amounts = " and ".join(f"{loads[stop]:.12g}" for loads, _ in _measures(problem))
+    if measures(problem) and not any(has_room(route, kind) for route, kind in driven):
+        amounts = " and ".join(f"{loads[stop]:.12g}" for loads, _ in measures(problem))
         return f"no route has room left for its load of {amounts}"
     if problem.windows is not None and problem.windows[stop, 1] < math.inf:
         opens, closes = map(problem.time, problem.windows[stop])

@@ -10,6 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from relive.base.nested import Array
+from relive.domains.routing.formats.area import crosses_date_line
 from relive.domains.routing.formats.visits import vehicle_names
 from relive.domains.routing.problem import Problem, Solution
 
@@ -61,7 +62,7 @@ def _lay_out(problem: Problem, axes: Axes) -> Array:
         axes.set_aspect("equal", adjustable="datalim")
         return problem.on_map
     longitude, latitude = problem.on_map.T
-    if np.ptp(longitude % 360) < np.ptp(longitude) - 1:  # the stops lie across the date line
+    if crosses_date_line(longitude):
         longitude = longitude % 360
     axes.set(xlabel="longitude", ylabel="latitude")
     axes.ticklabel_format(useOffset=False)

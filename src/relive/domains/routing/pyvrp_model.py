@@ -16,6 +16,7 @@ from pyvrp.exceptions import PenaltyBoundWarning
 from pyvrp.stop import FirstFeasible, MultipleCriteria, StoppingCriterion
 
 from relive.base.nested import Array
+from relive.domains.routing.infeasibility import Driven, measures
 from relive.domains.routing.problem import Problem
 from relive.domains.routing.vehicles import Vehicle
 
@@ -70,12 +71,7 @@ class Model:
         self._length = Scale.giving(1e5, _typical(lengths))
         self._time = Scale.giving(1e6, _typical(minutes))
         self._measures = [
-            (loads, limit, Scale.giving(1e6, loads.max()))
-            for loads, limit in (
-                (problem.demands, "capacity"),
-                (problem.volumes, "volume_capacity"),
-            )
-            if loads is not None
+            (loads, limit, Scale.giving(1e6, loads.max())) for loads, limit in measures(problem)
         ]
         prices = {kind.distance_cost for kind in kinds}
         self._price = (PRICE_STEPS if len(prices) > 1 else 1) / (max(prices) or 1)
@@ -87,7 +83,7 @@ class Model:
 
     def search(
         self, counts: Sequence[int], stop: StoppingCriterion, seed: int, *, partial: bool
-    ) -> list[tuple[list[int], int]] | None:
+    ) -> Driven | None:
         """The cheapest feasible routes found, each with its kind. Ctrl-C ends the search.
 
         With `partial`, they serve as many stops as they can, and there is always an answer.

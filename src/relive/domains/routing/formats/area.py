@@ -25,7 +25,7 @@ def describe(problem: Problem) -> str | None:
         spans = (f"{low[axis]:.8g} to {high[axis]:.8g}" for axis in (0, 1))
         return "The stops cover x from {} and y from {}.".format(*spans)
     latitude, longitude = problem.points.T
-    if np.ptp(longitude % 360) < np.ptp(longitude) - 1:  # across the date line
+    if crosses_date_line(longitude):
         low[1], high[1] = (
             longitude[(longitude % 360).argmin()],
             longitude[(longitude % 360).argmax()],
@@ -39,6 +39,11 @@ def describe(problem: Problem) -> str | None:
         f"The stops cover {width:,.1f} km by {height:,.1f} km: "
         f"latitude {south} to {north}, longitude {west} to {east}."
     )
+
+
+def crosses_date_line(longitude: Array) -> bool:
+    """Whether the stops lie closer together with longitudes from 0 to 360."""
+    return bool(np.ptp(longitude % 360) < np.ptp(longitude) - 1)
 
 
 def check(

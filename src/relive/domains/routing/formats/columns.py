@@ -1,7 +1,6 @@
 """Which column of a list of stops is what: by the user's word, by heading, and by its cells."""
 
 import math
-import re
 from collections.abc import Callable, Collection, Sequence
 
 from relive.base.errors import UsageError, suggest
@@ -47,6 +46,11 @@ def mostly(table: Table, index: int, test: Callable[[str], bool]) -> bool:
     cells = [cell for cell in table.filled(index) if cell.lower() not in times.ANY_TIME]
     cells = cells[:: 1 + len(cells) // SAMPLE]
     return bool(cells) and 2 * sum(map(test, cells)) >= len(cells)
+
+
+def place_of(table: Table, role: str) -> times.Place:
+    """Names a row's cell of this role in a message."""
+    return lambda row: f"{table.where(row)}: the {role.replace('_', ' ')}"
 
 
 class Columns:
@@ -125,7 +129,7 @@ class Columns:
         table = self._table
         for index in self._free():
             heading, cells = table.heading(index), table.column(index)
-            phrase = " ".join(words(re.split(r"[(\[]", heading)[0]))
+            phrase = " ".join(headings.plain_words(heading))
             if headings.UNSUPPORTED.search(phrase):
                 kind, advice = "a constraint that is not supported", "Solve"
             elif headings.ABOUT_TIME.search(phrase) or self._holds_times(index):

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from relive.base.errors import UsageError
@@ -11,7 +12,7 @@ from relive.base.spreadsheets.tables import Table
 from relive.base.text import blaming, warn, words
 from relive.base.wording import quoted
 from relive.domains.routing.formats import headings, times
-from relive.domains.routing.formats.columns import mostly
+from relive.domains.routing.formats.columns import mostly, place_of
 from relive.domains.routing.vehicles import Vehicle
 
 # The first that matches a heading gives its role.
@@ -32,8 +33,7 @@ SHEET_NAME = re.compile(r"\b(fleet|vehicles?|trucks?|vans?)\b", re.IGNORECASE)
 def is_fleet_header(header: list[str], below: list[list[str]]) -> bool:
     """Whether a row names a vehicle's limits, and is no mere title."""
     roles = {_role(heading) for heading in header} - {None}
-    fills = bool(below) and sum(map(bool, header)) >= sum(map(bool, below[0]))
-    return fills and bool(roles - {"name"})
+    return headings.is_no_title(header, below) and bool(roles - {"name"})
 
 
 def read_fleet(table: Table, find_depot: Callable[[str], int]) -> tuple[list[Vehicle], str]:
@@ -43,9 +43,7 @@ def read_fleet(table: Table, find_depot: Callable[[str], int]) -> tuple[list[Veh
     if "name" in roles:
         table.names = table.column(roles["name"])
 
-    def place(what: str) -> Callable[[int], str]:
-        return lambda row: f"{table.where(row)}: the {what.replace('_', ' ')}"
-
+    place = partial(place_of, table)
     numeric = {role: roles[role] for role in NUMBERS if role in roles}
     notation = Notation.of(table, numeric.values())
     values = {

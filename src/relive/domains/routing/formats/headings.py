@@ -58,10 +58,19 @@ class Meaning(NamedTuple):
     """If not, the column has its role only if its cells, or a capacity, bear that out."""
 
 
+def plain_words(heading: str) -> list[str]:
+    """The words of a heading, without a remark in brackets."""
+    return words(re.split(r"[(\[]", heading)[0])
+
+
+def is_no_title(header: list[str], below: list[list[str]]) -> bool:
+    """Whether a row fills at least as many cells as the next, which a title does not."""
+    return bool(below) and sum(map(bool, header)) >= sum(map(bool, below[0]))
+
+
 def meaning(heading: str) -> Meaning:
     """What a column of a list of stops holds, by its heading alone."""
-    everything = words(heading)
-    plain = words(re.split(r"[(\[]", heading)[0])  # without a remark in brackets
+    everything, plain = words(heading), plain_words(heading)
     telling = [word for word in plain if word not in FILLERS] or plain[:1]
     only = telling[0] if len(telling) == 1 else None
     if UNSUPPORTED.search(" ".join(plain)):

@@ -1,7 +1,6 @@
 """A list of stops: a table with a row for each."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,7 @@ from relive.base.spreadsheets.tables import Table
 from relive.base.text import blaming, warn
 from relive.base.wording import listed
 from relive.domains.routing.formats import area, times
-from relive.domains.routing.formats.columns import PAIRS, Columns
+from relive.domains.routing.formats.columns import PAIRS, Columns, place_of
 from relive.domains.routing.formats.depots import HOW_TO_MARK, marked_depots
 from relive.domains.routing.formats.fleet import read_fleet
 from relive.domains.routing.formats.matrix import read_matrix
@@ -86,8 +85,8 @@ class StopList:
     def _find(self, stop: str | int) -> int:
         return find_stop(stop, len(self._table.rows), self._table.names, self.fields["columns"])
 
-    def _place(self, role: str) -> Callable[[int], str]:
-        return lambda row: f"{self._table.where(row)}: the {role.replace('_', ' ')}"
+    def _place(self, role: str) -> times.Place:
+        return place_of(self._table, role)
 
     def _cells(self, role: str) -> list[str]:
         return self._table.column(self._columns.roles[role])

@@ -100,8 +100,9 @@ def _tests(sheet: Sheet, options: Options) -> dict[str, IsHeader]:
         )
 
     def is_named(header: list[str], below: list[list[str]]) -> bool:
-        fills = bool(below) and sum(map(bool, header)) >= sum(map(bool, below[0]))
-        return fills and ("name" in roles(header) or (bool(name) and name in map(key, header)))
+        return headings.is_no_title(header, below) and (
+            "name" in roles(header) or (bool(name) and name in map(key, header))
+        )
 
     tests: dict[str, IsHeader] = {
         "placed": lambda header, _: has_coordinates(header, options),
