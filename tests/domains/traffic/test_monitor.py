@@ -11,8 +11,8 @@ from relive.base.errors import UsageError
 from relive.domains.traffic import monitor, plans
 from relive.domains.traffic.interlock import Interlock
 from relive.domains.traffic.monitor import Line, Monitor, Rules
-from relive.domains.traffic.signals import Control, Link, Signal, Stage
-from relive.domains.traffic.timings import UnsupportedPlanError
+from relive.domains.traffic.signals import Control, Link, Signal
+from relive.domains.traffic.timings import Stage, UnsupportedPlanError
 
 # Two roads and a crossing: 4 s between the roads, and 3 + 2 s and 8 s around the walk.
 PLAN = [

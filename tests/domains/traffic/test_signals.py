@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 from relive.base.errors import UsageError
 from relive.domains.traffic import plans
 from relive.domains.traffic.interlock import Interlock
-from relive.domains.traffic.signals import Control, Link, Phase, Signal, Stage
+from relive.domains.traffic.signals import Control, Link, Phase, Signal
+from relive.domains.traffic.timings import Stage
 
 LINKS = [Link(index, f"in{index}_0", f"out{index}_0", "", "s") for index in range(3)]
 

@@ -23,7 +23,7 @@ def lights_shown(town, controller):
     with Remote(town, LIMITS, 0) as simulation:
         signals = simulation.call("signals")
         if controller == "actuated":
-            simulation.call("install", [plans.actuated(signal) for signal in signals])
+            simulation.call("install", [plans.actuated(signal, {}) for signal in signals])
         shown = []
         for _ in range(300):
             match controller:

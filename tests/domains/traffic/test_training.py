@@ -5,11 +5,10 @@ import pytest
 import torch
 
 import relive
-from relive.domains.traffic.comparison import verdict
-from relive.domains.traffic.learned import MARGIN, sensing_of
+from relive.domains.traffic.learned import MARGIN, SHIPPED, compare, sensing_of
 from relive.domains.traffic.scores import Score
-from relive.domains.traffic.training import SHIPPED, adapt, compare, fit, is_clear_gain
-from relive.domains.traffic.verdicts import judge
+from relive.domains.traffic.training import adapt, fit, is_clear_gain
+from relive.domains.traffic.verdicts import judge, verdict
 from relive.training.evaluator import Evaluator
 
 

@@ -12,14 +12,12 @@ from rich.table import Table
 from relive.base.errors import UsageError
 from relive.base.files import atomic_write
 from relive.domains.traffic.signals import Control
-from relive.terminal.flags import given, parse, pick_verb
+from relive.terminal.flags import Flag, Json, given, parse, pick_verb
 from relive.terminal.output import console, emit
 from relive.terminal.progress import progress_bar, report_run
 
 if TYPE_CHECKING:
     from relive.domains.traffic.comparison import Comparison
-
-Flag = tyro.conf.FlagCreatePairsOff[bool]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,8 +28,7 @@ class Common:
     """Other demand than the scenario's own: a SUMO route file or a CityFlow flow."""
     end: float | None = None
     """The second of the simulation at which to stop, in place of the scenario's own."""
-    json: Flag = False
-    """Print the result as one JSON object."""
+    json: Json = False
     control: Control
 
 

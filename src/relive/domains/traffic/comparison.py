@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from statistics import fmean
 from typing import Any, TypeAlias
 
@@ -15,9 +15,7 @@ from relive.domains.traffic.process import Remote
 from relive.domains.traffic.scenario import Scenario
 from relive.domains.traffic.scores import Score
 from relive.domains.traffic.signals import Control, Signal
-from relive.domains.traffic.verdicts import CONTROLLERS as CONTROLLERS
-from relive.domains.traffic.verdicts import judge
-from relive.domains.traffic.verdicts import verdict as verdict
+from relive.domains.traffic.verdicts import CONTROLLERS, judge
 
 Act: TypeAlias = Callable[[dict[str, Array]], Array]
 """From the observations of some signals to the phase that each requests."""
@@ -33,13 +31,13 @@ class Comparison:
     seeds: list[int]
     scores: dict[str, list[Score]]
     """For each controller, one score a seed."""
-    signals: list[Signal] = field(default_factory=list)
+    signals: list[Signal]
     """Those that were controlled."""
-    kept: list[str] = field(default_factory=list)
+    kept: list[str]
     """Says which signals keep their plan under every controller, and why."""
-    webster: list[plans.Programme] = field(default_factory=list)
+    webster: list[plans.Programme]
     """Webster's plan for each controlled signal, if that was among the controllers."""
-    switched: list[str] = field(default_factory=list)
+    switched: list[str]
     """The controlled signals that the scenario switches between plans by the time of day."""
 
     def notices(self) -> list[str]:

@@ -14,8 +14,9 @@ import numpy as np
 
 from relive.base.nested import Array
 from relive.domains.traffic.observation import BAND_ENDS, BANDS, LANE_COLUMNS, Lane
-from relive.domains.traffic.roads import Roads, crossing_lanes, is_crossing, next_lanes
-from relive.domains.traffic.signals import GREEN, Signal, road_of
+from relive.domains.traffic.roads import Roads, is_crossing, junction_lanes, next_lanes
+from relive.domains.traffic.signals import Signal, road_of
+from relive.domains.traffic.timings import GREEN
 
 APPROACH_METRES = 300.0  # Time lost up to this far away is the signal's doing.
 EXIT_METRES = 50.0
@@ -96,11 +97,11 @@ class Detectors:
         self.approach_lanes = list(sharers)
         self._approaches = Zones(approaches)
         self._entries = _entries(approaches)
-        crossings = [list(crossing_lanes(link)) for link in links]
-        self._crossings = Zones(
-            Stretch(lane, row, sum(map(libsumo.lane.getLength, crossing)))
-            for row, crossing in enumerate(crossings)
-            for lane in crossing
+        paths = [list(junction_lanes(link.via)) for link in links]
+        self._junctions = Zones(
+            Stretch(lane, row, sum(map(libsumo.lane.getLength, path)))
+            for row, path in enumerate(paths)
+            for lane in path
         )
         exits = {exit: row for row, exit in enumerate(dict.fromkeys(k.exit for k in links))}
         self._exit_rows = np.array([exits[link.exit] for link in links], np.intp)
@@ -130,7 +131,7 @@ class Detectors:
     def update(self, seconds: float) -> None:
         """Take a reading, `seconds` after the last."""
         self._read_approaches(seconds)
-        self._read_crossings(seconds)
+        self._read_junctions(seconds)
         self._read_exits()
 
     def _read_approaches(self, seconds: float) -> None:
@@ -157,9 +158,9 @@ class Detectors:
         self.backlog = seen.total((1 - seen.motion) * ~in_sight, rows) + outside
         self.queues = seen.total(standing, rows) + outside
 
-    def _read_crossings(self, seconds: float) -> None:
+    def _read_junctions(self, seconds: float) -> None:
         rows, links = len(self.lanes), len(self.link_rows)
-        seen = self._crossings.read()
+        seen = self._junctions.read()
         # The metres driven across a link, over its length, is the number that have crossed it.
         self._turn_counts += seen.total(seen.speed * seconds / seen.offset, links)
         lane_counts = np.bincount(self.link_rows, self._turn_counts, rows)
@@ -195,7 +196,7 @@ def is_blocked(signal: Signal, old: str, new: str) -> bool:
     caught = 0
     for link in signal.links:
         if (was := old[link.index_in_state]) in GREEN and new[link.index_in_state] not in GREEN:
-            vehicles = chain(*map(libsumo.lane.getLastStepVehicleIDs, crossing_lanes(link)))
+            vehicles = chain(*map(libsumo.lane.getLastStepVehicleIDs, junction_lanes(link.via)))
             slow = sum(libsumo.vehicle.getSpeed(id) < CRAWLING_SPEED for id in vehicles)
             caught += slow * (2 if was == "G" else 1)
     return caught >= 3

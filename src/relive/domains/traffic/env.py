@@ -76,7 +76,7 @@ class _Source(NamedTuple):
 
 
 class _Network:
-    """Episodes, each of one of the sources. An episode is restored by repeating its actions."""
+    """A road network in play: episodes of the sources, each restored by repeating its actions."""
 
     def __init__(self, sources: Sequence[_Source], control: Control, scored: bool = False) -> None:
         self._sources, self._control, self._scored = sources, control, scored
@@ -92,6 +92,9 @@ class _Network:
         self._simulation = Remote(self._scenario, self._control, seed, self._scored)
         self._simulation.send("observe")
         self.seed, self.actions = seed, []
+
+    def start_new(self, random: np.random.Generator) -> None:
+        self.start(int(random.integers(*TRAINING_SEEDS)))
 
     def request(self, phases: list[int]) -> None:
         if self._simulation is None:
@@ -172,7 +175,7 @@ class Signals(VectorEnv[Observation, Array, Array]):
     ) -> tuple[Observation, dict[str, Any]]:
         super().reset(seed=seed)
         for network in self._networks:
-            self._restart(network)
+            network.start_new(self.np_random)
         seen = self._blank()
         for network, rows in zip(self._networks, self._rows, strict=True):
             _place(seen, rows, network.answer())
@@ -193,7 +196,7 @@ class Signals(VectorEnv[Observation, Array, Array]):
             for network, rows in zip(self._networks, self._rows, strict=True):
                 if over[rows.start]:
                     self.scores += network.scores()
-                    self._restart(network)
+                    network.start_new(self.np_random)
                     nested.apply(lambda part, rows=rows: part[rows].fill(0), seen)
                     _place(seen, rows, network.answer())
         return seen, rewards, np.zeros_like(over), over, info
@@ -220,9 +223,6 @@ class Signals(VectorEnv[Observation, Array, Array]):
                 network.answer()
                 network.request(phases)
             network.answer()
-
-    def _restart(self, network: _Network) -> None:
-        network.start(int(self.np_random.integers(*TRAINING_SEEDS)))
 
     def _blank(self) -> Observation:
         return observation.blank(self.num_envs, self._lanes, self._phases)
@@ -261,7 +261,7 @@ class Intersection(gym.Env[Observation, int]):
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Observation, dict[str, Any]]:
         super().reset(seed=seed)
-        self._network.start(int(self.np_random.integers(*TRAINING_SEEDS)))
+        self._network.start_new(self.np_random)
         return self._padded(self._network.answer()), {}
 
     def step(self, action: int) -> tuple[Observation, float, bool, bool, dict[str, Any]]:

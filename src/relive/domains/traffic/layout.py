@@ -10,7 +10,7 @@ from xml.etree.ElementTree import Element, ElementTree, SubElement, parse
 
 from relive.base.errors import UsageError, import_extra
 from relive.domains.traffic.scenario import Scenario, sumo_errors
-from relive.domains.traffic.signals import clearance_states
+from relive.domains.traffic.timings import GREEN
 
 Point: TypeAlias = tuple[float, float]
 Turn: TypeAlias = tuple[str, str]
@@ -162,10 +162,19 @@ def _write_plans(layout: Layout, network: Element) -> None:
             )
             if cleared != state:
                 _add(logic, "phase", {"duration": WALK_CLEARANCE, "state": cleared})
-            between = clearance_states(cleared, following)
+            between = _clearance_states(cleared, following)
             for seconds, shown in zip((plan.yellow, plan.all_red), between, strict=True):
                 if seconds and "y" in between[0]:
                     _add(logic, "phase", {"duration": seconds, "state": shown})
+
+
+def _clearance_states(old: str, new: str) -> tuple[str, str]:
+    """The yellow and the all-red between two greens. A link that loses nothing stays as it is."""
+    yellow = "".join(
+        "y" if (was in GREEN and will not in GREEN) or was + will == "Gg" else was
+        for was, will in zip(old, new, strict=True)
+    )
+    return yellow, yellow.replace("y", "r")
 
 
 def _state(green: set[int], yields: Iterable[str]) -> str:

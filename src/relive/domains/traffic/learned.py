@@ -13,13 +13,14 @@ from relive.agents.animation import animation, require_format
 from relive.base.errors import UsageError
 from relive.base.files import PathLike
 from relive.base.nested import Array
-from relive.domains.traffic.comparison import CONTROLLERS, Act, Comparison, drive, run_controllers
+from relive.domains.traffic.comparison import Act, Comparison, drive, run_controllers
 from relive.domains.traffic.film import SideBySide
 from relive.domains.traffic.frap import Frap, PublishedFrap
 from relive.domains.traffic.loading import load_scenario
 from relive.domains.traffic.process import Remote
 from relive.domains.traffic.scenario import Scenario
 from relive.domains.traffic.signals import Control
+from relive.domains.traffic.verdicts import CONTROLLERS
 from relive.policies.policy import Policy, to_arrays, to_tensors
 from relive.policies.q_network import best_legal
 from relive.policies.seeding import private_torch
@@ -28,7 +29,7 @@ from relive.runs.weights import Weights
 
 SHIPPED = Path(__file__).with_name("weights.safetensors")
 MARGIN = 0.1
-"""For the shipped weights, and for new runs."""
+"""The `Control.margin` of the shipped weights, and of new runs."""
 
 
 def compare(

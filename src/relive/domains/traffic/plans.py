@@ -7,7 +7,8 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from relive.base.nested import Array
-from relive.domains.traffic.signals import GREEN, Signal, Stage, road_of
+from relive.domains.traffic.signals import Signal, road_of
+from relive.domains.traffic.timings import GREEN, Stage
 
 SATURATION_FLOW = 0.48  # Vehicles a second that leave one lane's queue in SUMO.
 START_UP_LOSS = 1.0
@@ -28,12 +29,12 @@ class Programme(NamedTuple):
     actuated: bool
 
 
-def actuated(signal: Signal, demand: Demand | None = None) -> Programme:
+def actuated(signal: Signal, demand: Demand) -> Programme:
     """A programme in which SUMO holds each green, within its limits, while vehicles come.
 
     Where the longest red leaves no room for every maximum, they are shared out by the demand.
     """
-    shares = _loads(signal, demand or {}) + SMALLEST_SHARE
+    shares = _loads(signal, demand) + SMALLEST_SHARE
     longest = _within_max_red(signal, [phase.max_green for phase in signal.phases], shares)
     limits = list(zip(signal.min_greens, longest, strict=True))
     return Programme(signal.id, _cycle(signal, limits), actuated=True)

@@ -8,7 +8,8 @@ import numpy as np
 from relive.base.nested import Array
 from relive.domains.traffic.detectors import Detectors
 from relive.domains.traffic.interlock import Interlock
-from relive.domains.traffic.signals import GREEN, Signal
+from relive.domains.traffic.signals import Signal
+from relive.domains.traffic.timings import GREEN
 
 METRES = 100.0
 FARTHEST_WEIGHT = 0.3

@@ -7,7 +7,7 @@ import libsumo
 
 from relive.base.errors import UsageError, suggest
 from relive.domains.traffic.monitor import Line, Monitor, Rules
-from relive.domains.traffic.roads import is_crossing, is_internal, next_lanes, vehicle_links
+from relive.domains.traffic.roads import is_crossing, is_internal, junction_lanes, vehicle_links
 from relive.domains.traffic.signals import Control, Signal
 from relive.domains.traffic.timings import Stage, UnsupportedPlanError
 
@@ -111,9 +111,8 @@ def _foes(id: str) -> Iterator[tuple[int, int]]:
         for start, end, via in ways:
             if is_internal(start):  # A crossing, which a second signal may guard from its far end.
                 paths.setdefault(end if is_crossing(end) else start, set()).add(index)
-            while is_internal(via):
-                paths.setdefault(via, set()).add(index)
-                (via,) = next_lanes(via)
+            for lane in junction_lanes(via):
+                paths.setdefault(lane, set()).add(index)
     for lane, own in paths.items():
         for foe in libsumo.lane.getInternalFoes(lane):
             for other in paths.get(foe, ()):

@@ -37,9 +37,8 @@ def next_lanes(lane: str) -> list[str]:
     return [link[_VIA] or link[_TO] for link in links if link[_TURN] != "t" or is_internal(lane)]
 
 
-def crossing_lanes(link: Link) -> Iterator[str]:
-    """The lanes on which a link crosses its junction."""
-    lane = link.via
+def junction_lanes(lane: str) -> Iterator[str]:
+    """The lanes that lead through a junction, from a link's `via` on."""
     while is_internal(lane):
         yield lane
         (lane,) = next_lanes(lane)

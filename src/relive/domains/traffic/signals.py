@@ -11,9 +11,13 @@ from relive.base.errors import UsageError
 from relive.base.nested import Array
 from relive.base.settings import Count, Natural, Range, Settings
 from relive.domains.traffic.changes import Change, Changes
-from relive.domains.traffic.timings import GREEN as GREEN
-from relive.domains.traffic.timings import USUAL_MAX_GREEN, Timings, UnsupportedPlanError
-from relive.domains.traffic.timings import Stage as Stage
+from relive.domains.traffic.timings import (
+    GREEN,
+    USUAL_MAX_GREEN,
+    Stage,
+    Timings,
+    UnsupportedPlanError,
+)
 
 USUAL_MAX_RED = 120
 
@@ -81,7 +85,7 @@ class Signal:
     phases: tuple[Phase, ...]
     yellow: int
     all_red: int
-    """The longest of any link, in seconds. What a change takes is in `changes`."""
+    """Both are the longest of any link, in seconds. What a change takes is in `changes`."""
     changes: list[list[Change]] = field(compare=False, repr=False)
     """From each phase to each other."""
     crossings: tuple[int, ...]
@@ -169,15 +173,6 @@ def _limits(timings: Timings, phase: int, walk: float, control: Control) -> tupl
 def is_green(state: str) -> Array:
     """For each link."""
     return np.array([letter in GREEN for letter in state])
-
-
-def clearance_states(old: str, new: str) -> tuple[str, str]:
-    """The yellow and the all-red between two greens. A link that loses nothing stays as it is."""
-    yellow = "".join(
-        "y" if (was in GREEN and will not in GREEN) or was + will == "Gg" else was
-        for was, will in zip(old, new, strict=True)
-    )
-    return yellow, yellow.replace("y", "r")
 
 
 def road_of(lane: str) -> str:

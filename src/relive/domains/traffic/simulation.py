@@ -223,14 +223,13 @@ class Simulation:
         start, until = self._time, min(self._time + seconds, self._end)
         while self._time < until:
             for index, interlock in enumerate(self._interlocks):
+                signal = interlock.signal
                 if extends and interlock.can_extend:
-                    signal = interlock.signal
-                    if is_blocked(
-                        signal, interlock.last_green, signal.phases[interlock.phase].state
-                    ):
+                    next_green = signal.phases[interlock.phase].state
+                    if is_blocked(signal, interlock.last_green, next_green):
                         interlock.extend()
                 if (state := interlock.tick()) != self._shown[index]:
-                    libsumo.trafficlight.setRedYellowGreenState(interlock.signal.id, state)
+                    libsumo.trafficlight.setRedYellowGreenState(signal.id, state)
                     self._shown[index] = state
             self._advance(1)
         self._measure(self._time - start)

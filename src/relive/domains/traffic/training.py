@@ -14,9 +14,8 @@ from relive.domains.traffic import SIGNALS
 from relive.domains.traffic.env import Signals
 from relive.domains.traffic.frap import PublishedFrap
 from relive.domains.traffic.generator import FOR_TRAINING
-from relive.domains.traffic.learned import SHIPPED as SHIPPED
+from relive.domains.traffic.learned import SHIPPED, policy_of, run_with, sensing_of
 from relive.domains.traffic.learned import compare as compare
-from relive.domains.traffic.learned import policy_of, run_with, sensing_of
 from relive.domains.traffic.loading import load_scenario
 from relive.domains.traffic.presets import PRESETS
 from relive.domains.traffic.signals import Control
@@ -122,13 +121,12 @@ def _does_better(folder: RunFolder, policy: Policy, rival: Policy) -> bool:
     if name.partition(":")[0] in FOR_TRAINING:  # It has no one scenario to be better at.
         return True
     scenario = load_scenario(name, arguments.pop("flow", None), arguments.pop("end", None))
-    ours, theirs = (
-        run_with(scenario, ["learned"], FINAL_SEEDS, Control(**arguments), each).scores["learned"]
-        for each in (policy, rival)
-    )
-    return is_clear_gain(
-        [score.road_user_delay for score in ours], [s.road_user_delay for s in theirs]
-    )
+
+    def delays(each: Policy) -> list[float]:
+        comparison = run_with(scenario, ["learned"], FINAL_SEEDS, Control(**arguments), each)
+        return [score.road_user_delay for score in comparison.scores["learned"]]
+
+    return is_clear_gain(delays(policy), delays(rival))
 
 
 def is_clear_gain(delays: Sequence[float], before: Sequence[float]) -> bool:

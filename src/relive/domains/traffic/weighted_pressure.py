@@ -18,7 +18,7 @@ from relive.domains.traffic.detectors import EXIT_METRES, METRES_PER_VEHICLE, De
 from relive.domains.traffic.interlock import Interlock
 from relive.domains.traffic.observation import Lane
 from relive.domains.traffic.roads import Roads
-from relive.domains.traffic.signals import GREEN
+from relive.domains.traffic.timings import GREEN
 
 COEFFICIENTS = Path(__file__).with_name("pressure.json")
 METRES = 150.0
