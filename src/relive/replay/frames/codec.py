@@ -109,13 +109,11 @@ def decode(frames: Frames, references: Array, later: Array, obs: Array, next_obs
     """Fill `obs` with the stacks that `references` name, and `next_obs` with the `later` ones."""
     pool, depth, size = frames.pool, frames.recent.shape[1], frames.frame_bytes
     for i in range(len(references)):
-        # A chain's second page is known only once its first has arrived. A log's last page links
-        # to some other page of the pool, which does no harm to fetch.
+        # A chain's second page is known only once its first has arrived.
         if i + 2 < len(references):
             _request(pool, references[i + 2] >> LINK_BITS)
         if i + 1 < len(references):
-            anchor = references[i + 1] >> LINK_BITS
-            _request(pool, after_reading(pool, anchor, pages.room_at(pool, anchor)))
+            _request_following(pool, references[i + 1] >> LINK_BITS)
         stack = int64(obs.ctypes.data) + i * depth * size
         next_stack = int64(next_obs.ctypes.data) + i * depth * size
         place, shared = _decode_stack(frames, references[i], stack, later[i])
@@ -132,6 +130,12 @@ def _request(pool: Pool, place: int) -> None:
     address = address_of(pool, place)
     for line in range(address, address + pages.room_at(pool, place), CACHE_LINE):
         prefetch(line)
+
+
+@inlined
+def _request_following(pool: Pool, place: int) -> None:
+    """A log's last page links to some other page of the pool, which does no harm to fetch."""
+    _request(pool, after_reading(pool, place, pages.room_at(pool, place)))
 
 
 @inlined
@@ -157,14 +161,45 @@ def _decode_frame(frames: Frames, place: int, frame: int, previous: int) -> tupl
         pages.read_key(pool, key, frame, size)
     elif frame != previous:
         copy(frame, previous, size)
-    offset = 0
+    word = 0
     while count > 0:
         address, run = address_of(pool, place), min(count, pages.room_at(pool, place) // ENTRY)
-        for i in range(run):
-            offset += 4 * int64(load_uint8(address, i * ENTRY))
-            store_int32(frame, min(offset, size - 4), load_int32(address, i * ENTRY + 1))
+        word = _apply_changes(address, run, frame, size, word)
         place, count = after_reading(pool, place, run * ENTRY), count - run
+        if count > 0:
+            _request_following(pool, place)
     return place, is_anchor
+
+
+@inlined
+def _apply_changes(entries: int, count: int, frame: int, size: int, word: int) -> int:
+    """Returns the last word that changed. No entry, even of a damaged file, leaves the frame.
+
+    Eight places are read before any is written. Where speculative store bypass is off, as in many
+    clouds, a load waits for the addresses of all earlier stores, which would double the time.
+    """
+    end = entries + count * ENTRY
+    while entries + 8 * ENTRY <= end:
+        first = _four_words(entries, word)
+        words = first + _four_words(entries + 4 * ENTRY, first[-1])
+        if words[-1] >= size // 4:
+            break
+        for index in range(8):
+            store_int32(frame, 4 * words[index], load_int32(entries, index * ENTRY + 1))
+        entries, word = entries + 8 * ENTRY, words[-1]
+    for address in range(entries, end, ENTRY):
+        word += load_uint8(address, 0)
+        store_int32(frame, min(4 * word, size - 4), load_int32(address, 1))
+    return word
+
+
+@inlined
+def _four_words(entries: int, word: int) -> tuple[int, int, int, int]:
+    """Which words the next four entries change."""
+    first = word + load_uint8(entries, 0)
+    second = first + load_uint8(entries, ENTRY)
+    third = second + load_uint8(entries, 2 * ENTRY)
+    return first, second, third, third + load_uint8(entries, 3 * ENTRY)
 
 
 @inlined
