@@ -36,9 +36,7 @@ def read_bytes(path: Path) -> bytes:
 
 def decode(content: bytes, encoding: str | None, notes: list[str]) -> str:
     """Text with plain line ends. A guess at its encoding is added to `notes`."""
-    match = _recognised(content, encoding)
-    if encoding is None and match.encoding == "cp1252":
-        notes.append("The text was read as Windows-1252. If names look wrong, give --encoding.")
+    match = _recognised(content, encoding, notes.append)
     return str(match).replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
 
 
@@ -48,7 +46,7 @@ def line_reader(path: Path, encoding: str | None) -> Callable[[], Iterator[str]]
         start = file.read(_SAMPLE_BYTES)
     if len(start) == _SAMPLE_BYTES:
         start = start.rstrip(bytes(range(128, 256)))  # It may end within a character.
-    found = _recognised(start, encoding).encoding
+    found = _recognised(start, encoding, warn).encoding
 
     def lines() -> Iterator[str]:
         with path.open(encoding="utf-8-sig" if found == "utf_8" else found) as file:
@@ -60,7 +58,9 @@ def line_reader(path: Path, encoding: str | None) -> Callable[[], Iterator[str]]
     return lines
 
 
-def _recognised(content: bytes, encoding: str | None) -> charset_normalizer.CharsetMatch:
+def _recognised(
+    content: bytes, encoding: str | None, note: Callable[[str], None]
+) -> charset_normalizer.CharsetMatch:
     try:
         choices = (
             ENCODINGS if encoding is None else [codecs.lookup(encoding).name.removesuffix("-sig")]
@@ -73,6 +73,8 @@ def _recognised(content: bytes, encoding: str | None) -> charset_normalizer.Char
     ).best()
     if match is None or "\0" in str(match):
         raise UsageError(_UNKNOWN_ENCODING)
+    if encoding is None and match.encoding == "cp1252":
+        note("The text was read as Windows-1252. If names look wrong, give --encoding.")
     return match
 
 
