@@ -25,7 +25,7 @@ TASKS = {
     "bits": (BitFlipping, {"steps": 100_000}),
     "reaching": (Reaching, {"steps": 20_000}),
     "FetchReach": ("gymnasium_robotics:FetchReach-v4", {"steps": 20_000}),
-    "FetchPush": ("gymnasium_robotics:FetchPush-v4", {"minutes": 30}),
+    "FetchPush": ("gymnasium_robotics:FetchPush-v4", {"minutes": 10}),
 }
 
 

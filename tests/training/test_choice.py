@@ -7,7 +7,7 @@ import tomllib
 import gymnasium as gym
 import numpy as np
 import pytest
-from gymnasium.spaces import Box, Discrete, MultiDiscrete
+from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete
 from toy_envs import Aim
 
 import relive
@@ -63,6 +63,14 @@ def test_a_wide_observation_gets_fewer_updates_since_each_costs_more():
         return updates_per_step(recommend(facts, FIVE_MINUTES, cores=1))
 
     assert rate(4) == rate(20) == 4 * rate(500)
+
+
+def test_a_goal_environment_spends_more_of_its_time_on_steps():
+    def rate(*keys):
+        facts = Survey(Spaces(Dict(dict.fromkeys(keys, NUMBERS)), NUMBERS), step_seconds=0.001)
+        return updates_per_step(recommend(facts, FIVE_MINUTES, cores=1))
+
+    assert rate("place", "target") == 4 * rate("achieved_goal", "desired_goal")
 
 
 def test_a_body_with_many_joints_learns_from_single_steps():

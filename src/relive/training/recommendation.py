@@ -10,6 +10,7 @@ from gymnasium.spaces import Discrete
 from gymnasium.vector.utils import create_empty_array
 
 from relive.base import nested
+from relive.base.goals import has_goals
 from relive.base.spaces import leaf_spaces
 from relive.learners.dqn import DQN
 from relive.learners.learner import Algorithm
@@ -27,6 +28,8 @@ _INPUTS_THAT_DOUBLE_AN_UPDATE = 180
 """With so many numbers to see, the first layer has as many weights as the rest."""
 _UPDATING_PER_STEPPING = 3
 """The time that goes to updates, for each second in the environment."""
+_UPDATING_WITH_GOALS = 0.75
+"""Less, since hindsight has nothing to teach until some steps have moved the achieved goal."""
 _ENOUGH_UPDATES = {DQN: 50_000, SAC: 100_000}
 """What a budget in steps is given, where the rates below allow it."""
 _FEWEST_UPDATES, _MOST_UPDATES = 1 / 8, 4
@@ -91,7 +94,9 @@ def _replay_settings(kind: type[DQN | SAC], facts: Survey, run: RunSettings) -> 
     relative_cost = 1 + sum(leaf.size for leaf in example) / _INPUTS_THAT_DOUBLE_AN_UPDATE
     update_seconds = _IMAGE_UPDATE_SECONDS if sees_images else relative_cost * _UPDATE_SECONDS[kind]
     if run.minutes and facts.step_seconds:
-        rate = _usual_rate(_UPDATING_PER_STEPPING * facts.step_seconds / update_seconds)
+        goals = has_goals(facts.spaces.observation)
+        updating = _UPDATING_WITH_GOALS if goals else _UPDATING_PER_STEPPING
+        rate = _usual_rate(updating * facts.step_seconds / update_seconds)
         steps = 60 * run.minutes / (facts.step_seconds + rate * update_seconds)
     else:
         steps = run.steps or DEFAULT_STEPS
