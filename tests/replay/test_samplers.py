@@ -113,3 +113,26 @@ def test_shuffled_passes_are_whole_and_differ():
     passes = np.concatenate([replay.sample(4).ids for _ in range(500)]).reshape(-1, 10)
     assert (np.sort(passes) == np.arange(10)).all()
     assert len(np.unique(passes, axis=0)) > 195
+
+
+@pytest.mark.parametrize("aging", [0.5, 4, 40])
+def test_aging_draws_what_doubling_every_priority_would(aging):
+    rng, count, size = np.random.default_rng(0), 50, 5
+    priorities = rng.exponential(size=count)
+    replay = store(Greedy(aging), priorities)
+    for _ in range(100):
+        ids = replay.sample(size).ids
+        assert ids.tolist() == np.argsort(-priorities)[:size].tolist()
+        priorities *= 2 ** (aging * size / count)
+        priorities[ids] = rng.exponential(size=size)
+        replay.update_priorities(ids, priorities[ids])
+
+
+@pytest.mark.parametrize(("aging", "drawn"), [(0, 4), (4, 20)])
+def test_only_aging_gets_past_steps_whose_error_never_falls(aging, drawn):
+    errors = np.where(np.arange(20) < 4, 1.0, 0.0)
+    replay, seen = store(Greedy(aging), errors), set()
+    for _ in range(40):
+        seen.update(ids := replay.sample(4).ids)
+        replay.update_priorities(ids, errors[ids])
+    assert len(seen) == drawn

@@ -57,7 +57,7 @@ def through_checkpoint(replay, _):
 
 
 @pytest.mark.parametrize(
-    "sampler", [Uniform(), Shuffled(), Proportional(), Rank(), Greedy()], ids=str
+    "sampler", [Uniform(), Shuffled(), Proportional(), Rank(), Greedy(), Greedy(4)], ids=str
 )
 @pytest.mark.parametrize("restored", [through_file, through_state, through_checkpoint])
 @pytest.mark.parametrize("steps", [0, 7, 60])

@@ -25,7 +25,7 @@ from relive.policies.encoders import Encoder
 from relive.policies.inputs import is_image, leaf_spaces, update_statistics
 from relive.policies.memory import EpisodeMemories, RecurrentEncoder
 from relive.policies.policy import Policy, Spaces
-from relive.replay import Batch, Hindsight, Proportional, Rank, Replay, Sampler
+from relive.replay import Batch, Greedy, Hindsight, Proportional, Rank, Replay, Sampler
 from relive.replay.samplers import SAMPLERS
 from relive.replay.table import NO_STEP
 
@@ -39,7 +39,7 @@ _MEASURED_STEPS = 1_024
 class OffPolicy(Algorithm):
     """The settings of the store, and of when and how much to learn from it."""
 
-    when_absent: ClassVar[Mapping[str, Any]] = {"hindsight": 0.0}
+    when_absent: ClassVar[Mapping[str, Any]] = {"hindsight": 0.0, "priority_aging": 0.0}
 
     hidden: tuple[Count, ...] = (256, 256)
     """The widths of the layers after the encoder."""
@@ -87,6 +87,8 @@ class OffPolicy(Algorithm):
     """How strongly proportional and rank sampling follow priorities; 0 is uniform."""
     priority_beta: Fraction = 0.4
     """How much of that bias importance weights undo at the start; it rises to 1."""
+    priority_aging: Annotated[float, Range(0, 1_000)] = 32.0
+    """How often greedy sampling doubles a waiting step's priority in one pass over the store."""
     hindsight: Fraction = 0.0
     """The share of a batch that gets a goal which its episode went on to achieve. In a goal
     environment the default is 0.8, with n_step 1 and goal_offset."""
@@ -347,4 +349,4 @@ def _make_sampler(settings: OffPolicy) -> Sampler:
     kind = SAMPLERS[settings.sampler]
     if issubclass(kind, Proportional | Rank):
         return kind(settings.priority_alpha, settings.priority_beta)
-    return kind()
+    return Greedy(settings.priority_aging) if kind is Greedy else kind()

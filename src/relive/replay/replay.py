@@ -264,11 +264,10 @@ class Replay:
 
     def load_state_dict(self, state: State) -> None:
         """Take the content of a store with the same arguments. A bad state changes nothing."""
-        for name, value in self._options.as_state().items():
-            if state["options"][name] != value:
-                raise UsageError(
-                    f"The store was saved with {name}={state['options'][name]}, not {value}."
-                )
+        saved = arguments_from(state["options"])
+        for name, value in arguments_from(self._options.as_state()).items():
+            if saved[name] != value:
+                raise UsageError(f"The store was saved with {name}={saved[name]}, not {value}.")
         random, storage = np.zeros_like(self._random), None
         restore(random, state["random"])
         if state["form"] is not None:

@@ -48,6 +48,10 @@ class Rank(Settings):
 class Greedy(Settings):
     """The highest priorities in descending order: new steps first, and the latest first on ties."""
 
+    aging: Annotated[float, Range(0, 1_000)] = 0.0
+    """How often a waiting step's priority doubles while as many steps get a new one as are
+    drawable. At 0, noisy steps can fill every batch, and an error that was once small is never
+    looked at again."""
     prioritised: ClassVar[bool] = True
 
 

@@ -17,6 +17,9 @@ from relive.replay.samplers.ordering import Ordering, insert, remove, step_at
 from relive.replay.table import DRAWABLE, FIRST_EVICTED, OLDEST, READY, Table
 
 _ABOVE_ZERO = float(np.finfo(np.float64).tiny)
+_LEAST_AGING_ERROR = 1e-6
+_ABOVE_LOG_ERROR = 129.0
+"""More than the base-2 logarithm of any float32."""
 
 
 class _Ranking(NamedTuple):
@@ -24,6 +27,8 @@ class _Ranking(NamedTuple):
     priorities: Array  # float64[capacity]; 0 for a row that is not drawable
     highest: Array  # float64[1]: the priority of a new step
     alpha: float
+    aging: float
+    doublings: Array  # float64[1]: how often aging has doubled a priority since the start
     counters: Array
     ready: Array
     random: Array
@@ -40,6 +45,8 @@ class _OrderedIndex(SamplerIndex):
             priorities=np.zeros(len(table.heads)),
             highest=np.array([1.0 if isinstance(settings, Rank) else math.inf]),
             alpha=settings.alpha if isinstance(settings, Rank) else 0.0,
+            aging=settings.aging if isinstance(settings, Greedy) else 0.0,
+            doublings=np.zeros(1),
             counters=table.counters,
             ready=table.ready,
             random=random,
@@ -53,12 +60,16 @@ class _OrderedIndex(SamplerIndex):
 
     def state_dict(self) -> State:
         priorities = self._ranking.priorities[: self._rows_used()]
-        return {"priorities": priorities, "highest": self._ranking.highest[:]}
+        aged = {"doublings": self._ranking.doublings[:]} if self._ranking.aging else {}
+        return {"priorities": priorities, "highest": self._ranking.highest[:], **aged}
 
     def load_state_dict(self, state: State) -> None:
         priorities = self._ranking.priorities[: self._rows_used()]
         restore(priorities, state["priorities"])
         restore(self._ranking.highest, state["highest"])
+        if self._ranking.aging:
+            restore(self._ranking.doublings, state["doublings"])
+            require(0 <= self._ranking.doublings[0] < math.inf, "its priorities")
         require(np.array_equal(priorities > 0, self._drawable_rows()), "its priorities")
         _insert_all(self._ranking)
 
@@ -113,14 +124,26 @@ def _draw_by_rank(ranking: _Ranking, ids: Array, weights: Array, beta: float) ->
 
 @entry
 def _update(ranking: _Ranking, ids: Array, errors: Array) -> None:
+    ranking.doublings[0] += ranking.aging * len(ids) / max(ranking.counters[DRAWABLE], 1)
     for i in range(len(ids)):
         row = ids[i] % len(ranking.priorities)
         if ids[i] >= ranking.counters[OLDEST] and ranking.priorities[row] > 0:
-            priority = max(abs(errors[i]), _ABOVE_ZERO)
+            priority = _priority(ranking, abs(errors[i]))
             remove(ranking.order, ranking.priorities[row], ids[i])
             insert(ranking.order, priority, ids[i])
             ranking.priorities[row] = priority
             ranking.highest[0] = max(ranking.highest[0], priority)
+
+
+@inlined
+def _priority(ranking: _Ranking, error: float) -> float:
+    """With aging, a positive number that sorts as `error / 2 ** doublings` would if it could be
+    held. To halve every later priority is to double the earlier ones, without touching them.
+    """
+    if ranking.aging == 0:
+        return max(error, _ABOVE_ZERO)
+    doublings: float = ranking.doublings[0]
+    return 1 / (_ABOVE_LOG_ERROR + doublings - math.log2(max(error, _LEAST_AGING_ERROR)))
 
 
 @entry
