@@ -6,6 +6,7 @@ import shutil
 import gymnasium as gym
 import numpy as np
 import pytest
+import torch
 from exact_problems import AsEnv, Problem, corridor, inventory, write_rows
 
 import relive
@@ -14,6 +15,7 @@ from relive.base.errors import UsageError
 from relive.cli.main import main
 from relive.collect.logged.dataset import Dataset
 from relive.collect.logged.settings import Data
+from relive.policies.policy import Spaces
 
 SMALL = {"hidden": (32, 32), "batch_size": 64}
 
@@ -144,3 +146,25 @@ def test_states_that_were_hardly_seen_do_not_trap_the_estimate(tmp_path):
     path = problem.write(tmp_path / "log.csv", episodes=1_000)
     run = offline.train(path, offline.BCQ(**SMALL), steps=10, out=tmp_path / "run")
     assert offline.estimate(run.folder, path).fitted_q.estimate == pytest.approx(1, abs=0.03)
+
+
+@pytest.mark.parametrize("length", [40, 150])
+def test_long_episodes_widen_the_interval_to_the_logs_own_return(length, tmp_path):
+    """One of two actions earns 1, whatever is seen."""
+    rng, steps = np.random.default_rng(0), 100 * length
+    actions = rng.integers(2, size=steps)
+    columns = np.arange(steps) // length, rng.normal(size=steps), actions, actions, 0 * actions
+    header = ["episode", "obs", "action", "reward", "terminated"]
+    path = write_rows(tmp_path / "log.csv", [header, *zip(*columns, strict=True)])
+    run = offline.train(path, offline.BCQ(**SMALL), steps=300, out=tmp_path / "run")
+    found = offline.estimate(run.folder, path)
+    assert found.estimate == pytest.approx(length, rel=0.02)
+    warned = any("errors add up" in warning for warning in found.warnings)
+    assert warned == (found.low == found.logged) == (length > 100)
+
+
+def test_an_action_loses_the_penalty_over_its_chance():
+    network = offline.BCQ().make_policy(Spaces(gym.spaces.Discrete(2), gym.spaces.Discrete(3)))
+    network.penalty.fill_(0.1)
+    values = network.cautious(torch.ones(1, 2, 3), torch.tensor([[0.5, 0.4, 0.1]]).log())
+    assert values[0].tolist() == pytest.approx([1, 0.95, 0.2])

@@ -1,8 +1,8 @@
 """Batch-constrained Q-learning for discrete actions (Fujimoto et al., 2019), with a soft limit.
 
-The error of a value falls with the root of how often its action was logged. Two critics learn from
-separate halves of the log, so their disagreement measures that error, and the policy takes the
-action whose value is best after it. A rich log is thus trusted, and a thin one imitated.
+Two critics learn from separate halves of the log, so their disagreement measures a value's error.
+An action loses that error over its chance in the log, which is the form of CQL's penalty (Kumar et
+al., 2020). A rich log is thus trusted, and a thin one imitated.
 """
 
 from dataclasses import dataclass
@@ -39,7 +39,7 @@ class BCQ(Offline):
     name: ClassVar[str] = "bcq"
 
     caution: NonNegative = 1.0
-    """The standard errors that are taken off an action's value. More keeps closer to the log."""
+    """How much an action's rarity in the log counts against it. More keeps closer to the log."""
     tau: Annotated[float, Range(0, 1, exclude_low=True)] = 0.02
     """The share of the way that the target network moves at each update."""
     epsilon: Fraction = 0.05

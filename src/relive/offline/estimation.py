@@ -37,6 +37,8 @@ _FEWEST_EPISODES, _FEW_EPISODES = 2, 20
 _MOST_LANDMARKS, _STEPS_A_LANDMARK, _MOST_PRODUCTS = 512, 8, 3e8
 _FEWEST_EFFECTIVE = 30
 _NOTABLE = 0.05
+_LONG_EPISODE = 100
+"""Steps. Over more, an interpolated model's errors add up to more than its interval shows."""
 
 
 class Interval(NamedTuple):
@@ -145,7 +147,13 @@ def estimate_from(agent: Agent, log: Log, unseen: Array) -> Estimate:
         doubly_robust = _around(corrected.mean(), margin + unknown)
         chosen = _more_credible(fitted_q, doubly_robust)
     warnings = tuple(_warnings(log, count, unsupported, totals[OUTLASTING]))
-    logged = float(log.returns.mean())
+    logged, length = float(log.returns.mean()), max(totals[LENGTH], log.lengths.mean())
+    if not is_exact and doubly_robust is None and length > _LONG_EPISODE:
+        chosen = Interval(chosen.estimate, min(chosen.low, logged), max(chosen.high, logged))
+        warnings += (
+            f"Over episodes of about {length:,.0f} steps, small errors add up, and tend to flatter "
+            "the agent. The interval therefore takes in the log's own return.",
+        )
     return Estimate(*chosen, logged, count, fitted_q, doubly_robust, unsupported, warnings)
 
 

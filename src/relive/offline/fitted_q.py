@@ -17,8 +17,7 @@ MOST_STATES = 768
 """Up to this many different observations, each has a value of its own."""
 RETURN, LENGTH, THIN, OUTLASTING = range(4)
 """What is summed: rewards, steps, steps where the log is thin, and episodes that are not over."""
-_LEVEL = 10.0
-"""Added to the kernel, so that the ridge leaves the values' common level alone."""
+_JITTER = 1e-6
 _SLOPE_LANDMARKS = 24
 _RIDGES = 0.01 * 4.0 ** np.arange(12)
 _FOLDS = 4
@@ -58,20 +57,25 @@ class Ending(NamedTuple):
 
 
 class Basis:
-    """Interpolation between landmarks, by a Laplace kernel."""
+    """Interpolation between landmarks: ordinary kriging with a Laplace kernel.
+
+    A constant is kept exactly and has no roughness. Otherwise smoothing would shrink every backup
+    a little, and a long episode's return by much.
+    """
 
     def __init__(self, landmarks: Array) -> None:
         self.landmarks = landmarks
         distances = _distances(landmarks, landmarks)
         self._width = distances.mean() or 1.0
-        jitter = 1e-6 * np.eye(len(landmarks))
-        self.roughness = np.linalg.inv(np.exp(-distances / self._width) + _LEVEL + jitter)
+        inverse = np.linalg.inv(np.exp(-distances / self._width) + _JITTER * np.eye(len(landmarks)))
+        self._level = inverse.sum(0) / inverse.sum()
+        self.roughness = inverse - np.outer(inverse.sum(1), self._level)
 
     def __call__(self, points: Array) -> Array:
         """[points, landmarks]: the weights that give a function's values at `points`."""
         distinct, places = np.unique(points, axis=0, return_inverse=True)
-        kernel = np.exp(-_distances(distinct, self.landmarks) / self._width) + _LEVEL
-        weights: Array = (kernel @ self.roughness)[places]
+        kernel = np.exp(-_distances(distinct, self.landmarks) / self._width)
+        weights: Array = (kernel @ self.roughness + self._level)[places]
         return weights
 
     def nearest(self, points: Array) -> Array:
@@ -116,6 +120,7 @@ class FittedQ:
         self._total = Sums(*(np.sum(part, 0) for part in zip(*self._sums, strict=True)))
         self._penalty = np.eye(len(self._total.gram))
         self._penalty[: len(landmarks), : len(landmarks)] = self.basis.roughness
+        self._penalty += _JITTER / len(landmarks) * np.eye(len(self._penalty))  # For an empty fit.
         rough = self._first_stable(_RIDGES[3:])
         self.whole = self._first_stable(_RIDGES[self._most_predictive(rough.values[0]) :])
 

@@ -19,7 +19,7 @@ class ConstrainedQNetwork(QPolicy):
     """Twin dueling critics, and a model of the policy that made the log."""
 
     penalty: Tensor
-    """What an action loses, times one over the root of its chance in the log."""
+    """What an action loses, times one over its chance in the log."""
 
     def __init__(self, encoder: Encoder, action_space: Discrete, hidden: Sequence[int]) -> None:
         super().__init__(action_space)
@@ -45,7 +45,7 @@ class ConstrainedQNetwork(QPolicy):
         """`[batch, actions]` values, less what each may be overrated by beside the likeliest."""
         probs = log_probs.exp().clamp(min=1e-8)
         likeliest = probs.amax(1, keepdim=True)
-        doubt = self.penalty * (probs.rsqrt() - likeliest.rsqrt())
+        doubt = self.penalty * (1 / probs - 1 / likeliest)
         lost = torch.where(probs < RAREST * likeliest, 2 * LARGEST_VALUE, doubt)
         return values.mean(1) - lost
 
