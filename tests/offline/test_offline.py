@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -16,6 +17,7 @@ from relive.cli.main import main
 from relive.collect.logged.dataset import Dataset
 from relive.collect.logged.settings import Data
 from relive.policies.policy import Spaces
+from relive.runs.folder import RunFolder
 
 SMALL = {"hidden": (32, 32), "batch_size": 64}
 
@@ -65,6 +67,19 @@ def test_iql_finds_the_best_quantity_where_cloning_takes_the_mean(tmp_path):
     for kind, expected in ((offline.IQL, tried / 2), (offline.Cloning, 0 * tried)):
         run = offline.train(path, kind(**SMALL), steps=1_500, out=tmp_path / kind.name)
         assert run.agent.act(tried) == pytest.approx(expected, abs=0.2)
+
+
+def test_sac_goes_on_from_iql_with_its_weights_and_its_log(tmp_path):
+    first = relive.train("Pendulum-v1", relive.PPO(), steps=8, eval_episodes=0, out=tmp_path / "a")
+    offline.record(first.folder, data := tmp_path / "swings-v0", steps=400)
+    logged = offline.train(data, offline.IQL(**SMALL), steps=20, out=tmp_path / "offline")
+    run = relive.train(
+        "Pendulum-v1", init_from=logged.folder, steps=20, eval_episodes=0, out=tmp_path / "b"
+    )
+    config = RunFolder(run.folder).read_config()
+    assert (config.algorithm.name, config.algorithm.hidden) == ("sac", SMALL["hidden"])
+    assert Path(config.data.path).samefile(data)
+    assert run.metrics[-1]["critic_loss"] > 0
 
 
 def test_online_training_goes_on_from_an_offline_run(log, shop, tmp_path):

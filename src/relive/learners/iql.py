@@ -13,9 +13,9 @@ from torch import Tensor, nn
 from relive.base.errors import UsageError
 from relive.base.experience import Decision, Waiting
 from relive.base.nested import Array, Nested
-from relive.base.settings import NonNegative, Range
+from relive.base.settings import Count, Fraction, NonNegative, Range
 from relive.learners.equations import advantage_weights, expectile_loss
-from relive.learners.learner import Context, Metrics, Part, training
+from relive.learners.learner import Algorithm, Context, Metrics, Part, training
 from relive.learners.off_policy import TensorBatch
 from relive.learners.offline import Offline, OfflineLearner
 from relive.learners.sac import SAC
@@ -36,6 +36,10 @@ class IQL(Offline):
 
     name: ClassVar[str] = "iql"
 
+    gamma: Fraction = 0.997
+    """The discount. The agent looks about 1 / (1 - gamma) steps ahead."""
+    n_step: Count = 5
+    """Real rewards summed before bootstrapping. More spreads credit faster, with more noise."""
     expectile: Annotated[float, Range(0.5, 0.99)] = 0.7
     """How far a state's value leans to its best logged actions. 0.5 is their mean."""
     selectivity: NonNegative = 2.0
@@ -58,6 +62,10 @@ class IQL(Offline):
     def make_learner(self, policy: SquashedPolicy, context: Context) -> "IQLLearner":
         """The learner that trains `policy`."""
         return IQLLearner(self, policy, context)
+
+    def for_online(self) -> Algorithm:
+        """SAC, which has the same networks, and improves on the logged actions much sooner."""
+        return SAC(gamma=self.gamma, learning_starts=0)
 
 
 class IQLLearner(OfflineLearner):

@@ -16,7 +16,6 @@ from relive.collect.logged.dataset import Dataset, LoggedSource, fitted
 from relive.collect.logged.settings import Data
 from relive.learners.learner import Algorithm
 from relive.learners.off_policy import OffPolicy
-from relive.learners.offline import Offline
 from relive.policies.policy import Spaces
 from relive.runs.config import Config
 from relive.runs.folder import RunFolder
@@ -36,7 +35,7 @@ def dataset_for(
         earlier = dataclasses.replace(earlier, holdout=0.0, offline=False)
     if data is not None:
         return Dataset.read(earlier.like(data) if earlier else Data(path=os.fspath(data)))
-    if earlier is None or not issubclass(kind, Offline):
+    if earlier is None or not issubclass(kind, OffPolicy):
         return None
     try:
         dataset = Dataset.read(earlier)
