@@ -10,6 +10,7 @@ from gymnasium.vector.utils import batch_space
 from torch import nn
 
 import relive
+from relive import offline
 from relive.actions import Choose
 from relive.base import nested
 from relive.base.errors import UsageError
@@ -91,6 +92,22 @@ def test_dueling_quantile_dqn_on_images_keeps_to_its_mask(tmp_path):
     dqn = relive.DQN(hidden=(16,), dueling=True, quantiles=5, normalize_observations=True)
     obs, found = exported(tmp_path, dqn, space, Discrete(6, start=-2))
     assert obs[MASK][np.arange(40), found["action"] + 2].all()
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "seen", "actions"),
+    [
+        (
+            relive.DQN(network="atari-normalized", bins=32, hidden=(), normalize_observations=True),
+            Box(0, 255, (4, 42, 42), np.uint8),
+            6,
+        ),
+        (offline.BCQ(hidden=(16,)), FAR_FROM_ZERO, 4),
+    ],
+    ids=["histograms", "bcq"],
+)
+def test_other_q_networks(algorithm, seen, actions, tmp_path):
+    exported(tmp_path, algorithm, seen, Discrete(actions))
 
 
 def test_recurrent_ppo_with_structured_actions_and_masks_from_a_method(tmp_path):

@@ -7,8 +7,10 @@ from torch import nn
 from toy_envs import Forever, Match
 
 import relive
+from relive.base.errors import UsageError
 from relive.base.experience import Transitions
 from relive.learners.learner import Context
+from relive.policies.histogram import Histogram
 from relive.policies.policy import Spaces
 
 QUICK = {"hidden": (32,), "learning_starts": 100, "learning_rate": 5e-3, "batch_size": 32}
@@ -25,6 +27,7 @@ def train(env, out, steps=800, **settings):
         ({"shown": "nested"}, {"sampler": "rank", "normalize_observations": True}),
         ({"shown": "image"}, {"frame_stack": 1, "learning_rate": 1e-3, "train_every": 4}),
         ({"shown": "vector", "masks": "method"}, {"sampler": "greedy", "dueling": True}),
+        ({"shown": "vector", "masks": "key"}, {"bins": 32, "sampler": "proportional"}),
         (
             {"shown": "vector", "masks": "key"},
             {"sampler": "proportional", "dueling": True, "quantiles": 5, "n_step": 3},
@@ -45,10 +48,10 @@ def test_it_trains_the_users_module(tmp_path):
     assert relive.evaluate(tmp_path, partial(Match, "vector"), encoder=encoder) == [1] * 10
 
 
-@pytest.mark.parametrize("quantiles", [0, 3])
+@pytest.mark.parametrize("head", [{}, {"quantiles": 3}, {"bins": 32}], ids=str)
 @pytest.mark.parametrize(("truncates", "expected"), [(True, 1 / (1 - 0.5)), (False, 1)])
-def test_truncation_bootstraps_and_termination_does_not(truncates, expected, quantiles, tmp_path):
-    settings = {"gamma": 0.5, "target_every": 10, "quantiles": quantiles, "final_epsilon": 1.0}
+def test_truncation_bootstraps_and_termination_does_not(truncates, expected, head, tmp_path):
+    settings = {"gamma": 0.5, "target_every": 10, "final_epsilon": 1.0, **head}
     run = train(partial(Forever, truncates), tmp_path, **settings)
     assert run.agent.values(np.ones(1, np.float32)) == pytest.approx(expected, abs=0.05)
 
@@ -86,6 +89,21 @@ def test_priorities_are_the_errors_of_the_action_taken(quantiles, monkeypatch):
     assert np.abs([updates[0], updates[1]]) == pytest.approx(
         [abs(values[1]), 7 - values[0]], abs=1e-5
     )
+
+
+@pytest.mark.parametrize("bins", [24, 32, 101])
+def test_a_histogram_keeps_the_mean_of_its_target(bins):
+    values, histogram = torch.tensor([0, 0.01, -0.3, 1, 5, -20, 45]), Histogram(bins)
+    means = histogram(histogram.around(values).log())
+    assert means.tolist() == pytest.approx(values.tolist(), rel=0.01, abs=1e-5)
+
+
+def test_bins_give_way_to_quantiles_and_to_unscaled_rewards():
+    assert relive.DQN(bins=32).bins == 32
+    assert relive.DQN(bins=32, quantiles=5).bins == 0
+    assert relive.DQN(bins=32, normalize_rewards=False).bins == 0
+    with pytest.raises(UsageError, match="at least 24"):
+        relive.DQN(bins=5)
 
 
 def test_the_cartpole_preset_solves_it(tmp_path):

@@ -20,9 +20,10 @@ from relive.learners.learner import Context, Metrics, Part, training
 from relive.learners.off_policy import OffPolicy, ReplayLearner, TensorBatch
 from relive.optim import Target
 from relive.policies.policy import Spaces
-from relive.policies.q_network import QNetwork, QPolicy
+from relive.policies.q_network import HistogramQNetwork, QNetwork, QPolicy
 from relive.replay import Batch
 
+_FEWEST_BINS = 24
 _DIVERGED = 1e12
 """Scaled returns are near 1. A layer norm can keep the gradient finite far beyond this."""
 
@@ -56,6 +57,9 @@ class DQN(EpsilonGreedy, OffPolicy):
     """Learn a state value and advantages apart. Helps where many actions are alike."""
     quantiles: Natural = 0
     """Learn this many quantiles of the return in place of its mean. 0 turns that off."""
+    bins: Natural = 0
+    """Learn each value, up to about 50, as a histogram of this many bins: 24 or more. It is 0,
+    which turns that off, with quantiles, and unless rewards are clipped or normalised."""
     huber: bool = False
     """Let errors above 1 count linearly, not squared. Quantiles always do."""
     advantage_learning: Annotated[float, Range(0, 0.99)] = 0.9
@@ -64,6 +68,14 @@ class DQN(EpsilonGreedy, OffPolicy):
     """Normalise each hidden layer, which keeps values from running away."""
     noise_hold: Count = 1
     """The most steps for which a random action is repeated. More explores further."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if 0 < self.bins < _FEWEST_BINS:
+            raise UsageError(f"bins must be 0, or at least {_FEWEST_BINS}, not {self.bins}.")
+        # No error, since the bins may be a preset's and the other setting the user's.
+        if self.quantiles or not (self.clip_rewards or self.normalize_rewards):
+            object.__setattr__(self, "bins", 0)
 
     def make_policy(self, spaces: Spaces) -> QPolicy:
         """The named network, or an encoder and an MLP."""
@@ -75,14 +87,11 @@ class DQN(EpsilonGreedy, OffPolicy):
         custom = self.custom_network(spaces)
         if isinstance(custom, QPolicy):
             return custom
-        return QNetwork(
-            self.make_encoder(spaces, custom),
-            spaces.action,
-            self.hidden,
-            dueling=self.dueling,
-            quantiles=self.quantiles,
-            layer_norm=self.layer_norm,
-        )
+        encoder, action = self.make_encoder(spaces, custom), spaces.action
+        options = {"dueling": self.dueling, "layer_norm": self.layer_norm}
+        if self.bins:
+            return HistogramQNetwork(encoder, action, self.hidden, bins=self.bins, **options)
+        return QNetwork(encoder, action, self.hidden, quantiles=self.quantiles, **options)
 
     def make_learner(self, policy: QPolicy, context: Context) -> "DQNLearner":
         """The learner that trains `policy`."""
@@ -111,12 +120,19 @@ class DQNLearner(ReplayLearner):
             next_mask = mask_of(batch.next_obs)
             target = q_target(batch.reward, batch.discount, next_values, chooser, next_mask)
         with training(online):
-            values, action = online(batch.obs), batch.action - online.first_action
+            if isinstance(online, HistogramQNetwork):
+                logits = online.logits(batch.obs)
+                values = online.histogram(logits.detach())
+            else:
+                values = online(batch.obs)
+        action = batch.action - online.first_action
         value = of_action(values, action)
         if settings.advantage_learning:
             gap = action_gap(values.detach(), action, mask_of(batch.obs))
             target = target - settings.advantage_learning * gap
-        if value.ndim == 2:
+        if isinstance(online, HistogramQNetwork):
+            losses = online.histogram.loss(of_action(logits, action), target)
+        elif value.ndim == 2:
             losses = quantile_loss(value, target)
             value, target = value.mean(1), target.mean(1)
         else:

@@ -43,6 +43,14 @@ def mlp(
     return nn.Sequential(*layers)
 
 
+class ChannelNorm(nn.Module):
+    """Standardises each pixel's channels, so that a large step cannot turn all its ReLUs off."""
+
+    def forward(self, maps: Tensor) -> Tensor:
+        pixels = maps.permute(0, 2, 3, 1)
+        return nn.functional.layer_norm(pixels, pixels.shape[3:]).permute(0, 3, 1, 2)
+
+
 class CNN(nn.Module):
     """Convolutions and one linear layer, for images with their channels first, last or absent."""
 
@@ -53,6 +61,7 @@ class CNN(nn.Module):
         features: int = 512,
         *,
         layer_norm: bool = False,
+        channel_norm: bool = False,
     ) -> None:
         super().__init__()
         self.dtype = torch.float32
@@ -60,7 +69,8 @@ class CNN(nn.Module):
         channels, height, width = self._as_planes(torch.zeros(1, *shape)).shape[1:]
         layers: list[nn.Module] = []
         for after, size, stride in convolutions or _convolutions_for(min(height, width)):
-            layers += [nn.Conv2d(channels, after, size, stride), nn.ReLU(inplace=True)]
+            norm = [ChannelNorm()] if channel_norm else []
+            layers += [nn.Conv2d(channels, after, size, stride), *norm, nn.ReLU(inplace=not norm)]
             channels = after
             height, width = (height - size) // stride + 1, (width - size) // stride + 1
         self.convolutions = nn.Sequential(*layers).to(memory_format=torch.channels_last)  # type: ignore[call-overload]

@@ -10,6 +10,7 @@ from relive.actions.masks import flags, require_legal
 from relive.base.masks import MASK, mask_of
 from relive.base.nested import Nested
 from relive.policies.encoders import Encoder, mlp
+from relive.policies.histogram import Histogram
 from relive.policies.policy import Policy
 
 
@@ -75,6 +76,36 @@ class QNetwork(QPolicy):
             return outputs
         advantages, value = outputs[:, :-1], outputs[:, -1:]
         return value + advantages - advantages.mean(1, keepdim=True)
+
+
+class HistogramQNetwork(QNetwork):
+    """Its head gives the logits of a histogram for each action, whose means are the values."""
+
+    def __init__(
+        self,
+        encoder: Encoder,
+        action_space: Discrete,
+        hidden: Sequence[int],
+        *,
+        dueling: bool,
+        bins: int,
+        layer_norm: bool = False,
+    ) -> None:
+        super().__init__(
+            encoder, action_space, hidden, dueling=dueling, quantiles=bins, layer_norm=layer_norm
+        )
+        self.histogram = Histogram(bins)
+        with torch.no_grad():  # Chance differences between the outer bins would be huge values.
+            for parameter in self.layers[-1].parameters():
+                parameter.mul_(0.01)
+
+    def logits(self, obs: Nested) -> Tensor:
+        """`[batch, actions, bins]`."""
+        return super()._head(self.encoder(obs))
+
+    def _head(self, features: Tensor) -> Tensor:
+        values: Tensor = self.histogram(super()._head(features))
+        return values
 
 
 def expected(values: Tensor) -> Tensor:

@@ -58,6 +58,19 @@ def test_a_preset_trains_on_pixels(preset, tmp_path):
     assert 0 <= run.agent.act(run.agent.observation_space.sample()) < 6
 
 
+def test_a_run_with_the_small_network_and_no_bins_goes_on_as_it_was(tmp_path):
+    short = {"steps": 16, "num_envs": 1, "eval_episodes": 0}
+    algorithm = relive.DQN(network="atari-small", bins=0, capacity=1_000)
+    first = relive.train("ALE/Pong-v5", algorithm, out=tmp_path / "first", **short)
+    algorithm = relive.DQN(capacity=1_000)
+    later = relive.train(
+        "ALE/Pong-v5", algorithm, init_from=first.folder, out=tmp_path / "b", **short
+    )
+    frames = first.agent.observation_space.sample()
+    assert frames.shape == (4, 42, 42)
+    assert np.array_equal(later.agent.values(frames), first.agent.values(frames))
+
+
 def test_other_vector_environments_keep_their_mode(monkeypatch):
     monkeypatch.setattr(VectorEnv, "metadata", {})
     env = EnvFactory("ALE/Pong-v5").build(1)

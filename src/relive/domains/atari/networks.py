@@ -1,4 +1,4 @@
-"""The encoder of the fast preset."""
+"""Encoders for 42 by 42 frames. They do a tenth of the Nature CNN's work."""
 
 from typing import Any
 
@@ -8,9 +8,20 @@ from relive.base.errors import UsageError
 from relive.policies.encoders import CNN
 from relive.policies.inputs import is_image
 
+_CONVOLUTIONS = (16, 4, 2), (32, 4, 2), (32, 3, 2)
+
 
 def small(observation_space: Space[Any], action_space: Space[Any]) -> CNN:
-    """For 42 by 42 frames. It does a tenth of the Nature CNN's work."""
-    if not is_image(observation_space) or observation_space.shape is None:
-        raise UsageError(f"atari-small reads an image, not {observation_space}.")
-    return CNN(observation_space.shape, ((16, 4, 2), (32, 4, 2), (32, 3, 2)), 256, layer_norm=True)
+    """Only its last layer is normalised."""
+    return CNN(_shape_of(observation_space), _CONVOLUTIONS, 256, layer_norm=True)
+
+
+def normalized(observation_space: Space[Any], action_space: Space[Any]) -> CNN:
+    """Every layer is normalised (Gallici et al., 2025), which allows a larger learning rate."""
+    return CNN(_shape_of(observation_space), _CONVOLUTIONS, 256, layer_norm=True, channel_norm=True)
+
+
+def _shape_of(space: Space[Any]) -> tuple[int, ...]:
+    if not is_image(space) or space.shape is None:
+        raise UsageError(f"An Atari network reads an image, not {space}.")
+    return space.shape
