@@ -122,7 +122,9 @@ class FittedQ:
         self._penalty[: len(landmarks), : len(landmarks)] = self.basis.roughness
         self._penalty += _JITTER / len(landmarks) * np.eye(len(self._penalty))  # For an empty fit.
         rough = self._first_stable(_RIDGES[3:])
-        self.whole = self._first_stable(_RIDGES[self._most_predictive(rough.values[0]) :])
+        # A little less than suits one step: over many, noise cancels out and bias adds up.
+        least = max(self._most_predictive(rough.values[0]) - 1, 0)
+        self.whole = self._first_stable(_RIDGES[least:])
 
     def _first_stable(self, ridges: Array) -> Fit:
         """Away from the log's own policy, backups can run away unless they are smoothed."""
