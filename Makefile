@@ -1,14 +1,19 @@
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
+INSTALL := $(BIN)/pip install --quiet --no-compile --constraint constraints.txt
+# Only the modules that are imported get compiled, once, and not again in every test's process.
+unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint
+.PHONY: demo test pytest lint
 
 demo: .venv/core
 	$(BIN)/relive train dqn CartPole-v1 --out runs/demo --overwrite
 	$(BIN)/relive eval runs/demo
 
-test: lint
+test: .venv/dev
+	$(MAKE) --jobs 2 --output-sync lint pytest
+
+pytest: .venv/dev
 	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist loadfile --quiet
 
 lint: .venv/dev
