@@ -74,7 +74,7 @@ ALGORITHMS = {
         OFF_POLICY
         | {"target_every": 5, "double": False, "dueling": False, "quantiles": 3, "huber": True,
            "initial_epsilon": 0.0, "final_epsilon": 1.0, "exploration_fraction": 1.0,
-           "advantage_learning": 0.0},
+           "advantage_learning": 0.0, "bins": 32},
     ),
     relive.SAC: (
         gym.spaces.Box(0, 2, (1,)),
@@ -87,6 +87,7 @@ ALGORITHMS = {
 # These choose a module, a way of storing, a first spread or goals, and are tested where they apply.
 ELSEWHERE = {"encoder", "network", "frame_stack", "initial_std", "hindsight", "goal_offset"}
 ELSEWHERE |= {"central_critic", "logged_share"}  # These need a game, and a log.
+ELSEWHERE |= {"priority_aging"}  # It needs another sampler than the other priority settings.
 
 
 @pytest.fixture(scope="module")
@@ -112,3 +113,8 @@ def test_every_setting_takes_effect(kind, weights):
         name for name, value in changes.items() if weights(kind, **{name: value}) == weights(kind)
     ]
     assert idle == []
+
+
+@pytest.mark.parametrize("kind", [relive.DQN, relive.SAC])
+def test_aging_takes_effect_with_greedy_sampling(kind, weights):
+    assert weights(kind, sampler="greedy") != weights(kind, sampler="greedy", priority_aging=0)
