@@ -25,7 +25,7 @@ from relive.training.progress import announce
 def dataset_for(
     data: PathLike | Dataset | None, init_from: PathLike | None, kind: type[Algorithm]
 ) -> Dataset | None:
-    """The data that was named, or else that of the offline run which this one goes on from."""
+    """The data that was named, or else that of the run which this one goes on from."""
     if isinstance(data, Dataset):
         return data
     if data is not None and not issubclass(kind, OffPolicy):

@@ -97,7 +97,7 @@ def train(
             normalisation and action scale. They are evaluated at step 0, and stay the best ones
             unless training improves on them.
         data: Logged episodes to learn from as well: a spreadsheet or a Minari dataset. With
-            `init_from` an offline run, that run's own by default.
+            `init_from` a run that had some, that run's own by default.
         env_args: Keyword arguments for the environment.
         config: A TOML file of settings.
         preset: The name of one of the environment's presets, or None for none.
