@@ -77,8 +77,8 @@ TASKS = {
     ),
     "LunarLander": Task("LunarLander-v3", relive.DQN, 60_000, 5),
     "Pendulum": Task("Pendulum-v1", relive.SAC, 6_000, 5),
-    "Boxing": Task("ALE/Boxing-v5", relive.DQN, 60_000, 2),
-    "Breakout": Task("ALE/Breakout-v5", relive.DQN, 60_000, 2),
+    "Breakout": Task("ALE/Breakout-v5", relive.DQN, 51_200, 2),
+    "Qbert": Task("ALE/Qbert-v5", relive.DQN, 51_200, 2),
 }
 
 

@@ -77,4 +77,4 @@ def test_a_missing_extra_is_one_line(monkeypatch, capsys):
     monkeypatch.setitem(sys.modules, "optuna", None)
     assert main(["tune", "ppo", "CartPole-v1", "--minutes", "1"]) == 2
     (line,) = capsys.readouterr().err.splitlines()
-    assert "pip install '.[tune]'" in line
+    assert "pip install 'relive[tune]'" in line

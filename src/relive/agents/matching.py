@@ -23,7 +23,7 @@ from relive.policies.policy import Spaces
 
 def require_spaces(source: Source, spaces: Spaces) -> None:
     """Refuse an environment that the policy cannot serve. Bounds and key order may differ."""
-    require_meaning(Spaces(source.observation_space, source.action_space), spaces)
+    require_meaning(Spaces.of(source), spaces)
 
 
 def require_meaning(found: Spaces, expected: Spaces) -> None:

@@ -17,7 +17,7 @@ from relive.agents.evaluation import environment_for, require_counts
 from relive.agents.matching import require_spaces
 from relive.agents.opponents import Opponent, evaluated_match
 from relive.agents.playing import Greedy
-from relive.base.errors import UsageError
+from relive.base.errors import UsageError, install_command
 from relive.base.files import PathLike
 from relive.base.nested import Array
 from relive.collect.env_list import Env
@@ -150,8 +150,8 @@ def _picture(env: Env | Vector) -> Any:
         raise UsageError(_CANNOT_DRAW) from error
     except gym.error.DependencyNotInstalled as error:
         raise UsageError(
-            f"Drawing needs another package: {error}. For Gymnasium's own tasks, run in relive's "
-            "folder: pip install '.[video]'"
+            f"Drawing needs another package: {error}. For Gymnasium's own tasks, run: "
+            + install_command("video")
         ) from error
     if isinstance(env, VectorEnv) and picture is not None:
         picture = picture[0]

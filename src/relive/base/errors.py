@@ -19,9 +19,12 @@ def import_extra(module: str, extra: str) -> ModuleType:
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
-        raise UsageError(
-            f"{error.name} is not installed. In relive's folder, run: pip install '.[{extra}]'"
-        ) from error
+        raise UsageError(f"{error.name} is not installed. Run: {install_command(extra)}") from error
+
+
+def install_command(extra: str) -> str:
+    """The command that adds an extra to this relive, be it from a folder, a wheel or a git URL."""
+    return f"pip install 'relive[{extra}]'"
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

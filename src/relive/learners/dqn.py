@@ -37,6 +37,8 @@ class DQN(EpsilonGreedy, OffPolicy):
         **OffPolicy.when_absent,
         "normalize_rewards": False,
         "layer_norm": False,
+        "bins": 0,
+        "noise_hold": 1,
     }
 
     hidden: tuple[Count, ...] = (128, 128)

@@ -94,7 +94,7 @@ class EpisodeMemories:
     def of(self, waiting: Waiting) -> Array:
         """The memory before this step."""
         if not self.size:
-            return self._memories[: len(waiting.env_ids)]
+            return np.empty((len(waiting.env_ids), 0), np.float32)
         memory: Array = self._memories[waiting.env_ids] * ~waiting.first[:, None]
         return memory
 

@@ -19,6 +19,11 @@ class Spaces(NamedTuple):
     observation: Space[Any]
     action: Space[Any]
 
+    @classmethod
+    def of(cls, source: Any) -> "Spaces":
+        """Those of an environment, or of a source of steps."""
+        return cls(source.observation_space, source.action_space)
+
 
 class Policy(nn.Module):
     """A network that picks actions. Its `state_dict` is all that a weights file holds."""

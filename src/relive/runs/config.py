@@ -252,6 +252,8 @@ def read_layer(path: PathLike, kind: type[Algorithm]) -> Layer:
             raise UsageError(f"{path}: there is no section [{key}]. {suggest(name, set(known))}")
         elif kind.name not in map(_plain, document):
             raise UsageError(f"{path} has a section [{key}] but none for {kind.name}.")
+    if "format" in document:  # A run's own file: what it lacks did not exist when it was written.
+        layer[kind.name] = {**kind.when_absent, **layer[kind.name]}
     return layer
 
 

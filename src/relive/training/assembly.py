@@ -100,7 +100,7 @@ def assembled(
             source = _overlapped(source, config, stack)
             config, source, lineup = games.seated(config, source, initial, env_seed, peers)
         players = games.opposing_players(opponents, lineup, config, copies or eval_env)
-        spaces = Spaces(source.observation_space, source.action_space)
+        spaces = Spaces.of(source)
         log = log_for(dataset, config, spaces, peers) if dataset else None
         if log is not None and config.offline:
             source = LoggedSource(log)
@@ -186,7 +186,7 @@ def _fitted(config: Config, source: Source, spare: EnvFactory | None, peers: Pee
     algorithm, info_mask = config.algorithm, False
     if isinstance(source, Collector | Lockstep):
         info_mask = source.masks_from_info
-        spaces = Spaces(source.observation_space, source.action_space)
+        spaces = Spaces.of(source)
         options = replace(config.run.observation_options, info_mask=info_mask)
         here = peers.rank == 0 and not config.run.actors
         spare = replace(spare, options=options) if spare and here else None

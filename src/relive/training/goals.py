@@ -28,7 +28,7 @@ def with_hindsight(
     config: Config, source: Source, env_factory: EnvFactory, stack: ExitStack
 ) -> tuple[Config, GoalFunctions | None]:
     """The settings, with hindsight unless the user chose, and the functions that it needs."""
-    spaces = Spaces(source.observation_space, source.action_space)
+    spaces = Spaces.of(source)
     algorithm, functions = _settled(config.algorithm, spaces, env_factory, stack)
     return dataclasses.replace(config, algorithm=algorithm), functions
 

@@ -60,7 +60,7 @@ def needs_normalization(spaces: Spaces, first: Nested, spare: EnvFactory | None)
 
 def watched(source: Source, algorithm: Algorithm) -> Source:
     """`source`, with a warning if its early steps show that normalisation was needed after all."""
-    spaces = Spaces(source.observation_space, source.action_space)
+    spaces = Spaces.of(source)
     in_doubt = isinstance(algorithm, OffPolicy) and is_undecided(algorithm) and _has_numbers(spaces)
     return _Watched(source, spaces) if in_doubt else source
 

@@ -41,7 +41,7 @@ def survey(env_factory: EnvFactory, *, timed: bool) -> Survey:
         built = env_factory.build(1, training=False)
         source = built if isinstance(built, Source) else env_factory.collector(built, seed=0)
         try:
-            spaces = Spaces(source.observation_space, source.action_space)
+            spaces = Spaces.of(source)
             fixed = None if env_factory.repeatable and source.num_envs == 1 else source.num_envs
             if seating_of(spaces.observation) is not None:
                 game = observe_game(Tables(source), seed=0, hurried=timed)

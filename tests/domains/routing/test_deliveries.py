@@ -193,7 +193,7 @@ def test_what_cannot_be_solved_here_says_so(monkeypatch):
     with pytest.raises(UsageError, match="limit is 3,000 stops"):
         solve(Problem(np.zeros((3001, 2)), shift=99))
     monkeypatch.setitem(sys.modules, "pyvrp", None)
-    with pytest.raises(UsageError, match=r"pip install '\.\[routing\]'"):
+    with pytest.raises(UsageError, match=r"pip install 'relive\[routing\]'"):
         solve(problem)
 
 

@@ -86,7 +86,7 @@ def _learned(chart: Chart, fingers: int, source: PathLike) -> tuple[RhythmEnv, P
         raise UsageError(f"{source} was not trained on the rhythm game. Use relive rhythm train.")
     observation = "pixels" if trained.observation.dtype == np.uint8 else "notes"
     env = RhythmEnv(chart=chart, fingers=fingers, observation=observation)
-    spaces = Spaces(env.observation_space, env.action_space)
+    spaces = Spaces.of(env)
     policy = PolicyFactory(weights.algorithm(), spaces).build()
     weights.load_into(policy)
     return env, Agent(policy, spaces).act

@@ -136,4 +136,4 @@ def _require_no_vecnormalize(model: Model) -> None:
 
 def _spaces_of(env_factory: EnvFactory) -> Spaces:
     with env_factory.opened(1, 0, training=False) as source:
-        return Spaces(source.observation_space, source.action_space)
+        return Spaces.of(source)

@@ -94,7 +94,7 @@ def seated(
                 "are taken to cooperate; if they do not, set competitive=True (--competitive True)."
             )
     source = SeatSource(Tables(turns), lineup, seed)
-    spaces = Spaces(source.observation_space, source.action_space)
+    spaces = Spaces.of(source)
     config = for_game(config, facts, lineup, spaces, source.num_envs)
     past_share = run.past_share
     if past_share is None:
