@@ -1,0 +1,63 @@
+"""What the default Atari preset reaches in a few minutes, beside MR.Q after 500,000 steps.
+
+    python benchmarks/atari.py --out DIR [--games Boxing Qbert ...]
+
+A share is the gain over random play, divided by MR.Q's, up to 1.5. Runs that are already in `--out`
+are used again. Each run takes two cores.
+"""
+
+import json
+import statistics
+from pathlib import Path
+
+import tyro
+
+import relive
+
+EPISODES = 20
+LARGEST_SHARE = 1.5
+# Random play is from DQN Zoo's table, and MR.Q's mean of ten seeds from Fujimoto et al. (2025).
+RANDOM_AND_MRQ = {
+    "Boxing": (0.1, 93.7),
+    "Breakout": (1.7, 18.8),
+    "Freeway": (0, 31.6),
+    "Qbert": (164, 3_525),
+    "Seaquest": (68, 1_770),
+}
+
+
+def result_of(game, minutes, seed, out):
+    """The steps that one run took, and its agent's scores in fresh games."""
+    folder = out / f"{game}-{minutes:g}-{seed}"
+    result = folder / "result.json"
+    if not result.exists():
+        run = relive.train(f"ALE/{game}-v5", relive.DQN(), minutes=minutes, seed=seed, out=folder)
+        scores = relive.evaluate(folder, episodes=EPISODES)
+        result.write_text(json.dumps({"steps": run.steps, "scores": list(scores)}))
+    return json.loads(result.read_text())
+
+
+def main(
+    out: Path,
+    games: tuple[str, ...] = tuple(RANDOM_AND_MRQ),
+    minutes: float = 15,
+    seeds: tuple[int, ...] = (1, 2, 3),
+):
+    """Print each seed's mean score."""
+    print("| Game | Steps | Score by seed | Share |\n|---|--:|--:|--:|")
+    for game in games:
+        results = [result_of(game, minutes, seed, out) for seed in seeds]
+        steps = statistics.median(result["steps"] for result in results)
+        means = [statistics.fmean(result["scores"]) for result in results]
+        share = ""
+        if game in RANDOM_AND_MRQ:
+            random, anchor = RANDOM_AND_MRQ[game]
+            share = (
+                f"{min((statistics.fmean(means) - random) / (anchor - random), LARGEST_SHARE):.2f}"
+            )
+        scores = ", ".join(f"{mean:.1f}" for mean in means)
+        print(f"| {game} | {steps:,.0f} | {scores} | {share} |", flush=True)
+
+
+if __name__ == "__main__":
+    tyro.cli(main, description=__doc__)
