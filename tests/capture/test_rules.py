@@ -282,6 +282,23 @@ def test_observations_of_any_type_are_converted(dtype):
 sides = st.sampled_from([1, 2, 3, 5, 8, 16, 17, 64, 65, 128, 200, 270])
 
 
+@settings(max_examples=30)
+@given(sides, sides, st.sampled_from([0, 100]))
+def test_layer_norm_and_its_gradient_for_rows_of_any_length(rows, length, offset):
+    rng = np.random.default_rng(0)
+    x, along = rng.standard_normal((2, rows, length), "f")
+    x += offset
+
+    def function(x, along):
+        y, center, scale = torch.native_layer_norm(x, (length,), None, None, 0.1)
+        arguments = along, x, (length,), center, scale, None, None, (True, False, False)
+        return y, torch.ops.aten.native_layer_norm_backward(*arguments)[0]
+
+    exact = function(*(torch.from_numpy(each).double() for each in (x, along)))
+    for found, expected in zip(replay(function, x, along), exact, strict=True):
+        np.testing.assert_allclose(found, expected, atol=1e-3 if offset else 1e-5)
+
+
 @settings(max_examples=120)
 @given(sides, sides, sides, st.booleans(), st.booleans(), st.sampled_from([0.0, 0.2, 1.0]))
 def test_products_of_any_shape_layout_and_sparsity(rows, terms, columns, flip, flop, density):

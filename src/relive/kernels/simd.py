@@ -74,12 +74,30 @@ def _store(_: Any, pointer: Any, index: Any, vector: Any) -> Any:
     return types.void(pointer, types.intp, vector), generate
 
 
-def _multiply_add(_: Any, scalar: Any, vector: Any, total: Any) -> Any:
+def _filled(_: Any, scalar: Any, like: Any) -> Any:
+    return like(types.float32, like), lambda _, builder, __, arguments: _spread(builder, *arguments)
+
+
+def _multiply_add(_: Any, factor: Any, vector: Any, total: Any) -> Any:
+    by_lane = isinstance(factor, _Vector)
+
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        product = builder.fmul(_spread(builder, *arguments[:2]), arguments[1], flags=["contract"])
+        factors = arguments[0] if by_lane else _spread(builder, *arguments[:2])
+        product = builder.fmul(factors, arguments[1], flags=["contract"])
         return builder.fadd(product, arguments[2], flags=["contract"])
 
-    return total(types.float32, vector, total), generate
+    return total(factor if by_lane else types.float32, vector, total), generate
+
+
+def _sum_lanes(_: Any, vector: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        sums = arguments[0]
+        while half := sums.type.count // 2:
+            masks = (ir.VectorType(_INDEX, half)(list(range(at, at + half))) for at in (0, half))
+            sums = builder.fadd(*(builder.shuffle_vector(sums, sums, mask) for mask in masks))
+        return builder.extract_element(sums, _INDEX(0))
+
+    return types.float32(vector), generate
 
 
 def _transpose(_: Any, source: Any, stride: Any, out: Any, out_stride: Any) -> Any:
@@ -128,8 +146,12 @@ load = intrinsic(_load)
 """`load(pointer, index, like)`: as many floats from `pointer[index]` on as `like` has lanes."""
 store = intrinsic(_store)
 """`store(pointer, index, vector)`: the inverse of `load`."""
+filled = intrinsic(_filled)
+"""`filled(scalar, like)`: the scalar in as many lanes as `like` has."""
 multiply_add = intrinsic(_multiply_add)
-"""`multiply_add(scalar, vector, total)`: `scalar * vector + total`."""
+"""`multiply_add(factor, vector, total)`: `factor * vector + total`, by a scalar or a vector."""
+sum_lanes = intrinsic(_sum_lanes)
+"""`sum_lanes(vector)`: their sum. Their number must be a power of two."""
 transpose = intrinsic(_transpose)
 """`transpose(source, stride, out, out_stride)`: copy a square of `REGISTER` lanes, transposed."""
 nonzero_bits = intrinsic(_nonzero_bits)

@@ -5,11 +5,13 @@ from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple, TypeAlias
 
+import numpy as np
 import torch
 
 from relive.capture.rules.table import RULES, rule
 from relive.capture.values import Value, apply, emit, empty, require
 from relive.kernels.reductions import Extreme, Sum
+from relive.kernels.standardization import Standardize, StandardizeBackward
 
 Axes: TypeAlias = int | Sequence[int] | None
 """None, or none at all, means every axis."""
@@ -130,11 +132,9 @@ def _log_softmax_backward(gradient: Value, y: Value, dim: int, input_dtype: torc
 def _layer_norm(
     x: Value, shape: Sequence[int], weight: Value | None, bias: Value | None, epsilon: float
 ) -> tuple[Value, Value, Value]:
-    axes = range(-len(shape), 0)
-    center = mean(x, axes, keepdim=True)
-    centered = x - center
-    scale = 1 / apply("sqrt", mean(centered * centered, axes, keepdim=True) + epsilon)
-    out = centered * scale
+    source, (rows, length, _), reduced = _prepare(x, range(-len(shape), 0), keepdim=True)
+    out, center, scale = empty(x.shape), empty(reduced), empty(reduced)
+    emit(Standardize(source, np.array([epsilon], np.float32), out, center, scale, rows, length))
     out = out if weight is None else out * weight
     return out if bias is None else out + bias, center, scale
 
@@ -152,12 +152,14 @@ def _layer_norm_backward(
 ) -> tuple[Value | None, ...]:
     axes, batch = range(-len(shape), 0), range(x.ndim - len(shape))
     require(batch)
-    standard = (x - center) * scale
-    inner = gradient if weight is None else gradient * weight
-    along, to_weight = inner * standard, gradient * standard
-    slope, offset = mean(along, axes, keepdim=True), mean(inner, axes, keepdim=True)
+    to_x = None
+    if wanted[0]:
+        source, (rows, length, _), _ = _prepare(x, axes, keepdim=True)
+        inner = (gradient if weight is None else gradient * weight).dense()
+        to_x = empty(x.shape)
+        emit(StandardizeBackward(inner, source, center.dense(), scale.dense(), to_x, rows, length))
     return (
-        (inner - offset - standard * slope) * scale if wanted[0] else None,
-        total(to_weight, batch) if wanted[1] else None,
+        to_x,
+        total(gradient * ((x - center) * scale), batch) if wanted[1] else None,
         total(gradient, batch) if wanted[2] else None,
     )
