@@ -228,4 +228,4 @@ def load(run: PathLike, *, encoder: nn.Module | None = None, best: bool = True) 
         best: The weights that evaluated best, or else the latest.
     """
     weights = Weights.read(run, best=best)
-    return agent_of(weights, weights.build(weights.algorithm(), encoder))
+    return agent_of(weights, weights.build(encoder=encoder))

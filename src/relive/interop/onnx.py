@@ -80,7 +80,7 @@ def export(
     if sum(tensor.nbytes for tensor in weights.tensors.values()) > _LARGEST_WEIGHTS:
         raise UsageError(f"The weights of {run} are over 2 GB, the limit of one ONNX file.")
 
-    seat = agent_of(weights, weights.build(weights.algorithm(), encoder)).seat(agent)
+    seat = agent_of(weights, weights.build(encoder=encoder)).seat(agent)
     policy, spaces = seat.policy, seat.spaces
     stored = dict(weights.description)
     if isinstance(seat, SeatAgent):

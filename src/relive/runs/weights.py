@@ -178,12 +178,14 @@ class Weights:
             raise UsageError(f"{self.path} was trained without an encoder of your own. Pass none.")
         return dataclasses.replace(algorithm, encoder=encoder)
 
-    def build(self, algorithm: Algorithm, encoder: nn.Module | None = None) -> Policy:
-        """A new policy with these weights. `encoder` and torch's generator stay as they are."""
+    def build(self, algorithm: Algorithm | None = None, encoder: nn.Module | None = None) -> Policy:
+        """A new policy with these weights, by default from the settings that they had.
+
+        `encoder` and torch's generator stay as they are.
+        """
         with torch.random.fork_rng(devices=[]):
-            policy = PolicyFactory(
-                self.with_encoder(algorithm, deepcopy(encoder)), self.spaces, self.traits
-            ).build()
+            algorithm = self.with_encoder(algorithm or self.algorithm(), deepcopy(encoder))
+            policy = PolicyFactory(algorithm, self.spaces, self.traits).build()
         self.load_into(policy)
         return policy
 

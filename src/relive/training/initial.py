@@ -76,9 +76,7 @@ def start_from(source: Weights, policy: Policy, algorithm: Algorithm, spaces: Sp
 
 
 def _match_action_scale(source: Weights, policy: ActorCritic, algorithm: Algorithm) -> None:
-    scale: ActionScale | None = getattr(
-        source.build(source.algorithm(), algorithm.encoder), "scale", None
-    )
+    scale: ActionScale | None = getattr(source.build(encoder=algorithm.encoder), "scale", None)
     if scale is None and policy.scale is not None:
         policy.scale.make_identity()
     elif scale is not None and policy.scale is None and not scale.is_identity:

@@ -32,7 +32,7 @@ Decoding = Literal["greedy", "sample", "multistart"]
 def load_network(run: Path | None) -> Pointer:
     """The routing policy of a run, or the shipped one."""
     weights = Weights.read(run or SHIPPED)
-    network = weights.build(weights.algorithm())
+    network = weights.build()
     if not isinstance(network, Pointer):
         raise UsageError(f"{run} is not a routing policy. Train one with `relive route train`.")
     network.skips_absent_rows = True

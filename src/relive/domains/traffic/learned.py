@@ -95,7 +95,7 @@ def run_with(
 def policy_of(run: PathLike | None) -> Frap | PublishedFrap:
     """A run's network, or else the shipped one."""
     weights = Weights.read(run or SHIPPED)
-    policy = weights.build(weights.algorithm())
+    policy = weights.build()
     if not isinstance(policy, Frap | PublishedFrap):
         raise UsageError(f"{run} is not a run of `relive traffic`: its network is not FRAP++.")
     return policy

@@ -106,7 +106,7 @@ def adapt(
     if not folder.best.exists():  # The user has turned the trials off.
         return adapted
     if best.description["step"]:
-        if _does_better(folder, best.build(best.algorithm()), first):
+        if _does_better(folder, best.build(), first):
             return adapted
         score = adapted.metrics[0].get("eval_return")
         PolicyFactory(best.algorithm(), best.spaces, best.traits).save(folder.best, first, 0, score)
