@@ -8,17 +8,24 @@ from relive.base.errors import UsageError
 from relive.policies.encoders import CNN
 from relive.policies.inputs import is_image
 
-_CONVOLUTIONS = (16, 4, 2), (32, 4, 2), (32, 3, 2)
+# Each stack covers every pixel: no stride leaves a row over.
+_SMALL = (16, 4, 2), (32, 4, 2), (32, 3, 2)
+_DEEP = (16, 6, 3), (32, 3, 1), (32, 3, 2), (32, 3, 1)
 
 
 def small(observation_space: Space[Any], action_space: Space[Any]) -> CNN:
     """Only its last layer is normalised."""
-    return CNN(_shape_of(observation_space), _CONVOLUTIONS, 256, layer_norm=True)
+    return CNN(_shape_of(observation_space), _SMALL, 256, layer_norm=True)
 
 
 def normalized(observation_space: Space[Any], action_space: Space[Any]) -> CNN:
     """Every layer is normalised (Gallici et al., 2025), which allows a larger learning rate."""
-    return CNN(_shape_of(observation_space), _CONVOLUTIONS, 256, layer_norm=True, channel_norm=True)
+    return CNN(_shape_of(observation_space), _SMALL, 256, layer_norm=True, channel_norm=True)
+
+
+def deep(observation_space: Space[Any], action_space: Space[Any]) -> CNN:
+    """As `normalized`, and as fast, but its last convolution sees 30 pixels across, not 18."""
+    return CNN(_shape_of(observation_space), _DEEP, 256, layer_norm=True, channel_norm=True)
 
 
 def _shape_of(space: Space[Any]) -> tuple[int, ...]:

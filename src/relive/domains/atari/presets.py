@@ -13,7 +13,7 @@ _FAST_DQN = {
         "eval_every": 750_000,
     },
     "dqn": {
-        "network": "atari-normalized",
+        "network": "atari-deep",
         "hidden": (),
         "normalize_observations": True,
         "dueling": True,
