@@ -5,7 +5,7 @@ from typing import Any
 from gymnasium import Space
 
 from relive.base.errors import UsageError
-from relive.policies.encoders import CNN
+from relive.policies.encoders import CNN, initialize_orthogonally
 from relive.policies.inputs import is_image
 
 # Each stack covers every pixel: no stride leaves a row over.
@@ -25,7 +25,11 @@ def normalized(observation_space: Space[Any], action_space: Space[Any]) -> CNN:
 
 def deep(observation_space: Space[Any], action_space: Space[Any]) -> CNN:
     """As `normalized`, and as fast, but its last convolution sees 30 pixels across, not 18."""
-    return CNN(_shape_of(observation_space), _DEEP, 256, layer_norm=True, channel_norm=True)
+    cnn = CNN(_shape_of(observation_space), _DEEP, 256, layer_norm=True, channel_norm=True)
+    # Torch's random biases drown a frame that differs little from the mean. Normalised four times
+    # over, the output then hardly depends on the frame, and learning can stall for 100,000 steps.
+    initialize_orthogonally(cnn)
+    return cnn
 
 
 def _shape_of(space: Space[Any]) -> tuple[int, ...]:
