@@ -1,9 +1,9 @@
 """What the default Atari preset reaches in a few minutes, beside MR.Q after 500,000 steps.
 
-    python benchmarks/atari.py --out DIR [--games Boxing Qbert ...]
+    python benchmarks/atari.py --out DIR [--games Boxing Qbert ...] [--minutes 10 | --steps 500000]
 
 A share is the gain over random play, divided by MR.Q's, up to 1.5. Runs that are already in `--out`
-are used again. Each run takes two cores.
+are used again. A budget in minutes is meant for two idle cores.
 """
 
 import json
@@ -26,12 +26,13 @@ RANDOM_AND_MRQ = {
 }
 
 
-def result_of(game, minutes, seed, out):
+def result_of(game, budget, seed, out):
     """The steps that one run took, and its agent's scores in fresh games."""
-    folder = out / f"{game}-{minutes:g}-{seed}"
+    [(unit, amount)] = budget.items()
+    folder = out / f"{game}-{amount:g}-{unit}-{seed}"
     result = folder / "result.json"
     if not result.exists():
-        run = relive.train(f"ALE/{game}-v5", relive.DQN(), minutes=minutes, seed=seed, out=folder)
+        run = relive.train(f"ALE/{game}-v5", relive.DQN(), seed=seed, out=folder, **budget)
         scores = relive.evaluate(folder, episodes=EPISODES)
         result.write_text(json.dumps({"steps": run.steps, "scores": list(scores)}))
     return json.loads(result.read_text())
@@ -41,12 +42,14 @@ def main(
     out: Path,
     games: tuple[str, ...] = tuple(RANDOM_AND_MRQ),
     minutes: float = 15,
+    steps: int | None = None,
     seeds: tuple[int, ...] = (1, 2, 3),
 ):
-    """Print each seed's mean score."""
+    """Print each seed's mean score. `steps` takes the place of `minutes`."""
+    budget = {"steps": steps} if steps else {"minutes": minutes}
     print("| Game | Steps | Score by seed | Share |\n|---|--:|--:|--:|")
     for game in games:
-        results = [result_of(game, minutes, seed, out) for seed in seeds]
+        results = [result_of(game, budget, seed, out) for seed in seeds]
         steps = statistics.median(result["steps"] for result in results)
         means = [statistics.fmean(result["scores"]) for result in results]
         share = ""
