@@ -70,16 +70,6 @@ _CHAIN_DQN = functools.partial(
     train_every=8,
     target_every=20,
 )
-# Fixed here, so that the published table does not move with the preset.
-_ATARI_DQN = functools.partial(
-    relive.DQN,
-    network="atari-normalized",
-    gamma=0.99,
-    self_prediction=0,
-    train_every=16,
-    batch_size=64,
-    learning_rate=1.5e-3,
-)
 TASKS = {
     "chain": Task(Chain, _CHAIN_DQN, 12_000, 10, {"num_envs": 16}),
     "noisy-chain": Task(
@@ -87,8 +77,8 @@ TASKS = {
     ),
     "LunarLander": Task("LunarLander-v3", relive.DQN, 60_000, 5),
     "Pendulum": Task("Pendulum-v1", relive.SAC, 6_000, 5),
-    "Breakout": Task("ALE/Breakout-v5", _ATARI_DQN, 51_200, 2),
-    "Qbert": Task("ALE/Qbert-v5", _ATARI_DQN, 51_200, 2),
+    "Breakout": Task("ALE/Breakout-v5", relive.DQN, 51_200, 2),
+    "Qbert": Task("ALE/Qbert-v5", relive.DQN, 51_200, 2),
 }
 
 

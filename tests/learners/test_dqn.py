@@ -26,7 +26,6 @@ def train(env, out, steps=800, **settings):
         ({"shown": "number"}, {"sampler": "shuffled"}),
         ({"shown": "nested"}, {"sampler": "rank", "normalize_observations": True}),
         ({"shown": "image"}, {"frame_stack": 1, "learning_rate": 1e-3, "train_every": 4}),
-        ({"shown": "image"}, {"self_prediction": 1, "learning_rate": 1e-3, "train_every": 4}),
         ({"shown": "vector", "masks": "method"}, {"sampler": "greedy", "dueling": True}),
         ({"shown": "vector", "masks": "key"}, {"bins": 32, "sampler": "proportional"}),
         (

@@ -74,7 +74,7 @@ ALGORITHMS = {
         OFF_POLICY
         | {"target_every": 5, "double": False, "dueling": False, "quantiles": 3, "huber": True,
            "initial_epsilon": 0.0, "final_epsilon": 1.0, "exploration_fraction": 1.0,
-           "advantage_learning": 0.0, "bins": 32, "self_prediction": 1.0},
+           "advantage_learning": 0.0, "bins": 32},
     ),
     relive.SAC: (
         gym.spaces.Box(0, 2, (1,)),

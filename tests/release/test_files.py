@@ -76,7 +76,6 @@ def test_a_config_trains_as_it_did_under_a_preset_with_later_settings(tmp_path):
     run = relive.train("ALE/Pong-v5", algorithm, config=config, out=tmp_path, **short)
     settings = tomllib.loads((run.folder / "config.toml").read_text())["dqn"]
     assert (settings["bins"], settings["noise_hold"], settings["layer_norm"]) == (0, 1, False)
-    assert settings["self_prediction"] == 0
 
 
 @pytest.mark.parametrize("name", STORES)

@@ -85,7 +85,6 @@ CASES = {
     "mask method": (lambda: Match("nested", "method"), ppo(), {"num_envs": 3}),
     "sac": (Walk, sac(), {"env_args": {"continuous": True, "drift": 0.5}}),
     "dqn with memory": (Walk, dqn(memory=4, sampler="rank", noise_hold=9), {"num_envs": 3}),
-    "self-prediction": (lambda: Match("image"), dqn(self_prediction=1, bins=32), {"num_envs": 3}),
     "sac with memory": (Walk, sac(memory=4, noise_hold=9), {"env_args": {"continuous": True}}),
     "hindsight": (BitFlipping, dqn(sampler="rank", hindsight=0.8), {"num_envs": 3}),
     "sac with hindsight": (Reaching, sac(hindsight=0.8), {"num_envs": 3}),

@@ -7,22 +7,20 @@ from typing import Annotated, Any, ClassVar
 import numpy as np
 import torch
 from gymnasium.spaces import Discrete
-from torch import Tensor, nn
+from torch import Tensor
 
 from relive.base.errors import UsageError
 from relive.base.experience import Decision, Waiting
 from relive.base.masks import mask_of
 from relive.base.nested import Array
-from relive.base.settings import Count, Fraction, Natural, NonNegative, Range
+from relive.base.settings import Count, Fraction, Natural, Range
 from relive.learners.equations import action_gap, of_action, q_target, quantile_loss, td_loss
 from relive.learners.exploration import EpsilonGreedy, HeldNoise, epsilon_at, epsilon_greedy
 from relive.learners.learner import Context, Metrics, Part, training
 from relive.learners.off_policy import OffPolicy, ReplayLearner, TensorBatch
-from relive.learners.self_prediction import SelfPrediction
 from relive.optim import Target
-from relive.optim.adam import trainable_only
 from relive.policies.policy import Spaces
-from relive.policies.q_network import HistogramQNetwork, QNetwork, QPolicy, is_built_in, outputs_of
+from relive.policies.q_network import HistogramQNetwork, QNetwork, QPolicy
 from relive.replay import Batch
 
 _FEWEST_BINS = 24
@@ -41,7 +39,6 @@ class DQN(EpsilonGreedy, OffPolicy):
         "layer_norm": False,
         "bins": 0,
         "noise_hold": 1,
-        "self_prediction": 0.0,
     }
 
     hidden: tuple[Count, ...] = (128, 128)
@@ -73,9 +70,6 @@ class DQN(EpsilonGreedy, OffPolicy):
     """Normalise each hidden layer, which keeps values from running away."""
     noise_hold: Count = 1
     """The most steps for which a random action is repeated. More explores further."""
-    self_prediction: NonNegative = 0.0
-    """The weight of a loss by which the encoder predicts its own features n_step steps later.
-    Try 1 on images. It does nothing unless there is an encoder with weights to train."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -112,42 +106,39 @@ class DQNLearner(ReplayLearner):
     def __init__(self, settings: DQN, policy: QPolicy, context: Context) -> None:
         super().__init__(settings, policy, context, np.zeros(1, np.int64))
         self._settings, self._online = settings, policy
-        self._optimizers = {"optimizer": self._adam(policy)}
-        self._target = Target(policy, self._optimizers["optimizer"])
+        self._optimizer = self._adam(policy)
+        self._target = Target(policy, self._optimizer)
         self._noise_size = policy.action_count + 1
         self._held = HeldNoise(context.num_envs, self._noise_size, settings.noise_hold, self._rng)
         self._values = context.capture.inference(policy.action_values, policy)
-        self._predictor = _predictor_for(policy) if settings.self_prediction else None
-        trained: nn.Module = policy
-        if self._predictor:
-            self._optimizers["predictor_optimizer"] = self._adam(self._predictor)
-            trained = nn.ModuleList([policy, self._predictor])
-        self._gradients = context.capture.gradients(self.loss, trained)
+        self._gradients = context.capture.gradients(self.loss, policy)
 
     def loss(self, batch: TensorBatch) -> tuple[Tensor, Tensor, Tensor]:
         """The loss, each step's TD error, and the mean value."""
         settings, online = self._settings, self._online
         with torch.no_grad():
-            next_values, next_features, _ = outputs_of(self._target.network, batch.next_obs)
+            next_values = self._target.network(batch.next_obs)
             chooser = online(batch.next_obs) if settings.double else next_values
             next_mask = mask_of(batch.next_obs)
             target = q_target(batch.reward, batch.discount, next_values, chooser, next_mask)
         with training(online):
-            values, features, logits = outputs_of(online, batch.obs)
+            if isinstance(online, HistogramQNetwork):
+                logits = online.logits(batch.obs)
+                values = online.histogram(logits.detach())
+            else:
+                values = online(batch.obs)
         action = batch.action - online.first_action
         value = of_action(values, action)
         if settings.advantage_learning:
             gap = action_gap(values.detach(), action, mask_of(batch.obs))
             target = target - settings.advantage_learning * gap
-        if isinstance(online, HistogramQNetwork) and logits is not None:
+        if isinstance(online, HistogramQNetwork):
             losses = online.histogram.loss(of_action(logits, action), target)
         elif value.ndim == 2:
             losses = quantile_loss(value, target)
             value, target = value.mean(1), target.mean(1)
         else:
             losses = td_loss(value, target, huber=settings.huber)
-        if self._predictor:
-            losses = losses + settings.self_prediction * self._predictor(features, next_features)
         return (batch.weight * losses).mean(), target - value, value.mean()
 
     def act(self, waiting: Waiting) -> Decision:
@@ -167,8 +158,7 @@ class DQNLearner(ReplayLearner):
         loss, errors, value = self._gradients(batch)
         if self._settings.normalize_rewards and abs(value) > _DIVERGED:
             raise UsageError("The values have diverged: huge or not finite. Lower learning_rate.")
-        for optimizer in self._optimizers.values():
-            optimizer.step(learning_rate)
+        self._optimizer.step(learning_rate)
         if self._updates % self._settings.target_every == 0:
             self._sync_target()
         epsilon = epsilon_at(self._progress, self._settings)
@@ -178,16 +168,5 @@ class DQNLearner(ReplayLearner):
         self._target.follow()
 
     def _parts(self) -> dict[str, Part]:
-        own: dict[str, Part] = {**self._optimizers, "target": self._target.network}
-        if self._held.holds:
-            own["noise"] = self._held
-        if self._predictor:
-            own["predictor"] = self._predictor
-        return super()._parts() | own
-
-
-def _predictor_for(policy: QPolicy) -> SelfPrediction | None:
-    """No error if it has no use, since the setting may be a preset's and the network the user's."""
-    if is_built_in(policy) and (weights := trainable_only(policy.encoder.parameters())):
-        return SelfPrediction(policy.encoder.size).to(weights[0].device)
-    return None
+        own: dict[str, Part] = {"optimizer": self._optimizer, "target": self._target.network}
+        return super()._parts() | own | ({"noise": self._held} if self._held.holds else {})

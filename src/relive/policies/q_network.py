@@ -1,7 +1,6 @@
 """Policies that take the action of the highest value."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, TypeGuard
 
 import torch
 from gymnasium.spaces import Discrete
@@ -40,14 +39,6 @@ class QPolicy(Policy):
         return best_legal(values, mask) + self.first_action, memory
 
 
-class Outputs(NamedTuple):
-    """A policy's values, and what it worked out on the way to them, where that can be had."""
-
-    values: Tensor
-    features: Tensor | None = None
-    logits: Tensor | None = None
-
-
 class QNetwork(QPolicy):
     """An encoder, an MLP and a head that may be dueling and may give quantiles."""
 
@@ -76,11 +67,6 @@ class QNetwork(QPolicy):
             return super().action_values(obs, memory)
         features, memory = self.encoder.perceive(obs, memory)
         return expected(self._head(features)), memory
-
-    def outputs(self, obs: Nested) -> Outputs:
-        """The values and the encoder's features."""
-        features = self.encoder(obs)
-        return Outputs(self._head(features), features)
 
     def _head(self, features: Tensor) -> Tensor:
         outputs: Tensor = self.layers(features)
@@ -113,25 +99,13 @@ class HistogramQNetwork(QNetwork):
             for parameter in self.layers[-1].parameters():
                 parameter.mul_(0.01)
 
-    def outputs(self, obs: Nested) -> Outputs:
-        """Also the `[batch, actions, bins]` logits, through which alone the gradient passes."""
-        features = self.encoder(obs)
-        logits = super()._head(features)
-        return Outputs(self.histogram(logits.detach()), features, logits)
+    def logits(self, obs: Nested) -> Tensor:
+        """`[batch, actions, bins]`."""
+        return super()._head(self.encoder(obs))
 
     def _head(self, features: Tensor) -> Tensor:
         values: Tensor = self.histogram(super()._head(features))
         return values
-
-
-def is_built_in(policy: QPolicy) -> TypeGuard[QNetwork]:
-    """Whether it is an encoder and a head, with no `forward` of a user's around them."""
-    return type(policy) in (QNetwork, HistogramQNetwork)
-
-
-def outputs_of(policy: QPolicy, obs: Nested) -> Outputs:
-    """Of a user's own policy, only the values."""
-    return policy.outputs(obs) if is_built_in(policy) else Outputs(policy(obs))
 
 
 def expected(values: Tensor) -> Tensor:

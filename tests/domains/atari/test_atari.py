@@ -1,14 +1,12 @@
 import gymnasium as gym
 import numpy as np
 import pytest
-import torch
 from gymnasium.vector import AutoresetMode, VectorEnv
 
 import relive
 from relive.base.errors import UsageError
 from relive.base.experience import Decision
 from relive.collect.environments import EnvFactory
-from relive.domains.atari import networks
 from relive.domains.atari.presets import PRESETS
 from relive.replay import Replay
 
@@ -58,18 +56,6 @@ def test_a_preset_trains_on_pixels(preset, tmp_path):
     )
     assert run.metrics[-1]["loss"] > 0
     assert 0 <= run.agent.act(run.agent.observation_space.sample()) < 6
-
-
-@pytest.mark.parametrize("seed", range(3))
-def test_a_fresh_network_tells_apart_frames_that_differ_in_one_pixel(seed):
-    torch.manual_seed(seed)
-    network = networks.deep(gym.spaces.Box(0, 255, (4, 42, 42), np.uint8), gym.spaces.Discrete(6))
-    frames = torch.zeros(32, 4, 42, 42)
-    for place, frame in enumerate(frames):
-        frame[:, 5 + place, 5 + 7 * place % 32] = 1
-    features = network(frames)
-    # Torch's own initial weights give under 0.2.
-    assert features.std(0).mean() / features.mean() > 0.8
 
 
 def test_a_run_with_the_small_network_and_no_bins_goes_on_as_it_was(tmp_path):
