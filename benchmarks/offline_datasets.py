@@ -18,8 +18,8 @@ import numpy as np
 
 import relive
 from relive import offline
-from relive.collect.logged.dataset import Dataset
-from relive.collect.logged.settings import Data
+from relive.offline.logs.dataset import Dataset
+from relive.offline.logs.settings import Data
 
 MEDIUM = {"LunarLander-v3": 100, "Hopper-v5": 1_200, "Walker2d-v5": 1_000}
 EPISODES, EVALUATION_SEED = 20, 1_000

@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 import tyro
 
-from relive.collect.logged.dataset import Dataset
-from relive.collect.logged.settings import Data
+from relive.offline.logs.dataset import Dataset
+from relive.offline.logs.settings import Data
 
 EPISODE_STEPS, FEATURES = 100, 8
 

@@ -1,7 +1,8 @@
 """Deep reinforcement learning built around a fast, exact experience store."""
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from relive.base.lazy import lazy_names
 
 if TYPE_CHECKING:
     from relive.agents.agent import Agent, load
@@ -27,29 +28,17 @@ __all__ = [
     "train",
 ]
 
-# Found on first use, so that the store, the actors and `relive --help` never wait for torch.
-_HOMES = {
-    "Collector": "collect.collector",
-    "DQN": "learners.dqn",
-    "PPO": "learners.ppo",
-    "SAC": "learners.sac",
-    "Agent": "agents.agent",
-    "load": "agents.agent",
-    "evaluate": "agents.evaluation",
-    "record": "agents.recording",
-    "Run": "training.run",
-    "resume": "training.run",
-    "train": "training.run",
-}
-
-
-def __getattr__(name: str) -> Any:
-    if name in ("actions", "offline", "replay"):
-        return importlib.import_module(f"relive.{name}")
-    if name in _HOMES:
-        return getattr(importlib.import_module(f"relive.{_HOMES[name]}"), name)
-    raise AttributeError(f"module 'relive' has no attribute '{name}'")
-
-
-def __dir__() -> list[str]:
-    return [*globals(), *__all__]
+__getattr__, __dir__ = lazy_names(
+    __name__,
+    {
+        "agents.agent": ["Agent", "load"],
+        "agents.evaluation": ["evaluate"],
+        "agents.recording": ["record"],
+        "collect.collector": ["Collector"],
+        "learners.dqn": ["DQN"],
+        "learners.ppo": ["PPO"],
+        "learners.sac": ["SAC"],
+        "training.run": ["Run", "resume", "train"],
+    },
+    subpackages=["actions", "offline", "replay"],
+)

@@ -8,7 +8,7 @@ from processes import alive, eventually
 
 import relive
 from relive.cli.main import main
-from relive.training.tuning import schedule
+from relive.tuning import schedule
 
 OWN_MODULE = """
 import os

@@ -14,8 +14,8 @@ import relive
 from relive import offline
 from relive.base.errors import UsageError
 from relive.cli.main import main
-from relive.collect.logged.dataset import Dataset
-from relive.collect.logged.settings import Data
+from relive.offline.logs.dataset import Dataset
+from relive.offline.logs.settings import Data
 from relive.policies.policy import Spaces
 from relive.runs.folder import RunFolder
 

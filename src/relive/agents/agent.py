@@ -21,10 +21,10 @@ from relive.base.files import PathLike
 from relive.base.masks import MASK, WRAPPED, as_given, join_mask
 from relive.base.nested import Array, Nested
 from relive.base.spaces import HashedText, PaddedSequence, leaf_spaces
-from relive.collect.games.lineup import Lineup, with_identity
 from relive.collect.masks import as_mask
 from relive.collect.observations import ObservationReader
-from relive.policies.games import by_group, own_observation
+from relive.games.groups import Lineup, with_identity
+from relive.games.policies import by_group, own_observation
 from relive.policies.policy import Policy, Spaces, to_arrays, to_tensors
 from relive.runs.weights import Traits, Weights
 

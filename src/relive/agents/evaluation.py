@@ -7,8 +7,6 @@ from collections.abc import Sequence
 from torch import nn
 
 from relive.agents.agent import Agent, load
-from relive.agents.matches import Match
-from relive.agents.opponents import Opponent, evaluated_match
 from relive.agents.playing import LONGEST_EPISODE, Greedy, Limits, Played, play
 from relive.base import nested
 from relive.base.errors import UsageError
@@ -17,6 +15,8 @@ from relive.base.spaces import MAX_ITEMS, PaddedSequence, leaf_spaces
 from relive.collect.environments import EnvFactory, EnvLike
 from relive.collect.stepper import ObservationOptions
 from relive.collect.wrappers import Wrapper, as_wrappers
+from relive.games.matches import Match
+from relive.games.opponents import Opponent, evaluated_match
 from relive.runs.folder import RunFolder
 
 logger = logging.getLogger("relive")

@@ -15,16 +15,16 @@ from relive.agents.agent import Agent, load
 from relive.agents.animation import animation, require_format
 from relive.agents.evaluation import environment_for, require_counts
 from relive.agents.matching import require_spaces
-from relive.agents.opponents import Opponent, evaluated_match
 from relive.agents.playing import Greedy
 from relive.base.errors import UsageError, install_command
 from relive.base.files import PathLike
 from relive.base.nested import Array
 from relive.collect.env_list import Env
 from relive.collect.environments import EnvFactory, EnvLike
-from relive.collect.games.turns import TurnEnv
 from relive.collect.vector import Vector
 from relive.collect.wrappers import Wrapper
+from relive.games.opponents import Opponent, evaluated_match
+from relive.games.turns import TurnEnv
 
 _MODE = "rgb_array"
 _DEFAULT_FPS = 30

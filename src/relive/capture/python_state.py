@@ -19,7 +19,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor, nn
 
-from relive.base.lending import GLOBAL_GENERATORS
+from relive.base.rng_lock import GLOBAL_GENERATORS
 
 _LIBRARIES = {"torch", "numpy", "numba", "gymnasium", *sys.stdlib_module_names}
 """Their code keeps no state that a network depends on. Torch's layers are the exception."""

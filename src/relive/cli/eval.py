@@ -35,7 +35,7 @@ def main(argv: list[str]) -> None:
     arguments = parse(Arguments, argv, "relive eval")
     from relive.agents.agent import load
     from relive.agents.evaluation import environment_for, evaluated
-    from relive.agents.matches import Match
+    from relive.games.matches import Match
     from relive.runs.metrics import episode_means
 
     find_local_modules(arguments.env, arguments.opponent)

@@ -147,7 +147,7 @@ def _train(words: list[str]) -> None:
 
 
 def _offline_algorithm(name: str) -> Any:
-    from relive.learners.offline import Offline
+    from relive.offline.learners.learner import Offline
 
     if not issubclass(kind := plugins.load("algorithm", name), Offline):
         raise UsageError(f"{name} needs an environment. From a log alone: bcq, iql or cloning.")

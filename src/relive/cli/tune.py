@@ -16,8 +16,8 @@ from relive.terminal.flags import Flag, Json
 from relive.terminal.output import console, emit
 
 if TYPE_CHECKING:
-    from relive.training.tuning.search import Result
-    from relive.training.tuning.verdict import Verdict
+    from relive.tuning.search import Result
+    from relive.tuning.verdict import Verdict
 
 _ABOUT = (
     "Searches the few settings that matter, starting from those that train would use. What a flag "
@@ -48,8 +48,8 @@ def main(argv: list[str]) -> None:
     started = time.monotonic()
     arguments, algorithm, options = parse_training("tune", Arguments, argv, _ABOUT)
     import_extra("optuna", "tune")
-    from relive.training.tuning.request import Request
-    from relive.training.tuning.search import tune
+    from relive.tuning.request import Request
+    from relive.tuning.search import tune
 
     try:
         result = tune(

@@ -13,13 +13,13 @@ from relive.base import plugins
 from relive.base.errors import UsageError
 from relive.collect.collector import Collector
 from relive.collect.env_list import Env
-from relive.collect.games.turns import TurnEnv, in_turns
-from relive.collect.games.zoo import is_game, is_game_id, make_game
 from relive.collect.global_random import with_private_random
 from relive.collect.source import Source
 from relive.collect.stepper import ObservationOptions
 from relive.collect.vector import Vector
 from relive.collect.wrappers import Wrapper, import_named, warn_of_lost_statistics, wrapped
+from relive.games.pettingzoo import is_game, is_game_id, make_game
+from relive.games.turns import TurnEnv, in_turns
 
 Built: TypeAlias = Env | Vector | Source
 EnvLike: TypeAlias = str | Callable[..., Built] | Built

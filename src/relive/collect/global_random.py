@@ -12,9 +12,9 @@ import numpy as np
 from gymnasium.vector import SyncVectorEnv
 from numpy.random.mtrand import get_bit_generator, set_bit_generator
 
-from relive.base.lending import GLOBAL_GENERATORS
+from relive.base.rng_lock import GLOBAL_GENERATORS
 from relive.base.state import State
-from relive.collect.games.turns import TurnEnv
+from relive.games.turns import TurnEnv
 
 Result = TypeVar("Result")
 

@@ -28,7 +28,7 @@ from relive.base.files import PathLike, atomic_write
 from relive.base.masks import MASK, WRAPPED
 from relive.base.nested import Array, KeyPath, Nested
 from relive.base.spaces import leaf_spaces
-from relive.policies.games import WithIdentity
+from relive.games.policies import WithIdentity
 from relive.policies.policy import Policy, Spaces, to_arrays, to_tensors
 from relive.runs.weights import Weights
 

@@ -17,6 +17,7 @@ from relive.base.masks import mask_of
 from relive.base.nested import Array, Nested
 from relive.base.settings import Count, Fraction, Natural, NonNegative, Positive
 from relive.base.state import State
+from relive.games.policies import CentralActorCritic
 from relive.learners import equations
 from relive.learners.learner import (
     Algorithm,
@@ -33,7 +34,6 @@ from relive.learners.rollout import Rollout, link, running_returns
 from relive.optim import Adam
 from relive.policies.actor_critic import ActorCritic, ActorCriticPolicy
 from relive.policies.encoders import Activation, Encoder, initialize_orthogonally
-from relive.policies.games import CentralActorCritic
 from relive.policies.inputs import update_statistics
 from relive.policies.memory import EpisodeMemories
 from relive.policies.moments import Moments

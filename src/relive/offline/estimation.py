@@ -15,8 +15,7 @@ from relive.base.log import UNKNOWN, Log
 from relive.base.nested import Array
 from relive.base.text import blaming, warn
 from relive.base.wording import counted
-from relive.collect.logged.dataset import Dataset, fitted
-from relive.collect.logged.settings import Data
+from relive.offline.assembly import data_of, seen_by
 from relive.offline.evidence import evidence_of
 from relive.offline.fitted_q import (
     LENGTH,
@@ -30,7 +29,8 @@ from relive.offline.fitted_q import (
     FittedQ,
     in_parts,
 )
-from relive.training.logged import data_of, seen_by
+from relive.offline.logs.dataset import Dataset, fitted
+from relive.offline.logs.settings import Data
 
 _GROUPS = 20
 _FEWEST_EPISODES, _FEW_EPISODES = 2, 20

@@ -32,9 +32,9 @@ from relive.base.settings import Count, Fraction, Natural, Settings
 from relive.capture import Capture
 from relive.collect.environments import EnvFactory, EnvLike
 from relive.collect.global_random import seeded_globals
-from relive.collect.logged.minari_files import METADATA, PROBABILITY, write_minari
 from relive.collect.source import Source
 from relive.collect.wrappers import Wrapper
+from relive.offline.logs.minari_files import METADATA, PROBABILITY, write_minari
 from relive.policies.memory import EpisodeMemories
 from relive.policies.seeding import private_torch
 from relive.training.devices import one_thread

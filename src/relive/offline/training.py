@@ -13,14 +13,14 @@ from relive.base.files import PathLike
 from relive.base.text import warn
 from relive.base.wording import counted, listed
 from relive.collect.environments import EnvLike
-from relive.collect.logged.dataset import Dataset, LoggedSource
-from relive.collect.logged.minari_files import find_dataset, registered_env
-from relive.collect.logged.settings import Data
-from relive.learners.bcq import BCQ
-from relive.learners.cloning import Cloning
-from relive.learners.iql import IQL
-from relive.learners.offline import Offline
 from relive.learners.sac import SAC
+from relive.offline.learners.bcq import BCQ
+from relive.offline.learners.cloning import Cloning
+from relive.offline.learners.iql import IQL
+from relive.offline.learners.learner import Offline
+from relive.offline.logs.dataset import Dataset, LoggedSource
+from relive.offline.logs.minari_files import find_dataset, registered_env
+from relive.offline.logs.settings import Data
 from relive.runs.config import algorithm_in, read_layer
 from relive.runs.weights import Weights
 from relive.training import run

@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 
 from relive.base import nested
-from relive.base.chance import random_below, random_fraction
 from relive.base.compiled import inlined
 from relive.base.errors import UsageError
 from relive.base.goals import (
@@ -17,6 +16,7 @@ from relive.base.goals import (
     with_desired_goal,
 )
 from relive.base.nested import Array, Nested
+from relive.base.splitmix import random_below, random_fraction
 from relive.replay import table
 from relive.replay.batch import Batch
 from relive.replay.goal_functions import Batched, require_alike

@@ -6,10 +6,10 @@ import numpy as np
 
 from relive.base import nested
 from relive.base.archive import open_archive, write_archive
-from relive.base.chance import random_state
 from relive.base.errors import UsageError
 from relive.base.files import PathLike
 from relive.base.nested import Array, Nested
+from relive.base.splitmix import random_state
 from relive.base.state import State
 from relive.replay import table
 from relive.replay.batch import Batch, Sequences

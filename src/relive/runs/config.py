@@ -20,8 +20,8 @@ from relive.base.errors import UsageError, suggest
 from relive.base.files import PathLike
 from relive.base.settings import Settings, unknown_setting
 from relive.collect.environments import EnvFactory, EnvLike, application_for
-from relive.collect.logged.settings import Data
 from relive.collect.wrappers import Wrapper, as_wrappers, name_of
+from relive.offline.logs.settings import Data
 from relive.runs.settings import RunSettings
 
 if TYPE_CHECKING:  # A report reads configs without torch.

@@ -19,9 +19,9 @@ from relive.base import plugins
 from relive.base.errors import UsageError
 from relive.base.files import PathLike, atomic_write
 from relive.base.nested import Array
-from relive.collect.games.lineup import Lineup
+from relive.games.groups import Lineup
+from relive.games.policies import GroupPolicies, spaces_by_group
 from relive.learners.learner import Algorithm
-from relive.policies.games import GroupPolicies, spaces_by_group
 from relive.policies.policy import Policy, Spaces
 from relive.runs.config import stored_settings
 from relive.runs.folder import RunFolder

@@ -11,7 +11,6 @@ import torch
 
 from relive.agents.known_masks import MaskRecorder, empty_table
 from relive.agents.matching import require_key_order, require_spaces
-from relive.agents.opponents import Opponent
 from relive.base.errors import UsageError, import_extra
 from relive.base.masks import as_given
 from relive.base.peers import Peers
@@ -20,14 +19,18 @@ from relive.collect.actors.factory import ActorEnvFactory
 from relive.collect.actors.source import Asynchronous, Lockstep
 from relive.collect.collector import Collector, Overlapped
 from relive.collect.environments import EnvFactory, EnvLike
-from relive.collect.games.turns import seating_of
 from relive.collect.global_random import seeded_globals
-from relive.collect.logged.dataset import Dataset, LoggedSource
 from relive.collect.masks import fits_a_table
 from relive.collect.source import Source
+from relive.games import assembly as games
+from relive.games.evaluator import GameEvaluator
+from relive.games.opponents import Opponent
+from relive.games.turns import seating_of
 from relive.learners.learner import Context, Learner, restore, snapshot
 from relive.learners.off_policy import OffPolicy, ReplayLearner
 from relive.learners.ppo import PPO, PPOLearner
+from relive.offline.assembly import log_for
+from relive.offline.logs.dataset import Dataset, LoggedSource
 from relive.policies.policy import Policy, Spaces
 from relive.policies.seeding import private_torch
 from relive.runs.config import Config
@@ -35,11 +38,8 @@ from relive.runs.weights import PolicyFactory, Traits, Weights
 from relive.training.allocation import explaining_allocation, refusing_huge_networks
 from relive.training.devices import one_thread, place, reproducible_on
 from relive.training.evaluator import Evaluator
-from relive.training.games import assembly as games
-from relive.training.games.evaluator import GameEvaluator
 from relive.training.goals import with_hindsight
 from relive.training.initial import start_from
-from relive.training.logged import log_for
 from relive.training.loop import Parts
 from relive.training.normalization import is_undecided, needs_normalization, normalizing, watched
 from relive.training.rounds import RoundLearner, RoundSource

@@ -14,7 +14,7 @@ from relive.collect.goals import goal_functions
 from relive.collect.source import Source
 from relive.learners.learner import Algorithm, has_own_network
 from relive.learners.off_policy import OffPolicy
-from relive.learners.offline import Offline
+from relive.offline.learners.learner import Offline
 from relive.policies.goals import has_offset
 from relive.policies.policy import Spaces
 from relive.replay.goal_functions import Batched, require_alike

@@ -13,22 +13,22 @@ from typing import Any
 from torch import nn
 
 from relive.agents.agent import Agent, agent_of
-from relive.agents.opponents import Opponent
+from relive.auto.choice import Request, choose_for_all
 from relive.base.errors import UsageError
 from relive.base.files import PathLike
 from relive.collect.environments import EnvFactory, EnvLike
-from relive.collect.logged.dataset import Dataset
 from relive.collect.wrappers import Wrapper, as_wrappers, name_of
+from relive.games.opponents import Opponent
 from relive.learners.learner import Algorithm
+from relive.offline.assembly import dataset_for, note_episodes, without_env
+from relive.offline.logs.dataset import Dataset
 from relive.runs.config import Config, read_layer
 from relive.runs.folder import RunFolder
 from relive.runs.metrics import Line, MetricsLog, read_metrics
 from relive.runs.recovery import recover
 from relive.runs.weights import Weights
 from relive.training.assembly import Assembly, RunInputs, assembled
-from relive.training.choice import Request, choose_for_all
 from relive.training.initial import inherited
-from relive.training.logged import dataset_for, note_episodes, without_env
 from relive.training.loop import Loop
 from relive.training.progress import Show, progress_display
 from relive.training.ranks import joined

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from relive.auto.choice import choose_for_options
 from relive.base.cores import usable_cores
 from relive.base.errors import ReliveError, UsageError
 from relive.base.peers import launched_as
@@ -23,7 +24,6 @@ from relive.runs.config import Config
 from relive.runs.folder import RunFolder
 from relive.runs.metrics import Line
 from relive.runs.settings import RunSettings
-from relive.training.choice import choose_for_options
 from relive.training.interrupts import deferred_signals
 from relive.training.run import Run, train
 

@@ -6,7 +6,7 @@ from functools import partial
 from typing import TypeAlias
 
 from relive.base.experience import Episode
-from relive.base.lending import GLOBAL_GENERATORS
+from relive.base.rng_lock import GLOBAL_GENERATORS
 from relive.policies.policy import Policy
 from relive.runs.checkpoint import Header
 from relive.runs.config import Config

@@ -20,7 +20,7 @@ from gymnasium import Space
 
 from relive.base import nested
 from relive.base.errors import UsageError
-from relive.base.lifeline import die_with_parent
+from relive.base.parent_death import die_with_parent
 from relive.base.state import State
 from relive.collect.actors.buffers import map_buffers
 from relive.collect.actors.pickling import PickledEnvFactory, unpack

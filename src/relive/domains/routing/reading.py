@@ -10,12 +10,6 @@ import numpy as np
 
 from relive.base.errors import UsageError
 from relive.base.files import PathLike
-from relive.base.spreadsheets.tables import (
-    WORKBOOK_SIGNATURES,
-    Table,
-    text_sheet,
-    workbook_sheets,
-)
 from relive.base.text import blaming, decode, read_bytes, warn
 from relive.base.wording import listed, quoted
 from relive.domains.routing.formats import area, geojson, solomon, times, tsplib
@@ -25,6 +19,12 @@ from relive.domains.routing.formats.options import Options, find_stop
 from relive.domains.routing.formats.stops import StopList
 from relive.domains.routing.formats.workbook import Contents, side_table, sort_sheets
 from relive.domains.routing.problem import DEFAULT_SPEED, MAX_MATRIX_STOPS, Problem
+from relive.tables.tables import (
+    WORKBOOK_SIGNATURES,
+    Table,
+    text_sheet,
+    workbook_sheets,
+)
 
 TSPLIB_SUFFIXES = (".tsp", ".atsp", ".vrp")
 

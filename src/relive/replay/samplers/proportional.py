@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from relive.base.chance import random_fraction
 from relive.base.compiled import inlined
 from relive.base.nested import Array
+from relive.base.splitmix import random_fraction
 from relive.base.state import State
 from relive.replay.memory import aligned_zeros, require, restore
 from relive.replay.native import entry, int64, prefetch

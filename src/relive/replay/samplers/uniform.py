@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from relive.base.chance import random_below
 from relive.base.compiled import inlined
 from relive.base.nested import Array
+from relive.base.splitmix import random_below
 from relive.base.state import State
 from relive.replay.memory import require, restore, restore_count
 from relive.replay.native import entry

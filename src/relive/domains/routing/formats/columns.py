@@ -4,12 +4,12 @@ import math
 from collections.abc import Callable, Collection, Sequence
 
 from relive.base.errors import UsageError, suggest
-from relive.base.spreadsheets.numbers import is_number
-from relive.base.spreadsheets.tables import Table
 from relive.base.text import key, warn, words
 from relive.base.wording import listed, quoted
 from relive.domains.routing.formats import headings, times
 from relive.domains.routing.formats.options import Options
+from relive.tables.numbers import is_number
+from relive.tables.tables import Table
 
 ROLES = (
     *("name", "x", "y", "latitude", "longitude", "demand", "volume", "opens", "closes", "window"),

@@ -2,10 +2,10 @@
 
 import re
 
-from relive.base.spreadsheets.tables import Table
 from relive.base.text import key, warn, words
 from relive.base.wording import listed, quoted
 from relive.domains.routing.formats.columns import Columns
+from relive.tables.tables import Table
 
 KINDS = {"depot", "dépôt", "warehouse", "hub", "base", "yard", "dc", "distribution centre"}
 KIND_HEADINGS = {"type", "kind", "role", "category"}

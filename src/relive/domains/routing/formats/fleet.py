@@ -7,13 +7,13 @@ from functools import partial
 from typing import Any
 
 from relive.base.errors import UsageError
-from relive.base.spreadsheets.numbers import Notation
-from relive.base.spreadsheets.tables import Table
 from relive.base.text import blaming, warn, words
 from relive.base.wording import quoted
 from relive.domains.routing.formats import headings, times
 from relive.domains.routing.formats.columns import mostly, place_of
 from relive.domains.routing.vehicles import Vehicle
+from relive.tables.numbers import Notation
+from relive.tables.tables import Table
 
 # The first that matches a heading gives its role.
 HEADINGS = {

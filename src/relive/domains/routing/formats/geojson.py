@@ -5,12 +5,12 @@ import re
 from typing import Any
 
 from relive.base.errors import UsageError
-from relive.base.spreadsheets.numbers import is_number
-from relive.base.spreadsheets.tables import MAX_CELLS, Number, Table, cell_text
 from relive.base.text import CONTROLS, key, tidy, warn
 from relive.base.wording import quoted
 from relive.domains.routing.formats import visits
 from relive.domains.routing.problem import MAX_STOPS, Problem, Solution
+from relive.tables.numbers import is_number
+from relive.tables.tables import MAX_CELLS, Number, Table, cell_text
 
 GEOMETRY_COLUMNS = {"longitude": 0, "latitude": 1}
 DEGREES = re.compile(r"CRS84|\b(4326|4258|4269)\b", re.IGNORECASE)

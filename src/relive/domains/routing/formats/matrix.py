@@ -9,11 +9,11 @@ import numpy as np
 
 from relive.base.errors import UsageError
 from relive.base.nested import Array
-from relive.base.spreadsheets.numbers import Notation, is_number
-from relive.base.spreadsheets.tables import Table
 from relive.base.text import key, words
 from relive.base.wording import counted, listed, quoted
 from relive.domains.routing.formats import times
+from relive.tables.numbers import Notation, is_number
+from relive.tables.tables import Table
 
 MAX_LABEL_COLUMNS = 30  # The names are in one of the first so many columns.
 DISTANCE = re.compile(r"\b(distances?|km|kilomet(re|er)s|met(re|er)s|miles)\b")

@@ -7,8 +7,6 @@ import numpy as np
 
 from relive.base.errors import UsageError
 from relive.base.nested import Array
-from relive.base.spreadsheets.numbers import Notation
-from relive.base.spreadsheets.tables import Table
 from relive.base.text import blaming, warn
 from relive.base.wording import listed
 from relive.domains.routing.formats import area, times
@@ -18,6 +16,8 @@ from relive.domains.routing.formats.fleet import read_fleet
 from relive.domains.routing.formats.matrix import read_matrix
 from relive.domains.routing.formats.options import Options, find_stop
 from relive.domains.routing.vehicles import Vehicle, check_amount
+from relive.tables.numbers import Notation
+from relive.tables.tables import Table
 
 NUMERIC = ("x", "y", "demand", "volume", "capacity", "volume_capacity")
 LIMITS = ("capacity", "volume_capacity", "shift", "vehicles")

@@ -9,10 +9,10 @@ import numpy as np
 
 from relive.base.errors import UsageError
 from relive.base.nested import Array
-from relive.base.spreadsheets.numbers import BLANKS, DOUBTFUL
-from relive.base.spreadsheets.tables import Number, Table
 from relive.base.text import words
 from relive.base.wording import quoted
+from relive.tables.numbers import BLANKS, DOUBTFUL
+from relive.tables.tables import Number, Table
 
 DECIMAL = r"[0-9]{1,15}(?:[.,][0-9]{1,20})?"
 DATE = re.compile(r"\b([0-9]{4}-[0-9]{2}-[0-9]{2}|[0-9]{1,4}([./])[0-9]{1,2}\2[0-9]{2,4})[t, ]+")

@@ -4,14 +4,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from relive.base.errors import UsageError, suggest
-from relive.base.spreadsheets.tables import (
-    WORKBOOK_SIGNATURES,
-    IsHeader,
-    Sheet,
-    Table,
-    text_sheet,
-    workbook_sheets,
-)
 from relive.base.text import blaming, decode, key, read_bytes, warn
 from relive.base.wording import quoted
 from relive.domains.routing.formats import fleet, headings
@@ -19,6 +11,14 @@ from relive.domains.routing.formats.columns import has_coordinates, named_roles
 from relive.domains.routing.formats.matrix import is_matrix_header
 from relive.domains.routing.formats.options import Options
 from relive.domains.routing.problem import MAX_STOPS
+from relive.tables.tables import (
+    WORKBOOK_SIGNATURES,
+    IsHeader,
+    Sheet,
+    Table,
+    text_sheet,
+    workbook_sheets,
+)
 
 NO_HEADER = (
     "No header row names the columns x and y, or latitude and longitude, or labels a matrix. "

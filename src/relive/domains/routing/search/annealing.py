@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from relive.base.chance import random_fraction
 from relive.base.compiled import inlined
 from relive.base.nested import Array
+from relive.base.splitmix import random_fraction
 
 
 @inlined

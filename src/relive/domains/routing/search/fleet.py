@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from relive.base.chance import random_below, random_fraction, random_state
 from relive.base.compiled import hot, inlined, kernel
 from relive.base.nested import Array
+from relive.base.splitmix import random_below, random_fraction, random_state
 from relive.domains.routing.distances import Metric, distance, faster
 from relive.domains.routing.problem import Problem
 from relive.domains.routing.search.annealing import tolerated_loss

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from relive.base.chance import random_below, random_state
 from relive.base.compiled import hot, inlined
 from relive.base.nested import Array
+from relive.base.splitmix import random_below, random_state
 from relive.domains.routing.distances import distances, faster
 from relive.domains.routing.problem import Problem
 from relive.domains.routing.search import moves

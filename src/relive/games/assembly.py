@@ -1,0 +1,159 @@
+"""Setting a run up for a game of several agents."""
+
+import logging
+from collections.abc import Sequence
+from copy import deepcopy
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from relive.base.errors import UsageError
+from relive.base.peers import Peers
+from relive.collect.environments import EnvFactory
+from relive.collect.source import Source
+from relive.games.batch import Tables
+from relive.games.facts import GameFacts, observe_game
+from relive.games.groups import Lineup, grouped
+from relive.games.opponents import Opponent, named_players, require_sides
+from relive.games.players import Player
+from relive.games.policies import by_group
+from relive.games.seats import SeatSource
+from relive.games.self_play import Averaging, GroupLearners, SelfPlay
+from relive.games.settings import for_game
+from relive.learners.learner import Context, Learner
+from relive.learners.ppo import PPO
+from relive.policies.policy import Policy, Spaces
+from relive.runs.config import Config
+from relive.runs.settings import RunSettings
+from relive.runs.weights import PolicyFactory, Weights
+from relive.training.progress import announce
+
+logger = logging.getLogger("relive")
+
+_SETTINGS = "groups", "competitive", "identify", "past_share"
+_ANONYMOUS = 0.5
+_PAST_SHARE = 0.2
+
+
+def require_no_game_settings(config: Config, initial: Weights | None) -> None:
+    """Refuse what would have no effect on an environment of one agent."""
+    for name in _SETTINGS:
+        if getattr(config.run, name) is not None:
+            raise UsageError(f"{name} is for a PettingZoo environment, and this is none.")
+    if initial and initial.traits.lineup:
+        raise UsageError(f"{initial.path} is for a game of several agents, and this is none.")
+
+
+def with_state(env_factory: EnvFactory, config: Config) -> EnvFactory:
+    """The factory, whose games also give their state if the critic reads it."""
+    state = isinstance(config.algorithm, PPO) and config.algorithm.central_critic
+    return replace(env_factory, options=replace(env_factory.options, state=state))
+
+
+def opposing_players(
+    opponents: Opponent | Sequence[Opponent], lineup: Lineup | None, config: Config, evaluates: Any
+) -> dict[str, Player]:
+    """The user's opponents, for the evaluations."""
+    if players := named_players(opponents):
+        require_sides(lineup)
+        if not (evaluates and config.run.eval_episodes):
+            raise UsageError(
+                "Opponents play in evaluations, and this run has none. Pass a function that makes "
+                "the environment, and leave eval_episodes above 0."
+            )
+    return players
+
+
+def seated(
+    config: Config, turns: Source, initial: Weights | None, seed: int, peers: Peers
+) -> tuple[Config, SeatSource, Lineup]:
+    """Settle who plays and with what settings. First weights bring their own lineup."""
+    if peers.count > 1:
+        raise UsageError("A game of several agents cannot train on several ranks. Use actors.")
+    if config.data:
+        raise UsageError("A game of several agents cannot learn from logged data.")
+    tables, run = Tables(turns), config.run
+    facts = observe_game(tables, seed, hurried=bool(run.minutes))
+    lineup = _lineup(tables, facts, run)
+    if initial and (stored := initial.traits.lineup):
+        stored.require_agents(tables.seating)
+        asked = (
+            (run.groups, "groups"),
+            (run.identify, "anonymous_share"),
+            (run.competitive, "sides"),
+        )
+        lineup = replace(
+            stored, **{key: getattr(lineup, key) for on, key in asked if on is not None}
+        )
+    else:
+        announce(_summary(lineup))
+        if not facts.rewarded and run.competitive is None:
+            logger.warning(
+                "Random play earned no reward, so it is unknown whether the agents compete. They "
+                "are taken to cooperate; if they do not, set competitive=True (--competitive True)."
+            )
+    source = SeatSource(Tables(turns), lineup, seed)
+    spaces = Spaces.of(source)
+    config = for_game(config, facts, lineup, spaces, source.num_envs)
+    past_share = run.past_share
+    if past_share is None:
+        past_share = _PAST_SHARE * lineup.competitive
+    run = replace(config.run, info_mask=tables.seating.info_mask, past_share=past_share)
+    return replace(config, run=run), source, lineup
+
+
+def _lineup(tables: Tables, facts: GameFacts, run: RunSettings) -> Lineup:
+    agents = tables.seating.agents
+    competitive = facts.opposed if run.competitive is None else run.competitive
+    sides = facts.teams if any(facts.teams) else tuple(range(len(agents)))
+    usual = 1.0 if facts.seat_shows else _ANONYMOUS
+    anonymous = usual if run.identify is None else float(not run.identify)
+    return Lineup(
+        agents,
+        grouped(tables.seating, run.groups or ()),
+        sides if competitive else (0,) * len(agents),
+        anonymous_share=anonymous,
+        mixed=competitive and not facts.open_play,
+    )
+
+
+def _summary(lineup: Lineup) -> str:
+    names = [_names(lineup, seats) for seats in lineup.teams]
+    sides = " against ".join(names) if lineup.competitive else f"{names[0]} on one side"
+    if len(names) > 4:
+        sides = f"{len(names)} sides"
+    count = len(lineup.members)
+    return f"A game of {sides}, with {'one policy' if count == 1 else f'{count} policies'}."
+
+
+def _names(lineup: Lineup, seats: Sequence[int]) -> str:
+    names = [lineup.agents[seat] for seat in seats]
+    return "+".join(names) if len(names) <= 3 else f"{names[0]}..{names[-1]}"
+
+
+def learner_for(
+    config: Config, factory: PolicyFactory, policy: Policy, context: Context
+) -> tuple[Learner, PolicyFactory]:
+    """The algorithm's learner for each group, and the factory that knows their reward scales."""
+    lineup = factory.traits.lineup
+    assert lineup is not None
+    tables = context.num_envs // len(lineup.agents)
+    sizes = [tables * len(seats) for seats in lineup.members]
+    seeds = np.random.SeedSequence(context.seed).generate_state(len(sizes)).tolist()
+    learners, scales = [], []
+    for (own, spaces), size, seed in zip(
+        by_group(policy, context.spaces), sizes, seeds, strict=True
+    ):
+        within = replace(context, spaces=spaces, num_envs=size, seed=seed)
+        trained = deepcopy(own) if lineup.mixed and isinstance(config.algorithm, PPO) else own
+        learner: Learner = config.algorithm.make_learner(trained, within)
+        scales.append(getattr(learner, "reward_scale", lambda: 1.0))
+        if share := config.run.past_share:
+            learner = SelfPlay(learner, trained, within, share)
+        if trained is not own:
+            learner = Averaging(learner, trained, own)
+        learners.append(learner)
+    names = [_names(lineup, seats) for seats in lineup.members]
+    factory = replace(factory, group_scales=lambda: [scale() for scale in scales])
+    return GroupLearners(learners, sizes, names), factory

@@ -1,0 +1,104 @@
+"""Games in play side by side: handing their turns out, and keeping their scores."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from gymnasium import Space
+from gymnasium.vector.utils import create_empty_array
+
+from relive.actions.spaces import to_env
+from relive.base import nested
+from relive.base.errors import UsageError
+from relive.base.experience import Decision, Episode, Transitions, Waiting
+from relive.base.nested import Array, Nested
+from relive.base.state import State
+from relive.collect.source import Source
+from relive.games.turns import Header, seating_of
+
+Serve: TypeAlias = Callable[[Waiting, Header], Iterable[tuple[int, Array, Nested]]]
+"""Gives actions for some rows of a batch of turns at a time: their kind, the rows, the actions."""
+
+
+class Result(NamedTuple):
+    """A game that has ended."""
+
+    table: int
+    returns: Array
+    """By seat: NaN for an agent that took no part."""
+    moves: int
+    info: Mapping[str, float]
+
+    def as_episode(self, seats: Any = slice(None)) -> Episode:
+        """With the mean return of those of `seats` that took part."""
+        return Episode(self.table, float(np.nanmean(self.returns[seats])), self.moves, self.info)
+
+
+class Tables:
+    """A source of `TurnEnv`s, each of which is a table. A game already under way is not scored."""
+
+    def __init__(self, turns: Source) -> None:
+        if (seating := seating_of(turns.observation_space)) is None:
+            raise UsageError("The agent was made for a game of several agents, and this is none.")
+        self.seating, self.count, self.turns = seating, turns.num_envs, turns
+        kinds = range(len(seating.keys))
+        self._action_spaces = [seating.of_kind(turns.action_space, kind) for kind in kinds]
+        self._idle: Nested = create_empty_array(turns.action_space, self.count)
+        self._returns = np.full((self.count, len(seating.agents)), np.nan)
+        self._moves = np.zeros(self.count, np.int64)
+        self._whole = np.zeros(self.count, bool)
+        self._infos: dict[int, Mapping[str, float]] = {}
+
+    def spaces_of(self, seat: int) -> tuple[Space[Any], Space[Any]]:
+        """An agent's observation space, with the mask from `info` if any, and its action space."""
+        kind, observation = self.seating.kinds[seat], self.turns.observation_space
+        return observation[self.seating.keys[kind]], self._action_spaces[kind]  # type: ignore[index]
+
+    def observations(self, waiting: Waiting, kind: int, rows: Array) -> Nested:
+        """Some of a batch of turns, as their agents see them."""
+        return nested.take(waiting.obs[self.seating.keys[kind]], rows)
+
+    def advance(self, serve: Serve) -> list[Result]:
+        """Take one turn at some of the tables. Returns the games that this ends."""
+
+        def act(waiting: Waiting) -> Decision:
+            action = nested.apply(lambda idle: idle[: len(waiting.env_ids)].copy(), self._idle)
+            for kind, rows, chosen in serve(waiting, Header.of(waiting.obs)):
+                own = self.seating.of_kind(action, kind)
+                nested.put(own, rows, to_env(self._action_spaces[kind], chosen))
+            return Decision(action)
+
+        return self._score(self.turns.collect(act))
+
+    def _score(self, step: Transitions) -> list[Result]:
+        tables, header = step.env_ids, Header.of(step.obs)
+        fresh = tables[header.number == 0]
+        self._returns[fresh], self._moves[fresh], self._whole[fresh] = np.nan, 0, True
+        earlier = self._returns[tables, header.seat]
+        self._returns[tables, header.seat] = np.where(np.isnan(earlier), 0, earlier) + header.reward
+        self._moves[tables] += ~header.ended
+        if not step.terminated.any():
+            return []
+        self._infos |= {episode.env_id: episode.info for episode in self.turns.pop_episodes()}
+        over = tables[step.terminated & self._whole[tables]].tolist()
+        results = [self.standing(table, self._infos.pop(table, {})) for table in over]
+        self._moves[over] = 0
+        return results
+
+    def longer_than(self, moves: int) -> list[int]:
+        """The tables whose open game has had more moves than that."""
+        return list(np.flatnonzero(self._moves > moves).tolist())
+
+    def standing(self, table: int, info: Mapping[str, float]) -> Result:
+        """A table's game as far as it has come."""
+        return Result(table, self._returns[table].copy(), self._moves.item(table), info)
+
+    def state_dict(self) -> State:
+        scores = self._returns, self._moves, self._whole
+        infos = {table: dict(info) for table, info in self._infos.items()}
+        return {"turns": self.turns.state_dict(), "scores": scores, "infos": infos}
+
+    def load_state_dict(self, state: State) -> None:
+        self.turns.load_state_dict(state["turns"])
+        self._returns, self._moves, self._whole = map(np.copy, state["scores"])
+        self._infos = state["infos"]

@@ -1,0 +1,90 @@
+"""Giving a run its logged data."""
+
+import dataclasses
+import os
+
+import numpy as np
+
+from relive.base.errors import UsageError
+from relive.base.files import PathLike, atomic_write
+from relive.base.log import Log
+from relive.base.nested import Array
+from relive.base.peers import Peers
+from relive.base.text import blaming, warn
+from relive.collect.environments import EnvFactory
+from relive.learners.learner import Algorithm
+from relive.learners.off_policy import OffPolicy
+from relive.offline.logs.dataset import Dataset, LoggedSource, fitted
+from relive.offline.logs.settings import Data
+from relive.policies.policy import Spaces
+from relive.runs.config import Config
+from relive.runs.folder import RunFolder
+from relive.training.progress import announce
+
+
+def dataset_for(
+    data: PathLike | Dataset | None, init_from: PathLike | None, kind: type[Algorithm]
+) -> Dataset | None:
+    """The data that was named, or else that of the run which this one goes on from."""
+    if isinstance(data, Dataset):
+        return data
+    if data is not None and not issubclass(kind, OffPolicy):
+        raise UsageError(f"{kind.name} learns from its own steps only. dqn and sac take data.")
+    earlier = None if init_from is None else data_of(init_from)
+    if earlier:
+        earlier = dataclasses.replace(earlier, holdout=0.0, offline=False)
+    if data is not None:
+        return Dataset.read(earlier.like(data) if earlier else Data(path=os.fspath(data)))
+    if earlier is None or not issubclass(kind, OffPolicy):
+        return None
+    try:
+        dataset = Dataset.read(earlier)
+    except UsageError as error:
+        warn(f"{error} The run goes on without its log, unless you give --data.")
+        return None
+    announce(f"Part of each batch comes from the log {earlier.path}.")
+    return dataset
+
+
+def data_of(run: PathLike) -> Data | None:
+    """How a run, or the run around a weights file, read its log, if it had one."""
+    folder = RunFolder.around(run)
+    return folder.read_config().data if folder.episodes.is_file() else None
+
+
+def without_env(config: Config, dataset: Dataset | None) -> EnvFactory | None:
+    """The log in place of an environment, for a run that never needs one."""
+    needs_none = dataset and config.offline and not config.run.eval_episodes
+    return EnvFactory(LoggedSource(dataset.log)) if dataset and needs_none else None
+
+
+def log_for(dataset: Dataset, config: Config, spaces: Spaces, peers: Peers) -> Log:
+    """The episodes to learn from, in the run's spaces."""
+    if config.offline and (peers.count > 1 or config.run.actors):
+        raise UsageError("An offline run has one process: no actors, and no torchrun.")
+    log = dataset.for_training
+    if not len(log.complete):
+        raise UsageError("No step is left to learn from. Lower holdout.")
+    if (log.observation_space, log.action_space) == spaces:
+        return log
+    with blaming(dataset.settings.path):
+        return fitted(log, *spaces)
+
+
+def note_episodes(folder: RunFolder, dataset: Dataset | None, init_from: PathLike | None) -> None:
+    """Keep what tells the episodes that these weights have learned from, in any run."""
+    seen = [] if init_from is None else [seen_by(init_from)]
+    if dataset:
+        seen.append(dataset.log.fingerprints()[~dataset.held_out])
+    if any(map(len, seen)):
+        with atomic_write(folder.episodes) as file:
+            np.save(file, np.unique(np.concatenate(seen)))
+
+
+def seen_by(run: PathLike) -> Array:
+    """The fingerprints of the logged episodes that a run's weights have learned from."""
+    path = RunFolder.around(run).episodes
+    try:
+        return np.load(path).astype(np.uint64) if path.is_file() else np.zeros(0, np.uint64)
+    except (ValueError, EOFError) as error:
+        raise UsageError(f"{path} is damaged: {error}") from error

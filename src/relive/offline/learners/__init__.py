@@ -1,0 +1,1 @@
+"""Algorithms that learn from a log alone."""
