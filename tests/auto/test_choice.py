@@ -12,7 +12,7 @@ from toy_envs import Aim
 
 import relive
 from relive.auto.choice import Request, choose
-from relive.auto.profile import Survey, survey
+from relive.auto.profile import EnvProfile, profile_env
 from relive.auto.recommendation import discount_for, recommend
 from relive.cli.main import main
 from relive.collect.environments import EnvFactory
@@ -41,14 +41,14 @@ def updates_per_step(choice):
 )
 def test_the_action_space_picks_an_algorithm_that_takes_it(action, name):
     spaces = Spaces(NUMBERS, action)
-    algorithm, _ = recommend(Survey(spaces), RunSettings(steps=1_000), cores=1)
+    algorithm, _ = recommend(EnvProfile(spaces), RunSettings(steps=1_000), cores=1)
     assert algorithm.name == name
     algorithm.make_policy(spaces)
 
 
 def test_a_slow_step_gets_more_updates_and_the_other_cores():
     def choice(seconds, cores, **facts):
-        facts = Survey(Spaces(NUMBERS, NUMBERS), step_seconds=seconds, **facts)
+        facts = EnvProfile(Spaces(NUMBERS, NUMBERS), step_seconds=seconds, **facts)
         return recommend(facts, FIVE_MINUTES, cores)
 
     assert updates_per_step(choice(5e-6, 4)) < 1 < updates_per_step(choice(0.02, 1))
@@ -59,7 +59,7 @@ def test_a_slow_step_gets_more_updates_and_the_other_cores():
 
 def test_a_wide_observation_gets_fewer_updates_since_each_costs_more():
     def rate(size):
-        facts = Survey(Spaces(Box(-1, 1, (size,)), NUMBERS), step_seconds=0.001)
+        facts = EnvProfile(Spaces(Box(-1, 1, (size,)), NUMBERS), step_seconds=0.001)
         return updates_per_step(recommend(facts, FIVE_MINUTES, cores=1))
 
     assert rate(4) == rate(20) == 4 * rate(500)
@@ -67,7 +67,7 @@ def test_a_wide_observation_gets_fewer_updates_since_each_costs_more():
 
 def test_a_goal_environment_spends_more_of_its_time_on_steps():
     def rate(*keys):
-        facts = Survey(Spaces(Dict(dict.fromkeys(keys, NUMBERS)), NUMBERS), step_seconds=0.001)
+        facts = EnvProfile(Spaces(Dict(dict.fromkeys(keys, NUMBERS)), NUMBERS), step_seconds=0.001)
         return updates_per_step(recommend(facts, FIVE_MINUTES, cores=1))
 
     assert rate("place", "target") == 4 * rate("achieved_goal", "desired_goal")
@@ -75,7 +75,7 @@ def test_a_goal_environment_spends_more_of_its_time_on_steps():
 
 def test_a_body_with_many_joints_learns_from_single_steps():
     def n_step(joints):
-        facts = Survey(Spaces(NUMBERS, Box(-1, 1, (joints,))))
+        facts = EnvProfile(Spaces(NUMBERS, Box(-1, 1, (joints,))))
         return recommend(facts, RunSettings(steps=1_000), cores=1).algorithm.n_step
 
     assert [n_step(joints) for joints in (1, 6, 8, 17)] == [3, 3, 1, 1]
@@ -83,7 +83,7 @@ def test_a_body_with_many_joints_learns_from_single_steps():
 
 def test_the_store_of_large_observations_fits_in_memory():
     spaces = Spaces(Box(0, 255, (210, 160, 3), np.uint8), Discrete(2))
-    algorithm, _ = recommend(Survey(spaces), RunSettings(steps=10**7), cores=1)
+    algorithm, _ = recommend(EnvProfile(spaces), RunSettings(steps=10**7), cores=1)
     assert algorithm.capacity * 2 * 210 * 160 * 3 < 2e9
 
 
@@ -100,9 +100,13 @@ class Slow(gym.Wrapper):
 
 def test_a_survey_finds_the_limit_and_the_time_of_a_step():
     env_factory = EnvFactory(lambda: Slow(gym.wrappers.TimeLimit(Aim(), 7)))
-    assert survey(env_factory, timed=False)[1:] == (7, None, None, None)
-    assert survey(env_factory, timed=True).step_seconds >= 0.02
-    assert survey(EnvFactory(gym.make_vec("CartPole-v1", 3)), timed=False)[1:4] == (500, None, 3)
+    assert profile_env(env_factory, timed=False)[1:] == (7, None, None, None)
+    assert profile_env(env_factory, timed=True).step_seconds >= 0.02
+    assert profile_env(EnvFactory(gym.make_vec("CartPole-v1", 3)), timed=False)[1:4] == (
+        500,
+        None,
+        3,
+    )
 
 
 def test_it_learns_and_a_seed_or_its_config_repeats_the_run(tmp_path):

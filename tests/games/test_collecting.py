@@ -15,16 +15,18 @@ from relive.base.experience import Decision
 from relive.base.masks import IDENTITY, as_given, mask_of
 from relive.collect.environments import EnvFactory
 from relive.collect.stepper import ObservationOptions
-from relive.games.batch import Tables
-from relive.games.groups import Lineup, grouped
+from relive.games.batch import GameBatch
+from relive.games.groups import AgentGroups, grouped
 from relive.games.seats import SeatSource
 
 
 def source_of(make, tables=1, seed=0, groups=(), anonymous_share=1.0, info_mask=None):
     factory = EnvFactory(make, options=ObservationOptions(info_mask))
-    games = Tables(factory.collector(factory.build(tables), seed))
+    games = GameBatch(factory.collector(factory.build(tables), seed))
     agents = games.seating.agents
-    lineup = Lineup(agents, grouped(games.seating, groups), (0,) * len(agents), anonymous_share)
+    lineup = AgentGroups(
+        agents, grouped(games.seating, groups), (0,) * len(agents), anonymous_share
+    )
     return SeatSource(games, lineup, seed)
 
 

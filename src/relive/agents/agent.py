@@ -23,7 +23,7 @@ from relive.base.nested import Array, Nested
 from relive.base.spaces import HashedText, PaddedSequence, leaf_spaces
 from relive.collect.masks import as_mask
 from relive.collect.observations import ObservationReader
-from relive.games.groups import Lineup, with_identity
+from relive.games.groups import AgentGroups, with_identity
 from relive.games.policies import by_group, own_observation
 from relive.policies.policy import Policy, Spaces, to_arrays, to_tensors
 from relive.runs.weights import Traits, Weights
@@ -178,7 +178,7 @@ class SeatAgent(Agent):
 class GameAgent(Agent):
     """Plays any seat of a game. With several groups, its spaces are tuples of theirs."""
 
-    def __init__(self, policy: Policy, spaces: Spaces, traits: Traits, lineup: Lineup) -> None:
+    def __init__(self, policy: Policy, spaces: Spaces, traits: Traits, lineup: AgentGroups) -> None:
         super().__init__(policy, spaces, traits)
         self._lineup, self._seats = lineup, dict[int | None, SeatAgent]()
 

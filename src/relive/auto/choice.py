@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from relive.auto.profile import survey
+from relive.auto.profile import profile_env
 from relive.auto.recommendation import Choice, recommend
 from relive.base import plugins
 from relive.base.cores import usable_cores
@@ -82,7 +82,7 @@ def _recommended(request: Request) -> Choice:
     run, named = resolved.run, from_file.get("run", {}).keys() | request.settings.keys()
     wrappers = as_wrappers(request.wrappers)
     env_factory = EnvFactory(request.env, resolved.env_args, wrappers, run.observation_options)
-    facts = survey(env_factory, timed=bool(run.minutes))
+    facts = profile_env(env_factory, timed=bool(run.minutes))
     if "num_envs" in named or run.actors:
         facts = facts._replace(fixed_envs=facts.fixed_envs or run.num_envs)
     cores = 1 if "actors" in named else usable_cores()

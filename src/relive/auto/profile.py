@@ -10,7 +10,7 @@ from relive.base.experience import Decision, Waiting
 from relive.collect.environments import EnvFactory
 from relive.collect.global_random import seeded_globals
 from relive.collect.source import Source
-from relive.games.batch import Tables
+from relive.games.batch import GameBatch
 from relive.games.facts import GameFacts, observe_game
 from relive.games.turns import seating_of
 from relive.learners.ppo import PPO
@@ -22,7 +22,7 @@ from relive.training.devices import one_thread
 _TIMED_STEPS, _TIMED_SECONDS = 300, 0.3
 
 
-class Survey(NamedTuple):
+class EnvProfile(NamedTuple):
     """The facts that the choice of an algorithm rests on."""
 
     spaces: Spaces
@@ -35,7 +35,7 @@ class Survey(NamedTuple):
     """If it is a game of several agents. `spaces` are then those of its turns."""
 
 
-def survey(env_factory: EnvFactory, *, timed: bool) -> Survey:
+def profile_env(env_factory: EnvFactory, *, timed: bool) -> EnvProfile:
     """Look at one environment, and if `timed` step it for a moment."""
     with seeded_globals(0):
         built = env_factory.build(1, training=False)
@@ -44,10 +44,10 @@ def survey(env_factory: EnvFactory, *, timed: bool) -> Survey:
             spaces = Spaces.of(source)
             fixed = None if env_factory.repeatable and source.num_envs == 1 else source.num_envs
             if seating_of(spaces.observation) is not None:
-                game = observe_game(Tables(source), seed=0, hurried=timed)
-                return Survey(spaces, fixed_envs=fixed, game=game)
+                game = observe_game(GameBatch(source), seed=0, hurried=timed)
+                return EnvProfile(spaces, fixed_envs=fixed, game=game)
             seconds = _step_seconds(source, spaces) if timed and source is not built else None
-            return Survey(spaces, _episode_limit(built), seconds, fixed)
+            return EnvProfile(spaces, _episode_limit(built), seconds, fixed)
         finally:
             if env_factory.repeatable:
                 source.close()

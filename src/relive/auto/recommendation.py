@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from gymnasium.spaces import Discrete
 from gymnasium.vector.utils import create_empty_array
 
-from relive.auto.profile import Survey
+from relive.auto.profile import EnvProfile
 from relive.base import nested
 from relive.base.goals import has_goals
 from relive.base.spaces import leaf_spaces
@@ -58,7 +58,7 @@ class Choice(NamedTuple):
         return f"Chose {self.algorithm.name}: {listed}."
 
 
-def recommend(facts: Survey, run: RunSettings, cores: int) -> Choice:
+def recommend(facts: EnvProfile, run: RunSettings, cores: int) -> Choice:
     """SAC for a bounded Box, DQN for a Discrete space, and PPO for all else."""
     action, gamma = facts.spaces.action, discount_for(facts.episode_limit)
     slow = (facts.step_seconds or 0) >= SLOW_STEP
@@ -88,7 +88,7 @@ def discount_for(episode_limit: int | None) -> float:
     return round(1 - 1 / horizon, 4)
 
 
-def _replay_settings(kind: type[DQN | SAC], facts: Survey, run: RunSettings) -> dict[str, Any]:
+def _replay_settings(kind: type[DQN | SAC], facts: EnvProfile, run: RunSettings) -> dict[str, Any]:
     sees_images = any(map(is_image, nested.leaves(leaf_spaces(facts.spaces.observation))))
     example = nested.leaves(create_empty_array(facts.spaces.observation))
     relative_cost = 1 + sum(leaf.size for leaf in example) / _INPUTS_THAT_DOUBLE_AN_UPDATE

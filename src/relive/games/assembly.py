@@ -12,9 +12,9 @@ from relive.base.errors import UsageError
 from relive.base.peers import Peers
 from relive.collect.environments import EnvFactory
 from relive.collect.source import Source
-from relive.games.batch import Tables
+from relive.games.batch import GameBatch
 from relive.games.facts import GameFacts, observe_game
-from relive.games.groups import Lineup, grouped
+from relive.games.groups import AgentGroups, grouped
 from relive.games.opponents import Opponent, named_players, require_sides
 from relive.games.players import Player
 from relive.games.policies import by_group
@@ -52,7 +52,10 @@ def with_state(env_factory: EnvFactory, config: Config) -> EnvFactory:
 
 
 def opposing_players(
-    opponents: Opponent | Sequence[Opponent], lineup: Lineup | None, config: Config, evaluates: Any
+    opponents: Opponent | Sequence[Opponent],
+    lineup: AgentGroups | None,
+    config: Config,
+    evaluates: Any,
 ) -> dict[str, Player]:
     """The user's opponents, for the evaluations."""
     if players := named_players(opponents):
@@ -67,13 +70,13 @@ def opposing_players(
 
 def seated(
     config: Config, turns: Source, initial: Weights | None, seed: int, peers: Peers
-) -> tuple[Config, SeatSource, Lineup]:
+) -> tuple[Config, SeatSource, AgentGroups]:
     """Settle who plays and with what settings. First weights bring their own lineup."""
     if peers.count > 1:
         raise UsageError("A game of several agents cannot train on several ranks. Use actors.")
     if config.data:
         raise UsageError("A game of several agents cannot learn from logged data.")
-    tables, run = Tables(turns), config.run
+    tables, run = GameBatch(turns), config.run
     facts = observe_game(tables, seed, hurried=bool(run.minutes))
     lineup = _lineup(tables, facts, run)
     if initial and (stored := initial.traits.lineup):
@@ -93,7 +96,7 @@ def seated(
                 "Random play earned no reward, so it is unknown whether the agents compete. They "
                 "are taken to cooperate; if they do not, set competitive=True (--competitive True)."
             )
-    source = SeatSource(Tables(turns), lineup, seed)
+    source = SeatSource(GameBatch(turns), lineup, seed)
     spaces = Spaces.of(source)
     config = for_game(config, facts, lineup, spaces, source.num_envs)
     past_share = run.past_share
@@ -103,13 +106,13 @@ def seated(
     return replace(config, run=run), source, lineup
 
 
-def _lineup(tables: Tables, facts: GameFacts, run: RunSettings) -> Lineup:
+def _lineup(tables: GameBatch, facts: GameFacts, run: RunSettings) -> AgentGroups:
     agents = tables.seating.agents
     competitive = facts.opposed if run.competitive is None else run.competitive
     sides = facts.teams if any(facts.teams) else tuple(range(len(agents)))
     usual = 1.0 if facts.seat_shows else _ANONYMOUS
     anonymous = usual if run.identify is None else float(not run.identify)
-    return Lineup(
+    return AgentGroups(
         agents,
         grouped(tables.seating, run.groups or ()),
         sides if competitive else (0,) * len(agents),
@@ -118,7 +121,7 @@ def _lineup(tables: Tables, facts: GameFacts, run: RunSettings) -> Lineup:
     )
 
 
-def _summary(lineup: Lineup) -> str:
+def _summary(lineup: AgentGroups) -> str:
     names = [_names(lineup, seats) for seats in lineup.teams]
     sides = " against ".join(names) if lineup.competitive else f"{names[0]} on one side"
     if len(names) > 4:
@@ -127,7 +130,7 @@ def _summary(lineup: Lineup) -> str:
     return f"A game of {sides}, with {'one policy' if count == 1 else f'{count} policies'}."
 
 
-def _names(lineup: Lineup, seats: Sequence[int]) -> str:
+def _names(lineup: AgentGroups, seats: Sequence[int]) -> str:
     names = [lineup.agents[seat] for seat in seats]
     return "+".join(names) if len(names) <= 3 else f"{names[0]}..{names[-1]}"
 

@@ -34,7 +34,7 @@ class Result(NamedTuple):
         return Episode(self.table, float(np.nanmean(self.returns[seats])), self.moves, self.info)
 
 
-class Tables:
+class GameBatch:
     """A source of `TurnEnv`s, each of which is a table. A game already under way is not scored."""
 
     def __init__(self, turns: Source) -> None:

@@ -11,14 +11,14 @@ from relive.agents.playing import Greedy, Played
 from relive.base.nested import Array
 from relive.capture import Capture
 from relive.collect.source import Source
-from relive.games.batch import Tables
-from relive.games.groups import Lineup
+from relive.games.batch import GameBatch
+from relive.games.groups import AgentGroups
 from relive.games.matches import Match, play_match, serving
 from relive.games.opponents import RANDOM
 from relive.games.players import Player, PolicyPlayer, RandomPlayer
 from relive.policies.policy import Policy
 from relive.runs.metrics import Line
-from relive.training.evaluator import Evaluator, Holder, eval_metrics
+from relive.training.evaluator import BestModel, Evaluator, eval_metrics
 
 EARLIER = "earlier"
 _CLEARLY = 2.5
@@ -42,7 +42,7 @@ class GameEvaluator(Evaluator):
 
     def __init__(
         self,
-        lineup: Lineup,
+        lineup: AgentGroups,
         opponents: Mapping[str, Player],
         policy: Policy,
         capture: Capture,
@@ -54,7 +54,7 @@ class GameEvaluator(Evaluator):
         self._drawing = PolicyPlayer(policy, self._spaces, lineup, capture, draws=True)
 
     def require_fit(self, source: Source) -> None:
-        serving(Tables(source), [self._player], seed=0)
+        serving(GameBatch(source), [self._player], seed=0)
 
     def _play(self, greedy: Greedy, count: int, seed: int, stopped: Callable[[], bool]) -> Played:
         own = greedy.policy is self._policy
@@ -77,14 +77,14 @@ class GameEvaluator(Evaluator):
             )
 
     def challenge(
-        self, holder: Holder | None, stopped: Callable[[], bool], *, last: bool
+        self, best: BestModel | None, stopped: Callable[[], bool], *, last: bool
     ) -> tuple[Line, bool]:
-        """With sides, the policy takes over unless its worst result is clearly below the holder's.
+        """With sides, the policy takes over unless its worst result is clearly below the best's.
 
         A mean would not do: the policy that wins most from a weak opponent is itself exploitable.
         """
         if not self._lineup.competitive:
-            return super().challenge(holder, stopped, last=last)
+            return super().challenge(best, stopped, last=last)
         started, played = time.perf_counter(), list[Match]()
 
         def against(player: Player, opponent: Player) -> Match:
@@ -95,8 +95,8 @@ class GameEvaluator(Evaluator):
         matches = {name: against(self._player, one) for name, one in self._opponents.items()}
         scores = eval_metrics([one for match in matches.values() for one in match.episodes])
         better = True
-        if holder:
-            rival = holder.build(), self._spaces, self._lineup
+        if best:
+            rival = best.build(), self._spaces, self._lineup
             # Both draw their actions, or all their games might be the same one.
             duel = matches[EARLIER] = against(self._drawing, PolicyPlayer(*rival, draws=True))
             worst = min(map(_own_score, matches.values()))

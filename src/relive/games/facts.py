@@ -10,7 +10,7 @@ import numpy as np
 from relive.base import nested
 from relive.base.experience import Waiting
 from relive.base.nested import Array, Nested
-from relive.games.batch import Result, Tables
+from relive.games.batch import GameBatch, Result
 from relive.games.groups import numbered
 from relive.games.matches import serving
 from relive.games.players import RandomPlayer
@@ -40,7 +40,7 @@ class GameFacts(NamedTuple):
     turn_seconds: float
 
 
-def observe_game(tables: Tables, seed: int, *, hurried: bool) -> GameFacts:
+def observe_game(tables: GameBatch, seed: int, *, hurried: bool) -> GameFacts:
     """Play at random for a moment. The tables are left in the middle of their games."""
     log, results = _TurnLog(tables, seed), list[Result]()
     log.advance()  # The first turn may load or compile something.
@@ -86,7 +86,7 @@ def _constant_sum(returns: Array) -> bool:
 class _TurnLog:
     """Serves turns at random, and notes what they showed."""
 
-    def __init__(self, tables: Tables, seed: int) -> None:
+    def __init__(self, tables: GameBatch, seed: int) -> None:
         self._tables, self._random = tables, serving(tables, [RandomPlayer()], seed)
         seats = len(tables.seating.agents)
         self.turns, self.seconds = 0, 0.0

@@ -16,7 +16,7 @@ EACH = "each"
 
 
 @dataclass(frozen=True)
-class Lineup:
+class AgentGroups:
     """An agent's place in `agents` is its seat. Groups and sides count from 0."""
 
     agents: tuple[str, ...]

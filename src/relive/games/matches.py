@@ -12,8 +12,8 @@ from relive.agents.playing import Limits, StoppedError
 from relive.base.experience import Episode, Waiting
 from relive.base.nested import Array, Nested
 from relive.collect.environments import EnvFactory
-from relive.games.batch import Result, Serve, Tables
-from relive.games.groups import Lineup
+from relive.games.batch import GameBatch, Result, Serve
+from relive.games.groups import AgentGroups
 from relive.games.players import Player
 from relive.games.turns import Header
 
@@ -25,7 +25,7 @@ _MOST_SIDES_LISTED = 8
 class Match(NamedTuple):
     """The games of a player, who had the seats of one side in each."""
 
-    lineup: Lineup
+    lineup: AgentGroups
     results: list[Result]
     sides: list[int]
     cut_at: int | None
@@ -64,7 +64,7 @@ def _mean_of_present(returns: Array) -> Array:
 
 
 def serving(
-    tables: Tables,
+    tables: GameBatch,
     players: Sequence[Player],
     seed: int,
     chooser: Callable[[Array, Array], Array] = lambda _, seats: np.zeros_like(seats),
@@ -88,7 +88,7 @@ def serving(
 def play_match(
     player: Player,
     opponent: Player | None,
-    lineup: Lineup,
+    lineup: AgentGroups,
     env_factory: EnvFactory,
     games: range,
     seed: int,
@@ -104,7 +104,7 @@ def play_match(
     ):
         own_seed = seed + rest.start
         with env_factory.opened(min(len(rest), _MOST_TABLES), own_seed, training=False) as turns:
-            played = list(_play_at(Tables(turns), players, lineup, rest, own_seed, limits))
+            played = list(_play_at(GameBatch(turns), players, lineup, rest, own_seed, limits))
         for result, side, cut in played:
             match.results.append(result)
             match.sides.append(side)
@@ -113,9 +113,9 @@ def play_match(
 
 
 def _play_at(
-    tables: Tables,
+    tables: GameBatch,
     players: Sequence[Player],
-    lineup: Lineup,
+    lineup: AgentGroups,
     games: range,
     seed: int,
     limits: Limits,

@@ -13,7 +13,7 @@ from relive.base.files import PathLike
 from relive.collect.environments import EnvFactory
 from relive.collect.global_random import seeded_globals
 from relive.collect.wrappers import import_named, name_of
-from relive.games.groups import Lineup
+from relive.games.groups import AgentGroups
 from relive.games.matches import Match, play_match
 from relive.games.players import FunctionPlayer, Player, PolicyPlayer, RandomPlayer
 from relive.policies.seeding import private_torch
@@ -59,7 +59,7 @@ def player_of(agent: Agent) -> PolicyPlayer:
     return PolicyPlayer(agent.policy, agent.spaces, agent.traits.lineup)
 
 
-def require_sides(lineup: Lineup | None) -> None:
+def require_sides(lineup: AgentGroups | None) -> None:
     """Refuse an opponent where there is no seat for one."""
     if lineup is None:
         raise UsageError("Opponents are for a PettingZoo environment, and this is none.")
@@ -70,7 +70,7 @@ def require_sides(lineup: Lineup | None) -> None:
         )
 
 
-def opponent_in(lineup: Lineup, opponent: Opponent | None) -> Player | None:
+def opponent_in(lineup: AgentGroups, opponent: Opponent | None) -> Player | None:
     """The one that was given, or else a random one where the game has sides."""
     if opponent is None:
         return RandomPlayer() if lineup.competitive else None

@@ -21,8 +21,8 @@ from relive.base.experience import Act, Decision, Waiting
 from relive.base.masks import as_given, mask_of
 from relive.base.nested import Array, Nested
 from relive.capture import Capture
-from relive.games.batch import Tables
-from relive.games.groups import Lineup, with_identity
+from relive.games.batch import GameBatch
+from relive.games.groups import AgentGroups, with_identity
 from relive.games.policies import by_group, own_observation
 from relive.games.self_play import in_few_sizes
 from relive.learners.exploration import epsilon_greedy
@@ -34,7 +34,7 @@ from relive.policies.seeding import private_torch
 class Player(Protocol):
     """It may have several seats at once, and they share nothing."""
 
-    def seated(self, tables: Tables, seat: int, rng: np.random.Generator) -> Act:
+    def seated(self, tables: GameBatch, seat: int, rng: np.random.Generator) -> Act:
         """A function that plays this seat at any of the tables."""
 
 
@@ -45,7 +45,7 @@ class PolicyPlayer:
         self,
         policy: Policy,
         spaces: Spaces,
-        lineup: Lineup,
+        lineup: AgentGroups,
         capture: Capture | None = None,
         *,
         draws: bool | None = None,
@@ -57,7 +57,7 @@ class PolicyPlayer:
             decide = partial(own.decide, deterministic=not (mixed if draws is None else draws))
             self._decide.append(capture.inference(decide, own))
 
-    def seated(self, tables: Tables, seat: int, rng: np.random.Generator) -> Act:
+    def seated(self, tables: GameBatch, seat: int, rng: np.random.Generator) -> Act:
         self._lineup.require_agents(tables.seating)
         group, identity = self._lineup.groups[seat], self._lineup.identity(seat)
         policy, spaces = self._groups[group]
@@ -73,7 +73,7 @@ class PolicyPlayer:
 class RandomPlayer:
     """Takes any legal action, each as likely as another."""
 
-    def seated(self, tables: Tables, seat: int, rng: np.random.Generator) -> Act:
+    def seated(self, tables: GameBatch, seat: int, rng: np.random.Generator) -> Act:
         space = deepcopy(tables.spaces_of(seat)[1])
         space.seed(int(rng.integers(2**31)))
 
@@ -99,7 +99,7 @@ class FunctionPlayer:
         self._function = function
         self._keywords = inspect.signature(function).parameters.keys() & {"mask", "agent"}
 
-    def seated(self, tables: Tables, seat: int, rng: np.random.Generator) -> Act:
+    def seated(self, tables: GameBatch, seat: int, rng: np.random.Generator) -> Act:
         space, agent = tables.spaces_of(seat)[1], tables.seating.agents[seat]
 
         def choose(obs: Nested) -> Nested:

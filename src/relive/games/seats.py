@@ -12,8 +12,8 @@ from relive.base.experience import Act, Episode, Transitions, Waiting
 from relive.base.masks import IDENTITY, STATE, extended
 from relive.base.nested import Array, Nested
 from relive.base.state import State
-from relive.games.batch import Result, Tables
-from relive.games.groups import Lineup
+from relive.games.batch import GameBatch, Result
+from relive.games.groups import AgentGroups
 from relive.games.turns import GAME_STATE, Header
 
 _MOST_RETURNS_LOGGED = 8
@@ -26,7 +26,7 @@ class SeatSource:
     are tuples of theirs.
     """
 
-    def __init__(self, tables: Tables, lineup: Lineup, seed: int) -> None:
+    def __init__(self, tables: GameBatch, lineup: AgentGroups, seed: int) -> None:
         self._tables, self._lineup = tables, lineup
         self._rng = np.random.default_rng(seed)
         self._groups: list[_Group] = []
@@ -102,7 +102,9 @@ class SeatSource:
 class _Group:
     """The seats of one policy at all tables, and the last move of each."""
 
-    def __init__(self, tables: Tables, lineup: Lineup, seats: list[int], first_id: int) -> None:
+    def __init__(
+        self, tables: GameBatch, lineup: AgentGroups, seats: list[int], first_id: int
+    ) -> None:
         self._tables, self._first_id, self._size = tables, first_id, len(seats)
         self.kind = tables.seating.kinds[seats[0]]
         self._place = np.zeros(len(lineup.agents), np.int64)

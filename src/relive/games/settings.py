@@ -8,12 +8,12 @@ from typing import Any
 
 from gymnasium.spaces import Box, flatdim
 
-from relive.auto.profile import Survey
+from relive.auto.profile import EnvProfile
 from relive.auto.recommendation import MOST_ACTORS, SLOW_STEP, Choice, discount_for
 from relive.base import nested
 from relive.base.spaces import leaf_spaces
 from relive.games.facts import GameFacts
-from relive.games.groups import Lineup
+from relive.games.groups import AgentGroups
 from relive.learners.ppo import PPO
 from relive.policies.policy import Spaces
 from relive.runs.config import DEFAULT_STEPS, Config
@@ -27,21 +27,21 @@ _SMALLEST_ROLLOUT, _LARGEST_ROLLOUT, _FEWEST_ROLLOUTS = 256, 2_048, 50
 _MATCH_GAMES = 100
 
 
-def recommend_for_game(survey: Survey, run: RunSettings, cores: int) -> Choice:
+def recommend_for_game(profile_env: EnvProfile, run: RunSettings, cores: int) -> Choice:
     """The algorithm and the machine. `for_game` adds the rest, as it does for a named PPO."""
-    assert survey.game is not None
-    seconds = survey.game.turn_seconds if run.minutes else 0  # Steps must repeat exactly.
+    assert profile_env.game is not None
+    seconds = profile_env.game.turn_seconds if run.minutes else 0  # Steps must repeat exactly.
     seats = _SEATS_IF_SLOW if seconds >= SLOW_STEP else _SEATS
-    tables = survey.fixed_envs or max(seats // len(survey.game.teams), 2)
+    tables = profile_env.fixed_envs or max(seats // len(profile_env.game.teams), 2)
     settings = {"num_envs": tables}
-    if seconds >= _TURN_FOR_ACTORS and cores > 1 and not survey.fixed_envs:
+    if seconds >= _TURN_FOR_ACTORS and cores > 1 and not profile_env.fixed_envs:
         actors = min(cores, MOST_ACTORS, tables)
         settings = {"num_envs": tables - tables % actors, "actors": actors}
     return Choice(PPO(), settings)
 
 
 def for_game(
-    config: Config, facts: GameFacts, lineup: Lineup, spaces: Spaces, seats: int
+    config: Config, facts: GameFacts, lineup: AgentGroups, spaces: Spaces, seats: int
 ) -> Config:
     """`config`, with a game's defaults for whatever nobody chose. `seats` counts all tables'."""
     run, algorithm = config.run, config.algorithm
@@ -56,7 +56,7 @@ def for_game(
     return replace(config, run=run, algorithm=algorithm)
 
 
-def _ppo_settings(facts: GameFacts, lineup: Lineup, spaces: Spaces) -> dict[str, Any]:
+def _ppo_settings(facts: GameFacts, lineup: AgentGroups, spaces: Spaces) -> dict[str, Any]:
     inputs = sum(map(flatdim, nested.leaves(leaf_spaces(spaces.observation))))
     width = 64 if inputs <= 16 else 128 if inputs <= 64 else 256
     settings: dict[str, Any] = {

@@ -19,7 +19,7 @@ from relive.base import plugins
 from relive.base.errors import UsageError
 from relive.base.files import PathLike, atomic_write
 from relive.base.nested import Array
-from relive.games.groups import Lineup
+from relive.games.groups import AgentGroups
 from relive.games.policies import GroupPolicies, spaces_by_group
 from relive.learners.learner import Algorithm
 from relive.policies.policy import Policy, Spaces
@@ -42,7 +42,7 @@ class Traits:
     """What its values are multiplied by, to be in the units of the reward."""
     gap_scale: float = 1.0
     """What an action's gap to the best is multiplied by, to undo advantage learning."""
-    lineup: Lineup | None = None
+    lineup: AgentGroups | None = None
     """Who it plays, if it was trained on a game of several agents."""
     group_scales: Sequence[float] = ()
     """In a game, the `reward_scale` of each group."""
@@ -148,7 +148,7 @@ class Weights:
         masks = None if table is None else table.numpy().copy()
         stated = self.description["settings"]  # `self.settings` needs an entry point.
         scales = described("reward_scale", 1.0), 1 - stated.get("advantage_learning", 0.0)
-        lineup = Lineup.from_json(described("lineup", {})) if described("lineup") else None
+        lineup = AgentGroups.from_json(described("lineup", {})) if described("lineup") else None
         game = lineup, described("group_scales", ())
         return Traits(described("info_mask", False), masks, *scales, *game)
 

@@ -35,7 +35,7 @@ _COMPARISON_TIME = 0.04
 _OTHER_SEEDS = 1_000_000
 
 
-class Holder(NamedTuple):
+class BestModel(NamedTuple):
     """The best weights so far."""
 
     score: float
@@ -87,16 +87,16 @@ class Evaluator:
         return self._steps <= _SHARE_OF_STEPS * steps + _FREE_STEPS
 
     def challenge(
-        self, holder: Holder | None, stopped: Callable[[], bool], *, last: bool
+        self, best: BestModel | None, stopped: Callable[[], bool], *, last: bool
     ) -> tuple[Line, bool]:
-        """The metrics of one evaluation, and whether the policy is to replace the holder.
+        """The metrics of one evaluation, and whether the policy is to replace the best.
 
         The highest of many scores is partly luck, so the `last` weights get a second chance.
         """
         scores = self(stopped)
-        if holder is None or scores["eval_return"] >= holder.score:
+        if best is None or scores["eval_return"] >= best.score:
             return scores, True
-        return scores, last and self.affords_comparison() and self.beats(holder.build(), stopped)
+        return scores, last and self.affords_comparison() and self.beats(best.build(), stopped)
 
     def __call__(self, stopped: Callable[[], bool]) -> Line:
         """The metrics of one evaluation. Raises `StoppedError` as soon as `stopped` says so."""

@@ -13,7 +13,7 @@ from relive.runs.config import Config
 from relive.runs.folder import RunFolder
 from relive.runs.metrics import Line, MetricsLog
 from relive.runs.weights import PolicyFactory, Weights
-from relive.training.evaluator import Evaluator, Holder
+from relive.training.evaluator import BestModel, Evaluator
 from relive.training.progress import Show
 
 Callback: TypeAlias = Callable[[Line], bool | None]
@@ -48,11 +48,11 @@ class RunWriter:
         if self.evaluator is None:
             return {}
         best, algorithm = self.folder.best, self.config.algorithm
-        kept, holder = Weights.read(best) if best.exists() else None, None
+        kept, rival = Weights.read(best) if best.exists() else None, None
         if kept and (record := kept.description["score"]) is not None:
-            holder = Holder(record, partial(kept.build, algorithm, algorithm.encoder))
+            rival = BestModel(record, partial(kept.build, algorithm, algorithm.encoder))
         with GLOBAL_GENERATORS:  # An overlapped step may still be under way.
-            scores, better = self.evaluator.challenge(holder, stopped, last=last)
+            scores, better = self.evaluator.challenge(rival, stopped, last=last)
         if better:
             self.policy_factory.save(best, self.policy, step, scores["eval_return"])
         return scores
