@@ -1,11 +1,11 @@
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 import pytest
 
 from relive.base.errors import UsageError
-from relive.base.settings import Count, Fraction, Positive, Settings
+from relive.base.settings import Count, Fraction, PartialSettings, Positive, Settings
 
 
 @dataclass(frozen=True)
@@ -47,3 +47,19 @@ def test_a_bad_value_is_named(name, value, message):
 
 def test_chosen_tells_a_passed_default_from_an_omitted_one():
     assert Example(3, share=0.5).chosen() == {"size": 3, "share": 0.5}
+
+
+@dataclass(frozen=True)
+class Dependent(Example, PartialSettings):
+    def implied(self):
+        return {"size": (7, "it is on")} if self.on else {}
+
+
+def test_a_copy_keeps_what_was_chosen_and_adds_its_changes():
+    assert replace(Dependent(share=0.5), size=2).chosen() == {"size": 2, "share": 0.5}
+
+
+def test_an_implied_default_yields_to_a_chosen_value_and_follows_a_copy():
+    assert [Dependent().size, Dependent(on=True).size, Dependent(1, on=True).size] == [1, 7, 1]
+    assert replace(Dependent(on=True), on=False) == Dependent()
+    assert replace(Dependent(), on=True).size == 7

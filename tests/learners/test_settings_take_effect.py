@@ -1,6 +1,5 @@
 """Changing any one setting changes the trained weights. A new setting fails until it is listed."""
 
-import dataclasses
 import functools
 
 import gymnasium as gym
@@ -107,7 +106,7 @@ def weights(tmp_path_factory):
 @pytest.mark.parametrize("kind", ALGORITHMS)
 def test_every_setting_takes_effect(kind, weights):
     changes = ALGORITHMS[kind][2]
-    assert set(changes) == {field.name for field in dataclasses.fields(kind)} - ELSEWHERE
+    assert set(changes) == set(kind.names()) - ELSEWHERE
     assert weights(kind) == weights(kind, repeat=1)
     idle = [
         name for name, value in changes.items() if weights(kind, **{name: value}) == weights(kind)

@@ -34,7 +34,7 @@ def test_only_changed_blocks_are_written_and_old_ones_go(tmp_path):
     write_checkpoint(tmp_path, [{"array": array}])
     (tmp_path / "notes.txt").touch()
     before = files(tmp_path)
-    (tmp_path / ".left.by-a-kill.partial").touch()
+    (tmp_path / ".relive-0123abcd.partial").touch()
     array[BLOCK] ^= 1
     write_checkpoint(tmp_path, [{"array": array}])
     assert len(files(tmp_path)) == len(before)

@@ -5,10 +5,9 @@ import functools
 import inspect
 import math
 import numbers
-import sys
 import types
-from collections.abc import Collection
-from dataclasses import dataclass, fields
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, fields
 from typing import Annotated, Any, Literal, Self, Union, cast, get_args, get_origin, get_type_hints
 
 from relive.base.errors import UsageError, suggest
@@ -43,34 +42,71 @@ class Settings:
     """One subclass is the Python argument, the TOML section, the flags and the help text."""
 
     def __new__(cls, *values: Any, **named: Any) -> Self:
-        settings = super().__new__(cls)
         if values and isinstance(values[0], str) and values[0].endswith("Policy"):
             raise _UnknownSettingError(
                 f"{cls.__name__} takes settings by name, and no policy or environment. Write "
                 f"relive.train(env, relive.{cls.__name__}(), steps=...)."
             )
         for name in named.keys() - _parameters(cast(type, cls), named):
-            known = [field.name for field in fields(cls)]
-            raise _UnknownSettingError(f"{cls.__name__}: {unknown_setting(name, known)}")
-        positional = [field.name for field in fields(cls) if not field.kw_only][: len(values)]
-        chosen, caller = (*positional, *named), sys._getframe(1)
-        if caller.f_globals is vars(dataclasses):  # `replace` names every field, and has no hook.
-            chosen = _chosen_in_copy(caller.f_locals[caller.f_code.co_varnames[0]], named)
-        vars(settings)["_chosen"] = chosen
+            raise _UnknownSettingError(f"{cls.__name__}: {unknown_setting(name, cls.names())}")
+        settings = super().__new__(cls)
+        positional = [one.name for one in fields(cls) if not one.kw_only][: len(values)]
+        vars(settings)["_chosen"] = (*positional, *named)
         return settings
+
+    def __post_init__(self) -> None:
+        hints = _hints(cast(type, type(self)))
+        for name, value in self.values().items():
+            try:
+                object.__setattr__(self, name, _conform(value, hints[name]))
+            except _MismatchError as expected:
+                raise UsageError(f"{name} must be {expected}, not {value!r}.") from None
+
+    @classmethod
+    def names(cls) -> list[str]:
+        """The names of the settings."""
+        return [one.name for one in fields(cls) if not one.name.startswith("_")]
+
+    def values(self) -> dict[str, Any]:
+        """All settings, by name."""
+        return {name: getattr(self, name) for name in self.names()}
 
     def chosen(self) -> dict[str, Any]:
         """The values that the caller passed. A preset may fill in the others."""
         return {name: getattr(self, name) for name in vars(self)["_chosen"]}
 
+
+@dataclass(frozen=True)
+class PartialSettings(Settings):
+    """Settings that other layers may complete, and whose defaults may depend on one another."""
+
+    # What was not chosen. As a field, it reaches a copy made by `dataclasses.replace`, which
+    # passes every setting by name.
+    _defaults: Mapping[str, Any] | None = field(
+        default=None, kw_only=True, repr=False, compare=False
+    )
+
     def __post_init__(self) -> None:
-        hints = _hints(cast(type, type(self)))
-        for field in fields(self):
-            value = getattr(self, field.name)
-            try:
-                object.__setattr__(self, field.name, _conform(value, hints[field.name]))
-            except _MismatchError as expected:
-                raise UsageError(f"{field.name} must be {expected}, not {value!r}.") from None
+        values, copied = vars(self), self._defaults or {}
+        kept = {name for name, value in copied.items() if values[name] is value}
+        values["_chosen"] = [name for name in values["_chosen"] if name not in {*kept, "_defaults"}]
+        for one in fields(self):  # What the original's settings implied need not follow here.
+            if one.name in kept and one.default is not dataclasses.MISSING:
+                values[one.name] = one.default
+        super().__post_init__()
+        unset = [name for name in self.names() if name not in values["_chosen"]]
+        values |= {name: value for name, (value, _) in self.implied().items() if name in unset}
+        values["_defaults"] = {name: values[name] for name in unset}
+
+    def implied(self) -> Mapping[str, tuple[Any, str]]:
+        """Defaults that follow from other settings, each with its reason.
+
+        They apply only to settings that nobody set.
+        """
+        return {}
+
+    def check(self) -> None:
+        """Refuse settings that do not go together, once no further layer can complete them."""
 
 
 def unknown_setting(name: str, known: Collection[str]) -> str:
@@ -87,15 +123,6 @@ def _parameters(kind: type, named: Collection[str]) -> Collection[str]:
     parameters = inspect.signature(kind.__init__).parameters  # type: ignore[misc]
     takes_any = any(one.kind is one.VAR_KEYWORD for one in parameters.values())
     return named if takes_any else parameters
-
-
-def _chosen_in_copy(original: Settings, named: dict[str, Any]) -> tuple[str, ...]:
-    """`dataclasses.replace` passes the changes first, and then the other fields in their order."""
-    order, changes = [field.name for field in fields(original)], list(named)
-    while changes and changes[-1] in order:
-        order = order[: order.index(changes.pop())]
-    differing = [name for name in named if named[name] is not getattr(original, name, None)]
-    return tuple(dict.fromkeys([*original.chosen(), *changes, *differing]))
 
 
 class _MismatchError(Exception):

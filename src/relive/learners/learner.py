@@ -16,7 +16,7 @@ from relive.base.experience import Decision, Transitions, Waiting
 from relive.base.goals import GoalFunctions
 from relive.base.log import Log
 from relive.base.peers import Peers
-from relive.base.settings import Settings
+from relive.base.settings import PartialSettings
 from relive.base.state import State, Stateful
 from relive.capture import Capture
 from relive.policies.policy import Policy, Spaces
@@ -58,7 +58,7 @@ class Learner(Stateful, Protocol):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Algorithm(Settings):
+class Algorithm(PartialSettings):
     """The settings of a way to learn, which build its policy and its learner."""
 
     name: ClassVar[str]

@@ -9,14 +9,14 @@ import json
 import math
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from relive.base.errors import UsageError
-from relive.base.files import PARTIAL_SUFFIX, atomic_write
+from relive.base.files import atomic_write, remove_partial_files
 from relive.base.nested import Array
 from relive.base.state import State, decode, encode
 
@@ -32,8 +32,7 @@ Header: TypeAlias = dict[str, Any]
 def write_checkpoint(folder: Path, states: Iterable[State], header: Header | None = None) -> None:
     """Until this has succeeded, the folder's last checkpoint stays whole."""
     folder.mkdir(exist_ok=True)
-    for leftover in folder.glob(f".*{PARTIAL_SUFFIX}"):
-        leftover.unlink()
+    remove_partial_files(folder)
     present = {path.name for path in folder.iterdir() if _BLOCK_NAME.fullmatch(path.name)}
     needed: set[str] = set()
     small = bytearray()
@@ -143,7 +142,9 @@ def _read_block(folder: Path, name: str) -> bytes:
 
 def _remove(folder: Path, names: set[str]) -> None:
     for name in names:
-        (folder / name).unlink(missing_ok=True)
+        # Windows keeps a file that a reader has open. The next checkpoint removes it.
+        with suppress(FileNotFoundError, PermissionError):
+            (folder / name).unlink()
 
 
 def _name(block: bytes | memoryview) -> str:

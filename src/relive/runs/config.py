@@ -88,7 +88,9 @@ class Config:
         # A simulator that we know nothing of may allow only one instance in a process.
         usual = 1 if settings.actors and not tuned else kind.default_envs
         num_envs = max(settings.num_envs or usual, settings.actors)
-        return cls(env, kind(**chosen), dataclasses.replace(settings, num_envs=num_envs), env_args)
+        algorithm = kind(**chosen)
+        algorithm.check()
+        return cls(env, algorithm, RunSettings(**run | {"num_envs": num_envs}), env_args)
 
     def to_document(self) -> dict[str, Any]:
         """The content of the file, as plain values."""
@@ -314,7 +316,7 @@ def _unknown(name: str, section: str, kind: type[Algorithm]) -> str:
 
 
 def _names(settings: type[Settings]) -> list[str]:
-    return [field.name for field in dataclasses.fields(settings)]
+    return settings.names()
 
 
 def _plain(key: str) -> str:

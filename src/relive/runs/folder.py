@@ -12,7 +12,7 @@ from typing import Self
 import filelock
 
 from relive.base.errors import UsageError
-from relive.base.files import PARTIAL_SUFFIX, PathLike, atomic_write
+from relive.base.files import PathLike, atomic_write, remove_partial_files
 from relive.collect.actors.factory import ActorEnvFactory
 from relive.collect.environments import EnvFactory, EnvLike
 from relive.collect.wrappers import Wrapper, as_wrappers
@@ -163,6 +163,5 @@ class RunFolder:
         except filelock.Timeout:
             raise UsageError(f"Another process is writing to {self.path}.") from None
         with lock:
-            for leftover in self.path.glob(f".*{PARTIAL_SUFFIX}"):
-                leftover.unlink()
+            remove_partial_files(self.path)
             yield

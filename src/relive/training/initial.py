@@ -1,6 +1,5 @@
 """Starting a run from another's weights, so that it first acts as they did."""
 
-import dataclasses
 from typing import Any
 
 from relive.agents.matching import require_key_order, require_meaning
@@ -35,7 +34,7 @@ def inherited(source: Weights, kind: type[Algorithm]) -> Layer:
     """The settings that a run takes from `source`, unless it is given others."""
     if _is_imported(source) and (needed := source.description["algorithm"]) != kind.name:
         raise UsageError(f"Only {needed} can train on from the imported model in {source.path}.")
-    names = {field.name for field in dataclasses.fields(kind)}
+    names = kind.names()
     shared = {name: value for name, value in _architecture(source).items() if name in names}
     return {
         kind.name: {name: value for name, value in shared.items() if value is not None},
