@@ -109,6 +109,14 @@ class PartialSettings(Settings):
         """Refuse settings that do not go together, once no further layer can complete them."""
 
 
+class ConflictError(UsageError):
+    """Settings that do not go together. One that only a preset gave is dropped, in this order."""
+
+    def __init__(self, message: str, *names: str) -> None:
+        super().__init__(message)
+        self.names = names
+
+
 def unknown_setting(name: str, known: Collection[str]) -> str:
     """The message for a name that is not among the `known` ones."""
     return f"There is no setting '{name}'. {advice_on(name, known) or suggest(name, known)}"
