@@ -124,14 +124,8 @@ def test_a_chart_is_chosen_by_the_words_of_its_name(read, caplog):
         ("0.25", "0,25", "line 4: #STOPS: '25' is not beat=value"),
         ("-1.000", "-1,000", "'#OFFSET' must be a number"),
         ("120.000", "0.001", "line 12: It lies at .* 7200 s"),
-        ("1000", "100", "line 11: A row has 4 of"),
-        ("0001", "00O1", "line 14: A row has 4 of .* not '00O1'"),
-        ("3000", "0000", "line 16: The hold on lane 0 has no 3"),
-        ("00M0", "4000", "line 16: The hold on lane 0 has no 3"),
-        ("2000", "0000", "line 18: The 3 on lane 0 ends no hold"),
         ("\n,\n", "\n;\n", "line 16: '2000' lies outside every tag"),
         (" 2:\n", "", "line 5: #NOTES needs five fields"),
-        ("#NOTES:", "#NOTEDATA:;\n#NOTES:", r"\.ssc file"),
         ("#NOTES", "#LYRICS", "no #NOTES"),
         pytest.param("0101", "1111\n" * 130_000, "at most 500,000 notes", id="many notes"),
         pytest.param("#TITLE", FOUR * 256 + "#TITLE", "at most 256 charts", id="many charts"),
@@ -140,6 +134,42 @@ def test_a_chart_is_chosen_by_the_words_of_its_name(read, caplog):
 def test_a_fault_is_named_with_its_place(read, old, new, message):
     with pytest.raises(UsageError, match=message):
         read(STEPS.replace(old, new))
+
+
+@pytest.mark.parametrize(
+    ("rows", "lanes", "remark"),
+    [
+        ("1000 0Y00 0010 0001", [0, 2, 3], "Unknown symbols are left out: 1, first at 1.00 s."),
+        ("1000 01001 0010 0001", [0, 1, 2, 3], "beyond the last lane"),
+        ("1000 01 0010 0001", [0, 1, 2, 3], "Short rows"),
+        ("1000 0300 0010 0001", [0, 2, 3], "Tails without a hold"),
+        ("1000 0200 0010 0001", [0, 2, 3], "Holds without a tail"),
+        ("2000 2000 3010 0001", [0, 2, 3], "Holds without a tail"),
+    ],
+)
+def test_rows_are_read_as_leniently_as_stepmania_reads_them(read, rows, lanes, remark):
+    chart = read("#BPMS:0=60;" + notes_tag(rows))
+    assert [note.lane for note in chart.notes] == lanes
+    assert remark in " ".join(chart.remarks)
+
+
+@pytest.mark.parametrize(
+    ("song", "own", "times"),
+    [
+        ("#STOPS:1=1;", "", [0, 1, 3, 4]),
+        ("#STOPS:1=1;#OFFSET:-1;", "#BPMS:0=120;#STOPS:;", [1, 1.5, 2, 2.5]),
+        ("#VERSION:0.6;", "#BPMS:0=120;", [0, 1, 2, 3]),
+        ("#WARPS:1=1.5;", "", [0, 1.5]),
+        ("#WARPS:0.5=1,1=1;", "", [0, 0.5, 1.5]),
+        ("#WARPS:0.5=1;#STOPS:1=2;", "", [0, 0.5, 3, 4]),
+        ("#VERSION:0.6;#WARPS:1=2;", "", [0, 1, 2]),
+        ("", "#BPMS:0=60;#FAKES:1=2;", [0, 3]),
+    ],
+)
+def test_ssc_timing_worked_out_by_hand(read, song, own, times):
+    steps = "#NOTEDATA:;#STEPSTYPE:dance-single;#DIFFICULTY:{};{}#NOTES:\n1000\n0100\n0010\n0001\n;"
+    text = f"#BPMS:0=60;{song}" + steps.format("Easy", "#BPMS:0=7;") + steps.format("Hard", own)
+    assert [note.time for note in read(text, "hard").notes] == pytest.approx(times)
 
 
 TWELFTHS = st.integers(1, 12 * 12)

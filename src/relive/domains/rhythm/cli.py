@@ -20,7 +20,7 @@ class Play:
     """Play a chart, and list the notes that were not Perfect."""
 
     chart: tyro.conf.Positional[Path | None] = None
-    """Bestdori JSON, osu!mania's .osu or .osz, or StepMania's .sm; or else a generated chart."""
+    """Bestdori JSON, osu!mania's .osu or .osz, StepMania's .sm or .ssc; by default generated."""
     player: Literal["learned", "scripted"] = "learned"
     """The scripted player shows how much of the chart can be hit."""
     fingers: int = 2

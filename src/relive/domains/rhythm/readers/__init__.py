@@ -1,4 +1,4 @@
-"""Chart files: Bestdori's JSON, osu!mania's `.osu` and `.osz`, and StepMania's `.sm`."""
+"""Chart files: Bestdori's JSON, osu!mania's `.osu` and `.osz`, and StepMania's `.sm` and `.ssc`."""
 
 import logging
 import re
@@ -27,7 +27,7 @@ def read_chart(path: PathLike, difficulty: str | None = None) -> Chart:
     """Read a chart in any of the formats, which is told from the content.
 
     Args:
-        difficulty: Which chart of a `.osz` or `.sm` file: its name, or words that only its name
+        difficulty: Which chart of a file that has several: its name, or words that only its name
             has. Without it the first is read, with a warning if there are others.
     """
     chart = read_quietly(path, difficulty)
@@ -58,7 +58,7 @@ def _sources(file: Path) -> list[Source]:
     if suffix == ".osu" or text.lstrip().startswith("osu file format"):
         beatmap = Beatmap(text)
         return [(beatmap.name, beatmap.chart)]
-    if suffix == ".sm" or re.search(r"^[ \t]*#\w+:", text, re.MULTILINE):
+    if suffix in (".sm", ".ssc") or re.search(r"^[ \t]*#\w+:", text, re.MULTILINE):
         return simfile_charts(text)
     return [("", lambda: bestdori_chart(text))]
 

@@ -1,10 +1,17 @@
-"""StepMania's `.sm` files: tags of the form `#NAME:value;`, with a `#NOTES` tag for each chart."""
+"""StepMania's `.sm` and `.ssc` files: tags of the form `#NAME:value;`.
 
+A `.sm` file has one `#NOTES` tag for each chart. In a `.ssc` file each chart begins with
+`#NOTEDATA`, and may have a timing of its own. Rows are read as leniently as StepMania reads them.
+"""
+
+import bisect
 import functools
+import itertools
+import math
 import re
 import reprlib
-from collections import defaultdict
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from relive.base.errors import UsageError
@@ -16,7 +23,15 @@ from relive.domains.rhythm.readers.tempo import Tempo
 MAX_SYMBOLS = 500_000
 _BEATS_PER_MEASURE = 4
 _ROWS_PER_BEAT = 48  # StepMania rounds to these, so a stop at 2.333 lies on the note at 2 1/3.
-_LANES = {"dance-single": 4, "dance-double": 8, "pump-single": 5, "pump-double": 10}
+_LANES = {
+    **{"dance-threepanel": 3, "dance-single": 4, "dance-solo": 6, "kb7-single": 7},
+    **{"dance-double": 8, "dance-couple": 8, "dance-routine": 8},
+    **{"pump-single": 5, "pump-halfdouble": 6},
+    **{"pump-double": 10, "pump-couple": 10, "pump-routine": 10},
+}
+_TIMING = {"OFFSET", "BPMS", "STOPS", "DELAYS", "WARPS", "FAKES"}
+_LOOKS = {"TIMESIGNATURES", "TICKCOUNTS", "COMBOS", "SPEEDS", "SCROLLS", "LABELS"}
+_OWN_TIMING_SINCE = 0.7  # Before this version a warp gives its end, and not its length.
 
 # A tag whose semicolon was forgotten ends where the next line starts with a tag.
 _TAG = re.compile(r"#(\w+)[ \t]*:((?:[^;\\\n]+|\\.?|\n(?![ \t]*#))*+)(;?)")
@@ -26,14 +41,20 @@ _NOTES = re.compile(5 * _FIELD, re.DOTALL)  # style, description, difficulty, me
 _SOUND_OR_ATTACK = re.compile(r"\[\d*\]|\{[^{}\n]*\}")
 
 _TAPS, _HEADS, _TAIL = "1L", "24", "3"
+_ENDLESS, _UNKNOWN, _SURPLUS = "endless", "unknown", "surplus"
 _CHANGED = {"4": "Rolls are played as holds", "L": "Lifts are played as taps"}
 _LEFT_OUT = {
     "M": "Mines are left out",
     "F": "Fakes are left out",
     "K": "Keysounds are left out",
     "A": "Attacks are left out",
+    _TAIL: "Tails without a hold are left out",
+    _ENDLESS: "Holds without a tail are left out",
+    _UNKNOWN: "Unknown symbols are left out",
+    _SURPLUS: "Notes beyond the last lane are left out",
 }
-_SYMBOLS = {"0", _TAIL, *_TAPS, *_HEADS, *_LEFT_OUT}
+_SYMBOLS = {"0", _TAIL, *_TAPS, *_HEADS, *"MFKA"}
+_NO_NOTE = str.maketrans("", "", "0,& \t\n")
 
 
 class _Tag(NamedTuple):
@@ -44,7 +65,7 @@ class _Tag(NamedTuple):
 
 
 class _Steps(NamedTuple):
-    """A `#NOTES` tag, whose `rows` start on `line`."""
+    """A chart, whose `rows` start on `line`."""
 
     style: str
     description: str
@@ -52,6 +73,7 @@ class _Steps(NamedTuple):
     rows: str
     line: int
     closed: bool
+    timing: dict[str, _Tag]
 
 
 class _Symbol(NamedTuple):
@@ -64,16 +86,24 @@ class _Symbol(NamedTuple):
 def simfile_charts(text: str) -> list[Source]:
     """The name of each chart, and a function that reads it."""
     tags = list(_tags(re.sub(r"//.*", "", text)))
-    if any(tag.name == "NOTEDATA" for tag in tags):
-        raise UsageError("This is a .ssc file. Play the .sm file that StepMania saves beside it.")
-    charts = [_steps(tag) for tag in tags if tag.name in ("NOTES", "NOTES2")]
+    starts = [at for at, tag in enumerate(tags) if tag.name == "NOTEDATA"]
+    song, *parts = (tags[a:b] for a, b in itertools.pairwise([0, *starts, len(tags)]))
+    timing = _filled(song)
+    if parts:
+        charts = [steps for part in parts if (steps := _ssc_steps(_filled(part), timing))]
+    else:
+        charts = [_sm_steps(tag, timing) for tag in tags if tag.name in ("NOTES", "NOTES2")]
     if not charts:
         raise UsageError("This StepMania file has no #NOTES.")
-    if sum(steps.rows.count(kind) for steps in charts for kind in _SYMBOLS - {"0"}) > MAX_SYMBOLS:
+    if sum(len(steps.rows.translate(_NO_NOTE)) for steps in charts) > MAX_SYMBOLS:
         raise UsageError(f"A StepMania file may have at most {MAX_SYMBOLS:,} notes.")
-    file = _Simfile({tag.name: tag for tag in tags if tag.value.strip()})
     with_style = len({steps.style for steps in charts}) > 1
-    return [(_name(steps, with_style), functools.partial(file.chart, steps)) for steps in charts]
+    read = functools.partial(_chart, is_ssc=bool(parts))
+    return [(_name(steps, with_style), functools.partial(read, steps)) for steps in charts]
+
+
+def _filled(tags: list[_Tag]) -> dict[str, _Tag]:
+    return {tag.name: tag for tag in tags if tag.value.strip()}
 
 
 def _tags(text: str) -> Iterator[_Tag]:
@@ -95,16 +125,35 @@ def _refuse_stray_data(between_tags: str, line: int) -> None:
         )
 
 
-def _steps(tag: _Tag) -> _Steps:
+def _sm_steps(tag: _Tag, timing: dict[str, _Tag]) -> _Steps:
     if not (header := _NOTES.match(tag.value)):
         raise UsageError(
             f"line {tag.line}: #NOTES needs five fields before its rows, each ending in ':': "
             "style, description, difficulty, meter and radar values."
         )
-    style, description, difficulty = (re.sub(r"\\(.)", r"\1", header[i]).strip() for i in (1, 2, 3))
-    rows = _SOUND_OR_ATTACK.sub("", tag.value[header.end() :]).upper()
-    line = tag.line + header[0].count("\n")
-    return _Steps(style.lower(), description, difficulty, rows, line, tag.closed)
+    rows = tag._replace(value=tag.value[header.end() :], line=tag.line + header[0].count("\n"))
+    return _steps(header.group(1, 2, 3), rows, timing)
+
+
+def _ssc_steps(own: dict[str, _Tag], song: dict[str, _Tag]) -> _Steps | None:
+    """A chart with any timing of its own has none of the song's stops, delays, warps or fakes."""
+    if (rows := own.get("NOTES", own.get("NOTES2"))) is None:
+        return None
+    names = "STEPSTYPE", "CHARTNAME" if "CHARTNAME" in own else "DESCRIPTION", "DIFFICULTY"
+    timing = song
+    if own.keys() & (_TIMING | _LOOKS) and _version(song) >= _OWN_TIMING_SINCE:
+        timing = {name: song[name] for name in song.keys() & {"OFFSET", "BPMS", "VERSION"}} | own
+    return _steps([own[name].value if name in own else "" for name in names], rows, timing)
+
+
+def _steps(fields: Sequence[str], rows: _Tag, timing: dict[str, _Tag]) -> _Steps:
+    style, description, difficulty = (re.sub(r"\\(.)", r"\1", field).strip() for field in fields)
+    symbols = _SOUND_OR_ATTACK.sub("", rows.value).upper()
+    return _Steps(style.lower(), description, difficulty, symbols, rows.line, rows.closed, timing)
+
+
+def _version(tags: dict[str, _Tag]) -> float:
+    return number(parsed(tags["VERSION"].value), "#VERSION") if "VERSION" in tags else math.inf
 
 
 def _name(steps: _Steps, with_style: bool) -> str:
@@ -113,49 +162,62 @@ def _name(steps: _Steps, with_style: bool) -> str:
     return as_name(f"{steps.style * with_style} {steps.difficulty} {steps.description * is_edit}")
 
 
-class _Simfile:
-    """Reads the charts of a file, with the timing that they share."""
+class _Timing:
+    """When each beat is due, and which beats are not judged."""
 
-    def __init__(self, tags: dict[str, _Tag]) -> None:
+    def __init__(self, tags: dict[str, _Tag], is_ssc: bool) -> None:
         bpms = _changes(tags.get("BPMS"))
         if not bpms or 0 in bpms.values():
             raise UsageError("#BPMS must give at least one tempo, and none of 0.")
         stops = _changes(tags.get("STOPS", tags.get("FREEZES")))
         # Of the tempos before beat 0, only the last counts.
         bpms = {max(beat, 0): bpms[beat] for beat in sorted(bpms)}
-        self._tempo = Tempo(bpms, stops, _changes(tags.get("DELAYS")))
+        warps, fakes = (_changes(tags.get(name) if is_ssc else None) for name in ("WARPS", "FAKES"))
+        if warps and _version(tags) < _OWN_TIMING_SINCE:
+            warps = {beat: end - beat for beat, end in warps.items()}
+        warps = {beat: _on_row(beats) for beat, beats in warps.items() if beats > 0}
+        self._tempo = Tempo(bpms, stops, _changes(tags.get("DELAYS")), warps)
         self._offset = number(parsed(tags["OFFSET"].value), "#OFFSET") if "OFFSET" in tags else 0
-        self._remarks = [
-            f"#{name} is passed over, as StepMania does in a .sm file."
-            for name in ("WARPS", "FAKES")
-            if name in tags
-        ]
+        self._fakes = sorted(fakes)
+        self._fake_ends = list(
+            itertools.accumulate((_on_row(b + fakes[b]) for b in self._fakes), max)
+        )
 
-    def chart(self, steps: _Steps) -> Chart:
-        rows = list(_rows(steps))
-        lanes = _LANES.get(steps.style) or (len(rows[0][0]) if rows else 1)
-        if lanes > MAX_LANES:
-            raise UsageError(f"line {rows[0][2]}: A row may have at most {MAX_LANES} lanes.")
-        strokes: list[Stroke] = []
-        changes: dict[str, list[float]] = defaultdict(list)
-        for head, tail in _paired(_symbols(rows, lanes)):
-            with blame(f"line {head.line}"):
-                start, end = (self._point(symbol) for symbol in (head, tail))
-            if head.kind in _LEFT_OUT:
-                changes[_LEFT_OUT[head.kind]].append(start.time)
-            elif self._tempo.jumps_over(head.beat, 0.5 / _ROWS_PER_BEAT):
-                changes["Notes inside warps are left out"].append(start.time)
-            else:
-                strokes.append((start, end) if end > start else (start,))
-                if head.kind in _CHANGED:
-                    changes[_CHANGED[head.kind]].append(start.time)
-        remarks = [f"{what}: {len(at)}, first at {min(at):.2f} s." for what, at in changes.items()]
-        if not steps.closed:
-            remarks.append("The chart does not end in ';', so it may be cut off.")
-        return Chart(lanes, tuple(strokes), True, remarks=(*remarks, *self._remarks))
-
-    def _point(self, symbol: _Symbol) -> Point:
+    def point(self, symbol: _Symbol) -> Point:
         return Point(seconds(self._tempo.seconds(symbol.beat) - self._offset), symbol.lane)
+
+    def why_unjudged(self, beat: float) -> str | None:
+        if self._tempo.jumps_over(beat, 0.5 / _ROWS_PER_BEAT):
+            return "Notes inside warps are left out"
+        begun = bisect.bisect_right(self._fakes, beat)
+        return _LEFT_OUT["F"] if begun and beat < self._fake_ends[begun - 1] else None
+
+
+def _chart(steps: _Steps, is_ssc: bool) -> Chart:
+    timing, rows = _Timing(steps.timing, is_ssc), list(_rows(steps))
+    widths = Counter(len(row) for row, _, _ in rows)
+    lanes = _LANES.get(steps.style) or max(widths, key=widths.__getitem__, default=1)
+    if lanes > MAX_LANES:
+        raise UsageError(f"line {rows[0][2]}: A row may have at most {MAX_LANES} lanes.")
+    strokes: list[Stroke] = []
+    changes: dict[str, list[float]] = defaultdict(list)
+    for head, tail in _paired(_symbols(rows, lanes)):
+        with blame(f"line {head.line}"):
+            start, end = timing.point(head), timing.point(tail)
+        if why := _LEFT_OUT.get(head.kind) or timing.why_unjudged(head.beat):
+            changes[why].append(start.time)
+        else:
+            strokes.append((start, end) if end > start else (start,))
+            if head.kind in _CHANGED:
+                changes[_CHANGED[head.kind]].append(start.time)
+    remarks = [f"{what}: {len(at)}, first at {min(at):.2f} s." for what, at in changes.items()]
+    if short := [line for row, _, line in rows if len(row) < lanes]:
+        remarks.append(f"Short rows end in empty lanes: {len(short)}, first on line {short[0]}.")
+    if not steps.closed:
+        remarks.append("The chart does not end in ';', so it may be cut off.")
+    for name in () if is_ssc else sorted(steps.timing.keys() & {"WARPS", "FAKES"}):
+        remarks.append(f"#{name} is passed over, as StepMania does in a .sm file.")
+    return Chart(lanes, tuple(strokes), True, remarks=tuple(remarks))
 
 
 def _changes(tag: _Tag | None) -> dict[float, float]:
@@ -192,32 +254,24 @@ def _rows(steps: _Steps) -> Iterator[tuple[str, float, int]]:
 
 def _symbols(rows: list[tuple[str, float, int]], lanes: int) -> Iterator[_Symbol]:
     for row, beat, line in rows:
-        if len(row) != lanes or not _SYMBOLS.issuperset(row):
-            raise UsageError(
-                f"line {line}: A row has {lanes} of the symbols {''.join(sorted(_SYMBOLS))}, "
-                f"not {reprlib.repr(row)}."
-            )
-        yield from (_Symbol(kind, lane, beat, line) for lane, kind in enumerate(row) if kind != "0")
+        for lane, kind in enumerate(row):
+            if kind != "0":
+                known = kind if kind in _SYMBOLS else _UNKNOWN
+                yield _Symbol(known if lane < lanes else _SURPLUS, lane, beat, line)
 
 
 def _paired(symbols: Iterator[_Symbol]) -> Iterator[tuple[_Symbol, _Symbol]]:
     """The head and tail of each hold or roll. Any other symbol is both."""
     held: dict[int, _Symbol] = {}
+    endless = []
     for symbol in symbols:
-        head = held.get(symbol.lane)
         if symbol.kind in _HEADS:
-            if head:
-                raise _endless(head)
+            if symbol.lane in held:
+                endless.append(held[symbol.lane])
             held[symbol.lane] = symbol
-        elif symbol.kind != _TAIL:
-            yield symbol, symbol
-        elif head:
+        elif symbol.kind == _TAIL and symbol.lane in held:
             yield held.pop(symbol.lane), symbol
         else:
-            raise UsageError(f"line {symbol.line}: The 3 on lane {symbol.lane} ends no hold.")
-    for head in held.values():
-        raise _endless(head)
-
-
-def _endless(head: _Symbol) -> UsageError:
-    return UsageError(f"line {head.line}: The hold on lane {head.lane} has no 3 that ends it.")
+            yield symbol, symbol
+    for head in *endless, *held.values():
+        yield head._replace(kind=_ENDLESS), head

@@ -23,6 +23,7 @@ class Tempo:
         bpms: At least one. The first also holds before its beat.
         stops: Seconds of pause after the notes of a beat.
         delays: Seconds of pause before them.
+        warps: Beats from there on that take no time, though their pauses do.
 
     A negative tempo or stop sets the clock back. The beats that it takes to catch up are a *warp*:
     the song jumps over them.
@@ -33,16 +34,20 @@ class Tempo:
         bpms: Mapping[float, float],
         stops: Mapping[float, float] = {},
         delays: Mapping[float, float] = {},
+        warps: Mapping[float, float] = {},
     ) -> None:
         self._delays = delays
-        self._beats = sorted({*bpms, *stops, *delays})
+        self._beats = sorted({*bpms, *stops, *delays, *warps, *map(sum, warps.items())})
         self._sections: list[_Section] = []
         last = _Section(0, 60 / bpms[min(bpms)], 0, 0, -math.inf)
+        pace, warp_end = last.pace, -math.inf
         for beat in self._beats:
             due = last.start + (beat - last.beat) * last.pace + delays.get(beat, 0)
             start = due + stops.get(beat, 0)
-            pace = 60 / bpms[beat] if beat in bpms else last.pace
-            last = _Section(beat, pace, max(due, last.latest), start, max(last.latest, due, start))
+            pace = 60 / bpms[beat] if beat in bpms else pace
+            warp_end = max(warp_end, beat + warps.get(beat, 0))
+            due, latest = max(due, last.latest), max(last.latest, due, start)
+            last = _Section(beat, pace * (beat >= warp_end), due, start, latest)
             self._sections.append(last)
 
     def seconds(self, beat: float) -> float:
