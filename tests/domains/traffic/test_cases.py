@@ -10,6 +10,7 @@ from relive.base.errors import UsageError
 from relive.cli.main import main
 from relive.domains.traffic.learned import compare
 from relive.domains.traffic.loading import load_scenario
+from relive.domains.traffic.plot import is_plot
 from relive.domains.traffic.process import Remote
 from relive.domains.traffic.signals import Control
 
@@ -92,10 +93,60 @@ def test_whatever_is_left_out_is_named(cases):
 
     assert "1 ('no-way')" in notices("ignore-route-errors.sumocfg")
     assert notices("plain.sumocfg") == ""
+
+
+def test_vehicles_without_a_tripinfo_device_count_all_the_same(cases):
+    edit(cases / "cars.rou.xml", 'period="7"', 'period="1"')  # So that some never get in.
+    recorded = fixed(cases / "plain.sumocfg")
     hidden = '<vType id="DEFAULT_VEHTYPE"><param key="has.tripinfo.device" value="false"/></vType>'
-    seen = '<vType id="seen"/><trip id="one" type="seen" depart="0" from="NC" to="CS"/>'
-    edit(cases / "cars.rou.xml", "<routes>", f"<routes>{hidden}{seen}")
-    assert "155 vehicles have no tripinfo device" in notices("plain.sumocfg")
+    edit(cases / "cars.rou.xml", "<routes>", f"<routes>{hidden}")
+    result = fixed(cases / "plain.sumocfg")
+    assert recorded["never_inserted"] > 0
+    for name in "vehicles", "unfinished", "never_inserted", "removed":
+        assert result[name] == recorded[name]
+    for name in "mean_delay", "mean_travel_time":
+        assert result[name] == pytest.approx(recorded[name], abs=0.2)
+
+
+def test_vehicles_that_sumo_removes_have_not_arrived(cases):
+    vaporizer = '<additional><vaporizer id="CS" begin="0" end="300"/></additional>'
+    (cases / "gone.add.xml").write_text(vaporizer)
+    before = fixed(cases / "plain.sumocfg")
+    edit(cases / "plain.sumocfg", "</input>", '<additional-files value="gone.add.xml"/></input>')
+    result = fixed(cases / "plain.sumocfg")
+    assert (result["vehicles"], before["removed"]) == (155, 0)
+    assert result["removed"] > 40
+    assert result["unfinished"] >= 55  # All who are bound for that road.
+
+
+def test_a_planned_stop_is_no_queue(cases):
+    parked = (
+        '<trip id="parked" depart="0" from="WC" to="CE" departPos="stop">'
+        '<stop lane="WC_0" endPos="50" duration="9999"/></trip>'
+    )
+    moving = '<flow id="north" from="NC" to="CS" begin="0" end="300" period="7"/>'
+    (cases / "cars.rou.xml").write_text(f"<routes>{parked}{moving}</routes>")
+    for result in figures(cases / "plain.sumocfg", controllers=["fixed", "learned"]).values():
+        assert result["approaches"]["WC"]["lost_hours"] < 5 / 3600
+        assert result["approaches"]["WC"]["mean_queue"] < 0.02
+
+
+@pytest.mark.parametrize("flow", ["cars.rou.xml", "../peak, wet.rou.xml"])
+def test_paths_may_hold_what_sumo_treats_specially(flow, cases, monkeypatch):
+    city = cases.rename(cases.with_name("Cologne, RUNTIME"))
+    (city / "cars.rou.xml").rename(city / flow)
+    monkeypatch.setattr("tempfile.tempdir", str(city))
+    assert fixed(city / "cross.net.xml", flow=city / flow, end=300)["vehicles"] == 155
+
+
+@pytest.mark.parametrize("name", ["delay.png", "delay.svg", "delay.pdf"])
+def test_a_plot_replaces_only_an_earlier_plot(name, cases):
+    command = f"traffic compare {cases}/plain.sumocfg --end 9 --seeds 1 --plot {cases / name}"
+    (cases / name).write_text("mine")
+    assert main(command.split()) == 2
+    assert (cases / name).read_text() == "mine"
+    assert main([*command.split(), "--overwrite"]) == 0
+    assert is_plot(cases / name)
 
 
 @pytest.mark.parametrize(

@@ -7,8 +7,8 @@ import torch
 import relive
 from relive.domains.traffic.learned import MARGIN, SHIPPED, compare, sensing_of
 from relive.domains.traffic.scores import Score
-from relive.domains.traffic.training import adapt, fit, is_clear_gain
-from relive.domains.traffic.verdicts import judge, verdict
+from relive.domains.traffic.training import adapt, fit
+from relive.domains.traffic.verdicts import is_clear_gain, judge, verdict
 from relive.training.evaluator import Evaluator
 
 
@@ -53,11 +53,14 @@ def test_the_shipped_weights_do_not_starve_an_overloaded_approach(data):
 
 
 def test_the_verdict_is_plain_whoever_wins():
-    text = verdict({"fixed": [50, 52], "actuated": [20, 22], "learned": [30, 31]})
+    text = verdict({"fixed": [50, 52], "actuated": [20.5, 21.5], "learned": [30, 31]})
     assert "beats the existing plan: 30.5 s of delay a vehicle against 51.0 s" in text
     assert "loses to actuated control, the best baseline" in text
     assert text.endswith("Lowest mean delay: actuated control, 21.0 s.")
     assert "not clearly better or worse" in verdict({"fixed": [50, 52], "learned": [20, 60]})
+    assert "not clearly better or worse" in verdict(
+        {"fixed": [50, 52, 51], "learned": [20, 51, 50]}
+    )
 
 
 def test_adapting_keeps_the_first_weights_unless_it_improves_on_them(sumocfg, tmp_path):
@@ -74,6 +77,7 @@ def test_a_controller_at_fault_has_no_win():
     plain = Score(20, 40, 100, 0, 0, 1, 0, 0, {})
     for fault, words in [
         ({"violations": {"short walks at 'C'": 1}}, "short walks at 'C'"),
+        ({"removed": 5}, "SUMO removed 5 vehicles"),
         ({"left_waiting": 3}, "3 were left waiting"),
     ]:
         text = judge({"fixed": [plain], "learned": [replace(plain, delay=10, **fault)]})
@@ -98,7 +102,7 @@ def test_weights_that_won_their_trials_by_luck_are_not_kept(sumocfg, tmp_path, m
 
 
 def test_a_gain_must_stand_out_from_the_seeds_spread():
-    assert is_clear_gain([19, 28, 38, 19.5], [20, 30, 40, 20])
+    assert is_clear_gain([19, 28, 38, 19], [20, 30, 40, 20])
     assert not is_clear_gain([19, 31, 10, 21], [20, 30, 40, 20])
     assert not is_clear_gain([20, 30], [20, 30])
 

@@ -10,7 +10,7 @@ from rich import box
 from rich.table import Table
 
 from relive.base.errors import UsageError
-from relive.base.files import atomic_write
+from relive.base.files import atomic_write, require_replaceable
 from relive.domains.traffic.signals import Control
 from relive.terminal.flags import Flag, Json, given, parse, pick_verb
 from relive.terminal.output import console, emit
@@ -49,7 +49,7 @@ class Compare(Common):
     sheet: Path | None = None
     """Where to write Webster's plan as a timing sheet, ending in .csv."""
     overwrite: Flag = False
-    """Replace those two files if they exist."""
+    """Replace those files if they exist. An earlier plot is always replaced."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -190,6 +190,10 @@ def _watch(command: Watch, words: list[str]) -> None:
 def _compare(command: Compare, words: list[str]) -> None:
     if command.plot and command.plot.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise UsageError(f"The plot must be a .png, .svg or .pdf file, not '{command.plot}'.")
+    if command.plot:
+        from relive.domains.traffic.plot import is_plot
+
+        require_replaceable(command.plot, overwrite=command.overwrite, is_own=is_plot)
     for path, suffix in (command.webster, ".xml"), (command.sheet, ".csv"):
         if path and path.suffix.lower() != suffix:
             raise UsageError(f"The name of '{path}' must end in {suffix}.")
@@ -256,6 +260,7 @@ def _overall(controllers: dict[str, Any]) -> Table:
         "Longest queue": "{max_queue:.0f}",
         "Vehicles due": "{vehicles:.0f}",
         "Unfinished": "{unfinished:.0f}",
+        "Removed by SUMO": "{removed:.0f}",
         "Never got in": "{never_inserted:.0f}",
         "Collisions": "{collisions}",
         "Teleports": "{teleports}",
@@ -267,6 +272,8 @@ def _overall(controllers: dict[str, Any]) -> Table:
     if any(figures["pedestrians"] for figures in controllers.values()):
         rows["Pedestrians arrived"] = "{pedestrians_arrived:.0f}/{pedestrians:.0f}"
         rows["Pedestrian delay (s)"] = "{pedestrian_delay:.1f}"
+    if not any(figures["removed"] for figures in controllers.values()):
+        del rows["Removed by SUMO"]
     if any(figures["shortest_clearance"] is None for figures in controllers.values()):
         del rows["Shortest clearance (s)"]
     table = _table("", controllers)

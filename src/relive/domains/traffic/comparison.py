@@ -144,6 +144,7 @@ def _summary(scores: Sequence[Score]) -> dict[str, Any]:
         "max_queue": max((figures["max_queue"] for figures in approaches.values()), default=0),
         "vehicles": mean("vehicles"),
         "unfinished": mean("unfinished"),
+        "removed": mean("removed"),
         "never_inserted": mean("never_inserted"),
         "teleports": sum(score.teleports for score in scores),
         "collisions": sum(score.collisions for score in scores),

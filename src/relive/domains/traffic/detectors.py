@@ -53,6 +53,28 @@ class Detections(NamedTuple):
         return np.bincount(self.row, self.weight * values, rows)
 
 
+class Traffic:
+    """The vehicles on each lane. One at a planned stop waits for no signal, and is left out."""
+
+    def __init__(self) -> None:
+        self._stopped = set(filter(libsumo.vehicle.isStopped, libsumo.vehicle.getIDList()))
+
+    def see_step(self) -> None:
+        """Call after each step of the simulation."""
+        starting = libsumo.simulation.getStopStartingVehiclesIDList()
+        ending = libsumo.simulation.getStopEndingVehiclesIDList()
+        if starting or ending:  # One step can hold both for a vehicle, in either order.
+            changed = {*starting, *ending}
+            self._stopped -= changed
+            on_road = changed.intersection(libsumo.vehicle.getIDList())
+            self._stopped.update(filter(libsumo.vehicle.isStopped, on_road))
+
+    def on(self, lane: str) -> Sequence[str]:
+        """Their ids."""
+        vehicles: Sequence[str] = libsumo.lane.getLastStepVehicleIDs(lane)
+        return [id for id in vehicles if id not in self._stopped] if self._stopped else vehicles
+
+
 class Zones:
     """Stretches of road that are read together."""
 
@@ -64,9 +86,9 @@ class Zones:
             [(s.offset, s.weight, libsumo.lane.getMaxSpeed(s.lane)) for s in stretches]
         ).reshape(-1, 3)
 
-    def read(self) -> Detections:
+    def read(self, traffic: Traffic) -> Detections:
         """The vehicles that are in the zones now."""
-        by_lane = list(map(libsumo.lane.getLastStepVehicleIDs, self._lanes))
+        by_lane = list(map(traffic.on, self._lanes))
         counts = np.fromiter(map(len, by_lane), np.intp, len(by_lane))
         vehicles = list(chain.from_iterable(by_lane))
         position = np.fromiter(map(libsumo.vehicle.getLanePosition, vehicles), float)
@@ -81,6 +103,7 @@ class Detectors:
 
     def __init__(self, signals: Sequence[Signal], reach: float) -> None:
         self._reach = reach
+        self.traffic = Traffic()
         roads = Roads()
         lanes = [lane for signal in signals for lane in signal.lanes]
         links = [link for signal in signals for link in signal.links]
@@ -136,7 +159,7 @@ class Detectors:
 
     def _read_approaches(self, seconds: float) -> None:
         lanes, rows = self.lanes, len(self.lanes)
-        seen = self._approaches.read()
+        seen = self._approaches.read(self.traffic)
         distance = seen.offset - seen.position
         in_sight = distance < self._reach
         standing = seen.speed < STANDING_SPEED
@@ -160,7 +183,7 @@ class Detectors:
 
     def _read_junctions(self, seconds: float) -> None:
         rows, links = len(self.lanes), len(self.link_rows)
-        seen = self._junctions.read()
+        seen = self._junctions.read(self.traffic)
         # The metres driven across a link, over its length, is the number that have crossed it.
         self._turn_counts += seen.total(seen.speed * seconds / seen.offset, links)
         lane_counts = np.bincount(self.link_rows, self._turn_counts, rows)
@@ -170,7 +193,7 @@ class Detectors:
         self.lost += np.bincount(self.link_rows[seen.row], 1 - seen.motion, rows)
 
     def _read_exits(self) -> None:
-        seen = self._exits.read()
+        seen = self._exits.read(self.traffic)
         jammed = (seen.speed < STANDING_SPEED) & (seen.offset + seen.position < EXIT_METRES)
         self.exit_queues = seen.total(jammed, len(self.link_rows))[self._exit_rows]
         jam = self.turn_shares * self.exit_queues * (METRES_PER_VEHICLE / EXIT_METRES)

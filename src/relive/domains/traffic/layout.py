@@ -4,12 +4,11 @@ import subprocess
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import NamedTuple, TypeAlias
 from xml.etree.ElementTree import Element, ElementTree, SubElement, parse
 
 from relive.base.errors import UsageError, import_extra
-from relive.domains.traffic.scenario import Scenario, sumo_errors
+from relive.domains.traffic.scenario import Scenario, scratch_folder, sumo_errors
 from relive.domains.traffic.timings import GREEN
 
 Point: TypeAlias = tuple[float, float]
@@ -76,7 +75,7 @@ class Layout:
 
 def build(layout: Layout, name: str, seconds: float) -> Scenario:
     """Write a layout as SUMO's files, in a temporary folder that lives as long as the result."""
-    scratch = TemporaryDirectory(prefix="relive-")
+    scratch = scratch_folder()
     folder = Path(scratch.name)
     network = _convert(layout, folder, name)
     _write_plans(layout, network)

@@ -7,9 +7,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from relive.base.files import atomic_write
+from relive.base.files import SIGNATURE, atomic_write
 from relive.domains.traffic.comparison import busiest_approaches
 
+MAX_BYTES = 2**24
 COLOURS = {
     "fixed": "#7f7f7f",
     "webster": "#cc79a7",
@@ -31,7 +32,13 @@ def plot(summary: dict[str, Any], path: Path) -> None:
         axes.spines[["top", "right"]].set_visible(False)
     path.parent.mkdir(parents=True, exist_ok=True)
     with atomic_write(path) as file:
-        figure.savefig(file, format=path.suffix[1:].lower(), dpi=100)
+        kind = path.suffix[1:].lower()
+        figure.savefig(file, format=kind, dpi=100, metadata={"Creator": SIGNATURE})
+
+
+def is_plot(path: Path) -> bool:
+    """Whether relive drew this file. A PDF has its metadata at the end."""
+    return path.stat().st_size <= MAX_BYTES and SIGNATURE.encode() in path.read_bytes()
 
 
 def _draw_delays(axes: Axes, controllers: dict[str, Any]) -> None:

@@ -45,7 +45,7 @@ class MaxPressure:
     def _approaching(self) -> Array:
         weights = np.zeros(len(self._detectors.link_rows))
         for lane in self._detectors.approach_lanes:
-            for vehicle in libsumo.lane.getLastStepVehicleIDs(lane):
+            for vehicle in self._detectors.traffic.on(lane):
                 for signal, link, metres, _ in libsumo.vehicle.getNextTLS(vehicle)[:1]:
                     if metres < METRES and (row := self._rows.get((signal, link))) is not None:
                         weights[row] += 1 - (1 - FARTHEST_WEIGHT) * metres / METRES

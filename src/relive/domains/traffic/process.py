@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import IO, Any, Self
 
 from relive.base.errors import ReliveError, UsageError, import_extra
-from relive.domains.traffic.scenario import Scenario, sumo_errors
+from relive.domains.traffic.scenario import Scenario, scratch_folder, sumo_errors
 from relive.domains.traffic.signals import Control
 
 _FORKS = sys.platform == "linux"
@@ -95,7 +95,7 @@ class Remote:
         own_plans: bool = False,
     ) -> None:
         self._scenario = scenario  # Its files must outlive the episode.
-        self._outputs = tempfile.TemporaryDirectory(prefix="relive-", ignore_cleanup_errors=True)
+        self._outputs = scratch_folder()
         try:
             self._server = _idle.pop()
         except IndexError:

@@ -2,9 +2,10 @@
 
 import os
 import re
+import shutil
 from dataclasses import dataclass, field
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, gettempdir
 from urllib.parse import unquote
 from xml.etree import ElementTree
 
@@ -46,6 +47,14 @@ class Scenario:
     """Keeps converted or generated files for as long as the scenario lives."""
 
 
+def scratch_folder() -> TemporaryDirectory[str]:
+    """One with a path that SUMO takes as it is. It splits paths at commas, and expands TIME."""
+    for parent in gettempdir(), "/tmp", Path.home():
+        if not re.search(r",|TIME|\$\{", str(parent)) and os.access(parent, os.W_OK):
+            return TemporaryDirectory(prefix="relive-", dir=parent, ignore_cleanup_errors=True)
+    raise UsageError(f"SUMO cannot write to {gettempdir()}. Set TMPDIR to a path of plain words.")
+
+
 def read_sumocfg(path: Path, routes: Path | None = None) -> Scenario:
     """The scenario of a SUMO configuration, with `routes` in place of its own demand if given."""
     if path.stat().st_size > MAX_CONFIG_BYTES:
@@ -66,11 +75,11 @@ def read_sumocfg(path: Path, routes: Path | None = None) -> Scenario:
     # Unless it loads all routes at the start, SUMO drops vehicles that are listed out of order.
     options["route-steps"] = "0"
     if routes:
-        options["route-files"] = str(routes.resolve())
+        options.pop("route-files", None)
 
     if "net-file" not in options:
         raise UsageError(f"{path} names no net-file.")
-    if "route-files" not in options and "additional-files" not in options:
+    if not routes and options.keys().isdisjoint(["route-files", "additional-files"]):
         raise UsageError(f"{path} names no route-files, so there is no traffic.")
     for key in [key for key in _INPUTS if key in options]:
         names = [name.strip().replace("\\", "/") for name in options[key].split(",")]
@@ -79,15 +88,30 @@ def read_sumocfg(path: Path, routes: Path | None = None) -> Scenario:
         for name in names:
             if not (path.parent / name).is_file():
                 raise UsageError(f"The {_INPUTS[key]} file '{name}' of {path} does not exist.")
-    return Scenario(path.stem, path.parent.resolve(), options)
+    return _with_files(path.stem, path.parent, options, {"route-files": routes} if routes else {})
 
 
 def read_network(path: Path, routes: Path | None) -> Scenario:
     """The scenario of a SUMO network with the demand in `routes`."""
     if routes is None:
         raise UsageError(f"{path} is a network without traffic. Name its route file with --flow.")
-    options = {"net-file": path.name, "route-files": str(routes.resolve()), "route-steps": "0"}
-    return Scenario(path.name.partition(".")[0], path.parent.resolve(), options)
+    files = {"net-file": path, "route-files": routes}
+    return _with_files(path.name.partition(".")[0], path.parent, {"route-steps": "0"}, files)
+
+
+def _with_files(
+    name: str, folder: Path, options: dict[str, str], files: dict[str, Path]
+) -> Scenario:
+    """Each file is named without a comma: from the folder if that will do, and else as a copy."""
+    folder, scratch, named = folder.resolve(), None, {}
+    for option, given in files.items():
+        file = given.resolve()
+        named[option] = str(file.relative_to(folder) if file.is_relative_to(folder) else file)
+        if "," in named[option]:
+            scratch = scratch or scratch_folder()
+            copy = Path(scratch.name, option + "".join(file.suffixes).replace(",", ""))
+            named[option] = str(shutil.copyfile(file, copy))
+    return Scenario(name, folder, options | named, scratch)
 
 
 def _variable(name: str, path: Path) -> str:

@@ -43,12 +43,24 @@ class Score:
     violations: dict[str, int] = field(default_factory=dict)
     """How often each limit was broken at each signal."""
     notices: tuple[str, ...] = ()
+    removed: int = 0
+    """The part of `unfinished` that SUMO took off the road, as a calibrator or vaporizer does."""
 
     @property
     def road_user_delay(self) -> float:
         """The mean over vehicles and pedestrians together."""
         share = self.pedestrians / (self.pedestrians + self.vehicles)
         return self.delay + share * (self.pedestrian_delay - self.delay)
+
+
+class Trip(NamedTuple):
+    """Of a vehicle or a pedestrian, in seconds from when it was due."""
+
+    delay: float
+    seconds: float
+    departed: bool = True
+    arrived: bool = False
+    removed: bool = False
 
 
 class Approaches:
@@ -79,6 +91,7 @@ class Approaches:
 
 def score_episode(
     trips: Path,
+    unrecorded: Sequence[Trip],
     approaches: Approaches,
     findings: Mapping[str, Findings],
     counts: Mapping[str, int],
@@ -87,6 +100,7 @@ def score_episode(
 ) -> Score:
     """`trips` are SUMO's records, unfinished and undeparted ones included; `counts` its totals."""
     vehicles, people = _read_trips(trips, set(unroutable))
+    vehicles += unrecorded
     if not vehicles:
         raise UsageError("No vehicle sets off between the scenario's begin and its end.")
     departed = sum(trip.departed for trip in vehicles)
@@ -94,8 +108,6 @@ def score_episode(
     if unroutable:
         names = ", ".join(f"'{id}'" for id in unroutable[:5]) + ", ..." * (len(unroutable) > 5)
         notices.append(f"Trips without a valid route are left out: {len(unroutable)} ({names}).")
-    if (unrecorded := counts["inserted"] - len(unroutable) - departed) > 0:
-        notices.append(f"{unrecorded} vehicles have no tripinfo device, and are not scored.")
     by_road, lights = approaches.summary(), findings.values()
     clearance = min(found.shortest_clearance for found in lights)
     return Score(
@@ -120,17 +132,11 @@ def score_episode(
             for kind, count in found.violations.items()
         },
         notices=tuple(notices),
+        removed=sum(trip.removed for trip in vehicles),
     )
 
 
-class _Trip(NamedTuple):
-    delay: float
-    seconds: float
-    departed: bool
-    arrived: bool
-
-
-def _read_trips(path: Path, left_out: Collection[str]) -> tuple[list[_Trip], list[_Trip]]:
+def _read_trips(path: Path, left_out: Collection[str]) -> tuple[list[Trip], list[Trip]]:
     """Of the vehicles, and of the people who have begun a walk."""
     vehicles, people = [], []
     for _, record in ElementTree.iterparse(path):
@@ -138,14 +144,17 @@ def _read_trips(path: Path, left_out: Collection[str]) -> tuple[list[_Trip], lis
             wait, lost, seconds, depart, arrival = _numbers(
                 record, "departDelay", "timeLoss", "duration", "depart", "arrival"
             )
-            vehicles.append(_Trip(wait + lost, wait + seconds, depart >= 0, arrival >= 0))
+            # SUMO gives the moment of a removal as the arrival.
+            removed = arrival >= 0 and bool(record.get("vaporized"))
+            arrived = arrival >= 0 and not removed
+            vehicles.append(Trip(wait + lost, wait + seconds, depart >= 0, arrived, removed))
         elif record.tag == "personinfo":
             names = "depart", "arrival", "duration", "timeLoss", "waitingTime"
             walks = np.array([_numbers(walk, *names) for walk in record.iterfind("walk")])
             if len(walks) and len(walks := walks[walks[:, 0] >= 0]):
                 # SUMO gives an unfinished walk no time loss, only the time that it has stood.
                 lost, arrived = walks[:, 3:].max(1).sum(), bool((walks[:, 1] >= 0).all())
-                people.append(_Trip(float(lost), walks[:, 2].sum(), True, arrived))
+                people.append(Trip(float(lost), walks[:, 2].sum(), True, arrived))
         if record.tag in ("tripinfo", "personinfo"):
             record.clear()
     return vehicles, people

@@ -21,6 +21,7 @@ from relive.domains.traffic.pressure import MaxPressure
 from relive.domains.traffic.programmes import read_signals
 from relive.domains.traffic.scores import Approaches, Score, score_episode
 from relive.domains.traffic.signals import USUAL_MAX_RED, Control, Signal
+from relive.domains.traffic.trips import UnrecordedTrips
 
 LONGEST_EPISODE = 24 * 3600
 BASELINE_INTERVAL = 2
@@ -31,6 +32,7 @@ ACTUATION = {"detector-gap": "1", "max-gap": "3", "jam-threshold": "5"}
 FAIR_OPTIONS = {
     "time-to-teleport": "-1",
     "time-to-teleport.highways": "0",
+    "time-to-teleport.remove": "false",
     "max-depart-delay": "-1",
     "random": "false",
     "human-readable-time": "false",
@@ -61,6 +63,8 @@ class Simulation:
     ) -> None:
         """Start an episode, which writes into `outputs` only. With `own_plans`, nobody steers."""
         options = options | FAIR_OPTIONS | (SCORING_OPTIONS if scored else {})
+        if options.get("collision.action") == "remove":
+            options["collision.action"] = "teleport"
         # SUMO puts this between the folder and the name of every file that it writes, such as
         # those of the scenario's detectors. Steps up from the root stay at the root.
         prefix = "../" * 40 + outputs.relative_to(outputs.anchor).as_posix() + "/"
@@ -84,8 +88,7 @@ class Simulation:
             additional = files.without_timetables(self._switched, outputs)
             libsumo.load(_words(options | {"additional-files": ",".join(additional)}))
 
-        # A saved state counts the vehicles that arrived before it was saved.
-        self._gone = _statistic("vehicles.inserted") - _statistic("vehicles.running")
+        self._unrecorded = UnrecordedTrips() if scored else None
         self._monitors = monitors if scored else {}
         self._checks_routes = libsumo.simulation.getOption("ignore-route-errors") == "true"
         self._unroutable: list[str] = []
@@ -189,18 +192,17 @@ class Simulation:
 
     def finish(self) -> Score:
         """End the episode, and score it from SUMO's records of the trips."""
-        assert self._scored
+        assert self._unrecorded
         counts = {
             "teleports": _statistic("teleports.total"),
             "collisions": _statistic("safety.collisions"),
-            "inserted": _statistic("vehicles.inserted") - self._gone,
         }
         findings = {id: monitor.findings(self._time) for id, monitor in self._monitors.items()}
-        left_waiting = self._left_waiting()
+        left_waiting, unrecorded = self._left_waiting(), self._unrecorded.trips()
         libsumo.close()
         trips = self._outputs / TRIPS
         return score_episode(
-            trips, self._approaches, findings, counts, left_waiting, self._unroutable
+            trips, unrecorded, self._approaches, findings, counts, left_waiting, self._unroutable
         )
 
     def _left_waiting(self) -> int:
@@ -243,11 +245,16 @@ class Simulation:
 
     def _simulation_step(self) -> None:
         libsumo.simulationStep()
+        self._detectors.traffic.see_step()
+        if self._unrecorded:
+            self._unrecorded.see_step()
         # SUMO lets a vehicle without a valid route in, and counts on a teleport to get it out.
         for vehicle in libsumo.simulation.getDepartedIDList() if self._checks_routes else ():
             if not libsumo.vehicle.isRouteValid(vehicle):
                 libsumo.vehicle.remove(vehicle)
                 self._unroutable.append(vehicle)
+                if self._unrecorded:
+                    self._unrecorded.forget(vehicle)
 
     def _measure(self, seconds: float) -> None:
         self._detectors.update(seconds)

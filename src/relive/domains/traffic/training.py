@@ -5,7 +5,6 @@ import math
 from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
-from statistics import fmean, stdev
 from typing import Any
 
 from relive.base.errors import UsageError
@@ -19,6 +18,7 @@ from relive.domains.traffic.learned import compare as compare
 from relive.domains.traffic.loading import load_scenario
 from relive.domains.traffic.presets import PRESETS
 from relive.domains.traffic.signals import Control
+from relive.domains.traffic.verdicts import is_clear_gain
 from relive.learners.dqn import DQN
 from relive.learners.meta import MetaLight
 from relive.policies.policy import Policy
@@ -127,12 +127,6 @@ def _does_better(folder: RunFolder, policy: Policy, rival: Policy) -> bool:
         return [score.road_user_delay for score in comparison.scores["learned"]]
 
     return is_clear_gain(delays(policy), delays(rival))
-
-
-def is_clear_gain(delays: Sequence[float], before: Sequence[float]) -> bool:
-    """Whether the mean gain, seed by seed, is over 2.5 standard errors."""
-    gains = [math.log((old + 1) / (new + 1)) for new, old in zip(delays, before, strict=True)]
-    return fmean(gains) > 2.5 * stdev(gains) / math.sqrt(len(gains))
 
 
 def _absolute(name: PathLike) -> str:

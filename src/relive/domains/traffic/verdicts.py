@@ -1,8 +1,10 @@
 """Says in plain words which controller did best, and calls no win that has not been earned."""
 
+import math
 from collections.abc import Mapping, Sequence
 from statistics import fmean
 
+from relive.base import statistics
 from relive.domains.traffic.scores import Score
 
 CONTROLLERS = {
@@ -12,13 +14,16 @@ CONTROLLERS = {
     "max_pressure": "max-pressure",
     "learned": "the learned controller",
 }
+MOST_REMOVED = 0.01
+"""The share of vehicles that SUMO may remove under one controller beyond those under another."""
 
 
 def judge(scores: Mapping[str, Sequence[Score]]) -> str:
     """The verdict on each controller's scores by seed. A pedestrian counts as much as a vehicle."""
     delays = {name: [s.road_user_delay for s in by_seed] for name, by_seed in scores.items()}
     walkers = any(score.pedestrians for by_seed in scores.values() for score in by_seed)
-    faults = {name: fault for name, by_seed in scores.items() if (fault := _fault(by_seed))}
+    fewest = min(fmean(score.removed for score in by_seed) for by_seed in scores.values())
+    faults = {name: fault for name, each in scores.items() if (fault := _fault(each, fewest))}
     return verdict(delays, faults, "vehicle or pedestrian" if walkers else "vehicle")
 
 
@@ -29,7 +34,7 @@ def verdict(
 ) -> str:
     """Plain words for each controller's delay by seed.
 
-    A win must hold on every seed, and a controller with one of the `faults` has none.
+    A win must hold on every seed and be significant. A controller with one of `faults` has none.
     """
     faults = faults or {}
     ranking = sorted(delays, key=lambda name: fmean(delays[name]))
@@ -52,11 +57,20 @@ def verdict(
     return " ".join(sentences)
 
 
-def _fault(scores: Sequence[Score]) -> str | None:
+def is_clear_gain(delays: Sequence[float], before: Sequence[float]) -> bool:
+    """Whether the 95% interval of the log ratio of the delays, paired by seed, is below 0."""
+    logs = ([math.log1p(delay) for delay in each] for each in (delays, before))
+    return bool(statistics.paired_difference(*logs).high < 0)
+
+
+def _fault(scores: Sequence[Score], fewest_removed: float) -> str | None:
     if broken := [limit for score in scores for limit in score.violations]:
         return f"the lights broke a safety limit ({broken[0]})"
     if waiting := max(score.left_waiting for score in scores):
         return f"up to {waiting} were left waiting for longer than any red may last"
+    removed = fmean(score.removed for score in scores)
+    if removed - fewest_removed > MOST_REMOVED * fmean(score.vehicles for score in scores):
+        return f"SUMO removed {removed:.0f} vehicles, whose further delay is unknown"
     return None
 
 
@@ -65,13 +79,14 @@ def _against(
 ) -> str:
     pairs = list(zip(learned, rival, strict=True))
     wins = sum(ours < theirs for ours, theirs in pairs)
-    if all(ours > theirs for ours, theirs in pairs):
+    one_seed = len(pairs) == 1  # The verdict says what that is worth.
+    if all(ours > theirs for ours, theirs in pairs) and (one_seed or is_clear_gain(rival, learned)):
         return f"The learned controller loses to {title}: {figures}."
     if at_fault:
         return f"The learned controller cannot be ranked above {title}, despite {figures}."
-    if wins == len(pairs):
+    if wins == len(pairs) and (one_seed or is_clear_gain(learned, rival)):
         return f"The learned controller beats {title}: {figures}."
     return (
         f"The learned controller is not clearly better or worse than {title}: "
-        f"{figures}, and better on {wins} of {len(pairs)} seeds."
+        f"{figures}, and better on {wins} of {len(pairs)} seeds. More --seeds may tell."
     )

@@ -231,7 +231,7 @@ class WeightedPressure:
     def _read(self) -> Vehicles:
         found: list[float] = []
         for lane in self._detectors.approach_lanes:
-            for vehicle in libsumo.lane.getLastStepVehicleIDs(lane):
+            for vehicle in self._detectors.traffic.on(lane):
                 lights, before = libsumo.vehicle.getNextTLS(vehicle)[:3], None
                 for number, (signal, link, metres, letter) in enumerate(lights[:2], 1):
                     if metres < METRES and (row := self._rows.get((signal, link))) is not None:
