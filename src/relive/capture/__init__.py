@@ -6,5 +6,6 @@ and `program` gives them memory. `function` decides when a recording may stand i
 """
 
 from relive.capture.function import Capture
+from relive.capture.modes import training
 
-__all__ = ["Capture"]
+__all__ = ["Capture", "training"]

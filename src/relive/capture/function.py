@@ -17,6 +17,7 @@ from relive.base.nested import Array
 from relive.base.state import State
 from relive.capture import structure
 from relive.capture.agreement import effects_agree, outputs_agree
+from relive.capture.modes import noting_training, training_all
 from relive.capture.program import Program, Workspace
 from relive.capture.python_state import PythonState, noting_code
 from relive.capture.tracing import Effects, Trace, trace
@@ -39,8 +40,8 @@ class Capture:
     Off the CPU, or unless `enabled`, torch runs everything.
     """
 
-    def __init__(self, *, enabled: bool = True) -> None:
-        self.enabled = enabled
+    def __init__(self, *, enabled: bool = True, private: bool = False) -> None:
+        self.enabled, self.private = enabled, private
         self.refusals: dict[str, str] = {}
         """The functions that are not replayed, each with the reason."""
 
@@ -203,14 +204,17 @@ class _Differentiated(Captured):
         return super().__call__(*arguments)
 
     def _evaluate(self, arguments: Any) -> Any:
-        with torch.enable_grad():
+        with torch.enable_grad(), noting_training() as networks:
             result = self._function(*arguments)
         loss = result[0] if isinstance(result, tuple) else result
         if not isinstance(loss, Tensor) or loss.numel() != 1 or not loss.requires_grad:
             raise ReliveError(f"{self._name} must return one number that depends on the network.")
         # Given tensors in place of edges, torch would hide the backward pass from the trace.
         trained = [get_gradient_edge(each) for each in self._parameters if each.requires_grad]
-        torch.autograd.backward([get_gradient_edge(loss)], [torch.ones_like(loss)], inputs=trained)
+        with training_all(networks):
+            torch.autograd.backward(
+                [get_gradient_edge(loss)], [torch.ones_like(loss)], inputs=trained
+            )
         return result
 
 
