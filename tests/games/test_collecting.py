@@ -17,17 +17,15 @@ from relive.collect.environments import EnvFactory
 from relive.collect.stepper import ObservationOptions
 from relive.games.batch import GameBatch
 from relive.games.groups import AgentGroups, grouped
-from relive.games.seats import SeatSource
+from relive.games.source import AgentSource
 
 
-def source_of(make, tables=1, seed=0, groups=(), anonymous_share=1.0, info_mask=None):
+def source_of(make, copies=1, seed=0, groups=(), anonymous_share=1.0, info_mask=None):
     factory = EnvFactory(make, options=ObservationOptions(info_mask))
-    games = GameBatch(factory.collector(factory.build(tables), seed))
-    agents = games.seating.agents
-    lineup = AgentGroups(
-        agents, grouped(games.seating, groups), (0,) * len(agents), anonymous_share
-    )
-    return SeatSource(games, lineup, seed)
+    games = GameBatch(factory.collector(factory.build(copies), seed))
+    agents = games.spec.agents
+    who = AgentGroups(agents, grouped(games.spec, groups), (0,) * len(agents), anonymous_share)
+    return AgentSource(games, who, seed)
 
 
 def first_action(waiting):
@@ -64,10 +62,10 @@ def modelled(log):
     names=st.sampled_from(["a", "ab", "abcde"]),
     listed=st.booleans(),
     groups=st.sampled_from([(), ("each",), ("a",)]),
-    tables=st.integers(1, 3),
+    copies=st.integers(1, 3),
     seed=st.integers(0, 1000),
 )
-def test_transitions_match_a_plain_model(kind, names, listed, groups, tables, seed):
+def test_transitions_match_a_plain_model(kind, names, listed, groups, copies, seed):
     games, rng = [], np.random.default_rng(seed)
 
     def make():
@@ -77,7 +75,7 @@ def test_transitions_match_a_plain_model(kind, names, listed, groups, tables, se
     def act(waiting):
         return Decision(rng.integers(4, size=len(waiting.env_ids)), (waiting.obs, waiting.first))
 
-    source, found, streams = source_of(make, tables, seed, groups), {}, defaultdict(list)
+    source, found, streams = source_of(make, copies, seed, groups), {}, defaultdict(list)
     for _ in range(80):
         step = source.collect(act)
         assert len(set(step.env_ids)) == len(step.env_ids)
@@ -92,11 +90,11 @@ def test_transitions_match_a_plain_model(kind, names, listed, groups, tables, se
     episodes, so_far = source.pop_episodes(), [modelled(game.log) for game in games]
     for _ in range(20):  # A parallel game logs a round's moves only once it has them all.
         source.collect(act)
-    for table, (game, (expected, returns)) in enumerate(zip(games, so_far, strict=True)):
-        own = {start: step for start, step in found.items() if start[0] == table}
+    for copy, (game, (expected, returns)) in enumerate(zip(games, so_far, strict=True)):
+        own = {start: step for start, step in found.items() if start[0] == copy}
         assert own.items() <= modelled(game.log)[0].items()
         assert len(own) >= len(expected) - len(names)  # Some final turns are still to come.
-        reported = [episode.total_reward for episode in episodes if episode.env_id == table]
+        reported = [episode.total_reward for episode in episodes if episode.env_id == copy]
         assert reported == pytest.approx(returns)
     for stream in streams.values():
         for (_, after, ended), (obs, _, _) in itertools.pairwise(stream):
@@ -118,7 +116,7 @@ def test_the_final_observation_is_not_the_next_games_first():
 
 
 def test_copies_play_different_games():
-    step = source_of(ChaosAtOnce, tables=8).collect(first_action)
+    step = source_of(ChaosAtOnce, copies=8).collect(first_action)
     assert len(set(step.obs[:, 1])) == len(step.obs) > 1
 
 

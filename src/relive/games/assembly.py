@@ -18,9 +18,9 @@ from relive.games.groups import AgentGroups, grouped
 from relive.games.opponents import Opponent, named_players, require_sides
 from relive.games.players import Player
 from relive.games.policies import by_group
-from relive.games.seats import SeatSource
 from relive.games.self_play import Averaging, GroupLearners, SelfPlay
 from relive.games.settings import for_game
+from relive.games.source import AgentSource
 from relive.learners.learner import Context, Learner
 from relive.learners.ppo import PPO
 from relive.policies.policy import Policy, Spaces
@@ -53,13 +53,13 @@ def with_state(env_factory: EnvFactory, config: Config) -> EnvFactory:
 
 def opposing_players(
     opponents: Opponent | Sequence[Opponent],
-    lineup: AgentGroups | None,
+    groups: AgentGroups | None,
     config: Config,
     evaluates: Any,
 ) -> dict[str, Player]:
     """The user's opponents, for the evaluations."""
     if players := named_players(opponents):
-        require_sides(lineup)
+        require_sides(groups)
         if not (evaluates and config.run.eval_episodes):
             raise UsageError(
                 "Opponents play in evaluations, and this run has none. Pass a function that makes "
@@ -70,68 +70,68 @@ def opposing_players(
 
 def seated(
     config: Config, turns: Source, initial: Weights | None, seed: int, peers: Peers
-) -> tuple[Config, SeatSource, AgentGroups]:
-    """Settle who plays and with what settings. First weights bring their own lineup."""
+) -> tuple[Config, AgentSource, AgentGroups]:
+    """Settle who plays and with what settings. First weights bring their own groups."""
     if peers.count > 1:
         raise UsageError("A game of several agents cannot train on several ranks. Use actors.")
     if config.data:
         raise UsageError("A game of several agents cannot learn from logged data.")
-    tables, run = GameBatch(turns), config.run
-    facts = observe_game(tables, seed, hurried=bool(run.minutes))
-    lineup = _lineup(tables, facts, run)
+    games, run = GameBatch(turns), config.run
+    facts = observe_game(games, seed, hurried=bool(run.minutes))
+    groups = _groups(games, facts, run)
     if initial and (stored := initial.traits.lineup):
-        stored.require_agents(tables.seating)
+        stored.require_agents(games.spec)
         asked = (
             (run.groups, "groups"),
             (run.identify, "anonymous_share"),
             (run.competitive, "sides"),
         )
-        lineup = replace(
-            stored, **{key: getattr(lineup, key) for on, key in asked if on is not None}
+        groups = replace(
+            stored, **{key: getattr(groups, key) for on, key in asked if on is not None}
         )
     else:
-        announce(_summary(lineup))
+        announce(_summary(groups))
         if not facts.rewarded and run.competitive is None:
             logger.warning(
                 "Random play earned no reward, so it is unknown whether the agents compete. They "
                 "are taken to cooperate; if they do not, set competitive=True (--competitive True)."
             )
-    source = SeatSource(GameBatch(turns), lineup, seed)
+    source = AgentSource(GameBatch(turns), groups, seed)
     spaces = Spaces.of(source)
-    config = for_game(config, facts, lineup, spaces, source.num_envs)
+    config = for_game(config, facts, groups, spaces, source.num_envs)
     past_share = run.past_share
     if past_share is None:
-        past_share = _PAST_SHARE * lineup.competitive
-    run = replace(config.run, info_mask=tables.seating.info_mask, past_share=past_share)
-    return replace(config, run=run), source, lineup
+        past_share = _PAST_SHARE * groups.competitive
+    run = replace(config.run, info_mask=games.spec.info_mask, past_share=past_share)
+    return replace(config, run=run), source, groups
 
 
-def _lineup(tables: GameBatch, facts: GameFacts, run: RunSettings) -> AgentGroups:
-    agents = tables.seating.agents
+def _groups(games: GameBatch, facts: GameFacts, run: RunSettings) -> AgentGroups:
+    agents = games.spec.agents
     competitive = facts.opposed if run.competitive is None else run.competitive
     sides = facts.teams if any(facts.teams) else tuple(range(len(agents)))
-    usual = 1.0 if facts.seat_shows else _ANONYMOUS
+    usual = 1.0 if facts.agent_shows else _ANONYMOUS
     anonymous = usual if run.identify is None else float(not run.identify)
     return AgentGroups(
         agents,
-        grouped(tables.seating, run.groups or ()),
+        grouped(games.spec, run.groups or ()),
         sides if competitive else (0,) * len(agents),
         anonymous_share=anonymous,
         mixed=competitive and not facts.open_play,
     )
 
 
-def _summary(lineup: AgentGroups) -> str:
-    names = [_names(lineup, seats) for seats in lineup.teams]
-    sides = " against ".join(names) if lineup.competitive else f"{names[0]} on one side"
+def _summary(groups: AgentGroups) -> str:
+    names = [_names(groups, agents) for agents in groups.teams]
+    sides = " against ".join(names) if groups.competitive else f"{names[0]} on one side"
     if len(names) > 4:
         sides = f"{len(names)} sides"
-    count = len(lineup.members)
+    count = len(groups.members)
     return f"A game of {sides}, with {'one policy' if count == 1 else f'{count} policies'}."
 
 
-def _names(lineup: AgentGroups, seats: Sequence[int]) -> str:
-    names = [lineup.agents[seat] for seat in seats]
+def _names(groups: AgentGroups, agents: Sequence[int]) -> str:
+    names = [groups.agents[index] for index in agents]
     return "+".join(names) if len(names) <= 3 else f"{names[0]}..{names[-1]}"
 
 
@@ -139,17 +139,17 @@ def learner_for(
     config: Config, factory: PolicyFactory, policy: Policy, context: Context
 ) -> tuple[Learner, PolicyFactory]:
     """The algorithm's learner for each group, and the factory that knows their reward scales."""
-    lineup = factory.traits.lineup
-    assert lineup is not None
-    tables = context.num_envs // len(lineup.agents)
-    sizes = [tables * len(seats) for seats in lineup.members]
+    groups = factory.traits.lineup
+    assert groups is not None
+    games = context.num_envs // len(groups.agents)
+    sizes = [games * len(agents) for agents in groups.members]
     seeds = np.random.SeedSequence(context.seed).generate_state(len(sizes)).tolist()
     learners, scales = [], []
     for (own, spaces), size, seed in zip(
         by_group(policy, context.spaces), sizes, seeds, strict=True
     ):
         within = replace(context, spaces=spaces, num_envs=size, seed=seed)
-        trained = deepcopy(own) if lineup.mixed and isinstance(config.algorithm, PPO) else own
+        trained = deepcopy(own) if groups.mixed and isinstance(config.algorithm, PPO) else own
         learner: Learner = config.algorithm.make_learner(trained, within)
         scales.append(getattr(learner, "reward_scale", lambda: 1.0))
         if share := config.run.past_share:
@@ -157,6 +157,6 @@ def learner_for(
         if trained is not own:
             learner = Averaging(learner, trained, own)
         learners.append(learner)
-    names = [_names(lineup, seats) for seats in lineup.members]
+    names = [_names(groups, agents) for agents in groups.members]
     factory = replace(factory, group_scales=lambda: [scale() for scale in scales])
     return GroupLearners(learners, sizes, names), factory

@@ -14,7 +14,7 @@ from relive.base.experience import Decision, Episode, Transitions, Waiting
 from relive.base.nested import Array, Nested
 from relive.base.state import State
 from relive.collect.source import Source
-from relive.games.turns import Header, seating_of
+from relive.games.turns import Header, game_spec
 
 Serve: TypeAlias = Callable[[Waiting, Header], Iterable[tuple[int, Array, Nested]]]
 """Gives actions for some rows of a batch of turns at a time: their kind, the rows, the actions."""
@@ -23,79 +23,85 @@ Serve: TypeAlias = Callable[[Waiting, Header], Iterable[tuple[int, Array, Nested
 class Result(NamedTuple):
     """A game that has ended."""
 
-    table: int
+    game: int
+    """Its index in the batch."""
     returns: Array
-    """By seat: NaN for an agent that took no part."""
+    """By agent: NaN for an agent that took no part."""
     moves: int
     info: Mapping[str, float]
 
-    def as_episode(self, seats: Any = slice(None)) -> Episode:
-        """With the mean return of those of `seats` that took part."""
-        return Episode(self.table, float(np.nanmean(self.returns[seats])), self.moves, self.info)
+    def as_episode(self, agents: Any = slice(None)) -> Episode:
+        """With the mean return of those of `agents` that took part."""
+        return Episode(self.game, float(np.nanmean(self.returns[agents])), self.moves, self.info)
+
+    @property
+    def table(self) -> int:  # OLD NAME
+        return self.game
 
 
 class GameBatch:
-    """A source of `TurnEnv`s, each of which is a table. A game already under way is not scored."""
+    """A source of `TurnEnv`s, each a game. A game already under way is not scored."""
 
     def __init__(self, turns: Source) -> None:
-        if (seating := seating_of(turns.observation_space)) is None:
+        if (spec := game_spec(turns.observation_space)) is None:
             raise UsageError("The agent was made for a game of several agents, and this is none.")
-        self.seating, self.count, self.turns = seating, turns.num_envs, turns
-        kinds = range(len(seating.keys))
-        self._action_spaces = [seating.of_kind(turns.action_space, kind) for kind in kinds]
+        self.spec, self.count, self.turns = spec, turns.num_envs, turns
+        self.seating = spec  # OLD NAME
+        kinds = range(len(spec.keys))
+        self._action_spaces = [spec.of_kind(turns.action_space, kind) for kind in kinds]
         self._idle: Nested = create_empty_array(turns.action_space, self.count)
-        self._returns = np.full((self.count, len(seating.agents)), np.nan)
+        self._returns = np.full((self.count, len(spec.agents)), np.nan)
         self._moves = np.zeros(self.count, np.int64)
         self._whole = np.zeros(self.count, bool)
         self._infos: dict[int, Mapping[str, float]] = {}
 
-    def spaces_of(self, seat: int) -> tuple[Space[Any], Space[Any]]:
+    def spaces_of(self, agent: int) -> tuple[Space[Any], Space[Any]]:
         """An agent's observation space, with the mask from `info` if any, and its action space."""
-        kind, observation = self.seating.kinds[seat], self.turns.observation_space
-        return observation[self.seating.keys[kind]], self._action_spaces[kind]  # type: ignore[index]
+        kind, observation = self.spec.kinds[agent], self.turns.observation_space
+        return observation[self.spec.keys[kind]], self._action_spaces[kind]  # type: ignore[index]
 
     def observations(self, waiting: Waiting, kind: int, rows: Array) -> Nested:
         """Some of a batch of turns, as their agents see them."""
-        return nested.take(waiting.obs[self.seating.keys[kind]], rows)
+        return nested.take(waiting.obs[self.spec.keys[kind]], rows)
 
     def advance(self, serve: Serve) -> list[Result]:
-        """Take one turn at some of the tables. Returns the games that this ends."""
+        """Take one turn in some of the games. Returns those that this ends."""
 
         def act(waiting: Waiting) -> Decision:
             action = nested.apply(lambda idle: idle[: len(waiting.env_ids)].copy(), self._idle)
             for kind, rows, chosen in serve(waiting, Header.of(waiting.obs)):
-                own = self.seating.of_kind(action, kind)
+                own = self.spec.of_kind(action, kind)
                 nested.put(own, rows, to_env(self._action_spaces[kind], chosen))
             return Decision(action)
 
         return self._score(self.turns.collect(act))
 
     def _score(self, step: Transitions) -> list[Result]:
-        tables, header = step.env_ids, Header.of(step.obs)
-        fresh = tables[header.number == 0]
+        ids, header = step.env_ids, Header.of(step.obs)
+        fresh = ids[header.number == 0]
         self._returns[fresh], self._moves[fresh], self._whole[fresh] = np.nan, 0, True
-        earlier = self._returns[tables, header.seat]
-        self._returns[tables, header.seat] = np.where(np.isnan(earlier), 0, earlier) + header.reward
-        self._moves[tables] += ~header.ended
+        earlier = self._returns[ids, header.agent]
+        self._returns[ids, header.agent] = np.where(np.isnan(earlier), 0, earlier) + header.reward
+        self._moves[ids] += ~header.ended
         if not step.terminated.any():
             return []
         self._infos |= {episode.env_id: episode.info for episode in self.turns.pop_episodes()}
-        over = tables[step.terminated & self._whole[tables]].tolist()
-        results = [self.standing(table, self._infos.pop(table, {})) for table in over]
+        over = ids[step.terminated & self._whole[ids]].tolist()
+        results = [self.standing(game, self._infos.pop(game, {})) for game in over]
         self._moves[over] = 0
         return results
 
     def longer_than(self, moves: int) -> list[int]:
-        """The tables whose open game has had more moves than that."""
+        """The unfinished games that have had more moves than that."""
         return list(np.flatnonzero(self._moves > moves).tolist())
 
-    def standing(self, table: int, info: Mapping[str, float]) -> Result:
-        """A table's game as far as it has come."""
-        return Result(table, self._returns[table].copy(), self._moves.item(table), info)
+    def standing(self, game: int, info: Mapping[str, float]) -> Result:
+        """A game as far as it has come."""
+        return Result(game, self._returns[game].copy(), self._moves.item(game), info)
 
     def state_dict(self) -> State:
         scores = self._returns, self._moves, self._whole
-        infos = {table: dict(info) for table, info in self._infos.items()}
+        infos = {game: dict(info) for game, info in self._infos.items()}
         return {"turns": self.turns.state_dict(), "scores": scores, "infos": infos}
 
     def load_state_dict(self, state: State) -> None:

@@ -23,15 +23,15 @@ _OPPOSED, _ALLIED = -0.25, 0.9
 
 
 class GameFacts(NamedTuple):
-    """The facts that a game's lineup and settings rest on."""
+    """The facts that a game's groups and settings rest on."""
 
     teams: tuple[int, ...]
-    """By seat, a number that those share who earn alike."""
+    """By agent, a number that those share who earn alike."""
     opposed: bool
     """Whether some agent gains as another loses."""
     rewarded: bool
     """Whether rewards varied at all. If not, nothing is known of sides."""
-    seat_shows: bool
+    agent_shows: bool
     """Whether agents take turns and their observations, which recur, are never another's."""
     open_play: bool
     """Whether it is like chess: the agents take turns, see each move, and start alike."""
@@ -40,9 +40,9 @@ class GameFacts(NamedTuple):
     turn_seconds: float
 
 
-def observe_game(tables: GameBatch, seed: int, *, hurried: bool) -> GameFacts:
-    """Play at random for a moment. The tables are left in the middle of their games."""
-    log, results = _TurnLog(tables, seed), list[Result]()
+def observe_game(games: GameBatch, seed: int, *, hurried: bool) -> GameFacts:
+    """Play at random for a moment. The games are left unfinished."""
+    log, results = _TurnLog(games, seed), list[Result]()
     log.advance()  # The first turn may load or compile something.
     started = time.perf_counter()
     while len(results) < _GAMES and (log.turns < _TURNS or not log.rounds_done()):
@@ -50,21 +50,21 @@ def observe_game(tables: GameBatch, seed: int, *, hurried: bool) -> GameFacts:
         if hurried and time.perf_counter() - started > _SECONDS:
             break
     seconds = (time.perf_counter() - started - log.seconds) / log.turns
-    seats = len(tables.seating.agents)
-    returns = np.nan_to_num([result.returns for result in results]).reshape(-1, seats)
+    agents = len(games.spec.agents)
+    returns = np.nan_to_num([result.returns for result in results]).reshape(-1, agents)
     by_game, by_round = _correlations(returns), _correlations(np.array(list(log.rounds.values())))
     # One round's rewards show a rivalry that a few long games would not. But where agents are
     # paid at different turns they also seem opposed, which their returns then contradict.
     clear = min(-4 / np.sqrt(max(len(returns), 1)), _OPPOSED)
     opposed = (by_game < clear) | ((by_round < _OPPOSED) & (by_game <= 0))
     alike = by_game if len(returns) >= 10 else by_round
-    in_turns = not tables.seating.parallel
+    in_turns = not games.spec.parallel
     return GameFacts(
-        teams=numbered(((alike > _ALLIED) | np.eye(seats, dtype=bool)).argmax(1).tolist()),
+        teams=numbered(((alike > _ALLIED) | np.eye(agents, dtype=bool)).argmax(1).tolist()),
         opposed=bool(opposed.any()) or _constant_sum(returns),
         rewarded=bool(np.ptp(list(log.rounds.values()))),
-        seat_shows=in_turns and log.seat_shows(),
-        open_play=in_turns and log.seat_shows() and log.openings_show(),
+        agent_shows=in_turns and log.agent_shows(),
+        open_play=in_turns and log.agent_shows() and log.openings_show(),
         moves=float(np.mean([result.moves for result in results])) if results else None,
         turn_seconds=seconds,
     )
@@ -86,14 +86,14 @@ def _constant_sum(returns: Array) -> bool:
 class _TurnLog:
     """Serves turns at random, and notes what they showed."""
 
-    def __init__(self, tables: GameBatch, seed: int) -> None:
-        self._tables, self._random = tables, serving(tables, [RandomPlayer()], seed)
-        seats = len(tables.seating.agents)
+    def __init__(self, games: GameBatch, seed: int) -> None:
+        self._games, self._random = games, serving(games, [RandomPlayer()], seed)
+        agents = len(games.spec.agents)
         self.turns, self.seconds = 0, 0.0
-        self.rounds: dict[tuple[int, int], Array] = defaultdict(lambda: np.zeros(seats))
-        """By game and by the agent's count of turns in it, the reward of each seat."""
-        self._game = np.arange(tables.count)
-        self._round = np.zeros((tables.count, seats), np.int64)
+        self.rounds: dict[tuple[int, int], Array] = defaultdict(lambda: np.zeros(agents))
+        """By game and by the agent's count of turns in it, the reward of each agent."""
+        self._game = np.arange(games.count)
+        self._round = np.zeros((games.count, agents), np.int64)
         self._seen_by: dict[int, set[int]] = defaultdict(set)
         self._views = 0
         self._starts: set[int] = set()
@@ -102,45 +102,45 @@ class _TurnLog:
         """Each first move, with the observation that followed it."""
 
     def advance(self) -> list[Result]:
-        return self._tables.advance(self._serve)
+        return self._games.advance(self._serve)
 
     def rounds_done(self) -> bool:
-        """With many tables or agents, the turns may be spent before any agent has had a few."""
+        """With many games or agents, the turns may be spent before any agent has had a few."""
         return len(self.rounds) >= 100 and (self._round.max() >= 30 or self._ended_twice())
 
     def _ended_twice(self) -> bool:
-        return bool(self._game.min() >= 2 * self._tables.count)
+        return bool(self._game.min() >= 2 * self._games.count)
 
     def _serve(self, waiting: Waiting, header: Header) -> Iterator[tuple[int, Array, Nested]]:
         self.seconds -= time.perf_counter()
         self._note_rewards(waiting.env_ids, header)
         for kind, rows, actions in self._random(waiting, header):
-            obs = self._tables.observations(waiting, kind, rows)
+            obs = self._games.observations(waiting, kind, rows)
             for index, row in enumerate(rows.tolist()):
-                view, table = _digest(obs, index), waiting.env_ids.item(row)
-                self._seen_by[view].add(header.seat.item(row))
+                view, game = _digest(obs, index), waiting.env_ids.item(row)
+                self._seen_by[view].add(header.agent.item(row))
                 self._views += 1
                 if header.number[row] == 0:
                     self._starts.add(view)
-                    self._opening[table] = _digest(actions, index)
-                elif header.number[row] == 1 and table in self._opening:
-                    self._replies.add((self._opening[table], view))
+                    self._opening[game] = _digest(actions, index)
+                elif header.number[row] == 1 and game in self._opening:
+                    self._replies.add((self._opening[game], view))
             yield kind, rows, actions
         self.seconds += time.perf_counter()
 
-    def _note_rewards(self, tables: Array, header: Header) -> None:
-        self.turns += len(tables)
-        fresh = tables[header.number == 0]
-        self._game[fresh] += self._tables.count
+    def _note_rewards(self, ids: Array, header: Header) -> None:
+        self.turns += len(ids)
+        fresh = ids[header.number == 0]
+        self._game[fresh] += self._games.count
         self._round[fresh] = 0
-        rounds = zip(self._game[tables].tolist(), self._round[tables, header.seat], strict=True)
-        for key, seat, reward in zip(rounds, header.seat, header.reward, strict=True):
-            self.rounds[key][seat] = reward
-        self._round[tables, header.seat] += 1
+        rounds = zip(self._game[ids].tolist(), self._round[ids, header.agent], strict=True)
+        for key, agent, reward in zip(rounds, header.agent, header.reward, strict=True):
+            self.rounds[key][agent] = reward
+        self._round[ids, header.agent] += 1
 
-    def seat_shows(self) -> bool:
+    def agent_shows(self) -> bool:
         recur = len(self._seen_by) < 0.95 * self._views
-        return recur and all(len(seats) == 1 for seats in self._seen_by.values())
+        return recur and all(len(agents) == 1 for agents in self._seen_by.values())
 
     def openings_show(self) -> bool:
         moves, views = ({pair[i] for pair in self._replies} for i in (0, 1))

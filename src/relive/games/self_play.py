@@ -33,7 +33,7 @@ def in_few_sizes(act: Act, waiting: Waiting) -> Decision:
 
 
 class GroupLearners:
-    """Hands each batch of a `SeatSource` to the learner of its group, whose ids count from 0."""
+    """Hands each batch of an `AgentSource` to the learner of its group, whose ids count from 0."""
 
     def __init__(self, learners: Sequence[Learner], sizes: Sequence[int], names: Sequence[str]):
         self._learners, self._names = learners, names
@@ -68,9 +68,9 @@ class GroupLearners:
 
 
 class SelfPlay:
-    """Gives each seat, with chance `share` in each game, to a past version of the policy.
+    """In each game, a past version of the policy plays each agent with probability `share`.
 
-    The learner never sees those seats. Against its present self alone, a policy can go round in
+    The learner never sees those agents. Against its present self alone, a policy can go round in
     circles, forgetting how to beat what it has stopped playing (Bansal et al., 2018).
     """
 
@@ -89,7 +89,7 @@ class SelfPlay:
         return nested.apply(np.copy, snapshot({"policy": self._policy}))
 
     def act(self, waiting: Waiting) -> Decision:
-        """The learner's decision, with other actions in the seats of the past version."""
+        """The learner's decision, with other actions for the agents that the past version plays."""
         opening = waiting.env_ids[waiting.first]
         self._is_past[opening] = self._rng.random(len(opening)) < self._share
         is_past = self._is_past[waiting.env_ids]
@@ -117,7 +117,7 @@ class SelfPlay:
         return self._learner.learn(own, progress)
 
     def state_dict(self) -> State:
-        """The learner's state, the past versions, and who has which seat."""
+        """The learner's state, the past versions, and which agents they play."""
         return snapshot(self._parts()) | {
             "versions": self._versions,
             "is_past": self._is_past,

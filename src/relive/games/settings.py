@@ -19,7 +19,7 @@ from relive.policies.policy import Spaces
 from relive.runs.config import DEFAULT_STEPS, Config
 from relive.runs.settings import RunSettings
 
-_SEATS, _SEATS_IF_SLOW = 128, 16
+_AGENTS, _AGENTS_IF_SLOW = 128, 16
 """Over all the games that are played at once."""
 _TURN_FOR_ACTORS = 1e-4
 """Seconds. From here on, a batch of turns is worth sending to another process."""
@@ -31,32 +31,32 @@ def recommend_for_game(profile_env: EnvProfile, run: RunSettings, cores: int) ->
     """The algorithm and the machine. `for_game` adds the rest, as it does for a named PPO."""
     assert profile_env.game is not None
     seconds = profile_env.game.turn_seconds if run.minutes else 0  # Steps must repeat exactly.
-    seats = _SEATS_IF_SLOW if seconds >= SLOW_STEP else _SEATS
-    tables = profile_env.fixed_envs or max(seats // len(profile_env.game.teams), 2)
-    settings = {"num_envs": tables}
+    agents = _AGENTS_IF_SLOW if seconds >= SLOW_STEP else _AGENTS
+    games = profile_env.fixed_envs or max(agents // len(profile_env.game.teams), 2)
+    settings = {"num_envs": games}
     if seconds >= _TURN_FOR_ACTORS and cores > 1 and not profile_env.fixed_envs:
-        actors = min(cores, MOST_ACTORS, tables)
-        settings = {"num_envs": tables - tables % actors, "actors": actors}
+        actors = min(cores, MOST_ACTORS, games)
+        settings = {"num_envs": games - games % actors, "actors": actors}
     return Choice(PPO(), settings)
 
 
 def for_game(
-    config: Config, facts: GameFacts, lineup: AgentGroups, spaces: Spaces, seats: int
+    config: Config, facts: GameFacts, groups: AgentGroups, spaces: Spaces, agents: int
 ) -> Config:
-    """`config`, with a game's defaults for whatever nobody chose. `seats` counts all tables'."""
+    """`config`, with a game's defaults for whatever nobody chose. `agents` is over all games."""
     run, algorithm = config.run, config.algorithm
-    if lineup.competitive and "eval_episodes" not in run.chosen():
+    if groups.competitive and "eval_episodes" not in run.chosen():
         run = replace(run, eval_episodes=_MATCH_GAMES)
     if isinstance(algorithm, PPO):
         budget = run.steps or DEFAULT_STEPS
         rollout = min(max(budget // _FEWEST_ROLLOUTS, _SMALLEST_ROLLOUT), _LARGEST_ROLLOUT)
-        defaults = _ppo_settings(facts, lineup, spaces)
-        defaults["rollout_steps"] = max((_LARGEST_ROLLOUT if run.minutes else rollout) // seats, 2)
+        defaults = _ppo_settings(facts, groups, spaces)
+        defaults["rollout_steps"] = max((_LARGEST_ROLLOUT if run.minutes else rollout) // agents, 2)
         algorithm = replace(algorithm, **defaults | algorithm.chosen())
     return replace(config, run=run, algorithm=algorithm)
 
 
-def _ppo_settings(facts: GameFacts, lineup: AgentGroups, spaces: Spaces) -> dict[str, Any]:
+def _ppo_settings(facts: GameFacts, groups: AgentGroups, spaces: Spaces) -> dict[str, Any]:
     inputs = sum(map(flatdim, nested.leaves(leaf_spaces(spaces.observation))))
     width = 64 if inputs <= 16 else 128 if inputs <= 64 else 256
     settings: dict[str, Any] = {
@@ -66,15 +66,15 @@ def _ppo_settings(facts: GameFacts, lineup: AgentGroups, spaces: Spaces) -> dict
         "batch_size": 256,
         "gae_lambda": 0.8,
     }
-    if not lineup.competitive:
-        turns = facts.moves and round(facts.moves / len(lineup.agents))
+    if not groups.competitive:
+        turns = facts.moves and round(facts.moves / len(groups.agents))
         settings |= {"epochs": 8, "gamma": discount_for(int(turns) if turns else None)}
         return settings | {"entropy_weight": 0.01, "final_learning_rate_scale": 0.0}
     settings["epochs"] = 4
     # Each side must keep meeting the other's rare moves. A Gaussian's bonus has no upper limit.
     if not any(isinstance(leaf, Box) for leaf in nested.leaves(leaf_spaces(spaces.action))):
-        most = 0.13 if lineup.mixed else 0.2  # There, the bonus also shifts the equilibrium.
+        most = 0.13 if groups.mixed else 0.2  # There, the bonus also shifts the equilibrium.
         settings["entropy_weight"] = round(min(max(1.5 / (facts.moves or 150), 0.01), most), 3)
-    if lineup.mixed:
+    if groups.mixed:
         return settings | {"clip": 0.1, "final_entropy_scale": 0.15}
     return settings | {"final_learning_rate_scale": 0.0}

@@ -21,14 +21,15 @@ from relive.games.pettingzoo import Game, Turn, is_game, is_parallel, turns_of
 
 HEADER, GAME_STATE = "relive.turn", "state()"
 MOST_AGENTS = 4_096
-_SPARE_SEATS = 16
+_SPARE_INDICES = 16
 """At least, for each kind of agent in a game that does not list its `possible_agents`."""
 
 
 class Header(NamedTuple):
     """Whose turn it is in each of some games, and how that agent has fared."""
 
-    seat: Array
+    agent: Array
+    """Its index among the game's agents."""
     number: Array
     """How many turns of the game came before."""
     reward: Array
@@ -41,8 +42,12 @@ class Header(NamedTuple):
     def of(cls, obs: Nested) -> Self:
         """From a batch of a `TurnEnv`'s observations."""
         columns = obs[HEADER].T
-        seat, number = columns[:2].astype(np.int64)
-        return cls(seat, number, columns[2], *(columns[3:] != 0))
+        agent, number = columns[:2].astype(np.int64)
+        return cls(agent, number, columns[2], *(columns[3:] != 0))
+
+    @property
+    def seat(self) -> Array:  # OLD NAME
+        return self.agent
 
     @property
     def ended(self) -> Array:
@@ -51,7 +56,7 @@ class Header(NamedTuple):
         return ended
 
 
-class Seating(spaces.Box):
+class GameSpec(spaces.Box):
     """The space of the `Header`. It also carries a game's agents out of an actor's process.
 
     Agents of one kind have equal spaces, and `keys` says where each kind's observation is.
@@ -75,10 +80,13 @@ class Seating(spaces.Box):
         return action[kind] if len(self.keys) > 1 else action
 
 
-def seating_of(observation: Space[Any]) -> Seating | None:
+def game_spec(observation: Space[Any]) -> GameSpec | None:
     """None unless it is the observation space of a `TurnEnv`."""
     found = observation.spaces.get(HEADER) if isinstance(observation, spaces.Dict) else None
-    return found if isinstance(found, Seating) else None
+    return found if isinstance(found, GameSpec) else None
+
+
+seating_of = game_spec  # OLD NAME
 
 
 def in_turns(built: Any, options: ObservationOptions) -> Any:
@@ -121,20 +129,20 @@ class TurnEnv(gym.Env[Any, Any]):
         self.render_mode = getattr(game, "render_mode", None)
         first = self._begin(0)
         self._listed = bool(getattr(game, "possible_agents", None))
-        names = self._find_seats()
+        names = self._find_agents()
         self._find_masks(first)
         masked = any(kind.everything_legal is not None for kind in self._kinds)
-        self._seating = Seating(names, self._kind_of, parallel=self._parallel, info_mask=masked)
-        by_key = dict(zip(self._seating.keys, self._kinds, strict=True))
+        self._spec = GameSpec(names, self._kind_of, parallel=self._parallel, info_mask=masked)
+        by_key = dict(zip(self._spec.keys, self._kinds, strict=True))
         self._blank = {key: kind.blank() for key, kind in by_key.items()}
-        parts = [(HEADER, self._seating), *((key, one.observation) for key, one in by_key.items())]
+        parts = [(HEADER, self._spec), *((key, one.observation) for key, one in by_key.items())]
         if options.state:
             parts.append((GAME_STATE, self._state_space()))
         self.observation_space = spaces.Dict(parts)
         actions = [kind.action for kind in self._kinds]
         self.action_space = spaces.Tuple(actions) if len(actions) > 1 else actions[0]
 
-    def _find_seats(self) -> list[str]:
+    def _find_agents(self) -> list[str]:
         agents = list(self.game.possible_agents if self._listed else self.game.agents)
         if len(agents) > MOST_AGENTS:
             raise UsageError(f"A game may have up to {MOST_AGENTS:,} agents, not {len(agents):,}.")
@@ -145,10 +153,10 @@ class TurnEnv(gym.Env[Any, Any]):
                 self._declared.append(own)
             self._kind_of.append(self._declared.index(own))
         self._kinds = [_Kind(*own) for own in self._declared]
-        self._seats = {agent: seat for seat, agent in enumerate(agents)}
+        self._indices = {agent: index for index, agent in enumerate(agents)}
         names = list(map(str, agents))
         for kind in () if self._listed else range(len(self._kinds)):
-            spare = max(_SPARE_SEATS, 3 * self._kind_of.count(kind))
+            spare = max(_SPARE_INDICES, 3 * self._kind_of.count(kind))
             names += [f"{names[self._kind_of.index(kind)]}+{i + 1}" for i in range(spare)]
             self._kind_of += [kind] * spare
         return names
@@ -166,9 +174,9 @@ class TurnEnv(gym.Env[Any, Any]):
         """Only the agent to move may have a mask yet, so one implies those of Discrete actions."""
         wanted, infos = self._options.info_mask, {first.agent: first.info}
         offered = {
-            self._kind_of[self._seats[agent]]: mask
+            self._kind_of[self._indices[agent]]: mask
             for agent, info in {**getattr(self.game, "infos", {}), **infos}.items()
-            if agent in self._seats and (mask := mask_in(info)) is not None
+            if agent in self._indices and (mask := mask_in(info)) is not None
         }
         undeclared = isinstance(first.obs, Mapping) and first.obs.keys() == {"observation", MASK}
         for index, kind in enumerate(self._kinds):
@@ -199,12 +207,12 @@ class TurnEnv(gym.Env[Any, Any]):
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         self._playing: dict[Any, tuple[int, Nested]] = {}
-        """The seat and the latest observation of each agent that has had a turn and not ended."""
+        """The index and the latest observation of each agent that has had a turn and not ended."""
         self._number, self._final_infos = 0, list[dict[str, float]]()
         return self._show(self._begin(seed)), {}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        own = self._seating.of_kind(action, self._kind)
+        own = self._spec.of_kind(action, self._kind)
         try:
             turn = self._turns.send(int(own) if isinstance(own, np.integer) else own)
         except StopIteration:
@@ -214,9 +222,9 @@ class TurnEnv(gym.Env[Any, Any]):
 
     def _show(self, turn: Turn) -> dict[str, Any]:
         known = self._playing.get(turn.agent)
-        seat, latest = known or (self._free_seat(turn.agent), None)
-        self._kind = self._kind_of[seat]
-        key, flags = self._seating.keys[self._kind], (bool(turn.terminated), bool(turn.truncated))
+        index, latest = known or (self._free_index(turn.agent), None)
+        self._kind = self._kind_of[index]
+        key, flags = self._spec.keys[self._kind], (bool(turn.terminated), bool(turn.truncated))
         if any(flags):
             self._playing.pop(turn.agent, None)
             self._final_infos.append(numbers_in(turn.info))
@@ -225,9 +233,9 @@ class TurnEnv(gym.Env[Any, Any]):
         else:
             obs = self._with_mask(turn)
         if not any(flags):
-            self._playing[turn.agent] = seat, obs
+            self._playing[turn.agent] = index, obs
         reward = turn.reward if type(turn.reward) is int else checks.rewards((turn.reward,), 1)[0]
-        header = seat, self._number, reward, known is None, *flags
+        header = index, self._number, reward, known is None, *flags
         self._shown = {**self._blank, HEADER: np.array(header, float), key: obs}
         if self._options.state:
             self._shown[GAME_STATE] = self.game.state()
@@ -245,16 +253,16 @@ class TurnEnv(gym.Env[Any, Any]):
             )
         return turn.obs
 
-    def _free_seat(self, agent: Any) -> int:
-        if agent in self._seats:
-            return self._seats[agent]
+    def _free_index(self, agent: Any) -> int:
+        if agent in self._indices:
+            return self._indices[agent]
         if not self._listed and (own := self._spaces_of(agent)) in self._declared:
-            kind, taken = self._declared.index(own), {seat for seat, _ in self._playing.values()}
-            for seat in range(len(self._seats), len(self._kind_of)):
-                if self._kind_of[seat] == kind and seat not in taken:
-                    return seat
+            kind, taken = self._declared.index(own), {index for index, _ in self._playing.values()}
+            for index in range(len(self._indices), len(self._kind_of)):
+                if self._kind_of[index] == kind and index not in taken:
+                    return index
         raise checks.BadValueError(
-            f"There is no seat for {agent}. List every agent that may appear in the "
+            f"There is no room for the agent {agent}. List every agent that may appear in the "
             "environment's possible_agents."
         )
 

@@ -19,39 +19,39 @@ from relive.games.turns import GAME_STATE, Header
 _MOST_RETURNS_LOGGED = 8
 
 
-class SeatSource:
-    """A source in which every seat at every table is an environment of its own.
+class AgentSource:
+    """A source in which every agent of every game is an environment of its own.
 
     Their ids run group by group, and each batch is of one group. With several groups, the spaces
     are tuples of theirs.
     """
 
-    def __init__(self, tables: GameBatch, lineup: AgentGroups, seed: int) -> None:
-        self._tables, self._lineup = tables, lineup
+    def __init__(self, games: GameBatch, groups: AgentGroups, seed: int) -> None:
+        self._games, self._groups = games, groups
         self._rng = np.random.default_rng(seed)
-        self._groups: list[_Group] = []
+        self._members: list[_Group] = []
         self.num_envs = 0
-        for seats in lineup.members:
-            self._groups.append(_Group(tables, lineup, seats, first_id=self.num_envs))
-            self.num_envs += len(seats) * tables.count
-        self.observation_space = _joined([group.observation_space for group in self._groups])
-        self.action_space = _joined([group.action_space for group in self._groups])
-        self._group_of = np.array(lineup.groups)
-        self._told = np.ones(tables.count, bool)
+        for agents in groups.members:
+            self._members.append(_Group(games, groups, agents, first_id=self.num_envs))
+            self.num_envs += len(agents) * games.count
+        self.observation_space = _joined([group.observation_space for group in self._members])
+        self.action_space = _joined([group.action_space for group in self._members])
+        self._group_of = np.array(groups.groups)
+        self._told = np.ones(games.count, bool)
         self._ready: list[Transitions] = []
         self._ended: list[Episode] = []
 
     def collect(self, act: Act) -> Transitions:
         while not self._ready:
-            for result in self._tables.advance(lambda *turns: self._serve(*turns, act=act)):
+            for result in self._games.advance(lambda *turns: self._serve(*turns, act=act)):
                 self._ended.append(result._replace(info=self._info(result)).as_episode())
         return self._ready.pop(0)
 
     def _info(self, result: Result) -> Mapping[str, float]:
-        """The mean over sides says nothing, so a competitive game also reports each seat."""
-        if not self._lineup.competitive or len(result.returns) > _MOST_RETURNS_LOGGED:
+        """The mean over sides says nothing, so a competitive game also reports each agent."""
+        if not self._groups.competitive or len(result.returns) > _MOST_RETURNS_LOGGED:
             return result.info
-        own = zip(self._lineup.agents, result.returns.tolist(), strict=True)
+        own = zip(self._groups.agents, result.returns.tolist(), strict=True)
         returns = {f"return/{agent}": value for agent, value in own if not math.isnan(value)}
         return {**returns, **result.info}
 
@@ -59,14 +59,14 @@ class SeatSource:
         self, waiting: Waiting, header: Header, *, act: Act
     ) -> Iterator[tuple[int, Array, Nested]]:
         if len(fresh := waiting.env_ids[waiting.first]):
-            self._told[fresh] = self._rng.random(len(fresh)) >= self._lineup.anonymous_share
-        for index, group in enumerate(self._groups):
+            self._told[fresh] = self._rng.random(len(fresh)) >= self._groups.anonymous_share
+        for index, group in enumerate(self._members):
             group.abandon(fresh)  # Open moves remain only where a game was lost with its actor.
-            rows = np.flatnonzero(self._group_of[header.seat] == index)
+            rows = np.flatnonzero(self._group_of[header.agent] == index)
             if not len(rows):
                 continue
             own = Header(*nested.take(header, rows))
-            seen = group.see(waiting, rows, own.seat, self._told)
+            seen = group.see(waiting, rows, own.agent, self._told)
             if step := group.complete(seen, own):
                 self._ready.append(step)
             if (moving := ~own.ended).any():
@@ -79,62 +79,62 @@ class SeatSource:
 
     def state_dict(self) -> State:
         return {
-            "tables": self._tables.state_dict(),
+            "tables": self._games.state_dict(),
             "rng": self._rng.bit_generator.state,
             "told": self._told,
-            "groups": [(group.open, group.moves) for group in self._groups],
+            "groups": [(group.open, group.moves) for group in self._members],
             "ready": self._ready,
             "ended": [episode.as_state() for episode in self._ended],
         }
 
     def load_state_dict(self, state: State) -> None:
-        self._tables.load_state_dict(state["tables"])
+        self._games.load_state_dict(state["tables"])
         self._rng.bit_generator.state, self._told = state["rng"], state["told"].copy()
-        for group, saved in zip(self._groups, state["groups"], strict=True):
+        for group, saved in zip(self._members, state["groups"], strict=True):
             group.open, group.moves = saved[0].copy(), saved[1] and nested.apply(np.copy, saved[1])
         self._ready = [Transitions(*step) for step in state["ready"]]
         self._ended = [Episode(*episode) for episode in state["ended"]]
 
     def close(self) -> None:
-        self._tables.turns.close()
+        self._games.turns.close()
 
 
 class _Group:
-    """The seats of one policy at all tables, and the last move of each."""
+    """The agents of one policy in all games, and the last move of each."""
 
     def __init__(
-        self, tables: GameBatch, lineup: AgentGroups, seats: list[int], first_id: int
+        self, games: GameBatch, groups: AgentGroups, agents: list[int], first_id: int
     ) -> None:
-        self._tables, self._first_id, self._size = tables, first_id, len(seats)
-        self.kind = tables.seating.kinds[seats[0]]
-        self._place = np.zeros(len(lineup.agents), np.int64)
-        self._place[seats] = range(len(seats))
-        self.observation_space, self.action_space = tables.spaces_of(seats[0])
-        turn_space: Any = tables.turns.observation_space
+        self._games, self._first_id, self._size = games, first_id, len(agents)
+        self.kind = games.spec.kinds[agents[0]]
+        self._place = np.zeros(len(groups.agents), np.int64)
+        self._place[agents] = range(len(agents))
+        self.observation_space, self.action_space = games.spaces_of(agents[0])
+        turn_space: Any = games.turns.observation_space
         self._further: dict[str, Space[Any]] = {}
-        if lineup.identity(seats[0]) is not None:
-            self._further[IDENTITY] = spaces.MultiBinary(len(seats))
+        if groups.identity(agents[0]) is not None:
+            self._further[IDENTITY] = spaces.MultiBinary(len(agents))
         if GAME_STATE in turn_space.spaces:
             self._further[STATE] = turn_space[GAME_STATE]
         if self._further:
             self.observation_space = spaces.Dict(extended(self.observation_space, self._further))
-        self.open = np.zeros(tables.count * len(seats), bool)
-        """Whether the seat has a move that waits for its outcome."""
+        self.open = np.zeros(games.count * len(agents), bool)
+        """Whether the agent has a move that waits for its outcome."""
         self.moves: Nested = None
         """The observation, the action and, if there are any, the extras of those moves."""
 
-    def abandon(self, tables: Array) -> None:
-        self.open.reshape(-1, self._size)[tables] = False
+    def abandon(self, game_ids: Array) -> None:
+        self.open.reshape(-1, self._size)[game_ids] = False
 
-    def see(self, turns: Waiting, rows: Array, seats: Array, told: Array) -> Waiting:
+    def see(self, turns: Waiting, rows: Array, agents: Array, told: Array) -> Waiting:
         """Some turns as the policy is to get them."""
-        tables, places, further = turns.env_ids[rows], self._place[seats], {}
+        ids, places, further = turns.env_ids[rows], self._place[agents], {}
         if IDENTITY in self._further:
             own = places[:, None] == np.arange(self._size)
-            further[IDENTITY] = (own & told[tables, None]).astype(np.int8)
+            further[IDENTITY] = (own & told[ids, None]).astype(np.int8)
         if STATE in self._further:
             further[STATE] = nested.take(turns.obs[GAME_STATE], rows)
-        obs, slots = self._tables.observations(turns, self.kind, rows), tables * self._size + places
+        obs, slots = self._games.observations(turns, self.kind, rows), ids * self._size + places
         return Waiting(extended(obs, further), slots + self._first_id, ~self.open[slots])
 
     def complete(self, seen: Waiting, header: Header) -> Transitions | None:
