@@ -10,15 +10,16 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import charset_normalizer
+import numpy as np
 
 from relive.base.errors import UsageError
 
 MAX_BYTES = 256 * 2**20
-# A few names cannot tell one Windows code page from another, so the others must be asked for.
-ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+# Unicode, then the code pages in which Windows saves text, in the order that settles a tie
+ENCODINGS = ["utf_8", "utf_16", *(f"cp{n}" for n in (1252, 1250, 1251, 1253, 932, 949)), "gb18030"]
 CONTROLS = re.compile(r"[\x00-\x08\x0e-\x1f\x7f-\x9f\u200b\ufeff\ud800-\udfff]")
 _FORMULA = re.compile(r"\s*(?!-[0-9]*[.,]?[0-9]+\Z)[=+@-]")  # A negative number is only a number.
-_SAMPLE_BYTES = 2**20
+_BLOCK_BYTES, _MOST_BLOCKS = 2**16, 64
 _UNKNOWN_ENCODING = "This is not text in a known encoding. Save it as UTF-8, or give --encoding."
 
 
@@ -36,45 +37,58 @@ def read_bytes(path: Path) -> bytes:
 
 def decode(content: bytes, encoding: str | None, notes: list[str]) -> str:
     """Text with plain line ends. A guess at its encoding is added to `notes`."""
-    match = _recognised(content, encoding, notes.append)
+    match = _recognised(content, encoding, notes)
     return str(match).replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
 
 
-def line_reader(path: Path, encoding: str | None) -> Callable[[], Iterator[str]]:
-    """A function that gives a file's lines one by one. The file's start tells its encoding."""
+def line_reader(
+    path: Path, encoding: str | None, notes: list[str]
+) -> tuple[Callable[[], Iterator[str]], int]:
+    """For a file too long to hold: a function that gives its lines, and a bound on their number."""
+    telling: list[bytes] = []  # Plain ASCII says nothing of the encoding.
+    count = 1
     with path.open("rb") as file:
-        start = file.read(_SAMPLE_BYTES)
-    if len(start) == _SAMPLE_BYTES:
-        start = start.rstrip(bytes(range(128, 256)))  # It may end within a character.
-    found = _recognised(start, encoding, warn).encoding
+        while block := file.read(_BLOCK_BYTES):
+            codes = np.frombuffer(block, np.uint8)
+            count += int(np.count_nonzero(codes == 10))
+            if b"\r" in block:
+                count += int(np.count_nonzero((codes == 13) & (np.roll(codes, -1) != 10))) + 1
+            wanted = len(telling) < _MOST_BLOCKS and not block.isascii()
+            if wanted or not telling or telling[-1][-1] > 127:
+                telling.append(block)
+    found = _recognised(b"".join(telling), encoding, notes).encoding
 
     def lines() -> Iterator[str]:
         with path.open(encoding="utf-8-sig" if found == "utf_8" else found) as file:
             try:
-                yield from (line.rstrip("\x1a") for line in file)
+                yield from file
             except UnicodeError:
                 raise UsageError(_UNKNOWN_ENCODING) from None
 
-    return lines
+    return lines, count
 
 
 def _recognised(
-    content: bytes, encoding: str | None, note: Callable[[str], None]
+    content: bytes, encoding: str | None, notes: list[str]
 ) -> charset_normalizer.CharsetMatch:
     try:
-        choices = (
-            ENCODINGS if encoding is None else [codecs.lookup(encoding).name.removesuffix("-sig")]
-        )
+        choices = [codecs.lookup(encoding).name.removesuffix("-sig")] if encoding else ENCODINGS
     except LookupError:
         raise UsageError(f"There is no encoding '{encoding}'; try cp1250 or cp1251.") from None
-    # With next to no sample, validity decides: signs such as ° make good UTF-8 look like noise.
-    match = charset_normalizer.from_bytes(
-        content, cp_isolation=choices, steps=1, chunk_size=1, threshold=math.inf
-    ).best()
+
+    def rank(match: charset_normalizer.CharsetMatch) -> tuple[bool, float, int]:
+        first = min(
+            map([*ENCODINGS, *match.could_be_from_charset].index, match.could_be_from_charset)
+        )
+        return match.encoding != "utf_8", match.chaos + 0.05 * (first > 2), first
+
+    matches = charset_normalizer.from_bytes(content, cp_isolation=choices, threshold=math.inf)
+    match = min(matches, key=rank, default=None)
     if match is None or "\0" in str(match):
         raise UsageError(_UNKNOWN_ENCODING)
-    if encoding is None and match.encoding == "cp1252":
-        note("The text was read as Windows-1252. If names look wrong, give --encoding.")
+    if encoding is None and not match.encoding.startswith("utf"):
+        name = ENCODINGS[rank(match)[2]]
+        notes.append(f"The text was read as {name}. If names look wrong, give --encoding.")
     return match
 
 

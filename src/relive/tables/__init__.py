@@ -1,1 +1,1 @@
-"""Spreadsheets as people save them: finding the header, and reading the numbers."""
+"""CSV files, workbooks and DataFrames as typed columns."""

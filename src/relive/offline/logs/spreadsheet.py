@@ -81,7 +81,7 @@ def _find_header(path: Path, data: Data) -> Header:
     if start.startswith(WORKBOOK_SIGNATURES):
         sheets = workbook_sheets(read_bytes(path), "offline")
     else:
-        sheets = [streamed_sheet(line_reader(path, data.encoding))]
+        sheets = [streamed_sheet(line_reader(path, data.encoding, [])[0])]
     if data.sheet is not None:
         names = [sheet.name for sheet in sheets if sheet.name]
         if not (sheets := [sheet for sheet in sheets if key(sheet.name) == key(data.sheet)]):

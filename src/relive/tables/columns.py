@@ -1,0 +1,463 @@
+"""Typed columns. Each is judged on all of its cells, and stops where they cannot tell."""
+
+import re
+import shlex
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from decimal import Decimal
+from functools import cached_property
+from typing import Literal, NamedTuple, NoReturn, Self, TypeAlias
+
+import numpy as np
+
+from relive.base.errors import UsageError, suggest
+from relive.base.nested import Array
+from relive.base.text import key, tidy, words
+from relive.base.wording import quoted
+from relive.tables import cells as cell
+from relive.tables.cells import FLAGS, MISSING, Number, Quantity
+from relive.tables.reading import Reading
+
+MAX_CELLS = 5_000_000  # of a table that is held as text
+Kind: TypeAlias = Literal["empty", "flag", "number", "time", "array", "text"]
+
+_TOTALS = {"total", "totals", "total:", "grand total", "sum"}
+_IDENTIFIER = re.compile(
+    r"(^| )(ids?|nr|index|idx|code|ref|reference|seed|uuid|sku|tel|mobile|fax|zip|plz)( |$)"
+    r"|(^| )(no|number|num|order|account|invoice)$|phone|post ?code|^unnamed|^$"
+)
+_SURE_DECIMAL = re.compile(
+    r"[.,](?![0-9]{3}(?![0-9eE]))|[.,](?<=[0-9]{4}.)|[.,](?<![1-9].)(?<!\d\d.)"
+)
+_ISO = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}([T ][0-9:.]+Z?)?")
+
+
+class Moments(NamedTuple):
+    """A column's times."""
+
+    seconds: Array
+    """On the wall clock: since 1970, or since midnight without a date. NaN for an empty cell."""
+    dated: Array
+    offset: Array
+    """From UTC, in seconds."""
+
+
+class Column:
+    """Cells, of which each distinct text is held and parsed once.
+
+    A long column can be *packed*: its plain numbers or ISO times become floats as they arrive.
+    """
+
+    def __init__(
+        self, table: "Table", heading: str, place: Callable[[int], str], capacity: int
+    ) -> None:
+        self.heading, self.place, self._table = heading, place, table
+        self.packed: Kind | None = None
+        self._texts: dict[str, int] = {"": 0}
+        self._codes = np.zeros(capacity, np.int32)  # Untouched pages take no memory.
+        self._values: Array = np.zeros(capacity, np.float32)
+        self._marks: set[str] = set()
+        self._size = 0
+
+    def add(self, cells: Sequence[str], pack: type | None = None) -> None:
+        """Take further cells. With `pack` float32, precision goes where the spread allows it."""
+        if pack and (values := self._pack(cells)) is not None:
+            self.add_packed(values, self.packed or "number", pack)
+            return
+        rows = slice(self._size, self._size + len(cells))
+        if pack and self.packed != "time" and (plain := self._plain_among(cells)):
+            self.add_packed(np.array([plain.get(text, np.nan) for text in cells]), "number", pack)
+            cells = ["" if text in plain else text for text in cells]
+        else:
+            self._size = rows.stop
+            if self.packed:
+                self._values[rows] = np.nan
+        for text in dict.fromkeys(cells):
+            self._texts.setdefault(text, len(self._texts))
+        self._codes[rows] = list(map(self._texts.__getitem__, cells))
+
+    def add_packed(self, values: Array, kind: Kind, precision: type = np.float64) -> None:
+        """Take further numbers, or seconds since 1970, that need no parsing."""
+        if not self.packed:
+            self._values[: self._size], self.packed = np.nan, kind
+        if self._values.dtype == np.float32 and not fits_float32(values, precision is np.float32):
+            self._values, narrow = np.zeros(len(self._values)), self._values
+            self._values[: self._size] = narrow[: self._size]
+        self._values[self._size : self._size + len(values)] = values
+        self._size += len(values)
+
+    @property
+    def raw(self) -> list[str]:
+        """The cells as the file has them."""
+        return list(map(list(self._texts).__getitem__, self._codes[: self._size].tolist()))
+
+    @cached_property
+    def cells(self) -> list[str]:
+        """The cells, each on one line with single spaces."""
+        return list(map(self._distinct.__getitem__, self._codes[: self._size].tolist()))
+
+    @cached_property
+    def kind(self) -> Kind:
+        """What most cells hold. A few typos do not make categories of a column of numbers."""
+        rows: Counter[Kind] = Counter()
+        distinct: Counter[Kind] = Counter()
+        units = {found.unit for found in self._quantities if found}
+        for text, found, count in zip(self._distinct, self._quantities, self._counts, strict=True):
+            kind = _kind_of(text, found if len(units) < 3 or cell.is_number(text) else None)
+            rows[kind] += count
+            distinct[kind] += 1
+        if self.packed and rows["text"] + rows["flag"]:
+            values = self._values[: self._size]
+            distinct[self.packed] += len(np.unique(values))
+            rows[self.packed] += int(np.isfinite(values).sum())
+        elif self.packed:
+            return self.packed
+        if not rows["number"] and (rows["text"] or "none" in map(key, self._distinct)):
+            rows["text"] += rows.pop("flag", 0)
+        rows.pop("empty", None)
+        if distinct["number"] > max(2 * distinct["text"], 12):
+            return "number"
+        return max(rows, key=lambda kind: (rows[kind], kind != "text"), default="empty")
+
+    @property
+    def unit(self) -> str | None:
+        """The heading's unit, or else the commonest among the cells."""
+        units = Counter(found.unit for found in self._quantities if found and found.unit)
+        headed = cell.unit_in(self.heading)
+        if headed and (not units or units.keys() & cell.UNITS.keys()):
+            return headed
+        return next((unit for unit, _ in units.most_common() if unit != "%"), None)
+
+    def numbers(self, unit: str | None = None, *, lenient: bool = False) -> Array:
+        """The numbers in `unit`, by default the column's own, with NaN for empty cells.
+
+        If `lenient`, words such as `null` and #N/A are empty too, flags are 1 and 0, and a packed
+        column stays float32 where it is.
+        """
+        values = np.full(len(self._distinct), np.nan)
+        if (plain := self._plain(self._distinct[1:])) is not None and np.isfinite(plain).all():
+            values[1:], own = plain, cell.unit_in(self.heading)
+        else:
+            own = self.unit
+            self._parse_numbers(values, own, lenient)
+        found = self._spread(values, "number")
+        if unit and own and unit != own:
+            try:
+                found = found * cell.convert(1, own, unit)
+            except UsageError as error:
+                raise UsageError(f"{self.place(0)}: {error}") from None
+        return found if lenient else found.astype(np.float64, copy=False)
+
+    def flags(self) -> Array:
+        """Whether each cell says yes. An empty one does not."""
+        self.refuse_errors()
+        values = self.numbers(lenient=True)
+        for row in np.flatnonzero((values != 0) & (values != 1) & ~np.isnan(values)).tolist():
+            raise UsageError(f"{self.place(row)} is {values[row]:g}, and must be 0 or 1.")
+        return np.asarray(values == 1)
+
+    def categories(self) -> tuple[Array, list[str]]:
+        """Each row's place among the labels, or -1 if it is empty, and the distinct labels."""
+        self.refuse_errors()
+        labels = {"": -1}
+        codes = [labels.setdefault(key(text), len(labels) - 1) for text in self._distinct]
+        return np.array(codes, np.int32)[self._codes[: self._size]], list(labels)[1:]
+
+    def arrays(self) -> Array:
+        """A row of numbers for each cell, with NaN for empty cells."""
+        parsed = [[] if text.lower() in MISSING else cell.array(text) for text in self._distinct]
+        width = Counter(len(one) for one in parsed if one).most_common(1)[0][0]
+        values = np.full((len(parsed), width), np.nan)
+        for code, one in enumerate(parsed):
+            if one is None or len(one) not in (0, width):
+                self._refuse(code, f"which is not {width} numbers, as the other cells are")
+            values[code] = one or np.nan
+        return self._spread(values, "array")
+
+    def moments(self) -> Moments:
+        """The dates and times of day."""
+        parsed = np.full((len(self._distinct), len(cell.Moment._fields)), np.nan)
+        for code, text in enumerate(self._distinct):
+            if found := cell.moment(text):
+                parsed[code] = found
+            elif text.lower() not in MISSING:
+                self._refuse(code, "which is not a time like 2031-12-24 08:30")
+        day_first, month_first, clock, offset, dated = parsed.T
+        readings = {"dmy": day_first, "mdy": month_first}
+        if order := self._table.reading.date_order:
+            readings = {order: readings[order]}
+        wrong = sorted(
+            ((np.isnan(days) & (dated == 1), days) for days in readings.values()),
+            key=lambda reading: reading[0].sum(),
+        )
+        (impossible, days), (others, other_days) = wrong[0], wrong[-1]
+        for code in np.flatnonzero(impossible).tolist():
+            self._refuse(code, "which is no date, with day and month in the order of the others")
+        for code in np.flatnonzero((abs(days - other_days) > 0) & ~others.any()).tolist():
+            self._refuse(code, "and no date tells day from month. Give --date-order dmy or mdy")
+        seconds, codes = self._spread(days + clock, "time"), self._codes[: self._size]
+        offsets = np.nan_to_num(offset).astype(np.int32)[codes]
+        return Moments(seconds, (dated != 0)[codes] & ~np.isnan(seconds), offsets)
+
+    def refuse_errors(self) -> None:
+        """Refuse a spreadsheet's error cells, which must not pass for names or for blanks."""
+        for code, text in enumerate(self._distinct):
+            if cell.is_error(text):
+                self._refuse(code, "an error of the spreadsheet. Correct it")
+        self._refuse_unseen()
+
+    @cached_property
+    def decimal_marks(self) -> set[str]:
+        """The marks that stand where they can only be decimal."""
+        if self.kind != "number":
+            return set()
+        return self._marks | {found.decimal for found in self._quantities if found} - {""}
+
+    @cached_property
+    def _distinct(self) -> list[str]:
+        return [text if isinstance(text, Number) else tidy(text) for text in self._texts]
+
+    @cached_property
+    def _quantities(self) -> list[Quantity | None]:
+        return list(map(cell.quantity, self._distinct))
+
+    @property
+    def _counts(self) -> list[int]:
+        if len(self._texts) == 1:
+            return [self._size]
+        return list(map(int, np.bincount(self._codes[: self._size], minlength=len(self._texts))))
+
+    def _plain(self, cells: Sequence[str]) -> Array | None:
+        """The numbers, if all cells are bare ones and their decimal mark is beyond doubt."""
+        text, given = "\n".join(cells), self._table.reading.decimal_mark
+        marks = {mark for mark in ".," if mark in text}
+        if len(marks) > 1 or "_" in text or (given and marks - {given}):
+            return None
+        typed = bool(marks) and all(isinstance(one, Number) for one in cells)
+        if marks - self._marks and not (given or typed or _SURE_DECIMAL.search(text)):
+            return None
+        with suppress(ValueError):
+            values = np.array(text.replace(",", ".").split("\n") if "," in marks else cells, float)
+            if len(values) == len(cells):
+                self._marks |= set() if typed else marks
+                return values
+        return None
+
+    def _pack(self, cells: Sequence[str]) -> Array | None:
+        if self.packed != "time" and (values := self._plain(cells)) is not None:
+            return values
+        if self.packed != "number" and all(map(_ISO.fullmatch, cells)):
+            with suppress(ValueError):
+                ticks = np.array([text.rstrip("Z") for text in cells], "datetime64[us]")
+                if not self.packed:
+                    self.add_packed(np.zeros(0), "time")
+                return np.asarray(ticks.astype(np.int64) / 1e6)
+        return None
+
+    def _plain_among(self, cells: Sequence[str]) -> dict[str, float]:
+        plain = [text for text in set(cells) if text[-1:].isdigit()]
+        values = self._plain(plain)
+        return {} if values is None else dict(zip(plain, values.tolist(), strict=True))
+
+    def _parse_numbers(self, values: Array, unit: str | None, lenient: bool) -> None:
+        bare: list[int] = []
+        named: list[int] = []
+        for code, (text, found) in enumerate(zip(self._distinct, self._quantities, strict=True)):
+            if found is None:
+                word = text.lower()
+                if not (cell.is_blank(text) or (lenient and word in {*MISSING, *FLAGS, "#n/a"})):
+                    self._refuse(code, "which is not a plain number")
+                values[code] = FLAGS.get(word, np.nan)
+                continue
+            digits = found.digits
+            if found.doubtful and (mark := digits[-4]) != self._decimal_mark(code, mark):
+                digits = digits.replace(mark, "")
+            values[code] = Decimal(digits.replace(",", ".")).scaleb(-2 * (found.unit == "%"))
+            (named if found.unit else bare).append(code)
+            if found.unit and unit and found.unit != unit:
+                try:
+                    values[code] = cell.convert(values[code], found.unit, unit)
+                except UsageError:
+                    self._refuse(code, f"and others are in {unit}. Use one unit")
+        plain = np.abs(np.r_[values[bare], self._values[: self._size] if self.packed else []])
+        if named and (plain := plain[plain > 0]).size and not cell.unit_in(self.heading):
+            # A unit that is typed in only some cells holds for the rest if they are of its size.
+            sizes, units = np.abs(values[named]), {q.unit for q in self._quantities if q} - {None}
+            if len(units) > 1 or plain.max() > 10 * sizes.max() or plain.min() < sizes.min() / 100:
+                advice = f"Give each its unit, or put theirs in the heading: {self.heading} (UNIT)"
+                self._refuse(named[0], f"and others have no unit. {advice}")
+
+    def _decimal_mark(self, code: int, mark: str) -> str:
+        """By the user's word, then by this column's other cells, then by the rest of the table."""
+        table = self._table
+        marks = set(table.reading.decimal_mark) or self.decimal_marks
+        if not marks:
+            marks = table.decimal_marks or ({"."} if table.separator == "," else set())
+            # Beside 800, 1.250 may well be grouped, whatever other columns do.
+            marks = set() if mark in marks and self._has_hundreds else marks
+        if len(marks) != 1:
+            fault = f"where {mark!r} could mark decimals or thousands"
+            self._refuse(code, f"{fault}. Give --decimal point or --decimal comma")
+        return next(iter(marks))
+
+    @cached_property
+    def _has_hundreds(self) -> bool:
+        whole = (found.digits.lstrip("-") for found in self._quantities if found)
+        packed = self.packed and (np.abs(self._values[: self._size]) >= 100).any()
+        return bool(packed) or any(digits.isdecimal() and len(digits) > 2 for digits in whole)
+
+    def _spread(self, by_text: Array, kind: Kind) -> Array:
+        """From a value for each distinct text to one for each row."""
+        self._refuse_unseen()
+        codes, packed = self._codes[: self._size], self._values[: self._size]
+        if self.packed not in (None, kind):
+            for row in np.flatnonzero(~np.isnan(packed)).tolist():
+                raise UsageError(f"{self.place(row)} is a {self.packed}, not a {kind}.")
+        if self.packed != kind:
+            return np.asarray(by_text[codes])
+        return packed if np.isnan(by_text).all() else np.where(codes, by_text[codes], packed)
+
+    def _refuse_unseen(self) -> None:
+        if self._table.hides_errors and self.kind != "empty":
+            empty = (self._codes == 0) & (np.isnan(self._values) if self.packed else True)
+            for row in np.flatnonzero(empty[: self._size]).tolist():
+                raise UsageError(
+                    f"{self.place(row)} is empty, or an error or a merged cell, which this format "
+                    "hides. Save the workbook as .xlsx."
+                )
+
+    def _refuse(self, code: int, fault: str) -> NoReturn:
+        place, text = self.place(int(np.argmax(self._codes == code))), self._distinct[code]
+        if text == cell.UNCOMPUTED:
+            raise UsageError(
+                f"{place} is a formula without a result. Open the workbook and save it again."
+            )
+        raise UsageError(f"{place} is {quoted(text)}, {fault}.")
+
+
+@dataclass
+class Table:
+    """A header and the columns below it."""
+
+    header: list[str]
+    lines: Sequence[int] | Array
+    """Each row's number in the file."""
+    reading: Reading = Reading()  # noqa: RUF009
+    separator: str = ""
+    titles: Sequence[str] = ()
+    """The rows above the header."""
+    sheet: str = ""
+    hides_errors: bool = False
+    noun: str = "Row"
+    names: Sequence[str] | None = None
+    """What each row is called in messages, once that is known."""
+
+    def __post_init__(self) -> None:
+        self.columns: dict[int, Column] = {}
+
+    @classmethod
+    def of(
+        cls, header: list[str], rows: Sequence[Sequence[str]], noun: str, reading: Reading
+    ) -> Self:
+        """From cells that are at hand."""
+        table = cls(header, range(1, len(rows) + 1), reading, noun=noun)
+        for index in range(len(header)):
+            table.open(index, len(rows)).add([row[index] for row in rows])
+        return table
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    def __getitem__(self, index: int) -> Column:
+        return self.columns[index]
+
+    def open(self, index: int, capacity: int) -> Column:
+        """An empty column, for a reader to fill."""
+
+        def place(row: int) -> str:
+            return f"{self.where(row)}: {quoted(self.heading(index))}"
+
+        self.columns[index] = Column(self, self.header[index], place, capacity)
+        return self.columns[index]
+
+    def gather(
+        self, cells: Sequence[str], place: Callable[[int], str], heading: str = ""
+    ) -> Column:
+        """Any cells as one column. `place` names one of them in a message."""
+        column = Column(self, heading, place, len(cells))
+        column.add(cells)
+        return column
+
+    def column(self, index: int) -> list[str]:
+        """A column's cells, tidied."""
+        return self[index].cells
+
+    def filled(self, index: int) -> list[str]:
+        """A column's cells that are not empty."""
+        return list(filter(None, self.column(index)))
+
+    def heading(self, index: int) -> str:
+        """A column's heading, or its number if it has none."""
+        return self.header[index] or f"column {index + 1}"
+
+    def find(self, heading: str) -> int:
+        """The column of that heading, however it is spelled."""
+        header = list(map(self.heading, range(len(self.header))))
+        for form in (str, key, words):
+            if found := [at for at, own in enumerate(header) if form(own) == form(heading)]:
+                if len(found) > 1:
+                    raise UsageError(f"There are {len(found)} columns called {quoted(heading)}.")
+                return found[0]
+        raise UsageError(f"There is no column '{heading}'. {suggest(heading, header[:40])}")
+
+    def where(self, row: int) -> str:
+        """Such as `Row 5 ('Corvale')`."""
+        name = "" if self.names is None else f" ({quoted(self.names[row])})"
+        return f"{self.noun} {self.lines[row]}{name}"
+
+    @cached_property
+    def decimal_marks(self) -> set[str]:
+        """The decimal marks that any column proves."""
+        return {mark for column in self.columns.values() for mark in column.decimal_marks}
+
+    def refuse_total(self) -> None:
+        """Refuse a last row that adds up the others."""
+        if _TOTALS.intersection(column.cells[-1].lower() for column in self.columns.values()):
+            raise UsageError(f"{self.where(-1)} looks like a total. Remove or rename it.")
+
+    def unexplained(self, indices: Iterable[int]) -> list[int]:
+        """Those of some columns that hold flags, quantities or times, and not names or codes."""
+
+        def is_code(index: int) -> bool:
+            column = self[index]
+            by_heading = _IDENTIFIER.search(" ".join(words(self.header[index])))
+            dialled = any(re.fullmatch(r"(0|\+)[0-9 ]{4,}", text) for text in column._distinct)
+            return column.kind in ("number", "array") and bool(by_heading or dialled)
+
+        return [at for at in indices if self[at].kind not in ("empty", "text") and not is_code(at)]
+
+    def ignore_line(self, indices: Iterable[int], already: Iterable[str] = ()) -> str:
+        """The flag that leaves these columns out, ready to paste."""
+        return shlex.join(["--ignore", *already, *map(self.heading, indices)])
+
+
+def fits_float32(values: Array, roughly: bool) -> bool:
+    """Whether float32 holds them exactly or, if `roughly`, to a ten-thousandth of their range."""
+    with np.errstate(all="ignore"):
+        error = np.fmax.reduce(np.abs(values - values.astype(np.float32)), initial=0)
+        if not (error and roughly):
+            return not error
+        low, high = np.nanmin(values), np.nanmax(values)
+        return bool(error <= 1e-4 * max(high - low, 1e-2))
+
+
+def _kind_of(text: str, quantity: Quantity | None) -> Kind:
+    if text.lower() in MISSING or cell.is_error(text):
+        return "empty"
+    if text.lower() in FLAGS:
+        return "flag"
+    if cell.moment(text):
+        return "time"
+    return "number" if quantity else "array" if cell.array(text) else "text"

@@ -1,0 +1,109 @@
+"""A workbook's cells, with its errors, merged ranges and uncomputed formulas in sight."""
+
+import io
+import posixpath
+import re
+import zipfile
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+from xml.etree import ElementTree
+
+from relive.base.errors import UsageError, import_extra
+from relive.base.text import MAX_BYTES, tidy
+from relive.base.wording import quoted
+from relive.tables.cells import UNCOMPUTED, cell_text
+from relive.tables.columns import MAX_CELLS
+
+_ODS_HIDDEN = re.compile(rb'value-type="error"|number-rows-spanned="(?!1")')
+
+
+class Grid(NamedTuple):
+    """A sheet's cells, from A1 on."""
+
+    name: str
+    rows: list[list[str]]
+    hidden: bool
+    hides_errors: bool
+    """Whether an empty cell may stand for an error or for part of a merged range."""
+
+
+def read_grids(content: bytes, extra: str) -> list[Grid]:
+    """The sheets that hold anything, the visible ones first. `extra` brings the reader."""
+    calamine = import_extra("python_calamine", extra)
+    try:
+        parts, hides_errors = _sheet_parts(content)
+        book, grids = calamine.CalamineWorkbook.from_filelike(io.BytesIO(content)), []
+        for about in book.sheets_metadata:
+            marked = list(_marked_cells(parts.get(about.name, b""), about.name))
+            rows = _rows(book.get_sheet_by_name(about.name), marked)
+            hidden = about.visible != calamine.SheetVisibleEnum.Visible
+            if any(map(any, rows)):
+                grids.append(Grid(tidy(about.name), rows, hidden, hides_errors))
+    except (calamine.CalamineError, zipfile.BadZipFile, ElementTree.ParseError, KeyError) as error:
+        raise UsageError(f"This is not a workbook that can be read ({error}).") from None
+    return sorted(grids, key=lambda grid: grid.hidden)
+
+
+def _rows(sheet: Any, marked: list[tuple[int, int, str]]) -> list[list[str]]:
+    corners = [sheet.end or (0, 0), *((row, column) for row, column, _ in marked)]
+    height, width = (max(sizes) + 1 for sizes in zip(*corners, strict=True))
+    _require_small(sheet.name, height * width)
+    rows = [list(map(cell_text, values)) for values in sheet.to_python(skip_empty_area=False)]
+    rows = [row + [""] * (width - len(row)) for row in rows + [[]] * (height - len(rows))]
+    for row, column, text in marked:
+        rows[row][column] = text
+    for (top, left), (bottom, right) in sheet.merged_cell_ranges or ():
+        if top < height and left < width:
+            is_title = sum(map(bool, rows[top])) == 1
+            span = 1 if is_title else min(right + 1, width) - left
+            for cells in rows[top : bottom + 1]:
+                cells[left : left + span] = [rows[top][left]] * span
+    return rows
+
+
+def _require_small(name: str, cells: int) -> None:
+    if cells > MAX_CELLS:
+        raise UsageError(f"The sheet {quoted(name)} has over {MAX_CELLS:,} cells. Save it as CSV.")
+
+
+def _sheet_parts(content: bytes) -> tuple[dict[str, bytes], bool]:
+    """The XML of each sheet of an .xlsx file, and whether another format may hide errors."""
+    if not content.startswith(b"PK"):
+        return {}, True
+    with zipfile.ZipFile(io.BytesIO(content)) as archive:
+        if sum(member.file_size for member in archive.infolist()) > MAX_BYTES:
+            raise UsageError(f"It unpacks to more than the limit of {MAX_BYTES >> 20} MB.")
+        if "xl/workbook.xml" not in (names := archive.namelist()):
+            is_ods = "content.xml" in names
+            return {}, not is_ods or bool(_ODS_HIDDEN.search(archive.read("content.xml")))
+        links = ElementTree.fromstring(archive.read("xl/_rels/workbook.xml.rels"))
+        targets = {link.get("Id"): posixpath.join("/xl", link.get("Target", "")) for link in links}
+        sheets = ElementTree.fromstring(archive.read("xl/workbook.xml")).iterfind(".//{*}sheet")
+        return {
+            sheet.get("name", ""): archive.read(posixpath.normpath(targets[link])[1:])
+            for sheet in sheets
+            for attribute, link in sheet.items()
+            if attribute.endswith("}id")
+        }, False
+
+
+def _marked_cells(xml: bytes, name: str) -> Iterator[tuple[int, int, str]]:
+    """The errors and the formulas without a result, both of which calamine gives as empty."""
+    _require_small(name, xml.count(b"</c>"))
+    if not re.search(rb"""t=["']e["']|[<:]f[ >]""", xml):
+        return
+    row = -1
+    for _, element in ElementTree.iterparse(io.BytesIO(xml)):
+        if element.tag.rpartition("}")[2] != "row":
+            continue
+        row, column = int(element.get("r", row + 2)) - 1, -1
+        for cell in element:
+            letters = reversed(cell.get("r", "").rstrip("0123456789"))
+            stated = sum((ord(letter) - 64) * 26**at for at, letter in enumerate(letters))
+            column = stated - 1 if stated else column + 1
+            result, kind = cell.findtext("{*}v"), cell.get("t")
+            if kind == "e":
+                yield row, column, result or "#N/A"
+            elif cell.find("{*}f") is not None and not result and (kind, result) != ("str", ""):
+                yield row, column, UNCOMPUTED
+        element.clear()
