@@ -98,10 +98,13 @@ def test_a_histogram_keeps_the_mean_of_its_target(bins):
     assert means.tolist() == pytest.approx(values.tolist(), rel=0.01, abs=1e-5)
 
 
-def test_bins_give_way_to_quantiles_and_to_unscaled_rewards():
-    assert relive.DQN(bins=32).bins == 32
-    assert relive.DQN(bins=32, quantiles=5).bins == 0
-    assert relive.DQN(bins=32, normalize_rewards=False).bins == 0
+def test_bins_are_used_or_refused():
+    for conflicting in {"quantiles": 5}, {"normalize_rewards": False}:
+        settings = relive.DQN(bins=32, **conflicting)
+        assert settings.bins == 32
+        with pytest.raises(UsageError, match="bins"):
+            settings.check()
+    relive.DQN(bins=32, normalize_rewards=False, clip_rewards=True).check()
     with pytest.raises(UsageError, match="at least 24"):
         relive.DQN(bins=5)
 

@@ -49,7 +49,13 @@ def test_a_temperature_in_the_units_of_the_reward_leaves_rewards_unscaled():
         assert (algorithm.normalize_rewards, algorithm.bins) == (False, 0)
     assert relive.SAC(temperature=0.2, normalize_rewards=True).bins == relive.SAC().bins > 0
     with pytest.raises(ValueError, match="normalize_rewards"):
-        relive.SAC(bins=10, normalize_rewards=False)
+        relive.SAC(bins=10, normalize_rewards=False).check()
+
+
+@pytest.mark.parametrize("kind", [relive.DQN, relive.PPO, relive.SAC])
+def test_naming_a_default_changes_nothing(kind):
+    for name, value in kind().values().items():
+        assert kind(**{name: value}) == kind()
 
 
 def test_ppo_starts_with_the_spread_that_it_is_given():

@@ -13,10 +13,10 @@ from relive.base.errors import UsageError
 from relive.base.experience import Decision, Waiting
 from relive.base.masks import mask_of
 from relive.base.nested import Array
-from relive.base.settings import Count, Fraction, Natural, Range
+from relive.base.settings import ConflictError, Count, Fraction, Natural, Range
 from relive.learners.equations import action_gap, of_action, q_target, quantile_loss, td_loss
 from relive.learners.exploration import EpsilonGreedy, HeldNoise, epsilon_at, epsilon_greedy
-from relive.learners.learner import Context, Metrics, Part, training
+from relive.learners.learner import Architecture, Context, Metrics, Part, training
 from relive.learners.off_policy import OffPolicy, ReplayLearner, TensorBatch
 from relive.optim import Target
 from relive.policies.policy import Spaces
@@ -55,18 +55,18 @@ class DQN(EpsilonGreedy, OffPolicy):
     """Updates between copies to the target network. More is steadier and slower."""
     double: bool = True
     """Choose the next action with the online network, which curbs overestimation."""
-    dueling: bool = True
+    dueling: Annotated[bool, Architecture(False)] = True
     """Learn a state value and advantages apart. Helps where many actions are alike."""
-    quantiles: Natural = 0
+    quantiles: Annotated[Natural, Architecture(0)] = 0
     """Learn this many quantiles of the return in place of its mean. 0 turns that off."""
-    bins: Natural = 0
-    """Learn each value, up to about 50, as a histogram of this many bins: 24 or more. It is 0,
-    which turns that off, with quantiles, and unless rewards are clipped or normalised."""
+    bins: Annotated[Natural, Architecture(0)] = 0
+    """Learn each value, up to about 50, as a histogram of this many bins (HL-Gauss): 24 or more,
+    or 0 for off. It needs clipped or normalised rewards, and no quantiles."""
     huber: bool = False
     """Let errors above 1 count linearly, not squared. Quantiles always do."""
-    advantage_learning: Annotated[float, Range(0, 0.99)] = 0.9
+    advantage_learning: Annotated[float, Range(0, 0.99), Architecture(0.0)] = 0.9
     """Lower an action's target by this share of its gap to the best, so noise sways it less."""
-    layer_norm: bool = True
+    layer_norm: Annotated[bool, Architecture(False)] = True
     """Normalise each hidden layer, which keeps values from running away."""
     noise_hold: Count = 1
     """The most steps for which a random action is repeated. More explores further."""
@@ -75,9 +75,17 @@ class DQN(EpsilonGreedy, OffPolicy):
         super().__post_init__()
         if 0 < self.bins < _FEWEST_BINS:
             raise UsageError(f"bins must be 0, or at least {_FEWEST_BINS}, not {self.bins}.")
-        # No error, since the bins may be a preset's and the other setting the user's.
-        if self.quantiles or not (self.clip_rewards or self.normalize_rewards):
-            object.__setattr__(self, "bins", 0)
+
+    def check(self) -> None:
+        """A histogram has a fixed range, and takes the place of quantiles."""
+        super().check()
+        if self.bins and self.quantiles:
+            raise ConflictError("Give bins or quantiles, not both.", "bins", "quantiles")
+        if self.bins and not (self.clip_rewards or self.normalize_rewards):
+            raise ConflictError(
+                "bins needs normalize_rewards or clip_rewards, which keep the values in its range.",
+                *("bins", "normalize_rewards", "clip_rewards"),
+            )
 
     def make_policy(self, spaces: Spaces) -> QPolicy:
         """The named network, or an encoder and an MLP."""

@@ -1,6 +1,8 @@
 """Exploration: epsilon-greedy choices, and noise that lasts for several steps."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -22,6 +24,11 @@ class EpsilonGreedy(Algorithm):
     """The chance of a random action once exploration is over."""
     exploration_fraction: Fraction = 0.2
     """The share of the budget over which epsilon falls."""
+
+    @classmethod
+    def fine_tuning(cls, stored: Mapping[str, Any]) -> dict[str, Any]:
+        """Epsilon starts where it ended."""
+        return {"initial_epsilon": stored.get("final_epsilon", cls.final_epsilon)}
 
 
 def epsilon_at(progress: float, schedule: EpsilonGreedy) -> float:

@@ -1,5 +1,6 @@
 """Imitation of a teacher whose action arrives as `observation["teacher"]`."""
 
+import math
 from dataclasses import dataclass
 from typing import ClassVar, Protocol, runtime_checkable
 
@@ -53,6 +54,10 @@ class Imitation(PolicyAlgorithm):
         super().__post_init__()
         if self.capacity < self.batch_size:
             raise UsageError(f"capacity ({self.capacity}) must hold a batch of {self.batch_size}.")
+
+    def first_update(self, num_envs: int) -> int:
+        """Once a batch of draws is due."""
+        return math.ceil(self.batch_size / self.reuse)
 
     def make_policy(self, spaces: Spaces) -> ActorCriticPolicy:
         """A policy that does not see the teacher's action."""

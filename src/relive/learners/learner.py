@@ -1,9 +1,10 @@
 """The two interfaces of an algorithm: its settings, and the learner that they build."""
 
-from collections.abc import Iterator, Mapping
+import inspect
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
-from typing import Any, ClassVar, Protocol, SupportsFloat, TypeAlias
+from dataclasses import dataclass, field, replace
+from typing import Annotated, Any, ClassVar, Protocol, SupportsFloat, TypeAlias
 
 import numpy as np
 import torch
@@ -57,6 +58,22 @@ class Learner(Stateful, Protocol):
         """Take in a step, and update if it is time. `progress` runs from 0 to 1."""
 
 
+def reward_scale_of(learner: Learner) -> Callable[[], float]:
+    """The learner's optional method `reward_scale`: what it divides rewards by."""
+    return getattr(learner, "reward_scale", lambda: 1.0)
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """Marks a setting that shapes the network or its outputs: `Annotated[int, Architecture()]`.
+
+    A run that starts from other weights takes the setting from them.
+    """
+
+    otherwise: Any = None
+    """What holds for the weights of an algorithm that lacks the setting, if that is known."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Algorithm(PartialSettings):
     """The settings of a way to learn, which build its policy and its learner."""
@@ -64,12 +81,20 @@ class Algorithm(PartialSettings):
     name: ClassVar[str]
     """Its entry point, its section in a config file and its name on the command line."""
     default_envs: ClassVar[int] = 1
+    off_policy: ClassVar[bool] = False
+    """Whether it learns from the steps of much older weights, so that actors may lag far."""
+    data_parallel: ClassVar[bool] = False
+    """Whether its updates follow from its count of steps, so that several ranks stay in step."""
+    takes_data: ClassVar[bool] = False
+    """Whether it learns from `Context.log`."""
+    takes_goals: ClassVar[bool] = False
+    """Whether it has the setting `hindsight`, and relabels with `Context.goals`."""
     when_absent: ClassVar[Mapping[str, Any]] = {}
     """What a stored run that lacks a setting was trained with, where that is not the default."""
 
     encoder: tyro.conf.Suppress[nn.Module | None] = None
     """Your own module, from a batch of float observations to features. It is trained in place."""
-    network: str = "auto"
+    network: Annotated[str, Architecture("auto")] = "auto"
     """An installed encoder or whole network by name; auto builds one from the observation space."""
 
     def make_policy(self, spaces: Spaces) -> Policy:
@@ -79,6 +104,42 @@ class Algorithm(PartialSettings):
     def make_learner(self, policy: Any, context: Context) -> Learner:
         """`policy` comes from `make_policy`, and is on its device."""
         raise NotImplementedError
+
+    @property
+    def reads_state(self) -> bool:
+        """Whether the policy needs a game's `state()` beside the observation."""
+        return False
+
+    def first_update(self, num_envs: int) -> int:
+        """The steps that one rank takes, at the least, before the first update."""
+        return 1
+
+    def shorter_warm_up(self, steps: int, num_envs: int) -> Mapping[str, Any]:
+        """Settings with which the first update comes about halfway through `steps`."""
+        return {}
+
+    @classmethod
+    def architecture(cls) -> dict[str, Any]:
+        """The settings that are marked as `Architecture`, each with its `otherwise`."""
+        return {
+            name: marker.otherwise
+            for kind in reversed(cls.__mro__)
+            for name, hint in inspect.get_annotations(kind, eval_str=True).items()
+            for marker in getattr(hint, "__metadata__", ())
+            if isinstance(marker, Architecture)
+        }
+
+    @classmethod
+    def fine_tuning(cls, stored: Mapping[str, Any]) -> dict[str, Any]:
+        """Defaults with which a run explores on from where one with `stored` settings ended."""
+        return {}
+
+    def start_exploring(self, policy: Policy) -> None:
+        """Apply the settings that overrule a part of `init_from`'s weights."""
+
+    def continued(self) -> "Algorithm":
+        """What goes on from this algorithm's weights in an environment."""
+        return replace(self, **self.fine_tuning(self.values()))
 
     def custom_network(self, spaces: Spaces) -> nn.Module | None:
         """The user's module or the named one, if any: an encoder, or a whole `Policy`."""

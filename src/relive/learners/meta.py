@@ -6,9 +6,9 @@ those same updates would have ended better on fresh batches, and the next indivi
 from the result. A task always acts on the weights that its latest update gave it.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 import torch
@@ -24,7 +24,7 @@ from relive.base.state import State
 from relive.learners.dqn import DQN
 from relive.learners.equations import of_action, q_target, td_loss
 from relive.learners.exploration import EpsilonGreedy, epsilon_at, epsilon_greedy
-from relive.learners.learner import Context, Metrics, Part, anneal, restore, snapshot
+from relive.learners.learner import Architecture, Context, Metrics, Part, anneal, restore, snapshot
 from relive.learners.off_policy import TensorBatch
 from relive.optim import Adam
 from relive.policies.policy import Spaces, to_tensors
@@ -65,7 +65,7 @@ class MetaLight(EpsilonGreedy):
     name: ClassVar[str] = "metalight"
     default_envs: ClassVar[int] = 4
 
-    hidden: tuple[Count, ...] = (64, 64)
+    hidden: Annotated[tuple[Count, ...], Architecture()] = (64, 64)
     """The widths of the layers after the encoder."""
     task_per_episode: bool = False
     """Whether each episode is a new task, with an empty store and a global update at its end."""
@@ -99,6 +99,14 @@ class MetaLight(EpsilonGreedy):
     """Steps of each task between updates."""
     target_every: Count = 25
     """Updates between copies of a task's weights to its target network."""
+
+    def first_update(self, num_envs: int) -> int:
+        """After each task's warm-up."""
+        return num_envs * max(self.learning_starts, self.n_step)
+
+    def shorter_warm_up(self, steps: int, num_envs: int) -> Mapping[str, Any]:
+        """Half of each task's steps."""
+        return {"learning_starts": steps // (2 * num_envs)}
 
     def make_policy(self, spaces: Spaces) -> QPolicy:
         """DQN's network, with a plain MLP."""

@@ -16,7 +16,16 @@ from relive.base.log import Log
 from relive.base.nested import Array, Nested
 from relive.base.settings import Count, Fraction, Natural, NonNegative, Positive, Range
 from relive.base.state import State
-from relive.learners.learner import Algorithm, Context, Metrics, Part, anneal, restore, snapshot
+from relive.learners.learner import (
+    Algorithm,
+    Architecture,
+    Context,
+    Metrics,
+    Part,
+    anneal,
+    restore,
+    snapshot,
+)
 from relive.learners.logged_steps import LoggedSteps
 from relive.learners.reward_scale import RewardScale
 from relive.learners.sequences import as_batch, sequence_priorities
@@ -39,13 +48,14 @@ _MEASURED_STEPS = 1_024
 class OffPolicy(Algorithm):
     """The settings of the store, and of when and how much to learn from it."""
 
+    off_policy = data_parallel = takes_data = takes_goals = True
     when_absent: ClassVar[Mapping[str, Any]] = {"hindsight": 0.0, "priority_aging": 0.0}
 
-    hidden: tuple[Count, ...] = (256, 256)
+    hidden: Annotated[tuple[Count, ...], Architecture()] = (256, 256)
     """The widths of the layers after the encoder."""
-    normalize_observations: bool = False
+    normalize_observations: Annotated[bool, Architecture(False)] = False
     """Standardise numbers by running statistics, and subtract the warm-up's mean image."""
-    memory: Natural = 0
+    memory: Annotated[Natural, Architecture(0)] = 0
     """The size of a recurrent memory, for tasks whose observation is not enough. 0 is none."""
     sequence_length: Count = 8
     """With a memory, the steps in a row that are learned from, and that its gradient spans."""
@@ -63,7 +73,7 @@ class OffPolicy(Algorithm):
     """The discount. The agent looks about 1 / (1 - gamma) steps ahead."""
     n_step: Count = 1
     """Real rewards summed before bootstrapping. More spreads credit faster, with more noise."""
-    normalize_rewards: bool = False
+    normalize_rewards: Annotated[bool, Architecture()] = False
     """Divide rewards by the running deviation of the discounted return."""
     clip_rewards: bool = False
     """Learn from rewards clipped to [-1, 1]. Reported returns stay unclipped."""
@@ -92,7 +102,7 @@ class OffPolicy(Algorithm):
     hindsight: Fraction = 0.0
     """The share of a batch that gets a goal which its episode went on to achieve. In a goal
     environment the default is 0.8, with n_step 1 and goal_offset."""
-    goal_offset: bool = False
+    goal_offset: Annotated[bool, Architecture(False)] = False
     """Also show the network the desired goal less the achieved one."""
 
     def __post_init__(self) -> None:
@@ -101,6 +111,14 @@ class OffPolicy(Algorithm):
             raise UsageError(
                 "A memory does not go with hindsight or goal_offset: it holds the old goal."
             )
+
+    def first_update(self, num_envs: int) -> int:
+        """After the warm-up, once an n-step window is complete."""
+        return max(self.learning_starts, num_envs * self.n_step)
+
+    def shorter_warm_up(self, steps: int, num_envs: int) -> Mapping[str, Any]:
+        """Half of the steps."""
+        return {"learning_starts": steps // 2}
 
     def make_encoder(self, spaces: Spaces, module: nn.Module | None) -> Encoder:
         """`module` or the default encoder, followed by the memory if there is one."""
@@ -128,7 +146,7 @@ class ReplayLearner:
                 "This network has no memory. Leave memory at 0, or make it an encoder."
             )
         self._common, self._peers = settings, context.peers
-        self._policy = policy.eval()
+        self._policy, self._fine_tuning = policy.eval(), context.fine_tuning
         self._rng = np.random.default_rng(context.seed)
         self.replay = _make_store(settings, context, int(self._rng.integers(2**31)))
         self._memories = EpisodeMemories(context.num_envs, settings.memory)
@@ -167,7 +185,7 @@ class ReplayLearner:
 
     @property
     def _warming_up(self) -> bool:
-        return self._steps < self._common.learning_starts
+        return self._steps < self._common.learning_starts and not self._fine_tuning
 
     def _update(self, batch: Batch, learning_rate: float) -> tuple[Any, Metrics]:
         """One gradient step. Returns the TD errors, as an array or a tensor, and metrics."""

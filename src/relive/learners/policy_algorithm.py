@@ -1,14 +1,14 @@
 """What REINFORCE and imitation share, so that either can go on from the other's weights."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Annotated, Literal
 
 from gymnasium.spaces import Dict
 
 from relive.base.errors import UsageError
 from relive.base.masks import as_given
 from relive.base.settings import Count, Fraction, NonNegative, Positive
-from relive.learners.learner import Algorithm, Context, anneal
+from relive.learners.learner import Algorithm, Architecture, Context, anneal
 from relive.optim import Adam, OrthogonalAdam
 from relive.policies.actor_critic import ActorCritic, ActorCriticPolicy
 from relive.policies.encoders import Encoder
@@ -23,7 +23,7 @@ WARM_UP = 0.005  # the share of the budget over which the learning rate rises
 class PolicyAlgorithm(Algorithm):
     """The settings of an actor-critic network without memory, and of its optimiser."""
 
-    hidden: tuple[Count, ...] = (64, 64)
+    hidden: Annotated[tuple[Count, ...], Architecture()] = (64, 64)
     """The widths of the actor's layers after the encoder, and of the critic's."""
     optimizer: Literal["adam", "orthogonal"] = "adam"
     """`orthogonal` evens out Adam's steps on hidden layers, which speeds up transformers."""

@@ -1,10 +1,10 @@
 """Proximal policy optimisation (Schulman et al., 2017), for any action space."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import ClassVar
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 import torch
@@ -21,6 +21,7 @@ from relive.games.policies import CentralActorCritic
 from relive.learners import equations
 from relive.learners.learner import (
     Algorithm,
+    Architecture,
     Context,
     Metrics,
     Part,
@@ -32,12 +33,13 @@ from relive.learners.learner import (
 from relive.learners.minibatches import Minibatch, Plan, minibatches
 from relive.learners.rollout import Rollout, link, running_returns
 from relive.optim import Adam
+from relive.policies.action_head import ActionHead
 from relive.policies.actor_critic import ActorCritic, ActorCriticPolicy
 from relive.policies.encoders import Activation, Encoder, initialize_orthogonally
 from relive.policies.inputs import update_statistics
 from relive.policies.memory import EpisodeMemories
 from relive.policies.moments import Moments
-from relive.policies.policy import Spaces
+from relive.policies.policy import Policy, Spaces
 from relive.policies.scaling import ActionScale
 
 
@@ -47,21 +49,23 @@ class PPO(Algorithm):
 
     name: ClassVar[str] = "ppo"
     default_envs: ClassVar[int] = 8
+    data_parallel = True
 
-    hidden: tuple[Count, ...] = (64, 64)
+    hidden: Annotated[tuple[Count, ...], Architecture()] = (64, 64)
     """The widths of the actor's layers after the encoder, and of the critic's."""
-    activation: Activation = "tanh"
+    activation: Annotated[Activation, Architecture("tanh")] = "tanh"
     """What follows each of those layers."""
-    memory: Natural = 0
+    memory: Annotated[Natural, Architecture(0)] = 0
     """The size of a recurrent memory, for tasks whose observation is not enough. 0 is none."""
     sequence_length: Count = 32
     """Steps through which the memory's gradient flows."""
-    autoregressive: bool = False
+    autoregressive: Annotated[bool, Architecture(False)] = False
     """Let each part of a structured action depend on the parts chosen before it."""
-    central_critic: bool = False
+    central_critic: Annotated[bool, Architecture(False)] = False
     """In a game of several agents, let the critic read the environment's state() too."""
-    initial_std: Positive = 1.0
-    """The spread of Box actions at the start, as a share of half their range."""
+    initial_std: NonNegative = 1.0
+    """The standard deviation of Box actions at the start, as a share of half their range. With
+    init_from the default is 0, which keeps that of the weights."""
     rollout_steps: Count = 64
     """Steps that each environment takes between updates."""
     epochs: Count = 10
@@ -96,9 +100,9 @@ class PPO(Algorithm):
     """Leave a rollout once the policy has moved 1.5 times this far from it. 0 is no limit."""
     normalize_advantages: bool = True
     """Standardise the advantages of each minibatch."""
-    normalize_observations: bool = True
+    normalize_observations: Annotated[bool, Architecture(False)] = True
     """Standardise numbers and subtract the mean image, by running statistics."""
-    normalize_rewards: bool = True
+    normalize_rewards: Annotated[bool, Architecture()] = True
     """Divide rewards by the running deviation of the discounted return."""
     clip_rewards: bool = False
     """Learn from rewards clipped to [-1, 1]. Reported returns stay unclipped."""
@@ -107,6 +111,30 @@ class PPO(Algorithm):
         super().__post_init__()
         if 0 < self.dual_clip <= 1:
             raise UsageError(f"dual_clip must be above 1, or 0 for off, not {self.dual_clip}.")
+
+    @property
+    def reads_state(self) -> bool:
+        """A central critic does."""
+        return self.central_critic
+
+    def first_update(self, num_envs: int) -> int:
+        """After one rollout."""
+        return self.rollout_steps * num_envs
+
+    def shorter_warm_up(self, steps: int, num_envs: int) -> Mapping[str, Any]:
+        """Two rollouts."""
+        return {"rollout_steps": max(steps // (2 * num_envs), 1)}
+
+    @classmethod
+    def fine_tuning(cls, stored: Mapping[str, Any]) -> dict[str, Any]:
+        """The weights have a standard deviation of their own."""
+        return {"initial_std": 0.0}
+
+    def start_exploring(self, policy: Policy) -> None:
+        """Give Box actions the standard deviation `initial_std`."""
+        for head in policy.modules():
+            if self.initial_std and isinstance(head, ActionHead) and head.log_std is not None:
+                torch.nn.init.constant_(head.log_std, math.log(self.initial_std))
 
     def make_policy(self, spaces: Spaces) -> ActorCriticPolicy:
         """The named network, or an encoder, a memory if any, an actor and a critic."""
@@ -129,13 +157,14 @@ class PPO(Algorithm):
             memory=self.memory,
             autoregressive=self.autoregressive,
         )
-        if policy.head.log_std is not None:
-            torch.nn.init.constant_(policy.head.log_std, math.log(self.initial_std))
+        self.start_exploring(policy)
         policy.scale = ActionScale.if_needed(spaces.action)
         return policy
 
     def make_learner(self, policy: ActorCriticPolicy, context: Context) -> "PPOLearner":
         """The learner that trains `policy`."""
+        if not (self.initial_std or context.fine_tuning):
+            raise UsageError("initial_std must be above 0, unless init_from gives weights.")
         return PPOLearner(self, policy, context)
 
 

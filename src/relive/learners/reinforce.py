@@ -1,7 +1,8 @@
 """REINFORCE (Williams, 1992): whole episodes, against a critic or a shared baseline."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 from gymnasium.spaces import Dict, Discrete
@@ -43,6 +44,14 @@ class Reinforce(PolicyAlgorithm):
     """The weight of the critic's loss."""
     entropy_weight: NonNegative = 0.0
     """The bonus for keeping options open; it falls to 0. Raise it if the policy settles early."""
+
+    def first_update(self, num_envs: int) -> int:
+        """After one rollout, and later if its episodes have not ended."""
+        return self.rollout_size
+
+    def shorter_warm_up(self, steps: int, num_envs: int) -> Mapping[str, Any]:
+        """Two rollouts."""
+        return {"rollout_size": max(steps // 2, 1)}
 
     def make_learner(self, policy: ActorCriticPolicy, context: Context) -> "ReinforceLearner":
         """The learner that trains `policy`."""

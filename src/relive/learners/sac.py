@@ -16,10 +16,18 @@ from torch import Tensor, nn
 from relive.base.errors import UsageError
 from relive.base.experience import Decision, Waiting
 from relive.base.nested import Array, Nested
-from relive.base.settings import Count, Fraction, Natural, NonNegative, Positive, Range
+from relive.base.settings import (
+    ConflictError,
+    Count,
+    Fraction,
+    Natural,
+    NonNegative,
+    Positive,
+    Range,
+)
 from relive.learners.equations import projected, soft_target
 from relive.learners.exploration import HeldNoise
-from relive.learners.learner import Context, Metrics, Part, has_own_network, training
+from relive.learners.learner import Architecture, Context, Metrics, Part, has_own_network, training
 from relive.learners.off_policy import OffPolicy, ReplayLearner, TensorBatch
 from relive.optim import Target
 from relive.policies.policy import Spaces
@@ -42,9 +50,9 @@ class SAC(OffPolicy):
 
     hidden: tuple[Count, ...] = (128, 128)
     """The widths of the actor's layers after the encoder, and of each critic's."""
-    layer_norm: bool = True
+    layer_norm: Annotated[bool, Architecture(False)] = True
     """Normalise each hidden layer, which keeps values from running away."""
-    bins: Natural = 48
+    bins: Annotated[Natural, Architecture(0)] = 48
     """Learn a distribution over this many values in place of their mean. It needs
     normalize_rewards, and 0 turns it off."""
     normalize_observations: bool = True
@@ -52,7 +60,7 @@ class SAC(OffPolicy):
     this is off for a network of your own."""
     normalize_rewards: bool = True
     """Divide rewards by the running deviation of the discounted return. By default this is off
-    if temperature is given or not learned, since that is then in the units of the reward."""
+    if temperature is changed or not learned, since that is then in the units of the reward."""
     n_step: Count = 3
     """Real rewards summed before bootstrapping. More spreads credit faster, with more noise."""
     batch_size: Count = 128
@@ -78,19 +86,27 @@ class SAC(OffPolicy):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        chosen = self.chosen()
-        own_network = has_own_network(self)
-        if own_network and "normalize_observations" not in chosen:
-            object.__setattr__(self, "normalize_observations", False)
-        in_reward_units = "temperature" in chosen or not self.learn_temperature
-        if in_reward_units and "normalize_rewards" not in chosen and not chosen.get("bins"):
-            object.__setattr__(self, "normalize_rewards", False)
-        if not self.normalize_rewards and "bins" not in chosen:
-            object.__setattr__(self, "bins", 0)
-        if self.bins == 1 or (self.bins and not self.normalize_rewards):
-            raise UsageError(
-                "bins must be 0, or at least 2 with normalize_rewards, which keeps the values "
-                "within their range."
+        if self.bins == 1:
+            raise UsageError("bins must be 0, or at least 2, not 1.")
+
+    def implied(self) -> Mapping[str, tuple[Any, str]]:
+        """A user's network reads raw observations, and a user's temperature raw rewards."""
+        implied, chosen = dict(super().implied()), self.chosen()
+        if has_own_network(self):
+            implied["normalize_observations"] = False, "the network is your own"
+        in_reward_units = self.temperature != type(self).temperature or not self.learn_temperature
+        if not chosen.get("normalize_rewards", not in_reward_units or chosen.get("bins")):
+            implied["normalize_rewards"] = False, "temperature is in the units of the reward"
+            implied["bins"] = 0, "rewards are not normalised"
+        return implied
+
+    def check(self) -> None:
+        """The categorical critics have a fixed range."""
+        super().check()
+        if self.bins and not self.normalize_rewards:
+            raise ConflictError(
+                "bins needs normalize_rewards, which keeps the values in its range.",
+                *("bins", "normalize_rewards"),
             )
 
     @staticmethod

@@ -12,7 +12,7 @@ from relive.base.nested import Nested
 from relive.policies.action_head import ActionHead
 from relive.policies.encoders import Activation, Encoder, initialize_orthogonally, mlp
 from relive.policies.memory import Memory
-from relive.policies.policy import Policy
+from relive.policies.policy import Policy, require_numbers
 from relive.policies.scaling import ActionScale
 
 
@@ -46,6 +46,7 @@ class ActorCriticPolicy(Policy):
 
     def decide(self, obs: Nested, memory: Tensor, *, deterministic: bool) -> tuple[Nested, Tensor]:
         features, memory = self.perceive(obs, memory)
+        require_numbers(features)
         distribution = self.distribution(features, mask_of(obs))
         action = distribution.mode() if deterministic else distribution.sample()
         return action if self.scale is None else self.scale(action), memory

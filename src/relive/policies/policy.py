@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from relive.actions.masks import flags, require_legal
 from relive.base import nested
+from relive.base.errors import UsageError
 from relive.base.masks import MASK
 from relive.base.nested import Array, Nested
 
@@ -45,6 +46,15 @@ def legal_actions(mask: Nested, count: int) -> Array:
     if not (isinstance(mask, np.ndarray) and mask.shape[1:] == (count,) and mask.any(1).all()):
         require_legal(MASK, flags(MASK, to_tensors(mask, torch.device("cpu")), count))
     return np.asarray(mask)
+
+
+def require_numbers(outputs: Tensor) -> None:
+    """Refuse NaN, which an argmax would turn into the first action."""
+    if not torch.compiler.is_compiling() and not torch._is_all_true(outputs == outputs):
+        raise UsageError(
+            "The network gave NaN for this observation. Look in its encoder for a division by "
+            "zero, or attention over a row that is all masked."
+        )
 
 
 def to_tensors(arrays: Nested, device: torch.device) -> Nested:

@@ -11,7 +11,7 @@ from relive.base.masks import MASK, mask_of
 from relive.base.nested import Nested
 from relive.policies.encoders import Encoder, mlp
 from relive.policies.histogram import Histogram
-from relive.policies.policy import Policy
+from relive.policies.policy import Policy, require_numbers
 
 
 class QPolicy(Policy):
@@ -31,6 +31,7 @@ class QPolicy(Policy):
 
     def decide(self, obs: Nested, memory: Tensor, *, deterministic: bool) -> tuple[Tensor, Tensor]:
         values, memory = self.action_values(obs, memory)
+        require_numbers(values)
         if not deterministic:
             explores = torch.rand_like(values[:, :1]) < self.EXPLORATION
             values = torch.where(explores, torch.rand_like(values), values)

@@ -26,9 +26,7 @@ from relive.games import assembly as games
 from relive.games.evaluator import GameEvaluator
 from relive.games.opponents import Opponent
 from relive.games.turns import seating_of
-from relive.learners.learner import Context, Learner, restore, snapshot
-from relive.learners.off_policy import OffPolicy, ReplayLearner
-from relive.learners.ppo import PPO, PPOLearner
+from relive.learners.learner import Context, Learner, restore, reward_scale_of, snapshot
 from relive.offline.assembly import log_for
 from relive.offline.logs.dataset import Dataset, LoggedSource
 from relive.policies.policy import Policy, Spaces
@@ -176,9 +174,7 @@ def _learner_for(
     if factory.traits.lineup:
         return games.learner_for(config, factory, policy, context)
     learner: Learner = config.algorithm.make_learner(policy, context)
-    if isinstance(learner, PPOLearner | ReplayLearner):
-        factory = replace(factory, reward_scale=learner.reward_scale)
-    return learner, factory
+    return learner, replace(factory, reward_scale=reward_scale_of(learner))
 
 
 def _fitted(config: Config, source: Source, spare: EnvFactory | None, peers: Peers) -> Config:
@@ -209,7 +205,7 @@ def _for_training(env_factory: EnvFactory, config: Config, rank: int) -> EnvFact
     settings = config.run
     if not settings.actors:
         return env_factory
-    usual = _OFF_POLICY_LAG if isinstance(config.algorithm, OffPolicy) else _ON_POLICY_LAG
+    usual = _OFF_POLICY_LAG if config.algorithm.off_policy else _ON_POLICY_LAG
     return ActorEnvFactory.around(
         env_factory,
         plan=settings.actor_plan(rank),
@@ -243,7 +239,7 @@ def _require_shareable(config: Config, peers: Peers) -> None:
     """Ranks stay in step only if a learner's updates follow from its count of steps."""
     if peers.count == 1:
         return
-    if not isinstance(config.algorithm, PPO | OffPolicy):
+    if not config.algorithm.data_parallel:
         raise UsageError(f"{config.algorithm.name} cannot train on several ranks.")
     if peers.broadcast(config.to_toml()) != config.to_toml():
         raise UsageError("The ranks have different settings. Give them all the same command.")

@@ -37,7 +37,8 @@ def inherited(source: Weights, kind: type[Algorithm]) -> Layer:
     names = kind.names()
     shared = {name: value for name, value in _architecture(source).items() if name in names}
     return {
-        kind.name: {name: value for name, value in shared.items() if value is not None},
+        kind.name: {name: value for name, value in shared.items() if value is not None}
+        | kind.fine_tuning(source.settings),
         "run": {"info_mask": source.traits.info_mask or None},
     }
 
@@ -55,6 +56,7 @@ def _architecture(source: Weights) -> dict[str, Any]:
 def start_from(source: Weights, policy: Policy, algorithm: Algorithm, spaces: Spaces) -> None:
     """Give `policy` the weights, or refuse if they would mean something else in it."""
     source.load_into(policy)
+    algorithm.start_exploring(policy)
     found, expected = (
         Spaces(as_given(one.observation), one.action) for one in (spaces, source.spaces)
     )

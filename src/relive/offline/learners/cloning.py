@@ -1,7 +1,7 @@
 """Behaviour cloning: the baseline that any other learner from a log has to beat."""
 
 from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import Annotated, ClassVar, Literal
 
 import torch
 from gymnasium.vector.utils import create_empty_array
@@ -11,7 +11,7 @@ from relive.base.errors import UsageError
 from relive.base.experience import Decision, Waiting
 from relive.base.masks import mask_of
 from relive.base.nested import Array
-from relive.learners.learner import Algorithm, Context, Metrics, Part, training
+from relive.learners.learner import Algorithm, Architecture, Context, Metrics, Part, training
 from relive.learners.off_policy import TensorBatch
 from relive.learners.ppo import PPO
 from relive.offline.learners.learner import Offline, OfflineLearner
@@ -30,7 +30,7 @@ class Cloning(Offline):
 
     name: ClassVar[str] = "cloning"
 
-    activation: Literal["relu", "tanh"] = "relu"
+    activation: Annotated[Literal["relu", "tanh"], Architecture("tanh")] = "relu"
     """Between the layers."""
 
     def make_policy(self, spaces: Spaces) -> ActorCritic:
@@ -50,7 +50,7 @@ class Cloning(Offline):
 
     def for_online(self) -> Algorithm:
         """PPO, which has the same network."""
-        return PPO(gamma=self.gamma)
+        return PPO(gamma=self.gamma).continued()
 
 
 class CloningLearner(OfflineLearner):

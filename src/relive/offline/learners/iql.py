@@ -15,7 +15,7 @@ from relive.base.experience import Decision, Waiting
 from relive.base.nested import Array, Nested
 from relive.base.settings import Count, Fraction, NonNegative, Range
 from relive.learners.equations import advantage_weights, expectile_loss
-from relive.learners.learner import Algorithm, Context, Metrics, Part, training
+from relive.learners.learner import Algorithm, Architecture, Context, Metrics, Part, training
 from relive.learners.off_policy import TensorBatch
 from relive.learners.sac import SAC
 from relive.offline.learners.learner import Offline, OfflineLearner
@@ -46,7 +46,7 @@ class IQL(Offline):
     """How much more the better actions are imitated, by deviation of advantage. 0 is cloning."""
     tau: Annotated[float, Range(0, 1, exclude_low=True)] = 0.02
     """The share of the way that the target critics move at each update."""
-    layer_norm: bool = True
+    layer_norm: Annotated[bool, Architecture(False)] = True
     """Normalise each hidden layer, which keeps values from running away."""
 
     def make_policy(self, spaces: Spaces) -> SquashedPolicy:

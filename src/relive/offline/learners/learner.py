@@ -15,6 +15,8 @@ from relive.policies.policy import Policy
 class Offline(OffPolicy):
     """Without an environment, a step of the budget is one update."""
 
+    takes_goals = False
+
     hidden: tuple[Count, ...] = (128, 128)
     """The widths of the layers after the encoder."""
     normalize_observations: bool = True
@@ -38,6 +40,10 @@ class Offline(OffPolicy):
     def for_online(self) -> Algorithm:
         """What goes on from these weights in an environment."""
         return self
+
+    def continued(self) -> Algorithm:
+        """What goes on from these weights in an environment."""
+        return self.for_online()
 
 
 class OfflineLearner(ReplayLearner):
