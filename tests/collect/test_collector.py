@@ -65,7 +65,7 @@ def test_first_marks_exactly_the_openings_and_episodes_add_up(kind):
     for _ in range(12):
         assert collector.waiting.first.tolist() == (collector.obs[:, 0] % 100 == 0).tolist()
         collector.collect(zeros)
-    assert set(collector.pop_episodes()) == {(0, 3, 2), (1, 6, 3), (2, 1, 1)}
+    assert {one[:3] for one in collector.pop_episodes()} == {(0, 3, 2), (1, 6, 3), (2, 1, 1)}
     assert collector.pop_episodes() == []
 
 

@@ -1,7 +1,6 @@
 """What passes between a source of experience and a learner. Leading axes are environments."""
 
 from collections.abc import Callable, Mapping
-from types import MappingProxyType
 from typing import Any, NamedTuple, Self, TypeAlias
 
 from relive.base.nested import Array, Nested
@@ -42,25 +41,21 @@ class _EpisodeFields(NamedTuple):
     env_id: int
     total_reward: float
     length: int
+    info: dict[str, float]
+    """The numbers in the `info` of its last step."""
 
 
 class Episode(_EpisodeFields):
-    """An episode that has ended. It unpacks into its three fields; `info` is an attribute."""
-
-    info: Mapping[str, float] = MappingProxyType({})
-    """The numbers in the `info` of its last step."""
+    """An episode that has ended."""
 
     def __new__(
         cls, env_id: int, total_reward: float, length: int, info: Mapping[str, float] | None = None
     ) -> Self:
-        episode = super().__new__(cls, env_id, total_reward, length)
-        if info:
-            episode.info = info
-        return episode
+        return super().__new__(cls, env_id, total_reward, length, dict(info or {}))
 
     def as_state(self) -> tuple[Any, ...]:
         """The arguments that make it again."""
-        return *self, dict(self.info)
+        return tuple(self)
 
 
 Act: TypeAlias = Callable[[Waiting], Decision]
