@@ -10,10 +10,19 @@ from gymnasium.vector.utils import batch_space
 from relive.base.errors import UsageError
 
 
+def is_vector(env: Any) -> bool:
+    """Whether it is a vector environment, Gymnasium's or SB3's. EnvPool's are also `gym.Env`."""
+    return isinstance(env, VectorEnv) or _is_sb3(env)
+
+
+def _is_sb3(env: Any) -> bool:
+    sb3 = sys.modules.get("stable_baselines3.common.vec_env")
+    return sb3 is not None and isinstance(env, sb3.VecEnv)
+
+
 def adapted(env: Any) -> Any:
     """`env` as a Gymnasium vector environment if it is SB3's or ale-py's, or else as it is."""
-    sb3 = sys.modules.get("stable_baselines3.common.vec_env")
-    if sb3 and isinstance(env, sb3.VecEnv):
+    if _is_sb3(env):
         return FromSB3(env)
     if isinstance(env, VectorEnv) and type(env.unwrapped).__module__.startswith("ale_py"):
         return FromALE(env)

@@ -9,12 +9,11 @@ from typing import Any, SupportsFloat, TypeVar
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.vector import SyncVectorEnv
+from gymnasium.vector import SyncVectorEnv, VectorEnv
 from numpy.random.mtrand import get_bit_generator, set_bit_generator
 
 from relive.base.rng_lock import GLOBAL_GENERATORS
 from relive.base.state import State
-from relive.games.turns import TurnEnv
 
 Result = TypeVar("Result")
 
@@ -134,7 +133,8 @@ def with_private_random(built: Any) -> Any:
     usage = _GeneratorUsage()
 
     def wrapped(env: Any) -> Any:
-        return PrivateRandom(env, usage) if isinstance(env, gym.Env) and _is_foreign(env) else env
+        single = isinstance(env, gym.Env) and not isinstance(env, VectorEnv)
+        return PrivateRandom(env, usage) if single and _is_foreign(env) else env
 
     if type(built) is SyncVectorEnv:
         built = built.envs
@@ -143,7 +143,7 @@ def with_private_random(built: Any) -> Any:
 
 def _is_foreign(env: gym.Env[Any, Any]) -> bool:
     """Gymnasium's own environments, and ours, draw from their `np_random` alone."""
-    if isinstance(env, TurnEnv) or not type(env).__module__.startswith(("gymnasium.", "relive.")):
+    if not type(env).__module__.startswith(("gymnasium.", "relive.domains.")):
         return True
     return isinstance(env, gym.Wrapper) and _is_foreign(env.env)
 

@@ -51,7 +51,7 @@ class EpisodeTracker:
             self._lengths[env] += 1
             if terminated or truncated:
                 total, length = self._totals[env], self._lengths[env]
-                self._ended.append(Episode(env, total, length, infos.get(env)))
+                self._ended.append(Episode(env, total, length, dict(infos.get(env, ()))))
                 self._totals[env], self._lengths[env] = 0.0, 0
 
     def length(self, env: int) -> int:
@@ -62,7 +62,7 @@ class EpisodeTracker:
         """End episodes where they stand."""
         for env in env_ids.tolist():
             if self._lengths[env]:
-                self._ended.append(Episode(env, self._totals[env], self._lengths[env]))
+                self._ended.append(Episode(env, self._totals[env], self._lengths[env], {}))
         self.abandon(env_ids)
 
     def abandon(self, env_ids: Array) -> None:
@@ -79,7 +79,7 @@ class EpisodeTracker:
         return {
             "totals": np.array(self._totals),
             "lengths": np.array(self._lengths),
-            "ended": [episode.as_state() for episode in self._ended],
+            "ended": list(self._ended),
         }
 
     def load_state_dict(self, state: State) -> None:

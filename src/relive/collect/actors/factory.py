@@ -27,7 +27,7 @@ class ActorEnvFactory(EnvFactory):
     @classmethod
     def around(cls, plain: EnvFactory, **own: Any) -> Self:
         """The same environments as `plain` gives, in actors."""
-        return cls(plain.env, plain.args, plain.wrappers, plain.options, **own)
+        return cls(**plain.own_fields(), **own)
 
     @contextmanager
     def opened(self, num_envs: int, seed: int, *, training: bool = True) -> Iterator[Source]:

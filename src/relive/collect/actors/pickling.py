@@ -31,7 +31,7 @@ def pack(env_factory: EnvFactory) -> PickledEnvFactory:
     for spec in gym.registry.values():
         with contextlib.suppress(Exception):  # An id that cannot travel matters only if it is used.
             specs.append(_dumps(_deferred(spec)))
-    plain = EnvFactory(env_factory.env, env_factory.args, env_factory.wrappers, env_factory.options)
+    plain = EnvFactory(**env_factory.own_fields())
     try:
         return PickledEnvFactory(list(sys.path), specs, _dumps(plain))
     except Exception as error:
