@@ -4,11 +4,12 @@ import itertools
 from collections import defaultdict
 
 import numpy as np
+import pettingzoo
 import pytest
 from gymnasium import spaces
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from toy_games import ChaosAtOnce, ChaosInTurn, Doorway, Nim, Unlike
+from toy_games import AtOnce, ChaosAtOnce, ChaosInTurn, Doorway, InTurn, Nim, Unlike
 
 from relive.base.errors import UsageError
 from relive.base.experience import Decision
@@ -18,10 +19,11 @@ from relive.collect.stepper import ObservationOptions
 from relive.games.batch import GameBatch
 from relive.games.groups import AgentGroups, grouped
 from relive.games.source import AgentSource
+from relive.games.turns import ADAPTER
 
 
 def source_of(make, copies=1, seed=0, groups=(), anonymous_share=1.0, info_mask=None):
-    factory = EnvFactory(make, options=ObservationOptions(info_mask))
+    factory = EnvFactory(make, options=ObservationOptions(info_mask), adapter=ADAPTER)
     games = GameBatch(factory.collector(factory.build(copies), seed))
     agents = games.spec.agents
     who = AgentGroups(agents, grouped(games.spec, groups), (0,) * len(agents), anonymous_share)
@@ -140,9 +142,119 @@ def test_a_mask_that_comes_late_is_not_ignored():
             super().reset(seed)
             self.infos["first"] = {}
 
-    with pytest.raises(UsageError, match="info_mask=True"):
+    with pytest.raises(UsageError, match=r"info_mask=True \(--info-mask\)"):
         source_of(Late).collect(first_action)
     assert mask_of(source_of(Late, info_mask=True).collect(first_action).obs).all()
+
+
+class Yard:
+    """Two kinds of agents, of which the truck may take the values 1 and 2 of its two entries."""
+
+    possible_agents, actions = ("crane", "truck"), spaces.MultiDiscrete([2, 3])
+    masks = {"crane": ([1, 0], [1, 0, 0]), "truck": ([0, 1], [0, 0, 1])}  # noqa: RUF012
+
+    def observation_space(self, agent):
+        return spaces.Discrete(2 if agent == "crane" else 3)
+
+
+class YardAtOnce(Yard, AtOnce):
+    def see(self):
+        return dict.fromkeys(self.agents, 0)
+
+    def reset(self, seed=None, options=None):
+        return super().reset(seed)[0], {a: {"action_mask": m} for a, m in self.masks.items()}
+
+    def pay(self, **actions):
+        return {}
+
+
+class YardInTurn(Yard, InTurn):
+    def reset(self, seed=None, options=None):
+        self.begin(self.possible_agents)
+        self.infos["crane"] = {"action_mask": self.masks["crane"]}
+
+    def observe(self, agent):
+        return 0
+
+    def move(self, agent, action):
+        self.agent_selection, self.infos["truck"] = "truck", {"action_mask": self.masks["truck"]}
+        self.terminations = dict.fromkeys(self.agents, agent == "truck")
+
+
+@pytest.mark.parametrize("info_mask", [None, True])
+@pytest.mark.parametrize(
+    ("base", "mask"),
+    [
+        (YardAtOnce, Yard.masks["truck"]),
+        (YardInTurn, Yard.masks["truck"]),
+        (YardInTurn, np.int8([0, 1, 0, 0, 1])),
+        (YardInTurn, np.int8([[0, 1, 0], [0, 0, 1]])),
+    ],
+)
+def test_every_kind_of_agent_has_its_mask(base, mask, info_mask):
+    def only_legal(waiting):
+        return Decision(np.stack([entry.argmax(1) for entry in mask_of(waiting.obs)], 1))
+
+    game = type("Game", (base,), {"masks": Yard.masks | {"truck": mask}})
+    source = source_of(game, info_mask=info_mask)
+    assert {tuple(source.collect(only_legal).action[0]) for _ in range(4)} == {(0, 0), (1, 2)}
+
+
+def test_a_mask_that_cannot_be_read_stops_even_with_info_mask():
+    class Late(YardAtOnce):
+        def reset(self, seed=None, options=None):
+            obs, infos = super().reset(seed)
+            return obs, infos if seed else {"crane": infos["crane"]}
+
+    with pytest.raises(UsageError, match=r"truck has an action_mask.*from reset\(\) too"):
+        source_of(Late, info_mask=True).collect(lambda _: Decision(np.zeros((1, 2), int)))
+
+
+class Cab(Doorway):
+    """`right` is away after steps 1 and 2, and for good from step 4. Step t pays it t."""
+
+    def reset(self, seed=None, options=None):
+        self.time = 0
+        return super().reset(seed)
+
+    def step(self, actions):
+        self.time += 1
+        self.agents = ["left", "right"] if self.time == 3 else ["left"] * (self.time < 6)
+        return self.see(), {"right": self.time}, {"left": self.time == 6}, {}, {}
+
+
+class CabInTurn(InTurn):
+    possible_agents, observed, actions = ("right", "left"), spaces.Discrete(1), Cab.actions
+
+    def reset(self, seed=None, options=None):
+        self.begin(self.possible_agents)
+        self.time = 0
+
+    def observe(self, agent):
+        return 0
+
+    def move(self, agent, action):
+        self.time += 1
+        self.agents = ["right", "left"] if self.time == 3 else ["left"]
+        self.agent_selection, self.rewards["right"] = self.agents[0], self.time
+        self.terminations["left"] = self.time == 6
+
+
+@pytest.mark.parametrize("game", [Cab, CabInTurn])
+def test_an_agent_that_is_away_keeps_what_it_earns(game):
+    source = source_of(game)
+    steps = [source.collect(first_action) for _ in range(16)]
+    own = [(s.reward[0], s.terminated[0]) for s in steps if s.reward[0]]
+    assert own[:2] == [(1 + 2 + 3, False), (4 + 5 + 6, True)]
+
+
+@pytest.mark.parametrize("spelling", ["own/door_v0", "own/door-v0", "own/door"])
+def test_every_id_that_pettingzoo_takes_is_found(spelling):
+    pettingzoo.register("parallel", "own/door_v0", entry_point=Doorway)
+    try:
+        assert source_of(spelling).num_envs == 2
+    finally:
+        del pettingzoo.parallel_registry["own/door-v0"]
 
 
 def test_a_mask_that_the_space_leaves_out_is_read():

@@ -1,6 +1,5 @@
 """Setting a run up for a game of several agents."""
 
-import logging
 from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import replace
@@ -13,11 +12,12 @@ from relive.base.peers import Peers
 from relive.collect.environments import EnvFactory
 from relive.collect.source import Source
 from relive.games.batch import GameBatch
-from relive.games.facts import GameFacts, observe_game
+from relive.games.facts import GameFacts, probe_game
 from relive.games.groups import AgentGroups, grouped
 from relive.games.opponents import Opponent, named_players, require_sides
 from relive.games.players import Player
 from relive.games.policies import by_group
+from relive.games.rivalry import ENOUGH_GAMES, SAY_WHICH, RivalryCheck
 from relive.games.self_play import Averaging, GroupLearners, SelfPlay
 from relive.games.settings import for_game
 from relive.games.source import AgentSource
@@ -28,8 +28,6 @@ from relive.runs.config import Config
 from relive.runs.settings import RunSettings
 from relive.runs.weights import PolicyFactory, Weights
 from relive.training.progress import announce
-
-logger = logging.getLogger("relive")
 
 _SETTINGS = "groups", "competitive", "identify", "past_share"
 _ANONYMOUS = 0.5
@@ -69,7 +67,13 @@ def opposing_players(
 
 
 def seated(
-    config: Config, turns: Source, initial: Weights | None, seed: int, peers: Peers
+    config: Config,
+    turns: Source,
+    initial: Weights | None,
+    seed: int,
+    peers: Peers,
+    *,
+    resuming: bool = False,
 ) -> tuple[Config, AgentSource, AgentGroups]:
     """Settle who plays and with what settings. First weights bring their own groups."""
     if peers.count > 1:
@@ -77,48 +81,65 @@ def seated(
     if config.data:
         raise UsageError("A game of several agents cannot learn from logged data.")
     games, run = GameBatch(turns), config.run
-    facts = observe_game(games, seed, hurried=bool(run.minutes))
-    groups = _groups(games, facts, run)
-    if initial and (stored := initial.traits.lineup):
+    if stored := initial.traits.lineup if initial else None:
         stored.require_agents(games.spec)
-        asked = (
-            (run.groups, "groups"),
-            (run.identify, "anonymous_share"),
-            (run.competitive, "sides"),
-        )
-        groups = replace(
-            stored, **{key: getattr(groups, key) for on, key in asked if on is not None}
-        )
-    else:
-        announce(_summary(groups))
-        if not facts.rewarded and run.competitive is None:
-            logger.warning(
-                "Random play earned no reward, so it is unknown whether the agents compete. They "
-                "are taken to cooperate; if they do not, set competitive=True (--competitive True)."
-            )
-    source = AgentSource(GameBatch(turns), groups, seed)
+    if stored and resuming:
+        return config, AgentSource(games, stored, seed, _check(stored, run, None)), stored
+    facts = probe_game(games, seed, run)
+    groups = _groups(games, facts, run, stored)
+    announce(_summary(groups))
+    check = _check(groups, run, None if stored else facts)
+    source = AgentSource(GameBatch(turns), groups, seed, check)
     spaces = Spaces.of(source)
     config = for_game(config, facts, groups, spaces, source.num_envs)
     past_share = run.past_share
     if past_share is None:
         past_share = _PAST_SHARE * groups.competitive
-    run = replace(config.run, info_mask=games.spec.info_mask, past_share=past_share)
+    # Left unset, it goes on refusing a mask that first comes in an evaluation or after a resume.
+    info_mask = games.spec.info_mask or (None if run.info_mask is None else False)
+    run = replace(config.run, info_mask=info_mask, past_share=past_share)
     return replace(config, run=run), source, groups
 
 
-def _groups(games: GameBatch, facts: GameFacts, run: RunSettings) -> AgentGroups:
+def _groups(
+    games: GameBatch, facts: GameFacts, run: RunSettings, stored: AgentGroups | None
+) -> AgentGroups:
+    """By the settings, or else as the first weights have them, or else by the facts."""
     agents = games.spec.agents
+    if not (facts.rewarded or stored or len(agents) == 1) and run.competitive is None:
+        raise UsageError(
+            "Random play earned no reward, so it does not show whether the agents compete. "
+            f"Train with {SAY_WHICH}."
+        )
     competitive = facts.opposed if run.competitive is None else run.competitive
     sides = facts.teams if any(facts.teams) else tuple(range(len(agents)))
     usual = 1.0 if facts.agent_shows else _ANONYMOUS
     anonymous = usual if run.identify is None else float(not run.identify)
-    return AgentGroups(
+    found = AgentGroups(
         agents,
         grouped(games.spec, run.groups or ()),
         sides if competitive else (0,) * len(agents),
         anonymous_share=anonymous,
         mixed=competitive and not facts.open_play,
     )
+    if stored is None:
+        return found
+    asked = {
+        "groups": run.groups,
+        "anonymous_share": run.identify,
+        "sides": run.competitive,
+        "mixed": run.competitive,
+    }
+    return replace(stored, **{key: getattr(found, key) for key in asked if asked[key] is not None})
+
+
+def _check(groups: AgentGroups, run: RunSettings, facts: GameFacts | None) -> RivalryCheck | None:
+    """Rivalry needs showing only once, while cooperation can be disproved by any later game."""
+    earlier = facts.returns if facts else np.empty((0, len(groups.agents)))
+    shown = groups.competitive and (facts is None or len(earlier) >= ENOUGH_GAMES)
+    if shown or run.competitive is not None:
+        return None
+    return RivalryCheck(earlier, competitive=groups.competitive)
 
 
 def _summary(groups: AgentGroups) -> str:

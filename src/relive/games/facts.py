@@ -1,9 +1,10 @@
 """What some random play shows of a game: who is on whose side, and what the agents can see."""
 
+import math
 import time
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,10 +15,16 @@ from relive.games.batch import GameBatch, Result
 from relive.games.groups import numbered
 from relive.games.matches import serving
 from relive.games.players import RandomPlayer
+from relive.games.rivalry import ENOUGH_GAMES, ReturnStatistics
 from relive.games.turns import Header
+from relive.runs.config import DEFAULT_STEPS
+from relive.runs.settings import RunSettings
 
 _GAMES, _TURNS, _SECONDS = 200, 4_000, 3.0
 """Play ends at the first of these. Only a run that is timed anyway heeds the last."""
+_MOST_UNREWARDED_TURNS, _UNREWARDED_SHARE = 100_000, 0.5
+"""While there has been no reward it goes on, for up to this share of the run's budget."""
+_TIMED_TURNS, _TIMED_SECONDS = 300, 0.3
 _OPPOSED, _ALLIED = -0.25, 0.9
 """Correlations between two agents' rewards."""
 
@@ -30,44 +37,80 @@ class GameFacts(NamedTuple):
     opposed: bool
     """Whether some agent gains as another loses."""
     rewarded: bool
-    """Whether rewards varied at all. If not, nothing is known of sides."""
+    """Whether any agent had a reward. If not, nothing is known of sides."""
     agent_shows: bool
     """Whether agents take turns and their observations, which recur, are never another's."""
     open_play: bool
     """Whether it is like chess: the agents take turns, see each move, and start alike."""
     moves: float | None
     """Of a game, on average over those that ended."""
-    turn_seconds: float
+    returns: Array
+    """`[games, agents]`, of those that ended."""
 
 
-def observe_game(games: GameBatch, seed: int, *, hurried: bool) -> GameFacts:
-    """Play at random for a moment. The games are left unfinished."""
-    log, results = _TurnLog(games, seed), list[Result]()
-    log.advance()  # The first turn may load or compile something.
-    started = time.perf_counter()
-    while len(results) < _GAMES and (log.turns < _TURNS or not log.rounds_done()):
-        results += log.advance()
-        if hurried and time.perf_counter() - started > _SECONDS:
-            break
-    seconds = (time.perf_counter() - started - log.seconds) / log.turns
-    agents = len(games.spec.agents)
-    returns = np.nan_to_num([result.returns for result in results]).reshape(-1, agents)
-    by_game, by_round = _correlations(returns), _correlations(np.array(list(log.rounds.values())))
+def probe_game(games: GameBatch, seed: int, run: RunSettings) -> GameFacts:
+    """Play at random, for little of the run's budget. The games are left unfinished."""
+    log = _TurnLog(games, seed)
+    results, agents = _play(log, run), len(games.spec.agents)
+    returns = np.reshape([result.returns for result in results], (-1, agents))
+    statistics = ReturnStatistics()
+    statistics.add(returns)
+    rounds = np.array(list(log.rounds.values()))
+    by_game, by_round = _correlations(np.nan_to_num(returns)), _correlations(rounds)
     # One round's rewards show a rivalry that a few long games would not. But where agents are
     # paid at different turns they also seem opposed, which their returns then contradict.
-    clear = min(-4 / np.sqrt(max(len(returns), 1)), _OPPOSED)
-    opposed = (by_game < clear) | ((by_round < _OPPOSED) & (by_game <= 0))
-    alike = by_game if len(returns) >= 10 else by_round
+    opposed = by_game < _clearly_opposed(4, len(returns), agents)
+    opposed |= (by_round < _clearly_opposed(2.5, len(rounds), agents)) & (by_game <= 0)
+    alike = by_game if len(returns) >= ENOUGH_GAMES else by_round
     in_turns = not games.spec.parallel
     return GameFacts(
         teams=numbered(((alike > _ALLIED) | np.eye(agents, dtype=bool)).argmax(1).tolist()),
-        opposed=bool(opposed.any()) or _constant_sum(returns),
-        rewarded=bool(np.ptp(list(log.rounds.values()))),
+        opposed=bool(opposed.any()) or statistics.rivals or (not in_turns and log.zero_sum()),
+        rewarded=log.first_reward is not None,
         agent_shows=in_turns and log.agent_shows(),
         open_play=in_turns and log.agent_shows() and log.openings_show(),
         moves=float(np.mean([result.moves for result in results])) if results else None,
-        turn_seconds=seconds,
+        returns=returns,
     )
+
+
+def turn_seconds(games: GameBatch) -> float:
+    """The time that the game itself takes for one turn."""
+    log = _TurnLog(games, seed=0)
+    log.advance()  # The first turn may load or compile something.
+    log.turns, log.seconds, started, seconds = 0, 0.0, time.perf_counter(), 0.0
+    while log.turns < _TIMED_TURNS and seconds < _TIMED_SECONDS:
+        log.advance()
+        seconds = time.perf_counter() - started
+    return (seconds - log.seconds) / log.turns
+
+
+def observe_game(games: GameBatch, seed: int, *, hurried: bool) -> Any:  # OLD NAME
+    return len(games.spec.agents), turn_seconds(games) if hurried else 0
+
+
+def _play(log: "_TurnLog", run: RunSettings) -> list[Result]:
+    steps = math.inf if run.minutes else run.steps or DEFAULT_STEPS
+    patient_turns = max(min(_UNREWARDED_SHARE * steps, _MOST_UNREWARDED_TURNS), _TURNS)
+    patient_seconds = max(_UNREWARDED_SHARE * 60 * (run.minutes or math.inf), _SECONDS)
+    results = log.advance()
+    started = time.perf_counter()
+    while True:
+        results += log.advance()
+        seconds = time.perf_counter() - started if run.minutes else 0
+        if log.first_reward is None and run.competitive is None:
+            done = log.has_stepped and (log.turns >= patient_turns or seconds > patient_seconds)
+        else:
+            spent = log.turns >= _TURNS and (log.turns >= steps or log.rounds_done())
+            done = not log.paying and (len(results) >= _GAMES or spent or seconds > _SECONDS)
+        if done:
+            return results
+
+
+def _clearly_opposed(standard_errors: float, samples: int, agents: int) -> float:
+    """The correlation that chance is unlikely to give any pair of so many agents."""
+    pairs = max(math.comb(agents, 2), 1)
+    return min(-math.sqrt((standard_errors**2 + 2 * math.log(pairs)) / max(samples, 1)), _OPPOSED)
 
 
 def _correlations(rows: Array) -> Array:
@@ -78,11 +121,6 @@ def _correlations(rows: Array) -> Array:
     return np.asarray(units.T @ units)
 
 
-def _constant_sum(returns: Array) -> bool:
-    spread = np.ptp(returns, 0).max() if len(returns) else 0
-    return bool(spread and np.ptp(returns.sum(1)) < 1e-6 * spread)
-
-
 class _TurnLog:
     """Serves turns at random, and notes what they showed."""
 
@@ -90,6 +128,9 @@ class _TurnLog:
         self._games, self._random = games, serving(games, [RandomPlayer()], seed)
         agents = len(games.spec.agents)
         self.turns, self.seconds = 0, 0.0
+        self.first_reward: int | None = None
+        """The count of turns when it came."""
+        self._round_of_turns = (agents + 1) * games.count
         self.rounds: dict[tuple[int, int], Array] = defaultdict(lambda: np.zeros(agents))
         """By game and by the agent's count of turns in it, the reward of each agent."""
         self._game = np.arange(games.count)
@@ -103,6 +144,23 @@ class _TurnLog:
 
     def advance(self) -> list[Result]:
         return self._games.advance(self._serve)
+
+    @property
+    def has_stepped(self) -> bool:
+        """Whether every agent can have moved, and heard of its reward."""
+        return self.turns >= 2 * self._round_of_turns
+
+    @property
+    def paying(self) -> bool:
+        """Whether some agents may be yet to hear of their part in the first reward."""
+        first = self.first_reward
+        return first is not None and self.turns < first + self._round_of_turns
+
+    def zero_sum(self) -> bool:
+        """Whether the rewards of each finished round add up to 0, though some are not 0."""
+        latest = set(zip(self._game.tolist(), (self._round.max(1) - 1).tolist(), strict=True))
+        rounds = np.array([own for key, own in self.rounds.items() if key not in latest])
+        return bool(rounds.any() and np.abs(rounds.sum(1)).max() <= 1e-6 * np.abs(rounds).max())
 
     def rounds_done(self) -> bool:
         """With many games or agents, the turns may be spent before any agent has had a few."""
@@ -130,6 +188,8 @@ class _TurnLog:
 
     def _note_rewards(self, ids: Array, header: Header) -> None:
         self.turns += len(ids)
+        if self.first_reward is None and header.reward.any():
+            self.first_reward = self.turns
         fresh = ids[header.number == 0]
         self._game[fresh] += self._games.count
         self._round[fresh] = 0

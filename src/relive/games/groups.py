@@ -3,6 +3,7 @@
 import fnmatch
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -40,12 +41,12 @@ class AgentGroups:
         """Whether there is more than one side."""
         return any(self.sides)
 
-    @property
+    @cached_property
     def members(self) -> list[list[int]]:
         """The agent indices of each group."""
         return _members_by(self.groups)
 
-    @property
+    @cached_property
     def teams(self) -> list[list[int]]:
         """The agent indices of each side."""
         return _members_by(self.sides)

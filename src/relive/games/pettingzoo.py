@@ -1,5 +1,6 @@
 """PettingZoo's two interfaces, each read as a sequence of turns."""
 
+import contextlib
 import importlib
 import sys
 from collections.abc import Generator, Mapping
@@ -11,6 +12,8 @@ from relive.collect import checks
 Game: TypeAlias = Any
 """A PettingZoo environment of either kind."""
 _NAMESPACES = "atari", "butterfly", "classic", "mpe", "sisl"
+_MOST_UNLISTED_AWAY = 8
+"""A game without `possible_agents` has few spare indices, so only so many wait for a return."""
 
 
 class Turn(NamedTuple):
@@ -27,7 +30,11 @@ class Turn(NamedTuple):
 
 
 Turns: TypeAlias = Generator[Turn, Any, None]
-"""Is sent each turn's action. Every agent that has had a turn gets a final one."""
+"""Is sent each turn's action. Every agent that has had a turn gets a final one.
+
+An agent that leaves `agents` without having ended is away. It may come back, and otherwise its
+final turn comes when the episode ends.
+"""
 
 
 def is_game(env: Any) -> bool:
@@ -39,8 +46,17 @@ def is_game(env: Any) -> bool:
 def is_game_id(env_id: str) -> bool:
     """Whether PettingZoo's registry is the place to look for it."""
     zoo = sys.modules.get("pettingzoo")
-    registered = {*getattr(zoo, "aec_registry", ()), *getattr(zoo, "parallel_registry", ())}
-    return env_id in registered or env_id.partition("/")[0] in _NAMESPACES
+    return env_id.partition("/")[0] in _NAMESPACES or bool(zoo and _registered_as(zoo, env_id))
+
+
+def _registered_as(zoo: Any, env_id: str) -> str | None:
+    """The interface under which `pettingzoo.make` finds it, however the id is spelled."""
+    errors = importlib.import_module("pettingzoo.env_registry.exceptions")
+    for interface in "aec", "parallel":
+        with contextlib.suppress(errors.PettingZooRegistryError):
+            zoo.spec(interface, env_id)
+            return interface
+    return None
 
 
 def make_game(env_id: str, **args: Any) -> Game:
@@ -48,10 +64,9 @@ def make_game(env_id: str, **args: Any) -> Game:
     zoo = import_extra("pettingzoo", "games")
     if env_id.startswith("mpe/"):
         import_extra("mpe2", "games")
-    only_parallel = env_id in zoo.parallel_registry and env_id not in zoo.aec_registry
     errors = importlib.import_module("pettingzoo.env_registry.exceptions")
     try:
-        return zoo.make("parallel" if only_parallel else "aec", env_id, **args)
+        return zoo.make(_registered_as(zoo, env_id) or "aec", env_id, **args)
     except errors.PettingZooRegistryError as error:
         raise UsageError(f"Cannot make '{env_id}': {error}") from error
 
@@ -61,8 +76,8 @@ def is_parallel(game: Game) -> bool:
     return isinstance(game, sys.modules["pettingzoo"].ParallelEnv)
 
 
-def turns_of(game: Game, seed: int | None) -> Turns:
-    """Reset the game, and play one episode."""
+def turns_of(game: Game, seed: int | None) -> tuple[Turns, Mapping[Any, Any]]:
+    """Reset the game. Returns the turns of one episode, and each agent's first `info`."""
     try:
         opening = game.reset(seed=seed)
     except TypeError as error:
@@ -71,11 +86,14 @@ def turns_of(game: Game, seed: int | None) -> Turns:
         raise UsageError(
             "The environment's reset() must take seed and options, as PettingZoo defines it."
         ) from error
-    return _simultaneous(game, opening) if is_parallel(game) else _in_turn(game)
+    if not is_parallel(game):
+        return _in_turn(game), getattr(game, "infos", {})
+    obs, infos = checks.reset_result(opening)
+    return _simultaneous(game, obs, infos), infos
 
 
 def _in_turn(game: Game) -> Turns:
-    present = list(game.agents)
+    present, away = list(game.agents), list[Any]()
     while present:
         turn = Turn(game.agent_selection, *game.last())
         action = yield turn
@@ -87,10 +105,20 @@ def _in_turn(game: Game) -> Turns:
                 f"{turn.agent} has ended, but step(None) did not remove it from the environment's "
                 "agents. For an agent that has ended, step() must call _was_dead_step(action)."
             )
-        if present != before:
-            for agent in before:
-                if agent not in present and not (ended and agent == turn.agent):
+        if present != before or away:
+            staying = {*present, *([turn.agent] if ended else [])}
+            absent = [agent for agent in (*away, *before) if agent not in staying]
+            away = _may_return(game, absent, game.terminations, game.truncations) if present else []
+            for agent in absent:
+                if agent not in away:
                     yield _removed(game, agent)
+
+
+def _may_return(
+    game: Game, absent: list[Any], terminated: Mapping[Any, Any], truncated: Mapping[Any, Any]
+) -> list[Any]:
+    away = [agent for agent in absent if not (terminated.get(agent) or truncated.get(agent))]
+    return away if getattr(game, "possible_agents", None) else away[-_MOST_UNLISTED_AWAY:]
 
 
 def _removed(game: Game, agent: Any) -> Turn:
@@ -100,23 +128,28 @@ def _removed(game: Game, agent: Any) -> Turn:
     return Turn(agent, obs, reward, not truncated, bool(truncated), game.infos.get(agent))
 
 
-def _simultaneous(game: Game, opening: Any) -> Turns:
-    obs, infos = checks.reset_result(opening)
-    live, rewards, actions = list(game.agents), dict[Any, Any](), {}
+def _simultaneous(game: Game, obs: Mapping[Any, Any], infos: Mapping[Any, Any]) -> Turns:
+    live, away, owed = list(game.agents), list[Any](), dict[Any, Any]()
     while live:
+        actions = {}
         for agent in live:
             if agent not in obs:
                 raise checks.BadValueError(f"{agent} is among the agents, but has no observation.")
-            turn = Turn(agent, obs[agent], rewards.get(agent, 0), False, False, infos.get(agent))
+            turn = Turn(agent, obs[agent], owed.get(agent, 0), False, False, infos.get(agent))
             actions[agent] = yield turn
         obs, rewards, terminated, truncated, infos = _five_dicts(game.step(actions))
+        owed = {**rewards, **{a: owed.get(a, 0) + rewards.get(a, 0) for a in away}}
         staying = {a: None for a in game.agents if not (terminated.get(a) or truncated.get(a))}
-        for agent in live:
-            if agent not in staying:
+        absent = [agent for agent in (*away, *live) if agent not in staying]
+        live, away = (
+            list(staying),
+            _may_return(game, absent, terminated, truncated) if staying else [],
+        )
+        for agent in absent:
+            if agent not in away:
                 cut = bool(truncated.get(agent))
                 flags = bool(terminated.get(agent)) or not cut, cut
-                yield Turn(agent, obs.get(agent), rewards.get(agent, 0), *flags, infos.get(agent))
-        live, actions = list(staying), {}
+                yield Turn(agent, obs.get(agent), owed.get(agent, 0), *flags, infos.get(agent))
 
 
 def _five_dicts(result: Any) -> tuple[Any, ...]:

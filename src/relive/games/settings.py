@@ -8,11 +8,13 @@ from typing import Any
 
 from gymnasium.spaces import Box, flatdim
 
-from relive.auto.profile import EnvProfile
 from relive.auto.recommendation import MOST_ACTORS, SLOW_STEP, Choice, discount_for
 from relive.base import nested
 from relive.base.spaces import leaf_spaces
-from relive.games.facts import GameFacts
+from relive.collect.environments import EnvFactory
+from relive.collect.global_random import seeded_globals
+from relive.games.batch import GameBatch
+from relive.games.facts import GameFacts, turn_seconds
 from relive.games.groups import AgentGroups
 from relive.learners.ppo import PPO
 from relive.policies.policy import Spaces
@@ -27,14 +29,27 @@ _SMALLEST_ROLLOUT, _LARGEST_ROLLOUT, _FEWEST_ROLLOUTS = 256, 2_048, 50
 _MATCH_GAMES = 100
 
 
-def recommend_for_game(profile_env: EnvProfile, run: RunSettings, cores: int) -> Choice:
+def choose_for_game(
+    env_factory: EnvFactory, run: RunSettings, *, fixed_envs: int | None, cores: int
+) -> Choice:
     """The algorithm and the machine. `for_game` adds the rest, as it does for a named PPO."""
-    assert profile_env.game is not None
-    seconds = profile_env.game.turn_seconds if run.minutes else 0  # Steps must repeat exactly.
+    with seeded_globals(0), env_factory.opened(1, seed=0, training=False) as turns:
+        games = GameBatch(turns)
+        seconds = turn_seconds(games) if run.minutes else 0  # Steps must repeat exactly.
+    if not env_factory.repeatable or games.count > 1:
+        fixed_envs = games.count
+    return _choice(len(games.spec.agents), seconds, fixed_envs, cores)
+
+
+def recommend_for_game(profile: Any, run: RunSettings, cores: int) -> Choice:  # OLD NAME
+    return _choice(profile.game[0], profile.game[1], profile.fixed_envs, cores)
+
+
+def _choice(players: int, seconds: float, fixed_envs: int | None, cores: int) -> Choice:
     agents = _AGENTS_IF_SLOW if seconds >= SLOW_STEP else _AGENTS
-    games = profile_env.fixed_envs or max(agents // len(profile_env.game.teams), 2)
+    games = fixed_envs or max(agents // players, 2)
     settings = {"num_envs": games}
-    if seconds >= _TURN_FOR_ACTORS and cores > 1 and not profile_env.fixed_envs:
+    if seconds >= _TURN_FOR_ACTORS and cores > 1 and not fixed_envs:
         actors = min(cores, MOST_ACTORS, games)
         settings = {"num_envs": games - games % actors, "actors": actors}
     return Choice(PPO(), settings)

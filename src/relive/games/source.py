@@ -1,7 +1,7 @@
 """Each agent's transitions: from its turn to its own next one, with all rewards in between."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from relive.base.nested import Array, Nested
 from relive.base.state import State
 from relive.games.batch import GameBatch, Result
 from relive.games.groups import AgentGroups
+from relive.games.rivalry import RivalryCheck
 from relive.games.turns import GAME_STATE, Header
 
 _MOST_RETURNS_LOGGED = 8
@@ -26,8 +27,10 @@ class AgentSource:
     are tuples of theirs.
     """
 
-    def __init__(self, games: GameBatch, groups: AgentGroups, seed: int) -> None:
-        self._games, self._groups = games, groups
+    def __init__(
+        self, games: GameBatch, groups: AgentGroups, seed: int, check: RivalryCheck | None = None
+    ) -> None:
+        self._games, self._groups, self._check = games, groups, check
         self._rng = np.random.default_rng(seed)
         self._members: list[_Group] = []
         self.num_envs = 0
@@ -45,7 +48,14 @@ class AgentSource:
         while not self._ready:
             for result in self._games.advance(lambda *turns: self._serve(*turns, act=act)):
                 self._ended.append(result._replace(info=self._info(result)).as_episode())
+                if self._check:
+                    self._check.note(result)
         return self._ready.pop(0)
+
+    def check_rivalry(self, results: Sequence[Result]) -> None:
+        """Let the games of an evaluation also test the guess of whether the agents compete."""
+        if self._check:
+            self._check.check(results)
 
     def _info(self, result: Result) -> Mapping[str, float]:
         """The mean over sides says nothing, so a competitive game also reports each agent."""
@@ -84,7 +94,7 @@ class AgentSource:
             "told": self._told,
             "groups": [(group.open, group.moves) for group in self._members],
             "ready": self._ready,
-            "ended": [episode.as_state() for episode in self._ended],
+            "ended": list(self._ended),
         }
 
     def load_state_dict(self, state: State) -> None:

@@ -14,10 +14,20 @@ from relive.base.errors import UsageError
 from relive.base.masks import MASK, join_mask, mask_of
 from relive.base.nested import Array, Nested
 from relive.collect import checks
+from relive.collect.environments import Adapter
 from relive.collect.infos import numbers_in
-from relive.collect.masks import MaskReader, as_mask, mask_in
+from relive.collect.masks import MaskReader, mask_in
 from relive.collect.stepper import ObservationOptions
-from relive.games.pettingzoo import Game, Turn, is_game, is_parallel, turns_of
+from relive.games.masks import everything_legal, in_layout, is_empty
+from relive.games.pettingzoo import (
+    Game,
+    Turn,
+    is_game,
+    is_game_id,
+    is_parallel,
+    make_game,
+    turns_of,
+)
 
 HEADER, GAME_STATE = "relive.turn", "state()"
 MOST_AGENTS = 4_096
@@ -89,13 +99,6 @@ def game_spec(observation: Space[Any]) -> GameSpec | None:
 seating_of = game_spec  # OLD NAME
 
 
-def in_turns(built: Any, options: ObservationOptions) -> Any:
-    """What was built, with a `TurnEnv` around each game."""
-    if isinstance(built, list):
-        return [in_turns(env, options) for env in built]
-    return TurnEnv(built, options) if is_game(built) else built
-
-
 class _Kind:
     """The spaces that some agents share, and how their observations are put together."""
 
@@ -127,10 +130,10 @@ class TurnEnv(gym.Env[Any, Any]):
         self.game, self._options, self._parallel = game, options, is_parallel(game)
         self.metadata = dict(getattr(game, "metadata", {}))
         self.render_mode = getattr(game, "render_mode", None)
-        first = self._begin(0)
+        first, infos = self._begin(0)
         self._listed = bool(getattr(game, "possible_agents", None))
         names = self._find_agents()
-        self._find_masks(first)
+        self._find_masks(first, infos)
         masked = any(kind.everything_legal is not None for kind in self._kinds)
         self._spec = GameSpec(names, self._kind_of, parallel=self._parallel, info_mask=masked)
         by_key = dict(zip(self._spec.keys, self._kinds, strict=True))
@@ -170,22 +173,27 @@ class TurnEnv(gym.Env[Any, Any]):
                 f"action_space(agent): {error}"
             ) from error
 
-    def _find_masks(self, first: Turn) -> None:
-        """Only the agent to move may have a mask yet, so one implies those of Discrete actions."""
-        wanted, infos = self._options.info_mask, {first.agent: first.info}
+    def _find_masks(self, first: Turn, infos: Mapping[Any, Any]) -> None:
+        """A kind that has not been on turn may have no mask yet, so another kind's implies one."""
+        wanted = self._options.info_mask
         offered = {
             self._kind_of[self._indices[agent]]: mask
-            for agent, info in {**getattr(self.game, "infos", {}), **infos}.items()
+            for agent, info in {**infos, first.agent: first.info}.items()
             if agent in self._indices and (mask := mask_in(info)) is not None
         }
+        on_turn = self.game.agents if self._parallel else [first.agent]
+        shown = {self._kind_of[self._indices[agent]] for agent in on_turn if agent in self._indices}
         undeclared = isinstance(first.obs, Mapping) and first.obs.keys() == {"observation", MASK}
         for index, kind in enumerate(self._kinds):
-            discrete = isinstance(kind.action, spaces.Discrete)
-            usual = np.ones(kind.action.n, np.int8) if discrete else None  # type: ignore[attr-defined]
-            if undeclared and usual is not None and not isinstance(kind.observation, spaces.Dict):
+            discrete, usual = (
+                isinstance(kind.action, spaces.Discrete),
+                everything_legal(kind.action),
+            )
+            if undeclared and discrete and not isinstance(kind.observation, spaces.Dict):
                 mask_space = spaces.Box(0, 1, usual.shape, np.int8)  # As in PettingZoo's tutorial.
                 kind.observation = spaces.Dict({"observation": kind.observation, MASK: mask_space})
-            mask = offered.get(index, usual if offered or wanted else None)
+            implied = (discrete or index not in shown) if offered else wanted
+            mask = offered.get(index, usual if implied else None)
             if mask is not None and wanted is not False and mask_of(kind.observation) is None:
                 kind.read_masks_like(mask)
 
@@ -199,17 +207,17 @@ class TurnEnv(gym.Env[Any, Any]):
         space: Space[Any] | None = getattr(self.game, "state_space", None)
         return spaces.Box(-np.inf, np.inf, np.shape(state)) if space is None else space
 
-    def _begin(self, seed: int | None) -> Turn:
-        self._turns = turns_of(self.game, seed)
+    def _begin(self, seed: int | None) -> tuple[Turn, Mapping[Any, Any]]:
+        self._turns, infos = turns_of(self.game, seed)
         if (first := next(self._turns, None)) is None:
             raise checks.BadValueError("The environment has no agents after reset().")
-        return first
+        return first, infos
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         self._playing: dict[Any, tuple[int, Nested]] = {}
         """The index and the latest observation of each agent that has had a turn and not ended."""
         self._number, self._final_infos = 0, list[dict[str, float]]()
-        return self._show(self._begin(seed)), {}
+        return self._show(self._begin(seed)[0]), {}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         own = self._spec.of_kind(action, self._kind)
@@ -243,15 +251,18 @@ class TurnEnv(gym.Env[Any, Any]):
 
     def _with_mask(self, turn: Turn) -> Nested:
         kind, mask = self._kinds[self._kind], mask_in(turn.info)
-        if kind.everything_legal is not None:
-            unread = mask is None or turn.terminated
-            return join_mask(turn.obs, kind.everything_legal if unread else as_mask(mask))
-        if mask is not None and self._options.info_mask is None and mask_of(turn.obs) is None:
-            raise checks.BadValueError(
-                f"{turn.agent} has an {MASK} in its info, though no agent had one after reset(). "
-                "To obey it, train with info_mask=True (--info-mask True)."
-            )
-        return turn.obs
+        if (unmasked := kind.everything_legal) is not None:
+            mask = unmasked if turn.terminated else in_layout(mask, unmasked)
+            return join_mask(turn.obs, unmasked if turn.truncated and is_empty(mask) else mask)
+        if mask is None or self._options.info_mask is False or mask_of(turn.obs) is not None:
+            return turn.obs
+        advice = "train with info_mask=True (--info-mask)"
+        if self._spec.info_mask or self._options.info_mask:
+            advice = "give it one in the info from reset() too"
+        raise checks.BadValueError(
+            f"{turn.agent} has an {MASK} in its info, but had none after reset(). To have it "
+            f"obeyed, {advice}."
+        )
 
     def _free_index(self, agent: Any) -> int:
         if agent in self._indices:
@@ -271,6 +282,9 @@ class TurnEnv(gym.Env[Any, Any]):
 
     def close(self) -> None:
         self.game.close()
+
+
+ADAPTER = Adapter(is_game_id, make_game, is_game, TurnEnv)
 
 
 def _means(infos: Sequence[Mapping[str, float]]) -> dict[str, Any]:

@@ -1,0 +1,96 @@
+"""The guess of whether agents compete, and its check as a run sees more."""
+
+import re
+
+import numpy as np
+import pytest
+from toy_games import AtOnce, Doorway
+
+import relive
+from relive.base.errors import UsageError
+from relive.cli.main import main
+from relive.games.batch import Result
+from relive.games.rivalry import RivalryCheck
+
+QUICK = {"num_envs": 16, "eval_episodes": 0}
+
+
+def stops(returns, *, competitive=False, earlier=20):
+    check = RivalryCheck(returns[:earlier], competitive=competitive)
+    try:
+        for game in returns[earlier:]:
+            check.note(Result(0, game, 50, {}))
+    except UsageError:
+        return True
+    return False
+
+
+def noise(seed, agents=2):
+    return np.random.default_rng(seed).normal(size=(2_000, agents))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_agents_with_rewards_of_their_own_are_not_taken_for_rivals(seed):
+    drifting_apart = np.linspace(0, 30, 2_000)[:, None] * [1, -1]
+    rare = (noise(seed) > 2) * [1.0, -1.0]
+    rare[0] = 1, 0
+    for returns in noise(seed), noise(seed, 200) ** 3, noise(seed) + drifting_apart, rare:
+        assert not stops(returns)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_rivalry_that_shows_late_stops_the_run(seed):
+    lead = np.sign(noise(seed, 1)) * (np.arange(2_000) >= 500)[:, None]
+    assert stops(lead * [1, -1] + 0.2 * noise(seed + 9))
+    assert stops(lead * [1, 1, -1, -1] + 0.2 * noise(seed + 9, 4))
+    assert stops(np.maximum(lead * [1, -1], 0) - 0.1)
+    assert stops((lead * [1, -1] - 0.25)[:521])
+
+
+def test_agents_taken_for_rivals_that_earn_alike_stop_the_run():
+    assert stops(noise(0, 1) * [1, 1], competitive=True, earlier=0)
+    assert not stops(noise(0, 1) * [1, -1], competitive=True, earlier=0)
+
+
+class Unpaid(Doorway):
+    def pay(self, left, right):
+        return {}
+
+
+def test_a_game_without_rewards_names_flags_that_work(tmp_path, capsys):
+    words = f"train ppo {__name__}:Unpaid --steps 1 --num-envs 64 --eval-episodes 0".split()
+    assert main([*words, "--out", str(tmp_path)]) == 2
+    flags = re.findall(r"\((--.*?)\)", " ".join(capsys.readouterr().err.split()))
+    for flag, competitive in zip(flags, (True, False), strict=True):
+        assert main([*words, *flag.split(), "--out", str(tmp_path / flag)]) == 0
+        assert "competitive = " + str(competitive).lower() in (
+            tmp_path / flag / "config.toml"
+        ).read_text("utf-8")
+
+
+def test_training_stops_once_a_game_is_won(tmp_path):
+    class Late(AtOnce):
+        games = 0
+
+        def pay(self, left, right):
+            Late.games += 1
+            lead = (left - right) * (Late.games > 400)
+            return {"left": lead - 0.1, "right": -lead - 0.1}
+
+    with pytest.raises(UsageError, match=r"taken to cooperate.*--competitive"):
+        relive.train(Late, relive.PPO(epochs=1), steps=3_000, out=tmp_path, **QUICK)
+
+
+@pytest.mark.parametrize("zero_sum", [False, True])
+def test_a_crowd_is_probed_once_and_briefly(zero_sum, tmp_path):
+    class Crowd(AtOnce):
+        possible_agents, moves = tuple(f"a{index}" for index in range(300)), 0
+
+        def pay(self, **actions):
+            Crowd.moves += len(actions)
+            level = np.mean(list(actions.values())) * zero_sum
+            return {agent: action - level for agent, action in actions.items()}
+
+    run = relive.train(Crowd, steps=1, eval_episodes=0, out=tmp_path)
+    assert Crowd.moves < 5_000
+    assert ("past_share = 0.2" in (run.folder / "config.toml").read_text("utf-8")) == zero_sum
