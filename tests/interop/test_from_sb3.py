@@ -18,13 +18,15 @@ sb3 = pytest.importorskip("stable_baselines3")
 
 from stable_baselines3.common.policies import ActorCriticPolicy  # noqa: E402
 from stable_baselines3.common.torch_layers import FlattenExtractor  # noqa: E402
-from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize  # noqa: E402
+from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNormalize  # noqa: E402
 
 import relive  # noqa: E402
 from relive.base import nested  # noqa: E402
 from relive.base.errors import UsageError  # noqa: E402
 from relive.cli.main import main  # noqa: E402
 from relive.interop.from_sb3 import import_model  # noqa: E402
+from relive.interop.from_sb3.pickles import UnreadableError  # noqa: E402
+from relive.interop.from_sb3.tensors import read_state_dict  # noqa: E402
 
 VECTOR, FAR = Box(-3, 3, (5,)), Box(1e6, 1e6 + 2, (2, 3), np.float64)
 IMAGE, BYTES = Box(0, 255, (36, 44, 3), np.uint8), Box(0, 255, (6,), np.uint8)
@@ -210,6 +212,53 @@ def test_images_may_have_their_channels_first_or_last(name, tmp_path):
         assert_acts_like(model, tmp_path / "more", samples(space))
     with pytest.raises(UsageError, match="was made for"):
         relive.evaluate(alone, Noise(Box(0, 255, (44, 36, 3), np.uint8), LEVERS))
+
+
+@pytest.mark.parametrize("space", [VECTOR, Box(2, 9, (2, 3))])
+def test_frames_that_were_stacked_after_vecnormalize_are_normalised_each(space, tmp_path):
+    normalized = VecNormalize(DummyVecEnv([lambda: Noise(space, LEVERS)] * 2))
+    env = VecFrameStack(normalized, 3)
+    model = make_model("PPO", env)
+    normalized.obs_rms.update(samples(space))
+    normalized.training = False
+    raw = VecFrameStack(DummyVecEnv([lambda: Noise(space, LEVERS)] * 2), 3)
+    raw.seed(0)
+    seen, given = (
+        [e.reset(), *(e.step(np.zeros((2, 2)))[0] for _ in range(3))] for e in (env, raw)
+    )
+    model.save(tmp_path / "model")
+    normalized.save(tmp_path / "v.pkl")
+    import_model(tmp_path / "model", tmp_path / "run", vecnormalize=tmp_path / "v.pkl")
+    assert_acts_like(model, tmp_path / "run", np.concatenate(given), np.concatenate(seen))
+
+
+@pytest.mark.parametrize(("kind", "action"), [("DQN", THREE), ("TD3", LEVERS)])
+def test_an_off_policy_model_must_be_told_about_vecnormalize(kind, action, tmp_path):
+    model = make_model(kind, Noise(VECTOR, action)).learn(2)
+    model.save(tmp_path / "model")
+    with pytest.raises(UsageError, match="--no-vecnormalize"):
+        import_model(tmp_path / "model", tmp_path / "run")
+    import_model(tmp_path / "model", tmp_path / "run", vecnormalize=False)
+    assert_acts_like(model, tmp_path / "run", samples(VECTOR))
+    make_model(kind, Noise(Discrete(4), action)).learn(2).save(tmp_path / "discrete")
+    assert import_model(tmp_path / "discrete", tmp_path / "other").steps >= 2
+
+
+@pytest.mark.parametrize("zipped", [True, False])
+def test_tensors_are_read_as_torch_reads_them_or_refused(zipped):
+    whole = torch.randn(4, 6, generator=torch.Generator().manual_seed(0))
+    tensors = {"a": whole, "view": whole.T[1:, ::2], "half": whole.half(), "one": whole[2, 3]}
+    torch.save(tensors, file := io.BytesIO(), _use_new_zipfile_serialization=zipped)
+    content = file.getvalue()
+    found = read_state_dict(content, 1 << 20)
+    assert all(torch.equal(found[name], tensor.float()) for name, tensor in tensors.items())
+    refused = 0
+    for place in range(len(content)):
+        try:
+            read_state_dict(content[:place] + b"\x7f" + content[place + 1 :], 1 << 20)
+        except UnreadableError:
+            refused += 1
+    assert refused > 100
 
 
 @pytest.fixture

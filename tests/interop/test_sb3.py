@@ -132,9 +132,10 @@ def test_n_step_returns_take_the_models_discount(options):
     np.testing.assert_allclose(samples.discounts, 0.729, rtol=1e-6)
 
 
-def test_a_buffer_without_a_model_says_which_discount_it_assumes(caplog):
-    assert ReplayBuffer(10, VECTOR, spaces.Discrete(2), n_steps=3).gamma == 0.99
-    assert "discounts by 0.99" in caplog.text
+def test_a_buffer_without_a_model_must_be_given_its_discount():
+    with pytest.raises(ValueError, match="gamma"):
+        ReplayBuffer(10, VECTOR, spaces.Discrete(2), n_steps=3)
+    assert ReplayBuffer(10, VECTOR, spaces.Discrete(2), n_steps=3, gamma=0.9).gamma == 0.9
 
 
 def test_sb3_can_save_load_and_go_on(tmp_path):

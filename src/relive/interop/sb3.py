@@ -1,7 +1,6 @@
 """relive's store as a replay buffer for Stable-Baselines3."""
 
 import inspect
-import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -23,7 +22,6 @@ else:
 
 __all__ = ["ReplayBuffer"]
 
-logger = logging.getLogger("relive")
 _SB3_GAMMA = 0.99
 _SMALLEST_IMAGE = 256  # Bytes. Smaller arrays are stored as they are.
 _DEEPEST_GUESS = 32
@@ -187,9 +185,11 @@ def _window(n_steps: int | None, gamma: float | None) -> tuple[int, float]:
     if n_steps is None:
         n_steps = int(getattr(model, "n_steps", 1))
     if gamma is None:
-        gamma = float(getattr(model, "gamma", _SB3_GAMMA))
         if model is None and n_steps != 1:
-            logger.warning(f"This buffer discounts by {gamma}. Pass gamma if the model's differs.")
+            raise UsageError(
+                "A buffer with n_steps that no model makes needs the model's gamma too."
+            )
+        gamma = float(getattr(model, "gamma", _SB3_GAMMA))
     return n_steps, gamma
 
 

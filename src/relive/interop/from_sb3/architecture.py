@@ -42,6 +42,8 @@ class Part(Settings):
     """Any other array with three axes is transposed likewise."""
     normalized: bool = False
     """It is standardised as by VecNormalize."""
+    frames: Count = 1
+    """Along its last axis lie this many frames, which were stacked after they were standardised."""
     pixels: bool = False
     """It is divided by 255."""
     cnn_features: Natural = 0

@@ -1,22 +1,20 @@
 """The zip file that an SB3 model's `save` writes."""
 
 import base64
-import io
 import json
 import re
-import warnings
 import zipfile
 import zlib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO, Literal, Self, TypeAlias
 
-import torch
 from torch import Tensor
 
 from relive.base.errors import UsageError
 from relive.interop.from_sb3 import pickles
 from relive.interop.from_sb3.pickles import Call, Name
+from relive.interop.from_sb3.tensors import read_state_dict
 
 Family: TypeAlias = Literal["PPO", "A2C", "DQN", "SAC", "TD3", "DDPG"]
 
@@ -147,17 +145,6 @@ def _family(data: dict[str, Any], policy_kwargs: dict[str, Any]) -> Family:
 
 def _tensors(content: bytes) -> dict[str, Tensor]:
     try:
-        with warnings.catch_warnings(action="ignore"):
-            tensors = torch.load(io.BytesIO(content), map_location="cpu", weights_only=True)
-    except Exception as error:  # torch's reader raises whatever the damage leads it to.
-        named = re.search(r"GLOBAL ([\w.]+)", str(error))
-        cause = f"would run {named[1]}" if named else "is damaged, or holds more than weights"
-        raise UsageError(f"Its member '{_WEIGHTS}' {cause}.") from error
-    if not isinstance(tensors, dict) or not all(
-        isinstance(name, str) and isinstance(tensor, Tensor) and tensor.layout == torch.strided
-        for name, tensor in tensors.items()
-    ):
-        raise UsageError(f"Its member '{_WEIGHTS}' is not a state_dict.")
-    if sum(tensor.numel() for tensor in tensors.values()) > LARGEST_WEIGHTS // 4:
-        raise UsageError(f"Its weights are over {LARGEST_WEIGHTS >> 20:,} MB, the limit.")
-    return {name: tensor.detach().float() for name, tensor in tensors.items()}
+        return read_state_dict(content, LARGEST_WEIGHTS)
+    except pickles.UnreadableError as error:
+        raise UsageError(f"Its member '{_WEIGHTS}' {error}.") from error

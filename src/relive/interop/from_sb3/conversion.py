@@ -62,6 +62,7 @@ def convert(
             image=(space.shape or ()) if is_image(space) else (),
             channels_last=not is_image(space) and given[key].shape != space.shape,
             normalized=key in normalization.observations,
+            frames=_frames(normalization.observations.get(key), space),
             pixels=is_image(space) and bool(model.policy_kwargs.get("normalize_images", True)),
             cnn_features=_cnn_features(layers.actor_cnns.get(key), space),
         )
@@ -74,6 +75,13 @@ def convert(
         _fill_layers(policy, layers)
         _fill_statistics(policy, normalization.observations)
     return algorithm, policy
+
+
+def _frames(statistics: Statistics | None, space: Space[Any]) -> int:
+    """Over 1 for `VecFrameStack(VecNormalize(env))`, whose statistics are those of one frame."""
+    one, stack = statistics.mean.shape if statistics else (), space.shape or ()
+    is_stack = one and stack and one[:-1] == stack[:-1] and one[-1] and stack[-1] % one[-1] == 0
+    return stack[-1] // one[-1] if is_stack else 1
 
 
 def _cnn_features(cnn: list[Layer] | None, space: Space[Any]) -> int:
@@ -191,12 +199,13 @@ def _fill_statistics(policy: Policy, statistics: dict[str, Statistics]) -> None:
     for reader in policy.modules():
         if isinstance(reader, PartReader) and reader.part.normalized:
             mean, deviation, clip = statistics[reader.part.key]
+            mean, deviation = (np.tile(each, reader.part.frames) for each in (mean, deviation))
             if mean.shape != reader.shape == channels_first(mean.shape):
                 mean, deviation = np.moveaxis(mean, 2, 0), np.moveaxis(deviation, 2, 0)
             if mean.shape != reader.shape or not isinstance(reader.convert, FixedStandardization):
                 raise UsageError(
                     f"The VecNormalize file is for observations of shape {mean.shape}, but the "
-                    f"model's have {reader.shape}."
+                    f"model's have {reader.shape}. Pass the file that was saved with this model."
                 )
             values = {"mean": mean, "deviation": deviation, "clip": np.array(clip)}
             reader.convert.load_state_dict({name: torch.tensor(v) for name, v in values.items()})

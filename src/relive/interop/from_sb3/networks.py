@@ -48,15 +48,25 @@ class FixedStandardization(nn.Module):
     deviation: Tensor
     clip: Tensor
 
-    def __init__(self, shape: tuple[int, ...]) -> None:
+    def __init__(self, shape: tuple[int, ...], frames: int) -> None:
         super().__init__()
+        self._frames = frames
         self.register_buffer("mean", torch.zeros(shape, dtype=torch.float64))
         self.register_buffer("deviation", torch.ones(shape, dtype=torch.float64))
         self.register_buffer("clip", torch.ones((), dtype=torch.float64))
 
     def forward(self, value: Tensor) -> Tensor:
         standard = (value.double() - self.mean) / self.deviation
-        return standard.maximum(-self.clip).minimum(self.clip)
+        standard = standard.maximum(-self.clip).minimum(self.clip)
+        return standard if self._frames == 1 else standard * self._is_observed(value)
+
+    def _is_observed(self, value: Tensor) -> Tensor:
+        """False for the frames of zeros that pad a stack at the start of an episode."""
+        frames = value.unflatten(-1, (self._frames, -1))
+        sizes = frames.abs().movedim(-2, 1).flatten(2).sum(2).cumsum(1)
+        observed = torch.cat([sizes[:, :-1] > 0, sizes[:, -1:] >= 0], 1)
+        shape = -1, *[1] * (value.ndim - 2), self._frames, 1
+        return observed.reshape(shape).expand_as(frames).flatten(-2)
 
 
 class PartReader(nn.Module):
@@ -72,7 +82,7 @@ class PartReader(nn.Module):
             sizes = np.ravel(space.n if isinstance(space, Discrete) else space.nvec).astype(int)
             self.convert = OneHot(sizes, np.zeros_like(sizes))
         elif part.normalized:
-            self.convert = FixedStandardization(self.shape)
+            self.convert = FixedStandardization(self.shape, part.frames)
 
     def forward(self, value: Tensor) -> Tensor:
         if self.part.channels_last or (self.part.image and value.shape[1:] != self.shape):

@@ -7,7 +7,7 @@ a record of what would have been called. Only NumPy's arrays of numbers are then
 import pickletools
 import re
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -45,7 +45,7 @@ class Call:
     """The entries of a mapping such as an `OrderedDict`."""
 
 
-def parse(content: bytes) -> Any:
+def parse(content: bytes | BinaryIO) -> Any:
     """A pickle's object, as plain values, `Name`s and `Call`s. Dicts keep only their text keys."""
     machine = _Machine()
     try:
@@ -156,6 +156,8 @@ class _Machine:
                 stack.append(Name(*map(str.strip, self._take(2))))
             case "REDUCE" | "NEWOBJ":
                 stack.append(Call(*self._take(2)))
+            case "BINPERSID":  # A reference to data outside the pickle.
+                stack.append(Call(None, stack.pop()))
             case "BUILD":
                 state = stack.pop()
                 stack[-1].state = state

@@ -1,11 +1,12 @@
 """Writing an SB3 model as a run folder."""
 
 import dataclasses
-import logging
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
+
+from gymnasium.spaces import Box
 
 from relive.base.errors import UsageError
 from relive.base.files import PathLike
@@ -14,14 +15,18 @@ from relive.collect.environments import EnvFactory, EnvLike
 from relive.collect.wrappers import Wrapper, as_wrappers, name_of
 from relive.interop.from_sb3.archive import Model
 from relive.interop.from_sb3.conversion import convert
-from relive.interop.from_sb3.spaces import read_spaces, require_fit, with_either_layout
+from relive.interop.from_sb3.spaces import (
+    is_image,
+    parts_of,
+    read_spaces,
+    require_fit,
+    with_either_layout,
+)
 from relive.interop.from_sb3.vecnormalize import Normalization
 from relive.policies.policy import Spaces
 from relive.runs.config import Config
 from relive.runs.folder import RunFolder
 from relive.runs.weights import PolicyFactory
-
-logger = logging.getLogger("relive")
 
 
 class Imported(NamedTuple):
@@ -70,7 +75,7 @@ def import_model(
         source = Model.read(path)
         saved = read_spaces(source)
         if vecnormalize is None:
-            _require_no_vecnormalize(source)
+            _require_no_vecnormalize(source, saved)
     spaces = saved if env is None else _spaces_of(EnvFactory(env, env_args or {}, wrappers))
     with _about(path):
         require_fit(saved, Spaces(as_given(spaces.observation), spaces.action))
@@ -97,12 +102,6 @@ def import_model(
         with folder.starting(config, launch=None):
             for weights in folder.latest, folder.best:
                 policy_factory.save(weights, policy, source.steps)
-
-    if vecnormalize is None and not source.on_policy:
-        logger.warning(
-            f"A {source.family} file does not say whether the model was trained under "
-            "VecNormalize. If it was, it acts wrongly until it is imported with --vecnormalize."
-        )
     return Imported(folder.path, source.family, algorithm.name, source.steps)
 
 
@@ -124,13 +123,23 @@ def _about(path: Path) -> Iterator[None]:
         raise UsageError(f"{path} cannot be imported. {error}") from error
 
 
-def _require_no_vecnormalize(model: Model) -> None:
-    # PPO and A2C keep this attribute only under VecNormalize. The others always keep it.
-    if model.on_policy and model.data.get("_last_original_obs") is not None:
+def _require_no_vecnormalize(model: Model, spaces: Spaces) -> None:
+    # PPO and A2C keep this attribute only under VecNormalize. The others keep it once trained.
+    if model.data.get("_last_original_obs") is None:
+        return
+    if model.on_policy:
         raise UsageError(
             "It was trained under VecNormalize, whose statistics SB3 saves apart, and would act "
             "wrongly without them. Pass that file: --vecnormalize vecnormalize.pkl. If only "
             "rewards were normalised, pass --no-vecnormalize."
+        )
+    # VecNormalize takes only boxes, and turns the space of an image into one of floats.
+    parts = parts_of(spaces.observation).values()
+    if any(isinstance(part, Box) and not is_image(part) for part in parts):
+        raise UsageError(
+            f"A {model.family} file does not say whether the model was trained under VecNormalize. "
+            "If it was, pass the statistics: --vecnormalize vecnormalize.pkl. If not, pass "
+            "--no-vecnormalize, or vecnormalize=False in Python."
         )
 
 
