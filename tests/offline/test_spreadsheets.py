@@ -6,12 +6,12 @@ import random
 import numpy as np
 import pytest
 from exact_problems import corridor, write_rows
-from gymnasium.spaces import Box, Discrete
+from gymnasium.spaces import Box, Dict, Discrete
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from relive.base.errors import UsageError
-from relive.offline.logs.dataset import Dataset
+from relive.offline.logs.dataset import Dataset, fitted
 from relive.offline.logs.settings import Data
 
 HEADER = ["episode", "step", "obs_stock", "action", "reward", "terminated"]
@@ -84,7 +84,7 @@ def test_the_way_of_saving_does_not_matter(tmp_path, way):
     assert steps(Dataset.read(Data(path=str(path))).log) == CLEAN
 
 
-def test_a_guess_at_the_code_page_is_named(tmp_path, caplog):
+def test_a_code_page_is_named_or_detected(tmp_path):
     (path := tmp_path / "log.csv").write_bytes(TEXT.replace("b,", "café,").encode("cp1252"))
     assert steps(Dataset.read(Data(path=str(path), encoding="cp1252")).log) == CLEAN
     assert steps(Dataset.read(Data(path=str(path))).log) == CLEAN
@@ -107,6 +107,7 @@ def test_no_step_leads_across_a_gap(tmp_path, caplog):
     log = read(tmp_path, [HEADER, ROWS[0], *ROWS[2:]]).log
     assert steps(log) == [([1.5], 0, 1.0, None, False), *CLEAN[2:]]
     assert "after row 2" in caplog.text
+    assert (log.missing.tolist(), log.whole.tolist()) == ([1, 0], [False, True])
 
 
 def test_a_missing_value_is_named_or_left_out_on_request(tmp_path, caplog):
@@ -131,9 +132,158 @@ def test_quantities_take_their_logged_range(tmp_path):
     assert log.action_space == Box(np.float32([-1, 10]), np.float32([0.5, 30]))
 
 
-def test_unused_columns_are_named(tmp_path, caplog):
-    read(tmp_path, [[*HEADER, "weather"], *([*row, 3] for row in ROWS)])
-    assert "weather" in caplog.text
+def test_a_column_without_a_role_stops_until_it_is_settled(tmp_path):
+    rows = [[*HEADER, "air temp", "clerk", "order id"], *([*row, 3, "Ann", 17] for row in ROWS)]
+    with pytest.raises(UsageError, match=r"--ignore 'air temp'$"):
+        read(tmp_path, rows)
+    assert steps(read(tmp_path, rows, ignore=("Air Temp",)).log) == CLEAN
+    seen = read(tmp_path, rows, observations=("obs_stock", "air temp")).log.observations
+    assert seen[0].tolist() == [1.5, 3]
+
+
+def test_roles_can_be_named(tmp_path):
+    rows = [["shop", "day", "obs_stock", "order", "profit", "done"], *reversed(ROWS)]
+    roles = "episode=shop", "step=day", "action=order", "reward=profit", "terminated=done"
+    assert steps(read(tmp_path, rows, columns=roles).log) == CLEAN
+    with pytest.raises(UsageError, match="--columns terminated=done"):
+        read(tmp_path, rows, columns=roles[:-1])
+
+
+def timed(times, heading="time"):
+    return [["episode", heading, *HEADER[2:]], *([row[0], times[row[1]], *row[2:]] for row in ROWS)]
+
+
+@pytest.mark.parametrize(
+    "times",
+    [
+        ["30.03.2031", "31.03.2031", "01.04.2031"],
+        ["3/31/31 11:00 AM", "3/31/31 1:00 PM", "4/1/31 9:00 AM"],
+        ["01/02/2031", "02/02/2031", "03/02/2031"],  # The order is the same either way.
+        ["2031-10-26 02:30+02:00", "2031-10-26 02:10+01:00", "2031-10-26 02:40+01:00"],
+        ["2031-01-01T08:00:00.1Z", "2031-01-01T08:00:00.2Z", "2031-01-01T08:00:00.3Z"],
+        ["9:00", "10:00", "11:00"],
+    ],
+)
+def test_a_log_with_the_newest_first_is_put_in_order(tmp_path, times):
+    header, *rows = timed(times)
+    assert steps(read(tmp_path, [header, *reversed(rows)]).log) == CLEAN
+
+
+def test_times_that_do_not_settle_the_order_are_not_guessed_at(tmp_path):
+    assert steps(read(tmp_path, timed(["23:00", "00:00", "01:00"])).log) == CLEAN
+    header, *rows = timed(["11/01/2031", "12/01/2031", "01/02/2031"])
+    with pytest.raises(UsageError, match="--date-order"):
+        read(tmp_path, [header, *rows])
+    assert steps(read(tmp_path, [header, *rows], date_order="dmy").log) == CLEAN
+    header, *rows = timed(["2031-01-01", "2031-01-01", "2031-01-02"])
+    with pytest.raises(UsageError, match="does not settle the order"):
+        read(tmp_path, [header, *reversed(rows)])
+
+
+def test_a_newer_log_is_matched_by_name_category_and_unit(tmp_path):
+    header = ["episode", "obs_road", "obs_load", "action_a", "action_b", "reward", "terminated"]
+    rows = [[0, "dry", "900 kg", 0.5, 7, 0, 0], [0, "wet", "800 kg", 0.25, 8, 1, 1]]
+    old = read(tmp_path, [header, *rows])
+    newer = [header[::-1], [1, 1, 8, 0.25, "0.8 t", "Wet.", 0]]
+    log = Dataset.of(write_rows(tmp_path / "new.csv", newer), old.settings).log
+    assert log.observations.tolist() == [[0, 1, 800]]
+    assert log.action.tolist() == [[0.25, 8]]
+
+
+def test_cells_become_the_numbers_that_they_hold(tmp_path):
+    header = ["episode", "obs_price", "obs_pose", "obs_meter", "obs_bay", *HEADER[3:]]
+    rows = [
+        [0, "$4.25", "[0.5 -1. ]", 1_700_000_000, "007", "wait", "5%", 0],
+        [0, "$1,200.00", "[2, 3]", 1_700_000_001, "A7", "wait.", 1, 0],
+        [0, "$4.50", "[2, 3]", 1_700_000_002, "B7", "go", 1, 1],
+    ]
+    log, found = read(tmp_path, [header, *rows])
+    assert log.observations[1].tolist() == [1200, 2, 3, 1_700_000_001, 0, 1, 0]
+    assert (log.action.tolist(), log.reward[0]) == ([1, 1, 0], 0.05)
+    assert found.labels("obs_bay") == ["007", "a7", "b7"]
+    assert Dataset.read(found).settings == found
+
+
+def test_a_long_log_is_judged_on_all_of_its_rows(tmp_path):
+    def rows(early, late):
+        cells = [early] * 9_000 + [late] * 11_000
+        return [HEADER, *([at // 5, at % 5, cell, 0, 1, 0] for at, cell in enumerate(cells))]
+
+    assert read(tmp_path, rows("38", "S")).settings.labels("obs_stock") == ["38", "s"]
+    assert read(tmp_path, rows("NA", "EU")).settings.labels("obs_stock") == ["eu", "na"]
+    with pytest.raises(UsageError, match=r"Row 9002.*--decimal"):
+        read(tmp_path, rows("800", "1.000"))
+
+
+def test_next_observations_complete_a_cut_episode_and_expose_shuffled_rows(tmp_path):
+    header = ["episode", "obs_x", "action", "reward", "next_obs_x", "terminated"]
+    rows = [[0, at, 0, 1, at + 1, 0] for at in range(3)]
+    assert [step[3] for step in steps(read(tmp_path, [header, *rows]).log)] == [[1], [2], [3]]
+    with pytest.raises(UsageError, match="not that row's next observation"):
+        read(tmp_path, [header, *reversed(rows)])
+
+
+@pytest.mark.parametrize("suffix", ["csv", "npz", "hdf5"])
+def test_flags_mark_the_episodes_in_the_layout_of_d4rl(tmp_path, suffix):
+    places = np.arange(12)
+    arrays = {
+        "observations": np.c_[places, -places] / 2,
+        "actions": places[:, None] / 8,
+        "rewards": np.ones(12),
+        "terminals": places == 3,
+        "timeouts": places == 9,
+    }
+    path = tmp_path / f"log.{suffix}"
+    if suffix == "csv":
+        header = ["obs_1", "obs_0", *list(arrays)[1:]]
+        write_rows(path, [header, *np.column_stack(list(arrays.values()))[:, [1, 0, 2, 3, 4, 5]]])
+    elif suffix == "npz":
+        np.savez(path, **arrays)
+    else:
+        with pytest.importorskip("h5py").File(path, "w") as file:
+            file.update(arrays)
+    log = Dataset.of(path).log
+    assert log.lengths.tolist() == [4, 6, 2]
+    assert np.flatnonzero(log.terminated).tolist() == [3]
+    assert log.observations.tolist() == arrays["observations"].tolist()
+
+
+def test_without_a_column_episode_any_names_may_be_it(tmp_path):
+    with pytest.raises(UsageError, match="--columns episode=HEADING"):
+        read(tmp_path, [["customer", *HEADER[1:]], *ROWS])
+
+
+def test_a_data_frame_is_the_same_log_as_its_file(tmp_path):
+    frame = pytest.importorskip("pandas").DataFrame(ROWS, columns=HEADER)
+    dataset = Dataset.of(frame.astype({"episode": "category", "terminated": bool}))
+    assert steps(dataset.log) == steps(Dataset.of(frame.set_index("episode")).log) == CLEAN
+    with pytest.raises(UsageError, match="data="):
+        Dataset.read(dataset.settings)
+    frame.to_csv(path := tmp_path / "log.csv")
+    assert steps(Dataset.read(dataset.settings, path).log) == CLEAN
+    with pytest.raises(UsageError, match="has changed"):
+        Dataset.read(dataset.settings, frame[1:])
+
+
+def test_actions_outside_the_space_are_left_out_or_refused(tmp_path):
+    header = ["episode", "obs", "action_0", "reward", "terminated"]
+    log = read(tmp_path, [header, *([at, 0, at / 18, 1, 1] for at in range(20))]).log
+    assert fitted(log, log.observation_space, Box(0, 1, (1,))).complete.tolist() == [*range(19)]
+    with pytest.raises(UsageError, match="In 10 steps"):
+        fitted(log, log.observation_space, Box(0, 0.5, (1,)))
+
+
+def test_columns_go_to_the_keys_that_they_name(tmp_path):
+    log = read(tmp_path, [["episode", "obs_stock", "obs_day", *HEADER[3:]], [0, 9, 2, 0, 1, 1]]).log
+    space = Dict(day=Box(0, 9, (1,)), stock=Box(0, 9, (1,)))
+    assert fitted(log, space, Discrete(2)).observations == {"day": 2, "stock": 9}
+
+
+@pytest.mark.parametrize("limit", ["MAX_BYTES", "MAX_CELLS", "MAX_ONE_HOT"])
+def test_a_log_past_a_limit_is_refused(tmp_path, monkeypatch, limit):
+    monkeypatch.setattr(f"relive.offline.logs.spreadsheet.{limit}", 10)
+    with pytest.raises(UsageError, match=r"limit|holds up to"):
+        read(tmp_path, [HEADER, *([*row[:2], row[0], *row[3:]] for row in ROWS)])
 
 
 @pytest.mark.parametrize(

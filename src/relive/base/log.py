@@ -36,6 +36,10 @@ class Log:
     """Of the episodes."""
     probability: Array | None = None
     """The chance that the logging policy had of taking the action."""
+    missing: Array | None = None
+    """How many steps each episode lacks, if any does."""
+    headings: tuple[tuple[str, ...], ...] = ((), ())
+    """In a table, the column of each number of an observation, and of an action."""
 
     def __len__(self) -> int:
         return len(self.reward)
@@ -61,6 +65,11 @@ class Log:
         return np.add.reduceat(self.reward, self.starts)
 
     @property
+    def whole(self) -> Array:
+        """Which episodes have all their rewards, so that their returns can be compared."""
+        return np.ones(len(self.lengths), bool) if self.missing is None else self.missing == 0
+
+    @property
     def complete(self) -> Array:
         """The steps whose outcome is known, which are those that can be learned from."""
         return np.flatnonzero(self.next_row != UNKNOWN)
@@ -81,6 +90,7 @@ class Log:
             terminated=self.terminated[steps],
             lengths=self.lengths[chosen],
             probability=None if self.probability is None else self.probability[steps],
+            missing=None if self.missing is None else self.missing[chosen],
         )
 
     def transitions(self, num_envs: int) -> Iterator[Transitions]:

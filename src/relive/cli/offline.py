@@ -3,12 +3,13 @@
 import dataclasses
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import tyro
 
 from relive.base import plugins
 from relive.base.errors import UsageError
+from relive.tables.reading import Reading
 from relive.terminal.flags import (
     Best,
     Flag,
@@ -28,19 +29,19 @@ _ALGORITHMS = "Before DATA, bcq, iql or cloning chooses the algorithm and adds i
 
 
 @dataclass(frozen=True, kw_only=True)
-class Reading:
-    """The flags that say how to read a spreadsheet."""
+class LogFlags(Reading):
+    """The flags that say how to read a log."""
 
-    sheet: str | None = None
-    """The sheet of a workbook, if several hold a log."""
-    encoding: str | None = None
-    """That of a text file, if it is not UTF-8, UTF-16 or Windows-1252."""
+    columns: Annotated[tuple[str, ...], tyro.conf.arg(metavar="ROLE=HEADING ...")] = ()
+    """Roles: episode, action, reward, terminated, truncated, step, time, probability, category."""
+    ignore: Annotated[tuple[str, ...], tyro.conf.arg(metavar="HEADING ...")] = ()
+    """Columns that mean nothing for the agent."""
     skip_incomplete: Flag = False
     """Leave out the rows that lack a value, in place of refusing the file."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class Train(Reading):
+class Train(LogFlags):
     """Train an agent on logged episodes, with no environment."""
 
     data: tyro.conf.Positional[str]
@@ -75,7 +76,7 @@ class Train(Reading):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Estimate(Reading):
+class Estimate(LogFlags):
     """Estimate an agent's return from logged episodes that it has not learned from."""
 
     dir: tyro.conf.Positional[Path]
@@ -200,4 +201,4 @@ def _options(arguments: Any, kind: type) -> dict[str, Any]:
     if "wrapper" in options:
         find_local_modules(options["env"])
         options["wrappers"] = wrapper_names(options.pop("wrapper"))
-    return {name: value for name, value in options.items() if value is not None}
+    return {name: value for name, value in options.items() if value not in (None, ())}

@@ -1,47 +1,51 @@
 """Giving a run its logged data."""
 
 import dataclasses
-import os
 
 import numpy as np
 
 from relive.base.errors import UsageError
-from relive.base.files import PathLike, atomic_write
+from relive.base.files import PathLike
 from relive.base.log import Log
 from relive.base.nested import Array
 from relive.base.peers import Peers
-from relive.base.text import blaming, warn
+from relive.base.text import blaming
 from relive.collect.environments import EnvFactory
 from relive.learners.learner import Algorithm
-from relive.learners.off_policy import OffPolicy
 from relive.offline.logs.dataset import Dataset, LoggedSource, fitted
 from relive.offline.logs.settings import Data
+from relive.offline.seen import note_episodes as note_episodes
 from relive.policies.policy import Spaces
 from relive.runs.config import Config
 from relive.runs.folder import RunFolder
+from relive.tables.files import Frame
 from relive.training.progress import announce
 
 
 def dataset_for(
-    data: PathLike | Dataset | None, init_from: PathLike | None, kind: type[Algorithm]
+    data: PathLike | Frame | Dataset | None, init_from: PathLike | None, kind: type[Algorithm]
 ) -> Dataset | None:
     """The data that was named, or else that of the run which this one goes on from."""
     if isinstance(data, Dataset):
         return data
-    if data is not None and not issubclass(kind, OffPolicy):
+    if isinstance(data, str) and data == "none":
+        return None
+    if data is not None and not kind.takes_data:
         raise UsageError(f"{kind.name} learns from its own steps only. dqn and sac take data.")
     earlier = None if init_from is None else data_of(init_from)
     if earlier:
         earlier = dataclasses.replace(earlier, holdout=0.0, offline=False)
     if data is not None:
-        return Dataset.read(earlier.like(data) if earlier else Data(path=os.fspath(data)))
-    if earlier is None or not issubclass(kind, OffPolicy):
+        return Dataset.of(data, earlier)
+    if earlier is None or not kind.takes_data:
         return None
     try:
         dataset = Dataset.read(earlier)
     except UsageError as error:
-        warn(f"{error} The run goes on without its log, unless you give --data.")
-        return None
+        raise UsageError(
+            f"{error} {init_from} learned from this log. Name a log with --data, or go on without "
+            "one with --data none."
+        ) from None
     announce(f"Part of each batch comes from the log {earlier.path}.")
     return dataset
 
@@ -69,16 +73,6 @@ def log_for(dataset: Dataset, config: Config, spaces: Spaces, peers: Peers) -> L
         return log
     with blaming(dataset.settings.path):
         return fitted(log, *spaces)
-
-
-def note_episodes(folder: RunFolder, dataset: Dataset | None, init_from: PathLike | None) -> None:
-    """Keep what tells the episodes that these weights have learned from, in any run."""
-    seen = [] if init_from is None else [seen_by(init_from)]
-    if dataset:
-        seen.append(dataset.log.fingerprints()[~dataset.held_out])
-    if any(map(len, seen)):
-        with atomic_write(folder.episodes) as file:
-            np.save(file, np.unique(np.concatenate(seen)))
 
 
 def seen_by(run: PathLike) -> Array:

@@ -1,9 +1,10 @@
 """A run's episodes, written as a Minari dataset."""
 
+import errno
 import shutil
 import tempfile
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, contextmanager
 from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,21 +24,24 @@ from relive.agents.evaluation import environment_for
 from relive.agents.matching import require_spaces
 from relive.agents.playing import LONGEST_EPISODE
 from relive.base import nested
-from relive.base.errors import UsageError, import_extra
+from relive.base.errors import ReliveError, UsageError, import_extra
 from relive.base.experience import Decision, Transitions, Waiting
 from relive.base.files import PARTIAL_SUFFIX, PathLike
 from relive.base.masks import mask_of
 from relive.base.nested import Array, Nested
+from relive.base.secrets import masked
 from relive.base.settings import Count, Fraction, Natural, Settings
 from relive.capture import Capture
 from relive.collect.environments import EnvFactory, EnvLike
 from relive.collect.global_random import seeded_globals
 from relive.collect.source import Source
 from relive.collect.wrappers import Wrapper
-from relive.offline.logs.minari_files import METADATA, PROBABILITY, write_minari
+from relive.offline.logs.minari_files import METADATA, PROBABILITY, dataset_id, write_minari
 from relive.policies.memory import EpisodeMemories
 from relive.policies.seeding import private_torch
 from relive.training.devices import one_thread
+
+_STAGING = ".relive-record-"
 
 
 class Recorded(NamedTuple):
@@ -104,6 +108,7 @@ def record(
     if not paths:
         raise UsageError("Name at least one run.")
     _require_free(folder := Path(out).resolve(), overwrite=overwrite)
+    name = dataset_id(folder)
     agents = [load(path, encoder=encoder, best=best) for path in paths]
     env_factory = environment_for(agents[0], paths[0], env, wrappers)
     returns, steps_played = [], 0
@@ -122,16 +127,30 @@ def record(
             for agent in agents:
                 require_spaces(source, agent.spaces)
             spaces = source.observation_space, source.action_space
-        folder.mkdir(parents=True, exist_ok=True)
         with (
-            tempfile.TemporaryDirectory(PARTIAL_SUFFIX, ".", folder) as partial,
+            _staging(folder) as partial,
             closing(_episodes(agents, env_factory, settings)) as played,
         ):
-            write_minari(Path(partial), folder.name, noted(played), spaces, _spec(env_factory))
-            if (folder / "data").exists():
-                shutil.rmtree(folder / "data")
-            Path(partial, "data").rename(folder / "data")
+            write_minari(partial, name, noted(played), spaces, _spec(env_factory))
     return Recorded(len(returns), steps_played, float(np.mean(returns)))
+
+
+@contextmanager
+def _staging(folder: Path) -> Iterator[Path]:
+    """A folder whose `data` replaces that in `folder` once it is whole, and vanishes otherwise."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for stale in folder.glob(f"{_STAGING}*{PARTIAL_SUFFIX}"):  # from a process that was killed
+            shutil.rmtree(stale)
+        with tempfile.TemporaryDirectory(PARTIAL_SUFFIX, _STAGING, folder) as partial:
+            yield Path(partial)
+            if (folder / "data").exists():
+                (folder / "data").rename(Path(partial, "replaced"))
+            Path(partial, "data").rename(folder / "data")
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EFBIG, errno.EDQUOT):
+            raise
+        raise ReliveError(f"{folder} cannot be written: {error.strerror}.") from None
 
 
 def _require_free(folder: Path, *, overwrite: bool) -> None:
@@ -154,7 +173,9 @@ def _spec(env_factory: EnvFactory) -> EnvSpec | None:
     spec, args = deepcopy(gym.spec(name)), dict(env_factory.args)
     spec.max_episode_steps = args.pop("max_episode_steps", spec.max_episode_steps)
     spec.kwargs |= args
-    return spec if isinstance(spec.entry_point, str) else None
+    # A dataset is made for sharing, and without its secret the environment cannot be made.
+    is_public = masked(spec.kwargs) == spec.kwargs
+    return spec if isinstance(spec.entry_point, str) and is_public else None
 
 
 def _episodes(

@@ -1,7 +1,7 @@
 """Setting up a run that learns from a log alone."""
 
-import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,15 +14,17 @@ from relive.base.text import warn
 from relive.base.wording import counted, listed
 from relive.collect.environments import EnvLike
 from relive.learners.sac import SAC
+from relive.offline.assembly import data_of
 from relive.offline.learners.bcq import BCQ
 from relive.offline.learners.cloning import Cloning
 from relive.offline.learners.iql import IQL
 from relive.offline.learners.learner import Offline
 from relive.offline.logs.dataset import Dataset, LoggedSource
 from relive.offline.logs.minari_files import find_dataset, registered_env
-from relive.offline.logs.settings import Data
 from relive.runs.config import algorithm_in, read_layer
 from relive.runs.weights import Weights
+from relive.tables.files import Frame
+from relive.tables.reading import DateOrder, Decimal
 from relive.training import run
 from relive.training.progress import announce
 
@@ -31,43 +33,55 @@ _FEWEST_UPDATES, _MOST_UPDATES = 20_000, 100_000
 
 
 def train(
-    data: PathLike,
+    data: PathLike | Frame,
     algorithm: Offline | None = None,
     *,
     observations: Sequence[str] = (),
+    columns: Mapping[str, str] | Sequence[str] = (),
+    ignore: Sequence[str] = (),
     holdout: float = HOLDOUT,
     env: EnvLike | None = None,
     sheet: str | None = None,
     encoding: str | None = None,
+    decimal: Decimal | None = None,
+    date_order: DateOrder | None = None,
     skip_incomplete: bool = False,
     **options: Any,
 ) -> run.Run:
     """Train an agent on logged episodes, and keep the run in a folder.
 
     Args:
-        data: A spreadsheet with a row for each step, or a Minari dataset's folder or id.
+        data: A file or a DataFrame with a row for each step, or a Minari dataset's folder or id.
         algorithm: By default `BCQ()` for discrete actions and `IQL()` for continuous ones.
         observations: The columns that the agent sees; by default those that start with obs_.
+        columns: Roles that the headings do not tell, such as `{"terminated": "done"}`.
+        ignore: The columns that mean nothing for the agent.
         holdout: The share of the episodes to leave out, for `estimate`.
         env: An environment to evaluate in. The agent takes its spaces, and never learns from it.
         sheet: The sheet of a workbook, if several hold a log.
-        encoding: That of a text file, if it is not UTF-8, UTF-16 or Windows-1252.
+        encoding: That of a text file. By default it is detected.
+        decimal: The decimal mark, where the file cannot tell.
+        date_order: Day or month first, where the file cannot tell.
         skip_incomplete: Leave out the rows that lack a value, in place of refusing the file.
         **options: As for `relive.train`, such as `out`, `seed` and `minutes`. `steps` counts
             updates: by default one for every five logged steps, from 20,000 to 100,000.
     """
     if not isinstance(algorithm, Offline | None):
         raise UsageError(f"algorithm must be BCQ(), IQL() or Cloning(), not {algorithm!r}.")
-    dataset = Dataset.read(
-        Data(
-            path=os.fspath(data),
-            observations=(observations,) if isinstance(observations, str) else tuple(observations),
-            sheet=sheet,
-            encoding=encoding,
-            skip_incomplete=skip_incomplete,
-            holdout=holdout,
-            offline=True,
-        )
+    earlier = data_of(options["init_from"]) if options.get("init_from") else None
+    dataset = Dataset.of(
+        data,
+        earlier and replace(earlier, holdout=0.0),
+        observations=observations,
+        columns=columns,
+        ignore=ignore,
+        sheet=sheet,
+        encoding=encoding,
+        decimal=decimal,
+        date_order=date_order,
+        skip_incomplete=skip_incomplete,
+        holdout=holdout,
+        offline=True,
     )
     algorithm = algorithm or _choose(dataset, options.get("config"), options.get("init_from"))
     for line in describe(dataset):
@@ -86,9 +100,15 @@ def describe(dataset: Dataset) -> list[str]:
     """How a log was understood."""
     log, settings = dataset
     cut, held_out = int((~log.terminated[log.ends]).sum()), int(dataset.held_out.sum())
-    lines = [
+    read = (
         f"Read {counted(len(log), 'step')} in {counted(len(log.lengths), 'episode')}, {cut:,} of "
-        f"them cut off. Their mean return is {log.returns.mean():.5g}.",
+        "them cut off."
+    )
+    if log.whole.any():
+        whose = "Their" if log.whole.all() else f"In the {log.whole.sum():,} without gaps, the"
+        read += f" {whose} mean return is {log.returns[log.whole].mean():.5g}."
+    lines = [
+        read,
         f"Training leaves out {counted(held_out, 'episode')}, for relive offline estimate.",
     ]
     if not settings.actions:
@@ -98,9 +118,9 @@ def describe(dataset: Dataset) -> list[str]:
         for name in settings.observations
         for label in settings.labels(name) or [""]
     ]
-    action = f"is the quantities {listed(settings.actions)}, within their logged range"
+    action = f"is continuous: {listed(settings.actions)}, within the logged range"
     if isinstance(space := log.action_space, Discrete):
-        action = f"is a choice from {space.start} to {space.start + space.n - 1}"
+        action = f"is discrete, from {space.start} to {space.start + space.n - 1}"
         if labels := settings.labels(settings.actions[0]):
             action += f", which stand for {listed(labels)}"
     return [*lines, f"The agent sees {listed(seen)}. Its action {action}."]

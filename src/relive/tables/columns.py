@@ -59,14 +59,16 @@ class Column:
         self._codes = np.zeros(capacity, np.int32)  # Untouched pages take no memory.
         self._values: Array = np.zeros(capacity, np.float32)
         self._marks: set[str] = set()
-        self._size = 0
+        self._size, self._has_text = 0, False
 
     def add(self, cells: Sequence[str], pack: type | None = None) -> None:
         """Take further cells. With `pack` float32, precision goes where the spread allows it."""
+        if not cells:
+            return
         if pack and (values := self._pack(cells)) is not None:
             self.add_packed(values, self.packed or "number", pack)
             return
-        rows = slice(self._size, self._size + len(cells))
+        rows, self._has_text = slice(self._size, self._size + len(cells)), True
         if pack and self.packed != "time" and (plain := self._plain_among(cells)):
             self.add_packed(np.array([plain.get(text, np.nan) for text in cells]), "number", pack)
             cells = ["" if text in plain else text for text in cells]
@@ -87,6 +89,13 @@ class Column:
             self._values[: self._size] = narrow[: self._size]
         self._values[self._size : self._size + len(values)] = values
         self._size += len(values)
+
+    @property
+    def plain_type(self) -> type:
+        """What further cells can be parsed as, with no doubt about a decimal mark."""
+        if self.packed != "number" or self._has_text or "," in self._marks:
+            return object
+        return np.float64 if self._marks else np.int64
 
     @property
     def raw(self) -> list[str]:
@@ -120,6 +129,18 @@ class Column:
         if distinct["number"] > max(2 * distinct["text"], 12):
             return "number"
         return max(rows, key=lambda kind: (rows[kind], kind != "text"), default="empty")
+
+    @property
+    def is_boolean(self) -> bool:
+        """Whether its flags are spelled true and false, as a program writes them."""
+        return {"true", "false"} >= set(map(key, self._distinct)) - MISSING
+
+    @property
+    def is_counting(self) -> bool:
+        """Whether it is packed, with nothing but whole numbers from 0 that a float holds."""
+        values = self._values[: self._size]
+        is_whole = (values >= 0) & (values < 2**53) & (values == values.round())
+        return self.packed == "number" and bool(is_whole.all())
 
     @property
     def unit(self) -> str | None:
@@ -285,7 +306,8 @@ class Column:
         if named and (plain := plain[plain > 0]).size and not cell.unit_in(self.heading):
             # A unit that is typed in only some cells holds for the rest if they are of its size.
             sizes, units = np.abs(values[named]), {q.unit for q in self._quantities if q} - {None}
-            if len(units) > 1 or plain.max() > 10 * sizes.max() or plain.min() < sizes.min() / 100:
+            least, most = (0, 1) if units == {"%"} else (sizes.min() / 30, 10 * sizes.max())
+            if len(units) > 1 or plain.min() < least or plain.max() > most:
                 advice = f"Give each its unit, or put theirs in the heading: {self.heading} (UNIT)"
                 self._refuse(named[0], f"and others have no unit. {advice}")
 

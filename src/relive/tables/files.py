@@ -3,11 +3,13 @@
 import csv
 import io
 import itertools
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeAlias, TypeGuard
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -18,7 +20,17 @@ from relive.tables.columns import MAX_CELLS, Column, Table
 from relive.tables.reading import Reading
 from relive.tables.workbooks import read_grids
 
-__all__ = ["IsHeader", "Reading", "Sheet", "is_frame", "is_workbook", "read_sheets", "sheets_in"]
+__all__ = [
+    "Frame",
+    "IsHeader",
+    "Reading",
+    "Sheet",
+    "is_frame",
+    "is_workbook",
+    "read_sheets",
+    "sheet_of",
+    "sheets_in",
+]
 
 SEPARATORS = ",;\t|"
 MAX_TITLE_ROWS = 50
@@ -28,6 +40,7 @@ _CELLS_AT_ONCE = 30_000
 Frame: TypeAlias = Any  # a pandas DataFrame; pandas is not a dependency
 Row: TypeAlias = tuple[int, list[str]]  # the number of a line, and its cells
 IsHeader: TypeAlias = Callable[[list[str], list[list[str]]], bool]  # a row, and some below it
+Block: TypeAlias = tuple[Any, Sequence[Any]]  # the numbers of some lines, and their columns
 Packing: TypeAlias = Mapping[int, type | None]  # the columns to read; see `Column.add`
 
 
@@ -37,13 +50,18 @@ class Sheet:
 
     name: str
     reading: Reading
-    rows: Mapping[str, Callable[[int], Iterator[Row]]]
-    """For each possible separator, the rows after a line."""
+    rows: Mapping[str, Callable[[], Iterator[Row]]]
+    """For each possible separator, the rows that hold anything."""
     height: int
     """No fewer than it has rows."""
     hidden: bool = False
     hides_errors: bool = False
-    frame: Frame = None
+    width: int = 0
+    """In a workbook, the most cells that a row fills."""
+    lines: Callable[[], Iterable[str]] | None = None
+    """Those of a text file."""
+    series: Sequence[Any] | None = None
+    """Its columns as numpy or pandas has them, in place of rows below the header."""
 
     def table(self, is_header: IsHeader | None, most_rows: int) -> Table | None:
         """The table below the first row that passes for a header, or with None, all rows."""
@@ -60,7 +78,7 @@ class Sheet:
         """A table without columns, whose one line is the last of the header."""
         found = []
         for separator, read in self.rows.items():
-            top = list(itertools.islice(read(0), MAX_TITLE_ROWS + 1 + _ROWS_AHEAD))
+            top = list(itertools.islice(read(), MAX_TITLE_ROWS + 1 + _ROWS_AHEAD))
             rows = [list(map(_stripped, cells)) for _, cells in top]
             for at, cells in enumerate(rows[: MAX_TITLE_ROWS + 1]):
                 if is_header is None or is_header(cells, rows[at + 1 : at + 1 + _ROWS_AHEAD]):
@@ -83,26 +101,44 @@ class Sheet:
         """Read columns below a header, a few thousand cells at a time."""
         table, size = replace(empty), min(self.height, most_rows)
         columns = {index: table.open(index, size) for index in packing}
-        if self.frame is not None:
-            table.lines = range(1, len(self.frame) + 1)[:size]
+        if self.series is not None:
+            table.lines = np.arange(size, dtype=np.int32)
             for index, column in columns.items():
-                _add_series(column, self.frame.iloc[:size, index], packing[index])
+                _add_series(column, self.series[index][:size], packing[index])
             return table
-        rows = itertools.islice(self.rows[table.separator](table.lines[0]), size)
         lines, count = np.zeros(size, np.int32), 0
-        while block := list(itertools.islice(rows, max(_CELLS_AT_ONCE // len(table.header), 200))):
-            lines[count : count + len(block)], by_row = zip(*block, strict=True)
-            count += len(block)
-            if set(map(len, by_row)) != {len(table.header)} or not table.header[-1]:
-                by_row = _squared(table, block)
-            for index, cells in enumerate(zip(*by_row, strict=True)):
-                if index in columns:
-                    columns[index].add(cells, packing[index])
+        for numbers, by_column in self._blocks(table):
+            lines[count : count + len(numbers)] = numbers[: size - count]
+            for index, column in columns.items():
+                cells = by_column[index][: size - count]
+                if isinstance(cells, np.ndarray):
+                    column.add_packed(cells, "number", packing[index] or float)
+                else:
+                    column.add(cells, packing[index])
+            if (count := min(count + len(numbers), size)) == size:
+                break
         table.lines = lines[:count]
         return table
 
+    def _blocks(self, table: Table) -> Iterator[Block]:
+        after, count = int(table.lines[0]), max(_CELLS_AT_ONCE // len(table.header), 200)
+        if self.lines is None:
+            yield _transposed(table, [row for row in self.rows[""]() if row[0] > after])
+            return
+        rest = itertools.islice(self.lines(), after, None)
+        while block := list(itertools.islice(rest, count)):
+            quotes = "".join(block).count('"')
+            while quotes % 2 and (line := next(rest, None)) is not None:  # A cell of several lines
+                block.append(line)
+                quotes += line.count('"')
+            if parsed := _parsed_by_numpy(table, block):
+                yield np.arange(len(block)) + after + 1, parsed
+            else:
+                yield _transposed(table, list(_text_rows(block, table.separator, after)))
+            after += len(block)
 
-def is_frame(source: object) -> TypeGuard[Frame]:
+
+def is_frame(source: object) -> bool:
     """Whether this is a pandas DataFrame."""
     return hasattr(source, "iloc") and hasattr(source, "columns")
 
@@ -118,15 +154,24 @@ def read_sheets(
 ) -> list[Sheet]:
     """Every sheet that holds anything. `extra` brings the reader of workbooks."""
     if not isinstance(source, Path):
-        frame = source.reset_index() if any(source.index.names) else source
-        header = [(1, list(map(str, frame.columns)))]
-        return [Sheet("", reading, {"": partial(_filled_rows, header)}, len(frame), frame=frame)]
+        is_timed = source.index.dtype.kind == "M" and not source.index.name
+        frame = source.rename_axis("time") if is_timed else source
+        frame = frame.reset_index(drop=not set(filter(None, frame.index.names)) - {*frame.columns})
+        return [sheet_of(list(map(str, frame)), [part for _, part in frame.items()], reading)]
     if not is_workbook(source):
         return _text_sheets(*line_reader(source, reading.encoding, notes), reading)
-    return [
-        Sheet(name, reading, {"": partial(_filled_rows, list(enumerate(rows, 1)))}, len(rows), *how)
-        for name, rows, *how in read_grids(read_bytes(source), extra)
-    ]
+    sheets = []
+    for name, cells, hidden, hides_errors in read_grids(read_bytes(source), extra):
+        rows = {"": [row for row in enumerate(cells, 1) if any(row[1])].__iter__}
+        width = max(len(row) - row.count("") for row in cells)
+        sheets.append(Sheet(name, reading, rows, len(cells), hidden, hides_errors, width))
+    return sheets
+
+
+def sheet_of(header: list[str], series: Sequence[Any], reading: Reading) -> Sheet:
+    """From columns of numpy or pandas. Rows count from 0, as they do there."""
+    rows = {"": [(1, header)].__iter__}
+    return Sheet("", reading, rows, len(series[0]) if series else 0, series=series)
 
 
 def sheets_in(text: str, reading: Reading) -> list[Sheet]:
@@ -135,18 +180,17 @@ def sheets_in(text: str, reading: Reading) -> list[Sheet]:
 
 
 def _text_sheets(lines: Callable[[], Iterable[str]], count: int, reading: Reading) -> list[Sheet]:
-    rows = {separator: partial(_text_rows, lines, separator) for separator in SEPARATORS}
-    return [Sheet("", reading, rows, count)]
+    def rows(separator: str) -> Iterator[Row]:
+        return _text_rows(lines(), separator, 0)
+
+    return [
+        Sheet("", reading, {mark: partial(rows, mark) for mark in SEPARATORS}, count, lines=lines)
+    ]
 
 
-def _filled_rows(rows: list[Row], after: int) -> Iterator[Row]:
-    return (row for row in rows if row[0] > after and any(row[1]))
-
-
-def _text_rows(lines: Callable[[], Iterable[str]], separator: str, after: int) -> Iterator[Row]:
-    """The rows that hold anything, after a line. Quotes are checked below a header only."""
-    rest = itertools.islice(lines(), after, None)
-    reader = csv.reader(rest, delimiter=separator, skipinitialspace=True, strict=after > 0)
+def _text_rows(lines: Iterable[str], separator: str, after: int) -> Iterator[Row]:
+    """The rows that hold anything, numbered on from `after`. Quotes are checked below a header."""
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=after > 0)
     line = after + 1
     try:
         for cells in reader:
@@ -162,9 +206,26 @@ def _stripped(cell: str) -> str:
     return cell.strip() if type(cell) is str else cell
 
 
-def _squared(table: Table, rows: Sequence[Row]) -> tuple[list[str], ...]:
-    """Rows of the header's width."""
-    width = len(table.header)
+def _parsed_by_numpy(table: Table, lines: list[str]) -> list[Any] | None:
+    """Far quicker than `csv`, for rows that go on as those above: whole, with plain numbers."""
+    types: list[type] = [object] * len(table.header)
+    for index, column in table.columns.items():
+        types[index] = column.plain_type
+    if set(types) == {object} or not table.header[-1] or ' "' in "".join(lines):
+        return None
+    with suppress(ValueError, Warning), warnings.catch_warnings(action="error"):
+        dtype = np.dtype([("", kind) for kind in types])
+        rows = np.loadtxt(lines, dtype, None, table.separator, quotechar='"', ndmin=1)
+        if len(rows) == len(lines):
+            parts = (rows[name] for name in dtype.names or ())
+            return [part.tolist() if part.dtype == object else part.astype(float) for part in parts]
+    return None
+
+
+def _transposed(table: Table, rows: Sequence[Row]) -> Block:
+    width, numbers = len(table.header), [line for line, _ in rows]
+    if table.header[-1] and {len(cells) for _, cells in rows} == {width}:
+        return numbers, list(zip(*(cells for _, cells in rows), strict=True))
     named = max((at + 1 for at, heading in enumerate(table.header) if heading), default=width)
     # Under an empty heading, cells in only some rows are a sign of a comma in a name or number.
     is_ragged = table.separator == "," and not all(any(cells[named:]) for _, cells in rows)
@@ -174,15 +235,20 @@ def _squared(table: Table, rows: Sequence[Row]) -> tuple[list[str], ...]:
                 f"Row {line} has more cells than the header. "
                 f"Put a name or number that holds {table.separator!r} between double quotes."
             )
-    return tuple((cells + [""] * width)[:width] for _, cells in rows)
+    padded = [(cells + [""] * width)[:width] for _, cells in rows]
+    return numbers, list(zip(*padded, strict=True)) or [()] * width
 
 
 def _add_series(column: Column, series: Any, pack: type | None) -> None:
-    if pack and series.dtype.kind in "biuf":
-        column.add_packed(series.to_numpy(float, na_value=np.nan), "number", pack)
-        return
-    cells = [
-        "" if missing else cell_text(value.tolist() if hasattr(value, "tolist") else value)
-        for value, missing in zip(series.tolist(), series.isna().tolist(), strict=True)
-    ]
-    column.add(cells, pack)
+    values = np.asarray(series)
+    if pack and values.dtype.kind in "biuf":
+        column.add_packed(values.astype(np.float64), "number", pack)
+    elif pack and values.dtype.kind == "M":
+        column.add_packed((values - np.datetime64(0, "s")) / np.timedelta64(1, "s"), "time")
+    else:
+        missing = series.isna() if hasattr(series, "isna") else np.zeros(len(values), bool)
+        cells = [
+            "" if absent else cell_text(value.tolist() if hasattr(value, "tolist") else value)
+            for value, absent in zip(series.tolist(), missing.tolist(), strict=True)
+        ]
+        column.add(cells, pack)

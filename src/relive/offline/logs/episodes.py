@@ -1,5 +1,7 @@
-"""From a spreadsheet's rows, in any order and perhaps with gaps, to episodes."""
+"""From a table's rows, in any order and perhaps with gaps, to episodes."""
 
+from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -8,17 +10,22 @@ from relive.base.errors import UsageError
 from relive.base.log import UNKNOWN
 from relive.base.nested import Array
 from relive.base.text import warn
-from relive.base.wording import counted
+from relive.base.wording import counted, quoted
+from relive.offline.logs.features import natural, numbers_in
+from relive.tables.columns import Column, Table
+from relive.tables.reading import DateOrder
 
 _ORDER = "If the rows are out of order, number them in a column step."
+_DAY = 86_400
+
+Leads = Callable[[Array, Array], Array]
+"""For some rows and their successors, whether the file's next observations allow that."""
 
 
 class Rows(NamedTuple):
     """What says where each row belongs."""
 
     line: Array
-    episode: Array
-    """Numbers in the order that the episodes are to have."""
     terminated: Array
     truncated: Array
     observed: Array
@@ -27,8 +34,6 @@ class Rows(NamedTuple):
     """Whether it has an action or a reward. The last row of an episode may have neither."""
     whole: Array
     """Whether it has all that a step needs."""
-    step: Array | None = None
-    time: Array | None = None
 
 
 class Steps(NamedTuple):
@@ -40,58 +45,149 @@ class Steps(NamedTuple):
     next_row: Array
     terminated: Array
     lengths: Array
+    missing: Array
     incomplete: Array
     """The rows of the file that were left out."""
 
 
-def arrange(rows: Rows) -> Steps:
+def arrange(table: Table, roles: dict[str, int], rows: Rows, leads: Leads | None) -> Steps:
     """Put the rows in order. A step leads on to the next row only if no gap lies between."""
-    order = _order(rows)
-    rows = Rows(*(None if column is None else column[order] for column in rows))  # type: ignore[arg-type]
-    goes_on = np.r_[rows.episode[1:] == rows.episode[:-1], False]
+    step = _clock(table[roles["step"]]) if "step" in roles else None
+    if "episode" in roles:
+        episode = _named_episodes(table[roles["episode"]])
+    else:
+        episode = _marked_episodes(rows, step, leads, "truncated" in roles)
+    if step is None:
+        order = _in_time(
+            table, [roles[role] for role in ("date", "time") if role in roles], episode
+        )
+    else:
+        order = np.lexsort((step, episode)).astype(np.int32)
+    rows, episode = Rows(*(column[order] for column in rows)), episode[order]
+    goes_on = np.r_[episode[1:] == episode[:-1], False]
     closing = ~goes_on & ~rows.acted & rows.observed & np.roll(goes_on, 1)
-    before_closing = np.roll(closing, -1)
-    ended = (rows.terminated | rows.truncated) & goes_on & ~before_closing
-    for row in np.flatnonzero(ended):
+    for row in np.flatnonzero((rows.terminated | rows.truncated) & goes_on & ~np.roll(closing, -1)):
         raise UsageError(
             f"Row {rows.line[row]} ends its episode, but row {rows.line[row + 1]} comes later in "
-            f"the same one. Give each episode its own name. {_ORDER * (rows.step is None)}"
+            f"the same one. Give each episode its own name. {_ORDER * (step is None)}"
         )
-    adjacent = goes_on & ~_gaps(rows, goes_on)
+    lost = np.zeros(len(order), np.int32) if step is None else _gaps(step[order], rows, goes_on)
+    adjacent = goes_on & (lost == 0)
+    if leads:
+        for row in np.flatnonzero(adjacent & ~rows.terminated & ~leads(order, np.roll(order, -1))):
+            raise UsageError(
+                f"Row {rows.line[row + 1]} follows row {rows.line[row]} in its episode, but is not "
+                f"that row's next observation. {_ORDER} Or --ignore next_* columns."
+            )
     terminated = rows.terminated | (adjacent & np.roll(closing & rows.terminated, -1))
-    places = np.arange(len(order))
-    following = np.where(adjacent & np.roll(rows.observed, -1), places + 1, UNKNOWN)
-    following = np.where(terminated, places, following)  # Nothing that follows an end counts.
-    kept = np.flatnonzero(rows.whole)
-    lengths = np.unique_counts(rows.episode[kept]).counts
-    incomplete = np.sort(order[~rows.whole & ~closing])
-    return Steps(order, kept, following[kept], terminated[kept], lengths, incomplete)
+    kept, incomplete = np.arange(len(order), dtype=np.int32)[rows.whole], ~rows.whole & ~closing
+    following = kept + ~terminated[kept]  # Nothing that follows an end counts.
+    following[~(terminated | (adjacent & np.roll(rows.observed, -1)))[kept]] = UNKNOWN
+    starts = np.flatnonzero(~np.roll(goes_on, 1))
+    lengths = np.add.reduceat(rows.whole, starts, dtype=np.int32).astype(np.int64)
+    missing = np.add.reduceat(lost + incomplete, starts, dtype=np.int32)[lengths > 0]
+    left_out = np.sort(order[incomplete])
+    return Steps(order, kept, following, terminated[kept], lengths[lengths > 0], missing, left_out)
 
 
-def _order(rows: Rows) -> Array:
-    as_filed = np.argsort(rows.episode, kind="stable")
-    if (clock := rows.time if rows.step is None else rows.step) is None:
-        return as_filed
-    order = np.lexsort((clock, rows.episode))
-    if rows.step is None and (order != as_filed).any():
+def _required(column: Column, values: Array) -> Array:
+    for row in np.flatnonzero(np.isnan(values)).tolist():
+        raise UsageError(f"{column.place(row)} is empty. Every row needs one.")
+    return values
+
+
+def _named_episodes(column: Column) -> Array:
+    """Numbers in the order that the episodes are to have."""
+    if column.packed:
+        return _required(column, numbers_in(column))
+    codes, names = column.categories()
+    ranks = np.argsort(sorted(range(len(names)), key=lambda code: natural(names[code])))
+    return _required(column, np.r_[ranks, np.nan][codes])
+
+
+def _marked_episodes(rows: Rows, step: Array | None, leads: Leads | None, cuts: bool) -> Array:
+    """Without names, as in D4RL: the rows are in order, and flags mark the ends."""
+    ends = rows.terminated | rows.truncated
+    if step is not None:
+        ends[:-1] |= step[1:] <= step[:-1]
+    if leads:
+        places = np.arange(len(ends))
+        breaks = ~leads(places, np.roll(places, -1)) & ~ends
+        ends |= breaks if breaks.mean() < 0.25 else False  # More are a sign of shuffled rows.
+    if not (cuts or leads or step is not None or ends[-1]):
+        raise UsageError(
+            "There is no column episode, and none that marks where episodes were cut off. Give "
+            "--columns episode=HEADING, or add a column truncated."
+        )
+    closing = rows.observed & ~rows.acted & np.roll(ends, 1)
+    ends = (ends | closing) & ~np.roll(closing, -1)
+    return np.asarray(np.cumsum(np.r_[False, ends[:-1]], dtype=np.int32))
+
+
+def _clock(column: Column) -> Array:
+    if column.kind != "time":
+        return _required(column, numbers_in(column))
+    moments = column.moments()
+    return _required(column, moments.seconds - moments.offset)
+
+
+def _in_time(table: Table, indices: list[int], episode: Array) -> Array:
+    """The rows by episode, and then by a date, a time, or both."""
+    filed = np.argsort(episode, kind="stable").astype(np.int32)
+    if not (columns := [table[at] for at in indices if table[at].kind != "empty"]):
+        return filed
+    within, given = episode[filed][1:] == episode[filed][:-1], table.reading
+    advice = (
+        f"Number the rows in a column step or, if they are in order: {table.ignore_line(indices)}"
+    )
+
+    def ordered(date_order: DateOrder | None) -> Array:
+        table.reading = replace(given, date_order=date_order)
+        try:
+            clocks = [_clock(column) for column in columns]
+        except UsageError as error:
+            raise UsageError(f"{error} {advice}") from None
+        finally:
+            table.reading = given
+        order = np.lexsort((*reversed(clocks), episode)).astype(np.int32)
+        if (order == filed).all():
+            return filed
+        is_clock = columns[0].kind == "time" and np.abs(clocks[0]).max() < 2 * _DAY
+        strides = np.diff(clocks[0][filed])[within]
+        if is_clock and (strides % _DAY < _DAY / 2).all():  # In order, and past midnight
+            return filed
+        tied = np.logical_and.reduce([within, *(np.diff(clock[order]) == 0 for clock in clocks)])
+        if tied.any() or (is_clock and np.abs(strides).max() >= _DAY / 2):
+            raise UsageError(f"{quoted(columns[0].heading)} does not settle the order. {advice}")
+        return order
+
+    try:
+        order = ordered(given.date_order)
+    except UsageError as error:
+        # Day and month need no telling apart if the rows come in the same order either way.
+        if "--date-order" not in str(error) or ((order := ordered("dmy")) != ordered("mdy")).any():
+            raise
+    if order is not filed:
         warn("The rows of an episode were put in order of their time. A column step overrides it.")
     return order
 
 
-def _gaps(rows: Rows, goes_on: Array) -> Array:
-    """The rows after which the numbers of the steps skip some."""
-    if rows.step is None or not goes_on.any():
-        return np.zeros_like(goes_on)
-    strides = np.r_[np.diff(rows.step), 0]
+def _gaps(step: Array, rows: Rows, goes_on: Array) -> Array:
+    """How many steps their numbers skip after each row."""
+    lost = np.zeros(len(step), np.int32)
+    if not goes_on.any():
+        return lost
+    strides = np.diff(step, append=step[-1:])
     for row in np.flatnonzero(goes_on & (strides == 0)):
         raise UsageError(
-            f"Rows {rows.line[row]} and {rows.line[row + 1]} are both step {rows.step[row]:.15g} "
+            f"Rows {rows.line[row]} and {rows.line[row + 1]} are both step {step[row]:.15g} "
             "of one episode. Remove one, or give each episode its own name."
         )
-    gaps: Array = goes_on & (strides > 1.5 * np.quantile(strides[goes_on], 0.1, method="lower"))
-    if gaps.any():
+    usual = np.quantile(strides[goes_on], 0.1, method="lower")
+    if (gaps := goes_on & (strides > 1.5 * usual)).any():
+        lost[gaps] = np.minimum(np.round(strides[gaps] / usual) - 1, 1e6)
         warn(
             f"Steps are missing in {counted(int(gaps.sum()), 'place')}, the first after row "
-            f"{rows.line[gaps].min()}. No step leads across a gap, and returns lack its rewards."
+            f"{rows.line[gaps].min()}. No step leads across a gap."
         )
-    return gaps
+    return lost

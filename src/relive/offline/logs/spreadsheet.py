@@ -1,250 +1,285 @@
-"""A log from a spreadsheet that has a row for each step."""
+"""A log from a table that has a row for each step."""
 
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import chain
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 from gymnasium.spaces import Box, Discrete
 
 from relive.base.errors import UsageError, suggest
-from relive.base.log import Log
+from relive.base.log import UNKNOWN, Log
 from relive.base.nested import Array
 from relive.base.spaces import LoggedBox, LoggedDiscrete
-from relive.base.text import key, line_reader, read_bytes, warn
+from relive.base.text import key, warn
 from relive.base.wording import counted, listed, quoted
-from relive.offline.logs.cells import Column, is_date, read_columns
-from relive.offline.logs.episodes import Rows, arrange
+from relive.offline.logs.arrays import array_sheet
+from relive.offline.logs.episodes import Rows, Steps, arrange
+from relive.offline.logs.features import (
+    Feature,
+    feature_like,
+    feature_of,
+    holds_categories,
+    numbers_in,
+)
 from relive.offline.logs.headings import FORM, Columns, find_columns, is_header
 from relive.offline.logs.settings import Data
-from relive.tables.numbers import is_number
-from relive.tables.tables import (
-    WORKBOOK_SIGNATURES,
-    Header,
-    streamed_sheet,
-    workbook_sheets,
-)
+from relive.tables.columns import Column, Table
+from relive.tables.files import Frame, Sheet, read_sheets
 
-MAX_CATEGORIES = 100
+MAX_BYTES, MAX_CELLS = 4 * 2**30, 500_000_000
+MAX_ONE_HOT = 200_000_000
 MAX_ACTIONS = 1_000
 
 
-def read_spreadsheet(data: Data) -> tuple[Log, Data]:
-    """The log, and the settings with the columns and categories that were found."""
-    header, first_row = _with_first_row(_find_header(Path(data.path), data))
-    found = find_columns(header.cells, data.observations)
-    columns = _columns_to_read(header.cells, first_row, found, data)
-    lines = read_columns(header, columns)
-    values = {index: column.pop() for index, column in columns.items()}
-    categories = {
-        columns[at].heading: _sort_categories(columns[at], values[at], data)
-        for at in (*found.observations, *found.actions)
-        if columns[at].kind == "text"
+def read_spreadsheet(data: Data, frame: Frame = None) -> tuple[Log, Data]:
+    """The log in a file or a DataFrame, and the settings with all that reading found."""
+    sheet, header = _find_header(data, frame)
+    if sheet.height * len(header.header) > MAX_CELLS:
+        raise UsageError(f"A log holds up to {MAX_CELLS:,} cells.")
+    found = find_columns(header, data)
+    table, categorical = _read_table(sheet, header, found, data)
+    if not data.actions:
+        _account_for_others(table, found, data)
+    seen, acted = _features(table, found, categorical, data)
+    if not (data.precise or data.checksum) and any(one.needs_float64 for one in seen):
+        data = replace(data, precise=True)
+        table, _ = _read_table(sheet, header, found, data)
+        seen, acted = _features(table, found, categorical, data)
+    following = {
+        place: feature_like(table[found.following[at]], seen[place])
+        for place, at in enumerate(found.observations)
+        if at in found.following
     }
-    steps = arrange(_rows(found, columns, values, lines))
-    if len(steps.incomplete):
-        _name_incomplete(steps.incomplete, found, columns, values, lines, data)
-    if not len(steps.obs_row):
-        raise UsageError("No row has all of an observation, an action and a reward.")
-
+    reward = feature_of(table[found.roles["reward"]], data, categorical=False)
+    if reward.width > 1:
+        raise UsageError(f"{quoted(reward.heading)} must hold one number for each step.")
+    steps = _steps(table, found, seen, [*acted, reward], following, data)
+    chances = table[found.roles["probability"]] if "probability" in found.roles else None
+    table.columns.clear()  # Each column's memory is free as soon as its values have been placed.
+    settings = replace(
+        data,
+        observations=tuple(one.heading for one in seen),
+        actions=tuple(one.heading for one in acted),
+        categories={one.heading: one.labels for one in (*seen, *acted) if one.labels},
+        units={one.heading: one.unit for one in (*seen, *acted, reward) if one.unit},
+        next_observations=bool(following),
+    )
+    headings = tuple(
+        tuple(one.heading for one in part for _ in range(one.width)) for part in (seen, acted)
+    )
+    observations = _observations(
+        seen, following, steps, np.float64 if settings.precise else np.float32
+    )
     rows = steps.order[steps.obs_row]
-    action, action_space = _actions(found, columns, [values[at][rows] for at in found.actions])
-    reward, probability = values[found.roles["reward"]][rows], None
-    if (at := found.roles.get("probability")) is not None:
-        probability = _probabilities(values[at][rows], lines[rows], action_space)
-    names = [columns[at].heading for at in found.observations]
-    widths = [len(categories.get(name, [])) for name in names]
-    observations = _side_by_side([values.pop(at) for at in found.observations], widths, steps.order)
+    action, action_space = _actions(acted, rows, single="action" in found.roles)
+    is_discrete = isinstance(action_space, Discrete)
     log = Log(
-        Box(-np.inf, np.inf, observations.shape[1:]),
+        Box(-np.inf, np.inf, observations.shape[1:], observations.dtype.type),
         action_space,
         observations,
-        steps.obs_row,
-        steps.next_row,
+        steps.obs_row.astype(np.int64),
+        steps.next_row.astype(np.int64),
         action,
-        reward,
+        reward.values[rows].ravel().astype(np.float64, copy=False),
         steps.terminated,
         steps.lengths,
-        probability,
+        _probabilities(chances, rows) if chances and is_discrete else None,
+        steps.missing if steps.missing.any() else None,
+        headings,
     )
-    actions = tuple(columns[at].heading for at in found.actions)
-    return log, replace(data, observations=tuple(names), actions=actions, categories=categories)
+    return log, settings
 
 
-def _find_header(path: Path, data: Data) -> Header:
-    with path.open("rb") as file:
-        start = file.read(4)
-    if not start:
-        raise UsageError("The file is empty.")
-    if start.startswith(WORKBOOK_SIGNATURES):
-        sheets = workbook_sheets(read_bytes(path), "offline")
+def _find_header(data: Data, frame: Frame) -> tuple[Sheet, Table]:
+    path, notes = Path(data.path), list[str]()
+    if frame is None and not 0 < path.stat().st_size <= MAX_BYTES:
+        limit = f"larger than the limit of {MAX_BYTES >> 30} GB"
+        raise UsageError(f"The file is {limit if path.stat().st_size else 'empty'}.")
+    if frame is None and (arrays := array_sheet(path, data, MAX_CELLS)):
+        sheets = [arrays]
     else:
-        sheets = [streamed_sheet(line_reader(path, data.encoding, [])[0])]
+        sheets = read_sheets(path if frame is None else frame, data, "offline", notes)
+    for note in notes:
+        warn(note)
     if data.sheet is not None:
         names = [sheet.name for sheet in sheets if sheet.name]
         if not (sheets := [sheet for sheet in sheets if key(sheet.name) == key(data.sheet)]):
             hint = suggest(data.sheet, names) if names else "This is not a workbook."
             raise UsageError(f"There is no sheet '{data.sheet}'. {hint}")
-    headers = [header for sheet in sheets if (header := sheet.header(is_header))]
-    if not headers:
+    headers = [sheet.header(lambda cells, _: is_header(cells, data)) for sheet in sheets]
+    logs = [(sheet, head) for sheet, head in zip(sheets, headers, strict=True) if head is not None]
+    if not logs:
         raise UsageError(f"No row names the columns episode, action, reward and terminated. {FORM}")
-    if len(headers) > 1:
-        names = [quoted(header.sheet) for header in headers]
-        raise UsageError(f"The sheets {listed(names)} each hold a log. Choose one with --sheet.")
-    return headers[0]
+    sheet, header = logs[0]
+    for other in sheets if data.checksum is None else ():
+        # A sheet as wide as the log may be its second half, without a header.
+        is_log = any(other is one for one, _ in logs)
+        if other is not sheet and (is_log or other.width == sheet.width):
+            names = [quoted(sheet.name), quoted(other.name)]
+            raise UsageError(
+                f"The sheets {listed(names)} may each hold a log. Choose with --sheet."
+            )
+        if other is not sheet:
+            warn(f"The sheet {quoted(other.name)} holds no log, and is not read.")
+    return sheet, header
 
 
-def _with_first_row(header: Header) -> tuple[Header, dict[int, str]]:
-    if (first := next(header.below, None)) is None:
-        return header, {}
-    return header._replace(below=chain([first], header.below)), dict(enumerate(first[1]))
+def _read_table(sheet: Sheet, header: Table, found: Columns, data: Data) -> tuple[Table, set[int]]:
+    """The columns that matter, and which of them hold categories."""
+    packing: dict[int, type | None] = dict.fromkeys(found.used, np.float64)
+    packing |= dict.fromkeys([] if data.actions else found.others, np.float32)
+    if not data.precise:
+        rough = {*found.observations, *found.following.values()} - {*found.roles.values()}
+        packing |= dict.fromkeys(rough, np.float32)
+    table = sheet.fill(header, packing, sheet.height)
+    if not len(table):
+        raise UsageError("There are no rows below the header.")
+    features = {*found.observations, *found.actions}
+    categorical = found.categories | {at for at in features if holds_categories(table[at], data)}
+    names = categorical | {found.following[at] for at in categorical & found.following.keys()}
+    if (at := found.roles.get("episode")) is not None and not table[at].is_counting:
+        names.add(at)
+    # Packing forgets how a number was spelled, which in a name such as 007 matters.
+    if again := [at for at in names & packing.keys() if table[at].packed]:
+        spelled = sheet.fill(header, dict.fromkeys(again), sheet.height)
+        table.columns |= spelled.columns
+    return table, categorical
 
 
-def _columns_to_read(
-    headings: Sequence[str], first_row: Mapping[int, str], found: Columns, data: Data
-) -> dict[int, Column]:
-    dates = set()
-    for role in ("step", "time"):
-        cell = first_row.get(at := found.roles.get(role, -1), "")
-        if is_date(cell):
-            dates.add(at)
-        elif role == "time" and not is_number(cell):
-            found.roles.pop(role, None)
-    columns = {at: Column(headings[at]) for at in found.used}
-    for role, at in found.roles.items():
-        if role != "action":
-            columns[at].kind = "date" if at in dates else "number"
-    columns[found.roles["episode"]].kind = "text"
-    for at in {*found.observations, *found.actions} - {found.roles["episode"], *dates}:
-        if data.actions:  # They are known from the log that an agent was trained on.
-            columns[at].kind = "text" if data.labels(headings[at]) else "number"
-        if at not in found.roles.values():
-            columns[at].dtype = np.float32
-    unused = [
-        quoted(heading or f"column {at + 1}")
-        for at, heading in enumerate(headings)
-        if at not in columns and (heading or first_row.get(at))
-    ]
-    if unused:
-        warn(f"These columns are not used: {listed(unused)}. --observations names those to see.")
-    return columns
+def _features(
+    table: Table, found: Columns, categorical: set[int], data: Data
+) -> Iterator[list[Feature]]:
+    """Those of the observation, and those of the action."""
+    for indices in (found.observations, found.actions):
+        yield [feature_of(table[at], data, categorical=at in categorical) for at in indices]
 
 
-def _natural(label: str) -> tuple[list[str], str]:
-    """Sorts `run 9` before `run 10`."""
-    return [part.zfill(24) if part.isdigit() else part for part in re.split(r"(\d+)", label)], label
-
-
-def _renumber(column: Column, codes: Array, labels: Sequence[str]) -> None:
-    place = {label: number for number, label in enumerate(labels)}
-    known = ~np.isnan(codes)
-    codes[known] = np.array([place[label] for label in column.labels])[codes[known].astype(int)]
-
-
-def _sort_categories(column: Column, codes: Array, data: Data) -> list[str]:
-    """Number the categories alphabetically, or as an earlier log had them."""
-    if len(column.labels) > MAX_CATEGORIES:
+def _account_for_others(table: Table, found: Columns, data: Data) -> None:
+    """Stop at a column that might change what the log means, if it had its role."""
+    others = [at for at in found.others if table[at].kind != "empty"]
+    # Where no column is called episode, any column of names may be the one.
+    named = "episode" in found.roles
+    unexplained = table.unexplained(others) if named else [at for at in others if table.header[at]]
+    if unexplained:
+        names = listed([quoted(table.heading(at)) for at in unexplained])
         raise UsageError(
-            f"{quoted(column.heading)} holds {len(column.labels):,} different texts, such as "
-            f"{quoted(next(iter(column.labels)))}. Give plain numbers, or up to {MAX_CATEGORIES} "
-            "categories."
+            f"These columns have no role: {names}. Add those that the agent sees to --observations,"
+            f" name a role with --columns {'ROLE' if named else 'episode'}=HEADING, or leave them "
+            f"out: {table.ignore_line(unexplained, data.ignore)}"
         )
-    labels = list(data.labels(column.heading) or sorted(column.labels, key=_natural))
-    for label in sorted(column.labels.keys() - labels):
-        raise UsageError(
-            f"{quoted(column.heading)} holds {quoted(label)}, which training never saw."
-        )
-    _renumber(column, codes, labels)
-    return labels
+    if others:
+        warn(f"These columns are not used: {listed([quoted(table.heading(at)) for at in others])}.")
 
 
-def _rows(
-    found: Columns, columns: Mapping[int, Column], values: Mapping[int, Array], lines: Array
-) -> Rows:
-    by_role = {role: values[at] for role, at in found.roles.items()}
-    for role in ("episode", "step", "time"):
-        for row in np.flatnonzero(np.isnan(by_role.get(role, []))):
-            raise UsageError(f"Row {lines[row]} has no {role}. Every row needs one.")
-    flags = []
-    for role in ("terminated", "truncated"):
-        flag = np.nan_to_num(by_role.get(role, np.zeros(len(lines))))
-        for row in np.flatnonzero((flag != 0) & (flag != 1)):
-            raise UsageError(f"Row {lines[row]}: {role} is {flag[row]:g}, and must be 0 or 1.")
-        flags.append(flag == 1)
-    names, episode = columns[found.roles["episode"]], by_role["episode"].copy()
-    if found.roles["episode"] not in found.observations:
-        _renumber(names, episode, sorted(names.labels, key=_natural))
-    observed = np.logical_and.reduce([~np.isnan(values[at]) for at in found.observations])
-    done = np.array([~np.isnan(values[at]) for at in (*found.actions, found.roles["reward"])])
-    whole, clocks = observed & done.all(0), (by_role.get("step"), by_role.get("time"))
-    return Rows(
-        lines, episode, flags[0], flags[1], observed, np.asarray(done.any(0)), whole, *clocks
-    )
-
-
-def _name_incomplete(
-    rows: Array,
+def _steps(
+    table: Table,
     found: Columns,
-    columns: Mapping[int, Column],
-    values: Mapping[int, Array],
-    lines: Array,
+    seen: Sequence[Feature],
+    outcomes: Sequence[Feature],
+    following: Mapping[int, Feature],
     data: Data,
-) -> None:
-    needed = sorted({*found.observations, *found.actions, found.roles["reward"]})
-    empty = [quoted(columns[at].heading) for at in needed if np.isnan(values[at][rows[0]])]
-    fault = (
-        f"Values are missing in {counted(len(rows), 'row')}: row {lines[rows[0]]} has no "
-        f"{listed(empty)}."
+) -> Steps:
+    flags = [
+        table[found.roles[role]].flags() if role in found.roles else np.zeros(len(table), bool)
+        for role in ("terminated", "truncated")
+    ]
+    observed = np.logical_and.reduce([one.known for one in seen])
+    done = np.array([one.known for one in outcomes])
+    acted, whole = np.asarray(done.any(0)), observed & done.all(0)
+    rows = Rows(np.asarray(table.lines), flags[0], flags[1], observed, acted, whole)
+    steps = arrange(
+        table, found.roles, rows, partial(_leads, seen, following) if following else None
     )
-    if not data.skip_incomplete:
-        raise UsageError(f"{fault} Fill them in, or leave such rows out with --skip-incomplete.")
-    warn(f"{fault} Such rows are left out, and returns lack their rewards.")
+    for row in steps.incomplete[:1]:
+        empty = listed([quoted(one.heading) for one in (*seen, *outcomes) if not one.known[row]])
+        count = counted(len(steps.incomplete), "row")
+        fault = f"Values are missing in {count}: row {table.lines[row]} has no {empty}."
+        if not data.skip_incomplete:
+            raise UsageError(
+                f"{fault} Fill them in, or leave such rows out with --skip-incomplete."
+            )
+        warn(f"{fault} Such rows are left out.")
+    if not len(steps.obs_row):
+        raise UsageError("No row has all of an observation, an action and a reward.")
+    return steps
 
 
-def _actions(
-    found: Columns, columns: Mapping[int, Column], parts: list[Array]
-) -> tuple[Array, Box | Discrete]:
-    if "action" in found.roles and (parts[0] == parts[0].round()).all():
-        low, high = int(parts[0].min()), int(parts[0].max())
+def _leads(
+    seen: Sequence[Feature], following: Mapping[int, Feature], rows: Array, successors: Array
+) -> Array:
+    differs = np.zeros(len(rows), bool)
+    for place, stated in following.items():
+        values = seen[place].values
+        # The two columns may have been rounded differently.
+        spread = 0 if stated.labels else np.fmax.reduce(values) - np.fmin.reduce(values)
+        tolerance = np.minimum(1e-3 * spread, 0.5) + 1e-9
+        apart = np.abs(stated.values[rows] - values[successors]) > tolerance
+        differs |= apart.reshape(len(rows), -1).any(1)
+    return ~differs
+
+
+def _observations(
+    seen: list[Feature], following: Mapping[int, Feature], steps: Steps, dtype: type
+) -> Array:
+    """The rows' observations, then the next ones that no row holds. `seen` is used up."""
+    width = sum(one.width for one in seen)
+    if len(steps.order) * sum(len(one.labels) for one in seen) > MAX_ONE_HOT:
+        raise UsageError(
+            f"With a number for each category, an observation has {width:,}, which over "
+            f"{len(steps.order):,} rows is past the limit of {MAX_ONE_HOT:,}. See fewer columns "
+            "with --observations, or merge rare categories."
+        )
+    further = np.zeros(0, int)
+    if len(following) == len(seen):
+        loose = np.flatnonzero(steps.next_row == UNKNOWN)
+        rows = steps.order[steps.obs_row[loose]]
+        stated = np.logical_and.reduce([one.known[rows] for one in following.values()])
+        # A logger that resets at once notes the next episode's first observation.
+        stated &= ~_leads(seen, following, rows, (rows + 1) % len(steps.order))
+        further = rows[stated]
+        steps.next_row[loose[stated]] = len(steps.order) + np.arange(len(further))
+    table: Array = np.empty((len(steps.order) + len(further), width), dtype)
+    stop = 0
+    for place in range(len(seen)):
+        feature = seen.pop(0)
+        part = table[:, stop : (stop := stop + feature.width)]
+        part[: len(steps.order)] = feature.numbers(steps.order)
+        if len(further):
+            part[len(steps.order) :] = following[place].numbers(further)
+    return table
+
+
+def _actions(parts: list[Feature], rows: Array, *, single: bool) -> tuple[Array, Box | Discrete]:
+    first = parts[0].values[rows]
+    if single and first.ndim == 1 and (first == first.round()).all():
+        low, high = int(first.min()), int(first.max())
         if high - low >= MAX_ACTIONS or abs(low) > 2**53:
             raise UsageError(
                 f"The action is a whole number from {low:,} to {high:,}, which would be over "
                 f"{MAX_ACTIONS:,} choices. Number the choices from 0, or call the column action_0 "
                 "if it is a quantity."
             )
-        return parts[0].astype(np.int64), LoggedDiscrete(high - low + 1, start=low)
-    for at in found.actions:
-        if columns[at].kind == "text":
+        return first.astype(np.int64), LoggedDiscrete(high - low + 1, start=low)
+    for part in parts:
+        if part.labels:
             raise UsageError(
-                f"{quoted(columns[at].heading)} holds text. Columns action_* are quantities; put "
-                "a choice in one column, called action."
+                f"{quoted(part.heading)} holds text. Columns action_* are continuous actions; put "
+                "a discrete one in one column, called action."
             )
-    action = np.stack(parts, 1).astype(np.float32)
+    action = np.concatenate([part.numbers(rows) for part in parts], 1, dtype=np.float32)
     return action, LoggedBox(action.min(0), action.max(0))
 
 
-def _probabilities(values: Array, lines: Array, space: Box | Discrete) -> Array | None:
-    if (missing := np.isnan(values)).any():
-        warn(f"Row {lines[missing].min()} has no probability, so that column is not used.")
+def _probabilities(column: Column, rows: Array) -> Array | None:
+    values = numbers_in(column)[rows].astype(np.float64)
+    for row in rows[np.isnan(values)][:1].tolist():
+        warn(f"{column.place(row)} is empty, so that column is not used.")
         return None
-    if not isinstance(space, Discrete):
-        return None
-    for row in np.flatnonzero((values <= 0) | (values > 1 + 1e-6)):
+    for at in np.flatnonzero((values <= 0) | (values > 1 + 1e-6)):
         raise UsageError(
-            f"Row {lines[row]}: the probability of an action that was taken is above 0 and at "
-            f"most 1, not {values[row]:g}."
+            f"{column.place(rows[at])} is {values[at]:g}, but the probability of an action that "
+            "was taken is above 0 and at most 1."
         )
     return values
-
-
-def _side_by_side(columns: list[Array], categories: list[int], order: Array) -> Array:
-    """A number takes one place, and text one for each category. `columns` is used up."""
-    table = np.empty((len(order), sum(max(count, 1) for count in categories)), np.float32)
-    place = 0
-    for count in categories:
-        column = np.nan_to_num(columns.pop(0)[order, None], copy=False)
-        table[:, place : place + max(count, 1)] = column == np.arange(count) if count else column
-        place += max(count, 1)
-    return table
