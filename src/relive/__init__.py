@@ -5,9 +5,8 @@ from typing import TYPE_CHECKING
 from relive.base.lazy import lazy_names
 
 if TYPE_CHECKING:
-    from relive.agents.agent import Agent, load
-    from relive.agents.evaluation import evaluate
-    from relive.agents.recording import record
+    from relive.agents.agent import Agent
+    from relive.api import evaluate, export, load, record
     from relive.collect.collector import Collector
     from relive.learners.dqn import DQN
     from relive.learners.ppo import PPO
@@ -22,6 +21,7 @@ __all__ = [
     "Collector",
     "Run",
     "evaluate",
+    "export",
     "load",
     "record",
     "resume",
@@ -31,9 +31,8 @@ __all__ = [
 __getattr__, __dir__ = lazy_names(
     __name__,
     {
-        "agents.agent": ["Agent", "load"],
-        "agents.evaluation": ["evaluate"],
-        "agents.recording": ["record"],
+        "agents.agent": ["Agent"],
+        "api": ["evaluate", "export", "load", "record"],
         "collect.collector": ["Collector"],
         "learners.dqn": ["DQN"],
         "learners.ppo": ["PPO"],

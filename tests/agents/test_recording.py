@@ -8,7 +8,7 @@ from PIL import Image, ImageSequence
 from toy_envs import Counter, Match
 
 import relive
-from relive.agents.recording import record
+from relive import record
 from relive.base.errors import UsageError
 from relive.cli.main import main
 

@@ -1,20 +1,19 @@
 """A trained policy, as a program uses it."""
 
 import functools
-import logging
 import operator
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import torch
 from gymnasium import Space
 from gymnasium.spaces import Discrete
 from torch import nn
 
 from relive.actions.spaces import to_env
 from relive.agents import estimates, known_masks
+from relive.agents.acting import Actor, inference, require_no_nan
+from relive.agents.playing import Solo
 from relive.base import nested
 from relive.base.errors import UsageError
 from relive.base.files import PathLike
@@ -23,16 +22,15 @@ from relive.base.nested import Array, Nested
 from relive.base.spaces import HashedText, PaddedSequence, leaf_spaces
 from relive.collect.masks import as_mask
 from relive.collect.observations import ObservationReader
-from relive.games.groups import AgentGroups, with_identity
-from relive.games.policies import by_group, own_observation
 from relive.policies.policy import Policy, Spaces, to_arrays, to_tensors
 from relive.runs.weights import Traits, Weights
 
-logger = logging.getLogger("relive")
-
 
 class Agent:
-    """Picks actions. `policy` is its torch module."""
+    """Picks actions as they were picked when it was scored. `policy` is its torch module."""
+
+    deterministic = True
+    """Whether evaluation takes its most likely action, or else samples one."""
 
     def __init__(self, policy: Policy, spaces: Spaces, traits: Traits | None = None) -> None:
         self.policy, self.spaces, self.traits = policy, spaces, traits or Traits()
@@ -41,28 +39,30 @@ class Agent:
         self._leaves = leaf_spaces(self.observation_space)
         self._reader = ObservationReader(self.observation_space)
         self._wrapped = self.observation_space is not spaces.observation
-        self._expects_mask = self._wrapped and self.traits.known_masks is None
-        self._memory: torch.Tensor | None = None
+        self._memory: Array | None = None
 
     def act(
         self,
         observation: Nested,
         mask: Nested = None,
-        deterministic: bool = True,
+        deterministic: bool | None = None,
         *,
         agent: Any = None,
     ) -> Nested:
         """An action that is valid for `env.step`, or a batch of them for a batch of observations.
 
-        `mask` says which actions are legal, in place of `observation["action_mask"]`. A recurrent
-        agent remembers its calls until `reset`. In a game, `agent` names the one whose turn it is.
+        Args:
+            observation: As the environment gives it. A recurrent agent remembers it until `reset`.
+            mask: The legal actions, in place of `observation["action_mask"]`.
+            deterministic: Take the likeliest action, or sample one. By default, as evaluation did.
+            agent: In a game, the name of the one whose turn it is.
         """
-        if (seat := self.seat(agent)) is not self:
-            return seat.act(observation, mask, deterministic)
+        if (own := self.for_agent(agent)) is not self:
+            return own.act(observation, mask, deterministic)
         obs, memory, single = self._inputs(observation, mask)
-        with torch.no_grad():
-            action, self._memory = self.policy.decide(obs, memory, deterministic=deterministic)
-        action = to_env(self.action_space, to_arrays(action))
+        deterministic = self.deterministic if deterministic is None else deterministic
+        action, self._memory = Actor(self.policy, deterministic=deterministic).decide(obs, memory)
+        action = to_env(self.action_space, action)
         if single and isinstance(self.action_space, Discrete):
             return int(action[0])
         return nested.take(action, 0) if single else action
@@ -73,60 +73,77 @@ class Agent:
         """The chance that `act(deterministic=False)` takes each discrete action; 0 where masked.
 
         A structured action gives an array for each independent discrete part, and None for its
-        other parts. Neither this nor `values` moves a memory on, so call them before `act`.
+        other parts. Neither this nor `values` advances the RNN state, so call them before `act`.
         """
-        if (seat := self.seat(agent)) is not self:
-            return seat.probabilities(observation, mask)
+        if (own := self.for_agent(agent)) is not self:
+            return own.probabilities(observation, mask)
         obs, memory, single = self._inputs(observation, mask)
-        with torch.no_grad():
-            found = estimates.probabilities(self.policy, self.spaces, obs, memory)
-        return nested.apply(
+        with inference():
+            inputs = to_tensors((obs, memory), self.policy.device)
+            found = estimates.probabilities(self.policy, self.spaces, *inputs)
+        found = nested.apply(
             lambda part: None if part is None else to_arrays(part[0] if single else part), found
         )
+        require_no_nan(found)
+        return found
 
     def values(self, observation: Nested, *, agent: Any = None) -> Array:
         """Discounted returns as the agent expects them: one for each action of a Q-network,
         masked or not, and otherwise the one of the observation."""
-        if (seat := self.seat(agent)) is not self:
-            return seat.values(observation)
+        if (own := self.for_agent(agent)) is not self:
+            return own.values(observation)
         obs, memory, single = self._inputs(observation, None, needs_mask=False)
-        with torch.no_grad():
-            scaled = estimates.values(self.policy, obs, memory, self.traits.gap_scale)
-            found = scaled * self.traits.reward_scale
-        values: Array = to_arrays(found)[0 if single else ...]
-        return values
+        with inference():
+            obs, state = to_tensors((obs, memory), self.policy.device)
+            scaled = estimates.values(self.policy, obs, state, self.traits.gap_scale)
+        values: Array = to_arrays(scaled * self.traits.reward_scale)
+        require_no_nan(values)
+        return values[0 if single else ...]  # type: ignore[no-any-return,unused-ignore]
 
     def reset(self, which: Any = None) -> None:
         """Forget the episode, or in a batch the episodes that the indices or flags pick."""
         if which is None:
             self._memory = None
         elif self._memory is not None:
-            self._memory[torch.as_tensor(which)] = 0
+            self._memory[np.asarray(which) if np.size(which) else []] = 0
 
-    def seat(self, agent: Any) -> "Agent":
-        """The agent that plays one seat of a game, with that seat's spaces and its own memory."""
+    def for_agent(self, agent: Any) -> "Agent":
+        """One of a game's agents, with its own spaces and RNN state."""
         if agent is not None:
             raise UsageError("agent names one of a game's agents, and this run had no game.")
         return self
 
+    def standalone(self) -> tuple[Policy, Spaces]:
+        """A policy that holds all that `act` adds to its inputs, and the spaces of those inputs."""
+        policy, table = self._own_policy(), self.traits.known_masks
+        if table is None or known_masks.look_up(table, slice(None)) is None:
+            return policy, self.spaces
+        masked = known_masks.WithKnownMasks(policy, self.spaces, table)
+        return masked, masked.spaces
+
+    def _own_policy(self) -> Policy:
+        return self.policy
+
     def _inputs(
         self, observation: Nested, mask: Nested, *, needs_mask: bool = True
-    ) -> tuple[Nested, torch.Tensor, bool]:
-        """A batch of tensors, its memory, and whether it was made from a single observation."""
-        if mask is None and needs_mask and self._expects_mask:
-            self._expects_mask = False
-            given = "info['action_mask']" if self.traits.info_mask else "env.action_masks()"
-            logger.warning(f"This agent was trained with masks. Pass mask={given}.")
+    ) -> tuple[Nested, Array, bool]:
+        """A batch, its RNN states, and whether it was made from a single observation."""
         obs, size = self._as_batch(observation, None if mask is None else as_mask(mask))
+        if needs_mask and self._wrapped and MASK not in obs:
+            given = "info['action_mask']" if self.traits.info_mask else "env.action_masks()"
+            raise UsageError(
+                "This agent was trained with action masks, and cannot tell which actions are legal "
+                f"here. Pass mask={given}."
+            )
         count, memory = size or 1, self._memory
         if memory is None or not self.policy.memory_size:
-            memory = torch.zeros(count, self.policy.memory_size, device=self.policy.device)
+            memory = np.zeros((count, self.policy.memory_size), np.float32)
         elif len(memory) != count:
             raise UsageError(
                 f"The agent remembers {len(memory)} episodes and got {count} observations. "
                 "Call reset() first."
             )
-        return to_tensors(obs, memory.device), memory, size is None
+        return obs, memory, size is None
 
     def _as_batch(self, observation: Nested, mask: Nested) -> tuple[Nested, int | None]:
         inside = isinstance(self._leaves, dict) and MASK in self._leaves
@@ -160,72 +177,23 @@ class Agent:
         return None
 
 
-class SeatAgent(Agent):
-    """One seat of a game. Its spaces are the seat's, and it tells the policy who it is."""
-
-    def __init__(
-        self, policy: Policy, spaces: Spaces, traits: Traits, identity: Array | None
-    ) -> None:
-        own = Spaces(own_observation(spaces.observation), spaces.action)
-        super().__init__(policy, own, traits)
-        self.identity = identity
-
-    def _as_batch(self, observation: Nested, mask: Nested) -> tuple[Nested, int | None]:
-        obs, size = super()._as_batch(observation, mask)
-        return with_identity(obs, self.identity), size
+def player_of(agent: Agent) -> Solo:
+    """An agent, for the runner of episodes. Its own RNN state is left as it is."""
+    return Solo(Actor(agent.policy, deterministic=agent.deterministic).for_envs, agent.spaces)
 
 
-class GameAgent(Agent):
-    """Plays any seat of a game. With several groups, its spaces are tuples of theirs."""
-
-    def __init__(self, policy: Policy, spaces: Spaces, traits: Traits, lineup: AgentGroups) -> None:
-        super().__init__(policy, spaces, traits)
-        self._lineup, self._seats = lineup, dict[int | None, SeatAgent]()
-
-    def seat(self, agent: Any) -> SeatAgent:
-        """Without a name, any seat of a game whose agents share one policy."""
-        lineup = self._lineup
-        index = None if agent is None else lineup.seat_of(agent)
-        if index not in self._seats:
-            group, identity = lineup.groups[index or 0], lineup.identity(index or 0)
-            if index is None:
-                self._require_anonymous()
-                identity = None if identity is None else np.zeros_like(identity)
-            traits = replace(self.traits, reward_scale=self.traits.group_scales[group], lineup=None)
-            own = by_group(self.policy, self.spaces)[group]
-            self._seats[index] = SeatAgent(*own, traits, identity)
-        return self._seats[index]
-
-    def _require_anonymous(self) -> None:
-        names = f"agent= (--agent), one of {', '.join(self._lineup.agents)}"
-        if any(self._lineup.groups):
-            raise UsageError(f"These agents have different policies. Pass {names}.")
-        if self._lineup.identity(0) is not None and not self._lineup.anonymous_share:
-            raise UsageError(f"This policy was always told whose turn it is. Pass {names}.")
-        if self.policy.memory_size:
-            logger.warning(f"This policy has a memory. For one to each agent, pass {names}.")
-
-    def reset(self, which: Any = None) -> None:
-        """Forget the episode in every seat."""
-        for seat in self._seats.values():
-            seat.reset(which)
+def load(run: PathLike, *, encoder: nn.Module | None = None, best: bool = True) -> Agent:
+    """The agent of a run on an environment that has one. `relive.load` also takes a game's."""
+    weights = Weights.read(run, best=best)
+    if weights.of_a_game:
+        raise UsageError(f"{run} was trained on a game of several agents. This needs a single one.")
+    return Agent(weights.build(encoder=encoder), weights.spaces, weights.traits)
 
 
 def agent_of(weights: Weights, policy: Policy) -> Agent:
     """The agent of a policy that was built from these weights."""
-    traits = weights.traits
-    if traits.lineup:
-        return GameAgent(policy, weights.spaces, traits, traits.lineup)
-    return Agent(policy, weights.spaces, traits)
+    if weights.of_a_game:
+        from relive.games.agent import GameAgent, game_traits
 
-
-def load(run: PathLike, *, encoder: nn.Module | None = None, best: bool = True) -> Agent:
-    """The agent of a run folder or a weights file, on the CPU.
-
-    Args:
-        run: The folder that `train` wrote, or one of its `.safetensors` files.
-        encoder: A module like the one that the run was given, if any. It is copied.
-        best: The weights that evaluated best, or else the latest.
-    """
-    weights = Weights.read(run, best=best)
-    return agent_of(weights, weights.build(encoder=encoder))
+        return GameAgent(policy, weights.spaces, game_traits(weights))
+    return Agent(policy, weights.spaces, weights.traits)

@@ -13,12 +13,13 @@ import numpy as np
 from PIL import GifImagePlugin, Image, ImageChops
 
 from relive.base.errors import ReliveError, UsageError, import_extra
-from relive.base.files import PathLike, atomic_write
+from relive.base.files import SIGNATURE, PathLike, atomic_write
 from relive.base.nested import Array
 
 _SLOWEST, _FASTEST = 0.1, 1000
 # A GIF counts time in hundredths of a second, and browsers slow down frames that last just one.
 _SHORTEST_DELAY, _LONGEST_DELAY = 2, 65_535
+_GIF_INFO = {"loop": 0, "comment": SIGNATURE.encode()}
 
 
 def require_format(path: PathLike) -> None:
@@ -84,7 +85,7 @@ def _gif(file: BinaryIO, fps: float) -> Iterator[Callable[[Image.Image], None]]:
             256, Image.Quantize.MAXCOVERAGE if exact else Image.Quantize.FASTOCTREE
         )
         if file.tell() == 0:
-            file.writelines(GifImagePlugin.getheader(patch.copy(), info={"loop": 0})[0])
+            file.writelines(GifImagePlugin.getheader(patch.copy(), info=_GIF_INFO.copy())[0])
         delay = min(max(until - since, _SHORTEST_DELAY), _LONGEST_DELAY)
         options = {"duration": 10 * delay, "disposal": 1, "include_color_table": True}
         file.writelines(GifImagePlugin.getdata(patch, box[:2], **options))
@@ -117,6 +118,7 @@ def _mp4(file: BinaryIO, fps: float) -> Iterator[Callable[[Image.Image], None]]:
     command += ["-c:v", "libx264", "-preset", "veryfast", "-crf", "18", "-pix_fmt", "yuv420p"]
     with tempfile.TemporaryDirectory() as folder:
         film = Path(folder, "film.mp4")
+        command += ["-metadata:s:v", f"handler_name={SIGNATURE}"]  # Before the index of frames.
         command += ["-movflags", "+faststart", str(film)]
         with subprocess.Popen(command, stdin=subprocess.PIPE) as process:
             pipe = process.stdin

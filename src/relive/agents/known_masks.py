@@ -1,6 +1,7 @@
 """The mask of each discrete observation, kept for callers of `act` that pass none.
 
 A policy that trains under masks never learns to avoid what they forbid, so it needs them to act.
+The table is `[observations, actions]`. A row without a legal action is one whose mask is unknown.
 """
 
 import numpy as np
@@ -16,19 +17,18 @@ from relive.policies.policy import Policy, Spaces
 
 
 def empty_table(spaces: Spaces) -> Array:
-    """`[observations, actions]`: whether the action has been seen to be legal there."""
+    """One in which no mask is known."""
     return np.zeros((as_given(spaces.observation).n, as_given(spaces.action).n), bool)
 
 
-def look_up(table: Array, rows: Array) -> Array:
-    """The masks of some observations, counted from 0. One that was never seen forbids nothing."""
+def look_up(table: Array, rows: Array | slice) -> Array | None:
+    """The masks of some observations, counted from 0, or None unless all of them are known."""
     legal: Array = table[rows]
-    legal[~legal.any(1)] = True
-    return legal
+    return legal if legal.any(1).all() else None
 
 
 class WithKnownMasks(Policy):
-    """A policy that needs no mask with its observations, for export."""
+    """A policy that needs no mask with its observations, for export. All masks must be known."""
 
     legal: Tensor
 
@@ -37,7 +37,7 @@ class WithKnownMasks(Policy):
         self.policy, self.memory_size = policy, policy.memory_size
         self.spaces = Spaces(as_given(spaces.observation), spaces.action)
         self._first = int(as_given(spaces.observation).start)
-        self.register_buffer("legal", torch.tensor(look_up(table, np.arange(len(table)))))
+        self.register_buffer("legal", torch.tensor(table))
 
     def decide(self, obs: Nested, memory: Tensor, *, deterministic: bool) -> tuple[Nested, Tensor]:
         masked = join_mask(obs, self.legal[obs.long() - self._first])
@@ -45,10 +45,13 @@ class WithKnownMasks(Policy):
 
 
 class MaskRecorder:
-    """A source that notes in `table` the masks that pass through it."""
+    """A source that notes in `table` the masks that pass through it.
+
+    Once an observation has shown two masks, observations do not decide them, and none is known.
+    """
 
     def __init__(self, source: Source, table: Array) -> None:
-        self._source, self._table = source, table
+        self._source, self._table, self._varies = source, table, False
         self.observation_space, self.action_space = source.observation_space, source.action_space
         self.num_envs = source.num_envs
         self.pop_episodes, self.close = source.pop_episodes, source.close
@@ -56,12 +59,20 @@ class MaskRecorder:
 
     def collect(self, act: Act) -> Transitions:
         step = self._source.collect(act)
-        self._table[as_given(step.obs) - self._first] |= mask_of(step.obs)
+        if not self._varies:
+            self._note(as_given(step.obs) - self._first, mask_of(step.obs))
         return step
 
+    def _note(self, rows: Array, masks: Nested) -> None:
+        new = ~self._table[rows].any(1)
+        self._table[rows[new]] = masks[new]
+        if not np.array_equal(self._table[rows], masks):
+            self._table[...], self._varies = False, True
+
     def state_dict(self) -> State:
-        return {"source": self._source.state_dict(), "table": self._table}
+        state = {"source": self._source.state_dict(), "table": self._table}
+        return state | ({"varies": True} if self._varies else {})
 
     def load_state_dict(self, state: State) -> None:
         self._source.load_state_dict(state["source"])
-        self._table[...] = state["table"]
+        self._table[...], self._varies = state["table"], "varies" in state

@@ -1,126 +1,222 @@
-"""A greedy policy, played for whole episodes."""
+"""The one runner of episodes, for agents, users' rules and games."""
 
 import math
 import time
-from collections.abc import Callable
-from functools import partial
-from typing import Any, NamedTuple
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from relive.agents.matching import require_spaces
-from relive.base.experience import Act, Decision, Episode, Waiting
-from relive.base.nested import Array, Nested
-from relive.capture import Capture
+from relive.base.experience import Act, Decision, Episode, Transitions, Waiting
+from relive.base.nested import Array
 from relive.collect.environments import EnvFactory
+from relive.collect.global_random import seeded_globals
 from relive.collect.source import Source
-from relive.policies.memory import EpisodeMemories
-from relive.policies.policy import Policy, Spaces
+from relive.policies.policy import Spaces
+from relive.policies.seeding import private_torch
+from relive.runs.metrics import Line, episode_means
 
 LONGEST_EPISODE = 100_000
-_MOST_ENVS = 32
+MOST_ENVS = 32
+
+
+class PlayedEpisode(NamedTuple):
+    """The result of one episode."""
+
+    seed: int
+    """What its `reset` was given."""
+    total_reward: float
+    length: int
+    info: Mapping[str, float]
+    """The numbers in the `info` of its last step."""
+    cut: bool
+    """Whether it was scored before its end."""
+    detail: Any = None
+    """What else its player knows of it."""
 
 
 class Limits(NamedTuple):
-    """What ends play early."""
+    """What ends an episode early, or leaves some unplayed."""
 
     max_steps: int = LONGEST_EPISODE
-    """Of one episode, which is scored there."""
-    seconds: float = math.inf
-    """Of all play. There may then be fewer episodes than were asked for."""
-    cuts_short: bool = True
-    """Whether `seconds` may end an episode, or only keeps further environments from starting."""
+    """Of one episode, which is cut there."""
+    max_seconds: float = math.inf
+    """Of one episode. The length at which it is cut then holds for the later ones."""
+    yield_to_time_limit: bool = False
+    """Whether an environment's own time limit takes the place of those two."""
+    total_steps: float = math.inf
+    total_seconds: float = math.inf
+    """After the first episode, only as many are played as seem to fit into both totals."""
     stopped: Callable[[], bool] = bool
-    """Asked at every step. If it says so, `StoppedError` is raised."""
+    """Asked before every step. If it says so, `StoppedError` is raised."""
 
 
 class StoppedError(Exception):
-    """Play was told to stop, and has no result."""
+    """Play was told to stop."""
 
 
-class Played(NamedTuple):
-    """The result of play."""
+class Round(Protocol):
+    """One episode in each of a source's environments."""
 
-    episodes: list[Episode]
-    cut_at: int | None
-    """The length at which some of them were scored without an end, if any were."""
+    @property
+    def lengths(self) -> Array:
+        """The steps so far, by environment."""
 
+    def step(self) -> Sequence[int]:
+        """Step the environments. Returns those whose episode has ended."""
 
-class Greedy:
-    """A policy's best actions. Torch runs it, unless there is a `capture` to replay it."""
-
-    def __init__(self, policy: Policy, capture: Capture | None = None) -> None:
-        self.policy = policy
-        decide = partial(policy.decide, deterministic=True)
-        self._decide = (capture or Capture(enabled=False)).inference(decide, policy)
-
-    def for_envs(self, num_envs: int) -> Act:
-        """A function that acts, with a memory of its own for each environment."""
-        return remembering(self._decide, num_envs, self.policy.memory_size)
+    def result(self, env: int) -> tuple[float, int, Mapping[str, float], Any]:
+        """The return, length, `info` and detail of an episode, as far as it has come."""
 
 
-def remembering(decide: Callable[[Nested, Array], Any], num_envs: int, memory_size: int) -> Act:
-    """A function that acts by `decide`, and carries each environment's memory between calls."""
-    memories = EpisodeMemories(num_envs, memory_size)
+class Player(Protocol):
+    """Whoever is scored."""
 
-    def act(waiting: Waiting) -> Decision:
-        action, memory = decide(waiting.obs, memories.of(waiting))
-        memories.keep(waiting, memory)
-        return Decision(action)
+    @property
+    def most_envs(self) -> int:
+        """How many episodes it can play at once."""
 
-    return act
+    def start(self, source: Source, first: int) -> Round:
+        """A round in which environment `j` plays the episode numbered `first + j`."""
+
+
+@dataclass(frozen=True)
+class Solo:
+    """The player of an environment that has one agent."""
+
+    make_act: Callable[[int], Act]
+    """Gets the number of environments before each round, as `Actor.for_envs` does."""
+    spaces: Spaces
+    most_envs: int = MOST_ENVS
+    on_step: Callable[[Transitions], None] = lambda _: None
+
+    def start(self, source: Source, first: int) -> Round:
+        require_spaces(source, self.spaces)
+        return SoloRound(source, self.make_act(source.num_envs), self.on_step)
+
+
+class SoloRound:
+    """Sums the rewards of each environment."""
+
+    def __init__(
+        self, source: Source, act: Act, on_step: Callable[[Transitions], None] = lambda _: None
+    ) -> None:
+        self._source, self._act, self._on_step = source, act, on_step
+        self._totals, self.lengths = np.zeros(source.num_envs), np.zeros(source.num_envs, int)
+        self._infos: dict[int, Mapping[str, float]] = {}
+
+    def step(self) -> Sequence[int]:
+        step = self._source.collect(self._counting)
+        self._on_step(step)
+        self._totals[step.env_ids] += step.reward
+        self.lengths[step.env_ids] += 1
+        self._infos = {episode.env_id: episode.info for episode in self._source.pop_episodes()}
+        return list(step.env_ids[step.terminated | step.truncated].tolist())
+
+    def _counting(self, waiting: Waiting) -> Decision:
+        opening = waiting.env_ids[waiting.first]  # A replaced actor's episodes start again.
+        self._totals[opening] = self.lengths[opening] = 0
+        return self._act(waiting)
+
+    def result(self, env: int) -> tuple[float, int, Mapping[str, float], Any]:
+        return self._totals.item(env), self.lengths.item(env), self._infos.get(env, {}), None
 
 
 def play(
-    greedy: Greedy, spaces: Spaces, env_factory: EnvFactory, count: int, seed: int, limits: Limits
-) -> Played:
-    """Play `count` episodes in fresh environments."""
-    episodes: list[Episode] = []
-    cut_at = None
-    # An environment whose episode was cut plays no more, so the rest needs fresh ones.
-    while (missing := count - len(episodes)) and limits.seconds > 0:
-        num_envs = -(-missing // -(-missing // _MOST_ENVS))
-        with env_factory.opened(num_envs, seed + len(episodes), training=False) as source:
-            require_spaces(source, spaces)
-            started = time.perf_counter()
-            played = _play_in(source, greedy.for_envs(source.num_envs), missing, limits)
-            limits = limits._replace(seconds=limits.seconds - (time.perf_counter() - started))
-        if episodes and limits.seconds <= 0 and played.cut_at not in (None, limits.max_steps):
-            break
-        episodes, cut_at = episodes + played.episodes, played.cut_at or cut_at
-    return Played(episodes, cut_at)
+    player: Player, env_factory: EnvFactory, count: int, seed: int, limits: Limits
+) -> Generator[PlayedEpisode, None, None]:
+    """`count` episodes in order, of which episode `i` begins with `reset(seed=seed + i)`.
+
+    They are played in rounds of one episode to an environment, since the first to end would be
+    the shortest. `seed` also decides what the player draws; the caller's generators are untouched.
+    """
+    rounds = -(-count // player.most_envs)
+    done = steps = longest = 0
+    seconds = 0.0
+    with ExitStack() as stack:
+        source: Any = None
+        while size := min(count - done, _affordable(limits, done, steps, seconds)):
+            with _seeded(seed + done):
+                if not hasattr(source, "begin"):  # A user's own source starts only when it is made.
+                    stack.close()
+                    opened = env_factory.opened(-(-count // rounds), seed + done, training=False)
+                    source = stack.enter_context(opened)
+                    limits = _within_time_limit(limits, source)
+                started, begun = time.perf_counter(), source.num_envs
+                if hasattr(source, "begin"):
+                    begun = source.begin(seed + done, min(size, source.num_envs))
+                seeds = range(seed + done, seed + min(done + begun, count))
+                episodes = _play_round(player.start(source, done), seeds, limits, longest)
+            seconds += time.perf_counter() - started
+            for episode in episodes:
+                done, steps = done + 1, steps + episode.length
+                longest = max(longest, episode.length)
+                if episode.cut:
+                    limits = limits._replace(max_steps=episode.length, max_seconds=math.inf)
+            yield from episodes
 
 
-def _play_in(source: Source, act: Act, count: int, limits: Limits) -> Played:
-    totals, lengths = np.zeros(source.num_envs), np.zeros(source.num_envs, int)
-    # Each environment owes a fixed number: the first to finish would be the shortest episodes.
-    owed = np.bincount(np.arange(count) % source.num_envs, minlength=source.num_envs)
-    episodes: list[Episode] = []
-    cut_at, deadline = None, time.perf_counter() + limits.seconds
-
-    def counting(waiting: Waiting) -> Decision:
-        opening = waiting.env_ids[waiting.first]
-        totals[opening] = lengths[opening] = 0  # A replaced actor's episodes stop without an end.
-        return act(waiting)
-
-    while owed.any():
+def _play_round(round_: Round, seeds: range, limits: Limits, longest: int) -> list[PlayedEpisode]:
+    """No episode is cut shorter than `longest`, the length of one that was played whole."""
+    episodes: dict[int, PlayedEpisode] = {}
+    playing = np.arange(len(round_.lengths)) < len(seeds)
+    max_steps, deadline = limits.max_steps, time.perf_counter() + limits.max_seconds
+    while len(episodes) < len(seeds):
         if limits.stopped():
             raise StoppedError
-        step = source.collect(counting)
-        totals[step.env_ids] += step.reward
-        lengths[step.env_ids] += 1
-        infos = {episode.env_id: episode.info for episode in source.pop_episodes()}
-        for env in step.env_ids[step.terminated | step.truncated].tolist():
-            if owed[env]:
-                owed[env] -= 1
-                episodes.append(Episode(env, totals.item(env), lengths.item(env), infos.get(env)))
-            totals[env] = lengths[env] = 0
-        late, longest = limits.cuts_short and time.perf_counter() > deadline, limits.max_steps
-        if late:  # An episode that has only just begun says nothing, and is left out.
-            longest = max([episode.length for episode in episodes], default=1)
-        for env in np.flatnonzero((lengths >= longest) & (owed > 0)).tolist():
-            owed[env], cut_at = 0, lengths.item(env)
-            episodes.append(Episode(env, totals.item(env), cut_at))
-        if late:
-            break
-    return Played(sorted(episodes, key=lambda episode: episode.env_id), cut_at)
+        for env in round_.step():
+            if playing[env]:
+                total, length, info, detail = round_.result(env)
+                episodes[env] = PlayedEpisode(seeds[env], total, length, info, False, detail)
+                playing[env], longest = False, max(longest, length)
+        lengths = round_.lengths
+        if time.perf_counter() > deadline:
+            max_steps, deadline = min(max(longest, int(lengths.max()), 1), max_steps), math.inf
+        for env in np.flatnonzero(playing & (lengths >= max_steps)).tolist():
+            total, _, _, detail = round_.result(env)
+            episodes[env] = PlayedEpisode(seeds[env], total, max_steps, {}, True, detail)
+            playing[env] = False
+    return [episodes[env] for env in range(len(seeds))]
+
+
+def _affordable(limits: Limits, done: int, steps: int, seconds: float) -> int:
+    """How many more episodes fit, at the cost of those so far."""
+    if limits.total_steps == limits.total_seconds == math.inf:
+        return MOST_ENVS * 2**20
+    if not done:
+        return 1
+    times = min(limits.total_steps / max(steps, 1), limits.total_seconds / max(seconds, 1e-9))
+    return max(int(times * done) - done, 0)
+
+
+def _within_time_limit(limits: Limits, source: Source) -> Limits:
+    declared = getattr(source, "episode_limit", None)
+    if not (limits.yield_to_time_limit and declared and declared <= LONGEST_EPISODE):
+        return limits
+    return limits._replace(max_steps=max(declared, limits.max_steps), max_seconds=math.inf)
+
+
+@contextmanager
+def _seeded(seed: int) -> Iterator[None]:
+    """A player must not draw the very numbers that an environment draws from the same seed."""
+    own = np.random.SeedSequence(seed, spawn_key=(1,)).generate_state(1).item()
+    with seeded_globals(own), private_torch(own):
+        yield
+
+
+def means(episodes: Sequence[PlayedEpisode]) -> Line:
+    """The mean return and length, and the means of the numbers in `info`."""
+    ended = [Episode(0, one.total_reward, one.length, dict(one.info)) for one in episodes]
+    return episode_means(ended)
+
+
+class Greedy:
+    """A policy's best actions."""
+
+    def __init__(self, policy: Any) -> None:
+        from relive.agents.acting import Actor
+
+        self.for_envs = Actor(policy).for_envs

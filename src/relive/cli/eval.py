@@ -2,58 +2,97 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Annotated, Any, TypeAlias
 
 import tyro
 
-from relive.terminal.flags import Best, Json, RunWrappers, find_local_modules, parse, wrapper_names
+from relive.base.errors import UsageError
+from relive.terminal.flags import (
+    Best,
+    Json,
+    RunWrappers,
+    find_local_modules,
+    keyword_arguments,
+    parse,
+    wrapper_names,
+)
 from relive.terminal.output import emit
+
+EnvArgs: TypeAlias = Annotated[
+    tyro.conf.UseAppendAction[tuple[tuple[str, ...], ...]],
+    tyro.conf.arg(metavar="KEY=VALUE ...", help="Environment arguments, which win over the run's."),
+]
+OwnAlgorithm: TypeAlias = Annotated[
+    str | None,
+    tyro.conf.arg(metavar="MODULE:CLASS", help="The run's algorithm, if it is not installed."),
+]
 
 
 @dataclass(frozen=True)
 class Arguments:
-    """Score a run's greedy agent on whole episodes."""
+    """Score a run's agent on whole episodes."""
 
     dir: tyro.conf.Positional[Path]
     """The run folder."""
     episodes: int | None = None
     """How many to play: 10, or 200 of a competitive game."""
     seed: int = 0
-    """Decides the episodes."""
+    """Episode i begins with reset(seed=seed + i)."""
     max_steps: int = 100_000
     """An episode that has not ended by then is scored there."""
     best: Best = True
     env: str | None = None
     """Another environment with the same spaces, or your own again as module:factory."""
+    env_args: EnvArgs = ()
     wrapper: RunWrappers = ()
     opponent: str | None = None
     """In a competitive game: random, which is the default, a run folder or module:function."""
+    algorithm: OwnAlgorithm = None
     json: Json = False
+
+
+def own_algorithm(name: str | None) -> Any:
+    """The class that `--algorithm` names, if it was given."""
+    if name is None:
+        return None
+    from relive.collect.wrappers import import_named
+
+    find_local_modules(name)
+    module, _, attribute = name.rpartition(":")
+    if not module or (found := getattr(import_named(module, name), attribute, None)) is None:
+        raise UsageError(f"--algorithm names a class as module:Class, and '{name}' is none.")
+    return found
 
 
 def main(argv: list[str]) -> None:
     """Print the returns, and the means of what `info` reported."""
     arguments = parse(Arguments, argv, "relive eval")
-    from relive.agents.agent import load
-    from relive.agents.evaluation import environment_for, evaluated
-    from relive.games.matches import Match
-    from relive.runs.metrics import episode_means
+    from relive.agents.playing import means as episode_means
+    from relive.api import scored
 
     find_local_modules(arguments.env, arguments.opponent)
-    agent = load(arguments.dir, best=arguments.best)
-    env = environment_for(agent, arguments.dir, arguments.env, wrapper_names(arguments.wrapper))
-    competitive = agent.traits.lineup and agent.traits.lineup.competitive
-    count = (200 if competitive else 10) if arguments.episodes is None else arguments.episodes
-    played = evaluated(agent, env, count, arguments.seed, arguments.max_steps, arguments.opponent)
-    episodes = played.episodes
-    seats = played.outcomes() if competitive and isinstance(played, Match) else {}
+    episodes, seats = scored(
+        arguments.dir,
+        arguments.env,
+        episodes=arguments.episodes,
+        seed=arguments.seed,
+        best=arguments.best,
+        wrappers=wrapper_names(arguments.wrapper),
+        max_steps=arguments.max_steps,
+        opponent=arguments.opponent,
+        env_args=keyword_arguments([pair for group in arguments.env_args for pair in group]),
+        algorithm=own_algorithm(arguments.algorithm),
+    )
+    cut = sum(episode.cut for episode in episodes)
     against = f" against {arguments.opponent or 'random'}" if seats else ""
     returns, means = [episode.total_reward for episode in episodes], episode_means(episodes)
     reported = {name: means[name] for name in means if name not in ("return", "length")}
     emit(
-        {"mean_return": means["return"], "returns": returns, **reported}
+        {"mean_return": means["return"], "returns": returns, "cut_episodes": cut, **reported}
         | ({"seats": seats} if seats else {}),
         f"Mean return {means['return']:.5g} over {len(returns)} episodes{against} "
-        f"(from {min(returns):.5g} to {max(returns):.5g}).",
+        f"(from {min(returns):.5g} to {max(returns):.5g})."
+        + (f" {cut} of them were cut at {arguments.max_steps:,} steps." if cut else ""),
         *(
             f"  as {seat}: " + ", ".join(f"{outcome} {times}" for outcome, times in counts.items())
             for seat, counts in seats.items()

@@ -5,13 +5,14 @@ from pathlib import Path
 
 import tyro
 
-from relive.terminal.flags import Best, Json, parse
+from relive.cli.eval import OwnAlgorithm, own_algorithm
+from relive.terminal.flags import Best, Flag, Json, parse
 from relive.terminal.output import emit
 
 
 @dataclass(frozen=True)
 class Arguments:
-    """Write a run's greedy agent as one ONNX file: raw observations in, actions out."""
+    """Write a run's agent as one ONNX file: raw observations in, actions out."""
 
     dir: tyro.conf.Positional[Path]
     """The run folder, or a weights file."""
@@ -20,15 +21,28 @@ class Arguments:
     best: Best = True
     agent: str | None = None
     """In a game, the agent to export. It may be left out if they all share a policy."""
+    deterministic: Flag = False
+    """Take the most likely action, even where evaluation sampled one."""
+    algorithm: OwnAlgorithm = None
+    overwrite: Flag = False
+    """Replace a file that relive did not write."""
     json: Json = False
 
 
 def main(argv: list[str]) -> None:
     """Write the file, and print its inputs and outputs."""
     arguments = parse(Arguments, argv, "relive export")
-    from relive.interop.onnx import export
+    from relive.api import export
 
-    signature = export(arguments.dir, arguments.out, best=arguments.best, agent=arguments.agent)
+    signature = export(
+        arguments.dir,
+        arguments.out,
+        best=arguments.best,
+        agent=arguments.agent,
+        deterministic=arguments.deterministic or None,
+        algorithm=own_algorithm(arguments.algorithm),
+        overwrite=arguments.overwrite,
+    )
     rows = [
         f"  {side[:-1]:<7}{name}: {port['dtype']}[{', '.join(map(str, port['shape']))}]"
         for side, ports in signature.items()

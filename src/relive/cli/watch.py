@@ -6,13 +6,23 @@ from pathlib import Path
 
 import tyro
 
-from relive.terminal.flags import Best, Json, RunWrappers, find_local_modules, parse, wrapper_names
+from relive.cli.eval import EnvArgs, OwnAlgorithm, own_algorithm
+from relive.terminal.flags import (
+    Best,
+    Flag,
+    Json,
+    RunWrappers,
+    find_local_modules,
+    keyword_arguments,
+    parse,
+    wrapper_names,
+)
 from relive.terminal.output import console, emit
 
 
 @dataclass(frozen=True)
 class Arguments:
-    """Record a run's greedy agent as it plays."""
+    """Record a run's agent as it plays."""
 
     dir: tyro.conf.Positional[Path]
     """The run folder."""
@@ -23,22 +33,26 @@ class Arguments:
     seed: int = 0
     """Decides the episodes."""
     max_steps: int = 10_000
-    """The film ends after this many steps in all."""
+    """The video ends after this many steps in all."""
     fps: float | None = None
-    """Steps to a second of film; by default the environment's own pace."""
+    """Steps to a second of video; by default the environment's own pace."""
     best: Best = True
     env: str | None = None
     """Another environment with the same spaces, or your own again as module:factory."""
+    env_args: EnvArgs = ()
     wrapper: RunWrappers = ()
     opponent: str | None = None
     """In a competitive game: random, a run folder or module:function. By default, itself."""
+    algorithm: OwnAlgorithm = None
+    overwrite: Flag = False
+    """Replace a file that relive did not write."""
     json: Json = False
 
 
 def main(argv: list[str]) -> None:
-    """Write the film, and print what it shows."""
+    """Write the video, and print what it shows."""
     arguments = parse(Arguments, argv, "relive watch")
-    from relive.agents.recording import record
+    from relive.api import record
 
     for driver in ("SDL_VIDEODRIVER", "SDL_AUDIODRIVER"):  # pygame needs no screen or speaker here.
         os.environ.setdefault(driver, "dummy")
@@ -55,6 +69,9 @@ def main(argv: list[str]) -> None:
             best=arguments.best,
             wrappers=wrapper_names(arguments.wrapper),
             opponent=arguments.opponent,
+            env_args=keyword_arguments([pair for group in arguments.env_args for pair in group]),
+            algorithm=own_algorithm(arguments.algorithm),
+            overwrite=arguments.overwrite,
         )
     summary = f"Recorded {steps:,} steps in {arguments.out}."
     if returns:

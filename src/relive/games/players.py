@@ -1,24 +1,21 @@
-"""Whoever can take a seat in a game: a policy, chance, or the user's function."""
+"""Whoever can play one of a game's agents: a policy, random play, or the user's rule."""
 
-import inspect
-from collections.abc import Callable
 from copy import deepcopy
 from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
 import torch
-from gymnasium import Space
 from gymnasium.spaces import Discrete
 
 from relive.actions.build import distribution
 from relive.actions.parts import parameter_count
+from relive.agents.acting import Actor, remembering
 from relive.agents.matching import require_meaning
-from relive.agents.playing import remembering
+from relive.agents.rules import Rule, rule_acting
 from relive.base import nested
-from relive.base.errors import UsageError
 from relive.base.experience import Act, Decision, Waiting
-from relive.base.masks import as_given, mask_of
+from relive.base.masks import mask_of
 from relive.base.nested import Array, Nested
 from relive.capture import Capture
 from relive.games.batch import GameBatch
@@ -32,49 +29,53 @@ from relive.policies.seeding import private_torch
 
 
 class Player(Protocol):
-    """It may have several seats at once, and they share nothing."""
+    """It may play several agents at once, and they share no state."""
 
-    def seated(self, tables: GameBatch, seat: int, rng: np.random.Generator) -> Act:
-        """A function that plays this seat at any of the tables."""
+    def acting(self, games: GameBatch, agent: int, rng: np.random.Generator) -> Act:
+        """A function that plays this agent in any of the games."""
+
+
+def is_deterministic(policy: Policy, groups: AgentGroups) -> bool:
+    """A policy samples where the game needs a mixed strategy. A Q-network's draws only explore."""
+    return not groups.mixed or isinstance(policy, QPolicy)
 
 
 class PolicyPlayer:
-    """A run's policies. Unless told, it draws its actions only where the lineup says it must."""
+    """A run's policies."""
 
     def __init__(
         self,
         policy: Policy,
         spaces: Spaces,
-        lineup: AgentGroups,
+        groups: AgentGroups,
         capture: Capture | None = None,
         *,
-        draws: bool | None = None,
+        samples: bool = False,
     ) -> None:
-        self._lineup, self._groups = lineup, by_group(policy, spaces)
-        capture, self._decide = capture or Capture(enabled=False), []
-        for own, _ in self._groups:
-            mixed = lineup.mixed and not isinstance(own, QPolicy)  # Its draws only explore.
-            decide = partial(own.decide, deterministic=not (mixed if draws is None else draws))
-            self._decide.append(capture.inference(decide, own))
+        self._groups, self._policies = groups, by_group(policy, spaces)
+        self._actors = [
+            Actor(own, capture, deterministic=not samples and is_deterministic(own, groups))
+            for own, _ in self._policies
+        ]
 
-    def seated(self, tables: GameBatch, seat: int, rng: np.random.Generator) -> Act:
-        self._lineup.require_agents(tables.seating)
-        group, identity = self._lineup.groups[seat], self._lineup.identity(seat)
-        policy, spaces = self._groups[group]
+    def acting(self, games: GameBatch, agent: int, rng: np.random.Generator) -> Act:
+        self._groups.require_agents(games.spec)
+        group, identity = self._groups.groups[agent], self._groups.identity(agent)
+        policy, spaces = self._policies[group]
         expected = Spaces(own_observation(spaces.observation), spaces.action)
-        require_meaning(Spaces(*tables.spaces_of(seat)), expected)
+        require_meaning(Spaces(*games.spaces_of(agent)), expected)
 
         def decide(obs: Nested, memory: Array) -> Any:
-            return self._decide[group](with_identity(obs, identity), memory)
+            return self._actors[group].decide(with_identity(obs, identity), memory)
 
-        return partial(in_few_sizes, remembering(decide, tables.count, policy.memory_size))
+        return partial(in_few_sizes, remembering(decide, games.count, policy.memory_size))
 
 
 class RandomPlayer:
     """Takes any legal action, each as likely as another."""
 
-    def seated(self, tables: GameBatch, seat: int, rng: np.random.Generator) -> Act:
-        space = deepcopy(tables.spaces_of(seat)[1])
+    def acting(self, games: GameBatch, agent: int, rng: np.random.Generator) -> Act:
+        space = deepcopy(games.spaces_of(agent)[1])
         space.seed(int(rng.integers(2**31)))
 
         def act(waiting: Waiting) -> Decision:
@@ -92,31 +93,11 @@ class RandomPlayer:
         return act
 
 
-class FunctionPlayer:
-    """`function(observation)` gives an action. It gets `mask` and `agent` if it names them."""
+class RulePlayer:
+    """The user's rule. One that has state is copied for each agent and game."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self._function = function
-        self._keywords = inspect.signature(function).parameters.keys() & {"mask", "agent"}
+    def __init__(self, rule: Rule) -> None:
+        self._rule = rule
 
-    def seated(self, tables: GameBatch, seat: int, rng: np.random.Generator) -> Act:
-        space, agent = tables.spaces_of(seat)[1], tables.seating.agents[seat]
-
-        def choose(obs: Nested) -> Nested:
-            offered = {"mask": mask_of(obs), "agent": agent}
-            action = self._function(as_given(obs), **{key: offered[key] for key in self._keywords})
-            if not _is_legal(action, space, mask_of(obs)):
-                raise UsageError(f"The opponent chose {action!r}, which {agent} may not play here.")
-            return action
-
-        def act(waiting: Waiting) -> Decision:
-            rows = range(len(waiting.env_ids))
-            return Decision(nested.stack([choose(nested.take(waiting.obs, row)) for row in rows]))
-
-        return act
-
-
-def _is_legal(action: Any, space: Space[Any], mask: Array | None) -> bool:
-    if not isinstance(space, Discrete):
-        return action is not None and (space.shape is None or np.shape(action) == space.shape)
-    return action in space and (mask is None or bool(mask[action - space.start]))
+    def acting(self, games: GameBatch, agent: int, rng: np.random.Generator) -> Act:
+        return rule_acting(self._rule, games.spaces_of(agent)[1], agent=games.spec.agents[agent])

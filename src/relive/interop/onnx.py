@@ -1,12 +1,12 @@
 """A trained agent as one ONNX file, which does all that `Agent.act` does."""
 
+import importlib
 import inspect
 import json
 import logging
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from copy import deepcopy
 from pathlib import Path
 from typing import Any, TypeAlias
 from unittest import mock
@@ -15,24 +15,22 @@ import numpy as np
 import torch
 from gymnasium import Space
 from gymnasium.spaces import Box, Dict, Tuple
-from gymnasium.vector.utils import batch_space
 from torch import Tensor, nn
 
 from relive.actions import Choose
 from relive.actions.spaces import to_env, to_json
-from relive.agents.agent import SeatAgent, agent_of
-from relive.agents.known_masks import WithKnownMasks
+from relive.agents.acting import Actor, inference
+from relive.agents.agent import Agent
 from relive.base import nested
 from relive.base.errors import UsageError, import_extra
-from relive.base.files import PathLike, atomic_write
+from relive.base.files import SIGNATURE, PathLike, atomic_write, require_replaceable
 from relive.base.masks import MASK, WRAPPED
 from relive.base.nested import Array, KeyPath, Nested
 from relive.base.spaces import leaf_spaces
-from relive.games.policies import WithIdentity
-from relive.policies.policy import Policy, Spaces, to_arrays, to_tensors
-from relive.runs.weights import Weights
+from relive.interop import onnx_check
+from relive.policies.policy import Policy, Spaces, to_tensors
 
-__all__ = ["export"]
+__all__ = ["export", "write_onnx"]
 
 Signature: TypeAlias = dict[str, dict[str, dict[str, Any]]]
 """For `inputs` and `outputs`: by name, the `dtype` and `shape` of each."""
@@ -41,119 +39,104 @@ FORMAT_VERSION = 1
 OPSET = 18
 _LARGEST_WEIGHTS = 2_000_000_000
 _LARGEST_BATCH = 2**31 - 1
-_TRACED_BATCH, _CHECKED_BATCHES = 3, (1, 31)
-_TOLERANCE = 1e-3
-_NEAR_TIES = 1
-"""Rows of the check that may differ: rounding can turn a near tie either way."""
+_TRACED_BATCH = 3
 
 
-def export(
-    run: PathLike,
-    out: PathLike,
-    *,
-    encoder: nn.Module | None = None,
-    best: bool = True,
-    agent: Any = None,
-) -> Signature:
-    """Write a run's greedy agent as ONNX, after checking it in onnxruntime.
+def export(run: PathLike, out: PathLike, **options: Any) -> Signature:
+    """`relive.export`, which describes the options."""
+    signature: Signature = importlib.import_module("relive").export(run, out, **options)
+    return signature
 
-    Args:
-        run: The run folder, or a weights file.
-        out: The file to write, ending in `.onnx`.
-        encoder: A module like the one that the run was given, if any.
-        best: The weights that evaluated best, or else the latest.
-        agent: In a game, the one to export. It may be left out if they all share a policy.
 
-    Returns:
-        For `inputs` and `outputs`: by name, the `dtype` and `shape` of each.
-    """
+def require_writable(out: PathLike, *, overwrite: bool) -> None:
+    """Refuse a file that `write_onnx` could not write, before any work is done."""
     if Path(out).suffix.lower() != ".onnx":
         raise UsageError(f"The name of an exported agent must end in .onnx, not {out}.")
+    require_replaceable(out, overwrite=overwrite)
     for module in ("onnx", "onnxscript", "onnxruntime"):
         import_extra(module, "onnx")
-    weights = Weights.read(run, best=best)
-    if weights.description["own_encoder"] and encoder is None:
-        raise UsageError(
-            f"{run} was trained with an encoder of your own, so export it from Python: "
-            "relive.interop.onnx.export(run, out, encoder=a_module_like_it)."
-        )
-    if sum(tensor.nbytes for tensor in weights.tensors.values()) > _LARGEST_WEIGHTS:
-        raise UsageError(f"The weights of {run} are over 2 GB, the limit of one ONNX file.")
 
-    seat = agent_of(weights, weights.build(encoder=encoder)).seat(agent)
-    policy, spaces = seat.policy, seat.spaces
-    stored = dict(weights.description)
-    if isinstance(seat, SeatAgent):
-        policy = policy if seat.identity is None else WithIdentity(policy, seat.identity)
-        stored |= {f"{name}_space": to_json(space) for name, space in spaces._asdict().items()}
-    if (table := weights.traits.known_masks) is not None:
-        policy = WithKnownMasks(policy, spaces, table)
-        spaces = policy.spaces
-    graph = _Graph(policy, spaces).eval()
-    model = _convert(graph)
-    described = ("algorithm", "observation_space", "action_space", "step")
-    description = {"format": FORMAT_VERSION} | {key: stored[key] for key in described}
+
+def write_onnx(
+    agent: Agent,
+    out: PathLike,
+    stored: Mapping[str, Any],
+    seen: Sequence[Nested],
+    *,
+    deterministic: bool,
+) -> Signature:
+    """Write an agent, after checking the graph against it in onnxruntime.
+
+    Args:
+        agent: One agent, not a game's several.
+        out: The file.
+        stored: The description of its weights.
+        seen: Batches of real observations in the agent's `spaces`, to check on beside random ones.
+        deterministic: Whether the graph takes the most likely action, or samples one.
+    """
+    policy, spaces = agent.standalone()
+    if sum(tensor.nbytes for tensor in policy.state_dict().values()) > _LARGEST_WEIGHTS:
+        raise UsageError("The agent's weights are over 2 GB, the limit of one ONNX file.")
+    if spaces.observation is not agent.spaces.observation:
+        seen = [obs[WRAPPED] for obs in seen]
+    graph = _Graph(policy, spaces, deterministic=deterministic).eval()
+    examples = onnx_check.examples(graph.template, policy.memory_size, seen, graph.expected)
+    inputs = graph.named([leaf[np.arange(_TRACED_BATCH) % len(leaf)] for leaf in examples])
+    outputs = graph.expected(list(inputs.values()))
+
+    model = _convert(graph, inputs, list(outputs))
+    description = {
+        "format": FORMAT_VERSION,
+        "algorithm": stored["algorithm"],
+        **{f"{name}_space": to_json(space) for name, space in agent.spaces._asdict().items()},
+        "step": stored["step"],
+        "deterministic": deterministic,
+    }
     model.metadata_props.add(key="relive", value=json.dumps(description))
+    model.producer_name, model.producer_version = SIGNATURE, ""
     content = model.SerializeToString()
-    _check(graph, content)
+    onnx_check.check(content, graph.named(examples), graph.expected, deterministic=deterministic)
 
     Path(out).parent.mkdir(parents=True, exist_ok=True)
     with atomic_write(out) as file:
         file.write(content)
-    inputs = graph.examples(1)
-    return {"inputs": _describe(inputs), "outputs": _describe(graph.expected(inputs))}
+    return {"inputs": _describe(inputs), "outputs": _describe(outputs)}
 
 
 class _Graph(nn.Module):
     """A policy between flat, named tensors."""
 
-    def __init__(self, policy: Policy, spaces: Spaces) -> None:
+    def __init__(self, policy: Policy, spaces: Spaces, *, deterministic: bool) -> None:
         super().__init__()
-        self.policy, self.spaces = policy, spaces
+        self.policy, self.spaces, self.deterministic = policy, spaces, deterministic
         self.template = leaf_spaces(spaces.observation)
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
-        action, memory = self._decide(inputs)
+        memory = inputs[-1] if self.policy.memory_size else torch.zeros(inputs[0].shape[0], 0)
+        obs = nested.rebuild(self.template, inputs)
+        action, memory = self.policy.decide(obs, memory, deterministic=self.deterministic)
         actions = tuple(nested.leaves(_to_env(self.spaces.action, action)))
         return (*actions, memory) if self.policy.memory_size else actions
 
-    def _decide(self, inputs: tuple[Tensor, ...]) -> tuple[Nested, Tensor]:
-        memory = inputs[-1] if self.policy.memory_size else torch.zeros(inputs[0].shape[0], 0)
-        return self.policy.decide(nested.rebuild(self.template, inputs), memory, deterministic=True)
-
-    def examples(self, count: int) -> dict[str, Array]:
-        """Random inputs. Their masks forbid nothing, as a random one could forbid everything."""
+    def named(self, arrays: Sequence[Array]) -> dict[str, Array]:
+        """The graph's inputs, by name."""
         inputs: dict[str, Array] = {}
         wrapped = isinstance(self.template, dict) and WRAPPED in self.template
-        for index, (path, space) in enumerate(nested.items(self.template)):
-            batch = batch_space(deepcopy(space), count)
-            batch.seed(index)
-            values = np.ones_like(batch.sample()) if path[:1] == (MASK,) else batch.sample()
-            if isinstance(space, Box) and values.dtype.kind == "f":
-                values = _moderate(values, space)
-            if not wrapped:
-                inputs[_name("observation", path, inputs)] = values
-            else:
-                inputs[_name(MASK if path[0] == MASK else "observation", path[1:], inputs)] = values
-        if size := self.policy.memory_size:
-            inputs["memory"] = np.random.default_rng(0).uniform(-1, 1, (count, size)).astype("f4")
-        return inputs
+        for (path, _), values in zip(nested.items(self.template), arrays, strict=False):
+            root = MASK if wrapped and path[0] == MASK else "observation"
+            inputs[_name(root, path[wrapped:], inputs)] = values
+        return inputs | ({"memory": arrays[-1]} if self.policy.memory_size else {})
 
-    @torch.no_grad()
-    def expected(self, inputs: dict[str, Array]) -> dict[str, Array]:
+    def expected(self, arrays: Sequence[Array]) -> dict[str, Array]:
         """The outputs as the agent itself gives them."""
-        action, memory = self._decide(to_tensors(tuple(inputs.values()), torch.device("cpu")))
+        recurrent = self.policy.memory_size
+        memory = arrays[-1] if recurrent else np.zeros((len(arrays[0]), 0), np.float32)
+        actor = Actor(self.policy, deterministic=self.deterministic)
+        action, memory = actor.decide(nested.rebuild(self.template, arrays), memory)
         outputs: dict[str, Array] = {}
-        for path, values in nested.items(to_env(self.spaces.action, to_arrays(action))):
+        for path, values in nested.items(to_env(self.spaces.action, action)):
             outputs[_name("action", path, outputs)] = values
-        return outputs | ({"next_memory": memory.numpy()} if self.policy.memory_size else {})
-
-
-def _moderate(values: Array, space: Box) -> Array:
-    """Where a space states no real bounds, small positive numbers: any network can read those."""
-    ordinary = np.random.default_rng(0).uniform(size=values.shape).clip(space.low, space.high)
-    unbounded = np.maximum(-space.low, space.high).astype(float) > 1e9
-    return np.where(unbounded, ordinary, values).astype(values.dtype)
+        return outputs | ({"next_memory": memory} if recurrent else {})
 
 
 def _name(root: str, path: KeyPath, taken: dict[str, Array]) -> str:
@@ -182,20 +165,18 @@ def _to_env(space: Space[Any], action: Nested) -> Nested:
     return action.to(getattr(torch, np.dtype(space.dtype).name))
 
 
-def _convert(graph: _Graph) -> Any:
-    inputs = graph.examples(_TRACED_BATCH)
-    outputs = graph.expected(inputs)
+def _convert(graph: _Graph, inputs: dict[str, Array], outputs: list[str]) -> Any:
     tensors = to_tensors(tuple(inputs.values()), torch.device("cpu"))
     # In torch 2.6, `tensor[:, i]` asks whether the batch is shorter than the largest integer, and
     # takes an axis without a stated limit to be one for which that might not hold.
     batch = torch.export.Dim("batch", max=_LARGEST_BATCH)
     shapes = (tuple({0: batch} for _ in inputs),)
     try:
-        with _quiet():
+        with _quiet(), inference():
             program = torch.onnx.export(
                 _trace(graph, tensors, shapes),
                 input_names=list(inputs),
-                output_names=list(outputs),
+                output_names=outputs,
                 dynamic_shapes=shapes,
                 opset_version=OPSET,
                 dynamo=True,
@@ -247,30 +228,6 @@ def _quiet() -> Iterator[None]:
             yield
     finally:
         logging.disable(before)
-
-
-def _check(graph: _Graph, content: bytes) -> None:
-    """Refuse a graph that onnxruntime cannot run at other batch sizes, or that acts otherwise."""
-    runtime = import_extra("onnxruntime", "onnx")
-    options = runtime.SessionOptions()
-    options.log_severity_level, options.intra_op_num_threads = 4, 1
-    batches = [graph.examples(count) for count in _CHECKED_BATCHES]
-    try:
-        session = runtime.InferenceSession(content, options, ["CPUExecutionProvider"])
-        results = [session.run(None, inputs) for inputs in batches]
-    except Exception as error:  # onnxruntime's errors share no narrower class.
-        raise UsageError(f"onnxruntime cannot run this network: {error}") from error
-
-    for inputs, result in zip(batches, results, strict=True):
-        for (name, wanted), found in zip(graph.expected(inputs).items(), result, strict=True):
-            if found.shape == wanted.shape:
-                same = np.isclose(found, wanted, _TOLERANCE, _TOLERANCE, equal_nan=True)
-                if (~same.reshape(len(same), -1).all(1)).sum() <= _NEAR_TIES:
-                    continue
-            raise UsageError(
-                f"Exported, this network gives another '{name}' than the agent does. Its encoder "
-                "may draw random numbers or keep state between calls, which ONNX cannot follow."
-            )
 
 
 def _describe(arrays: dict[str, Array]) -> dict[str, dict[str, Any]]:

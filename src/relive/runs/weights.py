@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import math
 import os
 from collections.abc import Callable, Iterator, Sequence
 from copy import deepcopy
@@ -34,8 +35,8 @@ _KNOWN_MASKS = "relive.known_masks"
 class Traits:
     """What an agent needs from its training, besides its policy."""
 
-    info_mask: bool = False
-    """Whether its masks came in `info`."""
+    info_mask: bool | None = False
+    """Whether its masks came in `info`. None if there were none to obey or to ignore."""
     known_masks: Array | None = None
     """The table of `agents.known_masks`, if it has one."""
     reward_scale: float = 1.0
@@ -89,24 +90,47 @@ class PolicyFactory:
             **({"imported_from": self.imported_from} if self.imported_from else {}),
         }
 
-    def save(self, path: Path, policy: Policy, step: int, score: float | None = None) -> None:
-        """Write a weights file."""
+    def snapshot(self, policy: Policy, step: int, score: float | None = None) -> "Weights":
+        """A copy of the policy's weights as they are now."""
         tensors = {
             name: tensor.to("cpu", copy=True).contiguous()
             for name, tensor in policy.state_dict().items()
         }
-        if self.traits.known_masks is not None:
-            tensors[_KNOWN_MASKS] = torch.tensor(self.traits.known_masks)
-        description = self.describe(step, score)
-        description["checksum"] = checksum(description, _raw(tensors))
-        with atomic_write(path) as file:
-            file.write(safetensors.torch.save(tensors, {"relive": json.dumps(description)}))
+        return self.with_known_masks(Weights(Path(), tensors, self.describe(step, score)))
+
+    def with_known_masks(self, weights: "Weights") -> "Weights":
+        """Earlier weights, with what has been learned of the environment's masks since."""
+        if self.traits.known_masks is None:
+            return weights
+        table = {_KNOWN_MASKS: torch.tensor(self.traits.known_masks)}
+        return dataclasses.replace(weights, tensors=weights.tensors | table)
+
+    def save(self, path: Path, policy: Policy, step: int, score: float | None = None) -> None:
+        """Write a weights file."""
+        self.snapshot(policy, step, score).write(path)
+
+    def restored(self, weights: "Weights") -> Policy:
+        """A new policy with these weights. The user's encoder and torch's generator are left."""
+        with torch.random.fork_rng(devices=[]):
+            policy = dataclasses.replace(self, algorithm=deepcopy(self.algorithm)).build()
+        weights.load_into(policy)
+        return policy
 
 
 def _raw(tensors: dict[str, torch.Tensor]) -> Iterator[RawTensor]:
     for name, tensor in tensors.items():
         content = tensor.reshape(-1).view(torch.uint8).numpy().data
         yield RawTensor(name, str(tensor.dtype), list(tensor.shape), content)
+
+
+def _lost_its_best(folder: RunFolder) -> bool:
+    """A run has no best weights before its first evaluation, and an imported model has none."""
+    if not folder.latest.exists():
+        return False
+    if folder.metrics.exists():
+        return b'"eval_return"' in folder.metrics.read_bytes()
+    latest = Weights.read(folder.latest)
+    return latest.step > 0 and "imported_from" not in latest.description
 
 
 @dataclass(frozen=True)
@@ -119,7 +143,7 @@ class Weights:
 
     @classmethod
     def read(cls, source: PathLike, *, best: bool = True) -> Self:
-        """From a file, or from a run folder: its best weights if it has any, or its latest."""
+        """From a file, or from a run folder: its best weights, or its latest."""
         if not isinstance(source, str | os.PathLike):
             raise UsageError(
                 f"Expected a run folder or a weights file, not a {type(source).__name__}. What "
@@ -128,6 +152,11 @@ class Weights:
         path = Path(source)
         if path.is_dir():
             folder = RunFolder(path)
+            if best and not folder.best.exists() and _lost_its_best(folder):
+                raise UsageError(
+                    f"{folder.best} is missing. Copy it too, or take the latest weights with "
+                    "best=False (--no-best)."
+                )
             path = folder.best if best and folder.best.exists() else folder.latest
         if not path.is_file():
             raise UsageError(f"There is no run at {source}: {path} does not exist.")
@@ -135,6 +164,28 @@ class Weights:
             tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
             description = checked(path, file.metadata(), _raw(tensors))
         return cls(path, tensors, description)
+
+    def write(self, path: Path) -> None:
+        """Write them as a weights file."""
+        description = {key: value for key, value in self.description.items() if key != "checksum"}
+        description["checksum"] = checksum(description, _raw(self.tensors))
+        with atomic_write(path) as file:
+            file.write(safetensors.torch.save(self.tensors, {"relive": json.dumps(description)}))
+
+    @property
+    def step(self) -> int:
+        """How long they had trained."""
+        return int(self.description["step"])
+
+    @property
+    def score(self) -> float:
+        """Their mean return in evaluation, or minus infinity if they had none."""
+        return -math.inf if (score := self.description["score"]) is None else float(score)
+
+    @property
+    def of_a_game(self) -> bool:
+        """Whether they are for several agents, and so for `relive.games` to build."""
+        return bool(self.description.get("lineup"))
 
     @property
     def spaces(self) -> Spaces:
@@ -183,15 +234,14 @@ class Weights:
 
         `encoder` and torch's generator stay as they are.
         """
-        with torch.random.fork_rng(devices=[]):
-            algorithm = self.with_encoder(algorithm or self.algorithm(), deepcopy(encoder))
-            policy = PolicyFactory(algorithm, self.spaces, self.traits).build()
-        self.load_into(policy)
-        return policy
+        algorithm = self.with_encoder(algorithm or self.algorithm(), encoder)
+        return PolicyFactory(algorithm, self.spaces, self.traits).restored(self)
 
     def load_into(self, policy: Policy) -> None:
         """Give a policy these weights."""
         own = {name: tensor for name, tensor in self.tensors.items() if name != _KNOWN_MASKS}
+        if spoilt := [name for name, tensor in own.items() if tensor.isnan().any()]:
+            raise UsageError(f"The weights in {self.path} hold NaN, in {spoilt[0]}.")
         try:
             policy.load_state_dict(own)
         except RuntimeError as error:

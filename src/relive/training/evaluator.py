@@ -1,58 +1,60 @@
-"""The evaluations within a run, and how much of its budget they may take."""
+"""The evaluations within a run: what they may cost, and which weights they find best."""
 
+import json
 import logging
 import math
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
 
-from relive.agents.matching import require_spaces
-from relive.agents.playing import LONGEST_EPISODE, Greedy, Limits, Played, play
-from relive.base.experience import Episode
+import torch
+
+from relive.agents.acting import Actor
+from relive.agents.playing import LONGEST_EPISODE, Limits, PlayedEpisode, Player, Solo, means, play
 from relive.base.state import State
 from relive.capture import Capture
 from relive.collect.environments import EnvFactory
-from relive.collect.global_random import seeded_globals
 from relive.collect.source import Source
 from relive.policies.policy import Policy, Spaces
-from relive.runs.metrics import Line, episode_means
+from relive.runs.metrics import Line
 from relive.runs.settings import RunSettings
+from relive.runs.weights import PolicyFactory, Weights
 from relive.training.devices import forked_generators
 
 logger = logging.getLogger("relive")
 
 _SHARE_OF_STEPS = 0.25
 _SHARE_OF_TIME = 0.1
-_FREE_STEPS, _FREE_SECONDS = 5_000, 1.0
+_FREE_SECONDS = 1.0
 """So little is not worth saving, however small the budget."""
 _SHORTEST_CAP = 1_000
-"""The longest of the usual time limits, so that such episodes are always whole."""
+"""The longest of the usual time limits, so that such episodes are whole even if undeclared."""
 _COMPARED = 2
 """A comparison plays this many times an evaluation's episodes, with each of its two policies."""
 _FEWEST_COMPARED = 10
 _COMPARISON_TIME = 0.04
 _OTHER_SEEDS = 1_000_000
+_SEEDS = 2**30
+"""Some vector environments take a signed 32-bit seed, and count up from it."""
 
 
-class BestModel(NamedTuple):
-    """The best weights so far."""
-
-    score: float
-    build: Callable[[], Policy]
-
-
-def eval_metrics(episodes: Sequence[Episode]) -> Line:
+def eval_metrics(episodes: Sequence[PlayedEpisode]) -> Line:
     """The means of an evaluation's episodes, under their names in `metrics.jsonl`."""
-    means = episode_means(episodes)
-    return {f"eval_{name}": value for name, value in means.items() if name != "length"}
+    line = {f"eval_{name}": value for name, value in means(episodes).items() if name != "length"}
+    cut = sum(episode.cut for episode in episodes)
+    return line | ({"eval_cut_episodes": cut} if cut else {})
 
 
 class Evaluator:
-    """Scores the policy as it is. Whatever an evaluation draws, training does not notice.
+    """Scores the policy as it is, and keeps the best weights. Training does not notice.
 
-    The cap on an episode holds for the whole run once it has cut one, so that scores compare.
+    Two scores are compared only if they are of the same episodes, cut at the same length. So the
+    first evaluation fixes the number of episodes, and the first cut fixes that length.
     """
+
+    _matches = 1
+    """How many times `eval_episodes` one evaluation plays."""
 
     def __init__(
         self,
@@ -64,19 +66,19 @@ class Evaluator:
         seed: int,
     ) -> None:
         self._policy, self._spaces, self._env_factory = policy, spaces, env_factory
-        self._settings, self._seed, self._greedy = settings, seed, Greedy(policy, capture)
-        self._cap, self._allowed_seconds = settings.eval_max_steps or LONGEST_EPISODE, math.inf
-        if settings.steps and not settings.eval_max_steps:
-            share = int(_SHARE_OF_STEPS * settings.steps / settings.eval_episodes)
-            self._cap = min(max(share, _SHORTEST_CAP), LONGEST_EPISODE)
-        elif settings.minutes and not settings.eval_max_steps:
-            self._allowed_seconds = max(_SHARE_OF_TIME * settings.minutes * 60, _FREE_SECONDS)
+        self._settings, self._seed, self._actor = settings, seed % _SEEDS, Actor(policy, capture)
+        self._limits = _limits_for(settings, self._matches)
+        self._count: int | None = None
         self._cut_at: int | None = None
         self._steps, self._seconds = self._last = 0, 0.0
+        self.best: Weights | None = None
+        self._first: Weights | None = None
+        """The weights at step 0, if the run started from trained ones."""
+        self._score_is_stale = False
 
     def require_fit(self, source: Source) -> None:
         """Refuse an environment that the policy cannot be evaluated in."""
-        require_spaces(source, self._spaces)
+        self._player(self._policy).start(source, 0)
 
     def within_share(self, steps: int, seconds: float) -> bool:
         """Whether a run that has come this far can afford another. `eval_every` always can."""
@@ -84,72 +86,149 @@ class Evaluator:
             return True
         if self._settings.minutes:
             return self._seconds <= max(_SHARE_OF_TIME * seconds, _SHARE_OF_TIME * _FREE_SECONDS)
-        return self._steps <= _SHARE_OF_STEPS * steps + _FREE_STEPS
+        return not self._steps or self._steps + self._last[0] <= _SHARE_OF_STEPS * steps
+
+    def adopt(self, stored: Weights) -> None:
+        """Take the weights on disk as the best. Their score may be from other conditions."""
+        if self.best is None or self.best.step != stored.step:
+            self.best, self._score_is_stale = stored, True
 
     def challenge(
-        self, best: BestModel | None, stopped: Callable[[], bool], *, last: bool
-    ) -> tuple[Line, bool]:
-        """The metrics of one evaluation, and whether the policy is to replace the best.
+        self, factory: PolicyFactory, step: int, stopped: Callable[[], bool], *, last: bool
+    ) -> Line:
+        """The metrics of one evaluation, after which the policy may be the best.
 
-        The highest of many scores is partly luck, so the `last` weights get a second chance.
+        Raises `StoppedError` as soon as `stopped` says so.
         """
-        scores = self(stopped)
-        if best is None or scores["eval_return"] >= best.score:
-            return scores, True
-        return scores, last and self.affords_comparison() and self.beats(best.build(), stopped)
+        before, started = self._steps, time.perf_counter()
+        scores = self._score(self._policy, stopped)
+        self._last = self._steps - before, time.perf_counter() - started
+        if self.best and self._score_is_stale:
+            spent = (
+                self._steps
+            )  # A resumed run evaluates at the steps at which an unbroken one does.
+            score = self._score(factory.restored(self.best), stopped)["eval_return"]
+            self.best = replace(self.best, description=self.best.description | {"score": score})
+            self._steps = spent
+        self._score_is_stale = False
+        if self.best is None or self._takes_over(scores, self.best, factory, stopped, last=last):
+            self.best = factory.snapshot(self._policy, step, scores["eval_return"])
+        if step == 0:
+            self._first = self.best
+        self._seconds += time.perf_counter() - started
+        return scores
 
-    def __call__(self, stopped: Callable[[], bool]) -> Line:
-        """The metrics of one evaluation. Raises `StoppedError` as soon as `stopped` says so."""
-        started, count = time.perf_counter(), self._settings.eval_episodes
-        episodes, cut_at = self._play(self._greedy, count, self._seed, stopped)
-        steps = sum(episode.length for episode in episodes)
-        self._note(steps, time.perf_counter() - started, cut_at)
-        return eval_metrics(episodes)
+    def confirm(self, factory: PolicyFactory, prefers: Callable[[Policy, Policy], bool]) -> None:
+        """Go back to the first weights, unless an application's own test `prefers(best, first)`."""
+        if not (self._first and self.best):
+            return
+        if not self.best.step or not prefers(*map(factory.restored, (self.best, self._first))):
+            self.best = self._first
+            logger.warning("Training brought no clear gain, so the first weights stay the best.")
 
-    def _note(self, steps: int, seconds: float, cut_at: int | None) -> None:
-        if cut_at and not self._cut_at:
-            self._cut_at = cut_at
-            logger.warning(
-                f"An evaluation's episode was scored after {cut_at:,} steps without an end, and "
-                "later ones will be too. eval_max_steps (--eval-max-steps) sets that limit."
-            )
-        self._last = steps, seconds
-        self._steps += steps
-        self._seconds += seconds
+    def _takes_over(
+        self,
+        scores: Line,
+        best: Weights,
+        factory: PolicyFactory,
+        stopped: Callable[[], bool],
+        *,
+        last: bool,
+    ) -> bool:
+        """The highest of many scores is partly luck, so the `last` weights get a second chance."""
+        if scores["eval_return"] >= best.score:
+            return True
+        if not (last and self._affords_comparison()):
+            return False
+        count, seed = _COMPARED * (self._count or 0), self._seed + _OTHER_SEEDS
+        own, other = (
+            means(self._play(self._player(policy), stopped, count, seed))["return"]
+            for policy in (self._policy, factory.restored(best))
+        )
+        return own > other
 
-    def affords_comparison(self) -> bool:
-        """Whether `beats` would play enough to tell, and be a small part of the budget."""
+    def _affords_comparison(self) -> bool:
         settings, (steps, seconds) = self._settings, self._last
-        if _COMPARED * settings.eval_episodes < _FEWEST_COMPARED:
+        if _COMPARED * (self._count or 0) < _FEWEST_COMPARED:
             return False
         if settings.minutes:
             return 2 * _COMPARED * seconds <= _COMPARISON_TIME * settings.minutes * 60
         return 2 * _COMPARED * steps <= _SHARE_OF_STEPS * (settings.steps or 0)
 
-    def beats(self, rival: Policy, stopped: Callable[[], bool]) -> bool:
-        """Whether the policy scores more than `rival` on episodes that no evaluation has played."""
-        count = _COMPARED * self._settings.eval_episodes
-        own, other = (
-            self._play(greedy, count, self._seed + _OTHER_SEEDS, stopped).episodes
-            for greedy in (self._greedy, Greedy(rival))
-        )
-        return episode_means(own)["return"] > episode_means(other)["return"]
+    def _player(self, policy: Policy) -> Player:
+        actor = self._actor if policy is self._policy else Actor(policy)
+        return Solo(actor.for_envs, self._spaces)
 
-    def _play(self, greedy: Greedy, count: int, seed: int, stopped: Callable[[], bool]) -> Played:
-        with self._apart(seed):
-            return play(greedy, self._spaces, self._env_factory, count, seed, self._limits(stopped))
+    def _score(self, policy: Policy, stopped: Callable[[], bool]) -> Line:
+        return eval_metrics(self._play(self._player(policy), stopped))
 
-    def _limits(self, stopped: Callable[[], bool]) -> Limits:
-        return Limits(self._cut_at or self._cap, self._allowed_seconds, not self._cut_at, stopped)
-
-    @contextmanager
-    def _apart(self, seed: int) -> Iterator[None]:
-        with seeded_globals(seed), forked_generators(self._policy.device):
-            yield
+    def _play(
+        self,
+        player: Player,
+        stopped: Callable[[], bool],
+        count: int | None = None,
+        seed: int | None = None,
+    ) -> list[PlayedEpisode]:
+        """By default, the episodes of every evaluation."""
+        limits = self._limits._replace(stopped=stopped)
+        if self._count:
+            limits = limits._replace(total_steps=math.inf, total_seconds=math.inf)
+        if self._cut_at:
+            limits = limits._replace(max_steps=self._cut_at, max_seconds=math.inf)
+        count = count or self._count or self._settings.eval_episodes
+        with forked_generators(self._policy.device):
+            episodes = list(play(player, self._env_factory, count, seed or self._seed, limits))
+        self._count = self._count or len(episodes)
+        self._steps += sum(episode.length for episode in episodes)
+        if not self._cut_at and (cut := [one.length for one in episodes if one.cut]):
+            self._cut_at = cut[0]
+            self._score_is_stale |= self._cut_at < limits.max_steps  # The clock chose the length.
+            logger.warning(
+                f"An evaluation's episode was scored after {self._cut_at:,} steps without an end, "
+                "and later ones will be too. eval_max_steps (--eval-max-steps) sets that limit."
+            )
+        return episodes
 
     def state_dict(self) -> State:
-        return {"cut_at": self._cut_at, "spent": (self._steps, self._seconds)}
+        """It holds the best weights, since their file may be newer than the checkpoint."""
+        state: State = {"cut_at": self._cut_at, "spent": (self._steps, self._seconds)}
+        if self._count and self.best:
+            kept = {"best": _as_state(self.best), "first": self._first and _as_state(self._first)}
+            state["evaluated"] = {"episodes": self._count, "last": self._last, **kept}
+        return state
 
     def load_state_dict(self, state: State) -> None:
+        """A run may go on in other conditions, so its best weights will be scored again."""
         self._cut_at = None if self._settings.eval_max_steps else state["cut_at"]
         self._steps, self._seconds = state["spent"]
+        if evaluated := state.get("evaluated"):
+            self._count, self._last = self._settings.eval_episodes, evaluated["last"]
+            if min(self._limits.total_steps, self._limits.total_seconds) < math.inf:
+                self._count = min(self._count, evaluated["episodes"])
+            self.best, self._score_is_stale = _from_state(evaluated["best"]), True
+            self._first = evaluated["first"] and _from_state(evaluated["first"])
+
+
+def _limits_for(settings: RunSettings, matches: int) -> Limits:
+    limits = Limits(settings.eval_max_steps or LONGEST_EPISODE)
+    if settings.eval_max_steps:
+        return limits
+    limits = limits._replace(yield_to_time_limit=True)
+    if settings.minutes:
+        seconds = max(_SHARE_OF_TIME * settings.minutes * 60, _FREE_SECONDS)
+        return limits._replace(max_seconds=seconds, total_seconds=seconds / matches)
+    share = _SHARE_OF_STEPS * (settings.steps or 0)
+    cap = min(max(int(share / settings.eval_episodes), _SHORTEST_CAP), LONGEST_EPISODE)
+    if settings.eval_every or settings.eval_episodes != RunSettings().eval_episodes:
+        return limits._replace(max_steps=cap)
+    return limits._replace(max_steps=cap, total_steps=share / 2)  # For the first and the last.
+
+
+def _as_state(weights: Weights) -> State:
+    tensors = {name: tensor.numpy() for name, tensor in weights.tensors.items()}
+    return {"tensors": tensors, "description": json.dumps(weights.description)}
+
+
+def _from_state(state: State) -> Weights:
+    tensors = {name: torch.tensor(array) for name, array in state["tensors"].items()}
+    return Weights(Path("the checkpoint"), tensors, json.loads(state["description"]))

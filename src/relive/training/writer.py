@@ -7,13 +7,14 @@ from typing import TypeAlias
 
 from relive.base.experience import Episode
 from relive.base.rng_lock import GLOBAL_GENERATORS
+from relive.collect.environments import application_for
 from relive.policies.policy import Policy
 from relive.runs.checkpoint import Header
 from relive.runs.config import Config
 from relive.runs.folder import RunFolder
 from relive.runs.metrics import Line, MetricsLog
 from relive.runs.weights import PolicyFactory, Weights
-from relive.training.evaluator import BestModel, Evaluator
+from relive.training.evaluator import Evaluator
 from relive.training.progress import Show
 
 Callback: TypeAlias = Callable[[Line], bool | None]
@@ -47,15 +48,30 @@ class RunWriter:
         """Evaluate the policy, and keep its weights unless earlier ones did better."""
         if self.evaluator is None:
             return {}
-        best, algorithm = self.folder.best, self.config.algorithm
-        kept, rival = Weights.read(best) if best.exists() else None, None
-        if kept and (record := kept.description["score"]) is not None:
-            rival = BestModel(record, partial(kept.build, algorithm, algorithm.encoder))
+        evaluator, stored = self.evaluator, self._stored_best()
+        if stored and stored.step < step:
+            evaluator.adopt(stored)
         with GLOBAL_GENERATORS:  # An overlapped step may still be under way.
-            scores, better = self.evaluator.challenge(rival, stopped, last=last)
-        if better:
-            self.policy_factory.save(best, self.policy, step, scores["eval_return"])
+            scores = evaluator.challenge(self.policy_factory, step, stopped, last=last)
+            if last and (
+                confirm := getattr(application_for(self.config.env or ""), "confirm_best", None)
+            ):
+                evaluator.confirm(self.policy_factory, partial(confirm, self.config))
+        best = evaluator.best
+        assert best is not None
+        if stored is None:
+            changed = True
+        elif stored.step > step or (stored.step == step and not last):
+            # It was written between the checkpoint and a crash, and the run has yet to catch up.
+            changed = best.score > stored.score
+        else:
+            changed = (best.step, best.score) != (stored.step, stored.score)
+        if changed:
+            self.policy_factory.with_known_masks(best).write(self.folder.best)
         return scores
+
+    def _stored_best(self) -> Weights | None:
+        return Weights.read(self.folder.best) if self.folder.best.exists() else None
 
     def header(self, step: int) -> Header:
         """What a checkpoint holds, so that the run can go on without its other files."""
@@ -70,3 +86,7 @@ class RunWriter:
         self.policy_factory.save(self.folder.latest, self.policy, step)
         if self.evaluator is None:
             self.policy_factory.save(self.folder.best, self.policy, step)
+        elif (
+            self.policy_factory.traits.known_masks is not None or not self.folder.best.exists()
+        ) and (best := self._stored_best() or self.evaluator.best):
+            self.policy_factory.with_known_masks(best).write(self.folder.best)

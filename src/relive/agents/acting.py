@@ -1,0 +1,79 @@
+"""The one way in which a trained policy acts: in evaluations, matches and `Agent.act`."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+
+from relive.base import nested
+from relive.base.errors import UsageError
+from relive.base.experience import Act, Decision, Waiting
+from relive.base.nested import Array, Nested
+from relive.capture import Capture
+from relive.policies.memory import EpisodeMemories
+from relive.policies.policy import Policy, to_arrays, to_tensors
+
+
+class Actor:
+    """A policy as a function on arrays. Torch runs it, unless there is a `capture` to replay it."""
+
+    def __init__(
+        self, policy: Policy, capture: Capture | None = None, *, deterministic: bool = True
+    ) -> None:
+        self.policy = policy
+        self._decide = partial(policy.decide, deterministic=deterministic)
+        self._run = capture.inference(self._decide, policy) if capture else self._through_torch
+
+    def decide(self, obs: Nested, memory: Array) -> tuple[Nested, Array]:
+        """The actions for a batch of observations, and the next RNN states."""
+        with inference():
+            action, memory = self._run(obs, memory)
+        require_no_nan((action, memory))
+        return action, memory
+
+    def for_envs(self, num_envs: int) -> Act:
+        """A function that acts, with an RNN state for each environment."""
+        return remembering(self.decide, num_envs, self.policy.memory_size)
+
+    def _through_torch(self, obs: Nested, memory: Array) -> Any:
+        return to_arrays(self._decide(*to_tensors((obs, memory), self.policy.device)))
+
+
+def remembering(decide: Callable[[Nested, Array], Any], num_envs: int, memory_size: int) -> Act:
+    """A function that acts by `decide`, and carries each environment's RNN state between calls."""
+    memories = EpisodeMemories(num_envs, memory_size)
+
+    def act(waiting: Waiting) -> Decision:
+        action, memory = decide(waiting.obs, memories.of(waiting))
+        memories.keep(waiting, memory)
+        return Decision(action)
+
+    return act
+
+
+@contextmanager
+def inference() -> Iterator[None]:
+    """No gradients, but the operations of training.
+
+    Without gradients torch takes a fused attention, which gives NaN for a fully masked row.
+    """
+    fused = torch.backends.mha.get_fastpath_enabled()
+    torch.backends.mha.set_fastpath_enabled(False)
+    try:
+        with torch.no_grad():
+            yield
+    finally:
+        torch.backends.mha.set_fastpath_enabled(fused)
+
+
+def require_no_nan(outputs: Nested) -> None:
+    """Refuse what a network gave, if any of it is NaN."""
+    for array in nested.leaves(outputs):
+        if array is not None and array.size and array.dtype.kind == "f" and np.isnan(array).any():
+            raise UsageError(
+                "The network gave NaN for this observation. Look in its encoder for a division by "
+                "zero, or attention over a row that is all masked."
+            )

@@ -1,0 +1,146 @@
+"""A user's rule as a player: a function of the observation, or an object with `act` and `reset`."""
+
+import inspect
+from collections.abc import Callable
+from contextlib import suppress
+from copy import deepcopy
+from dataclasses import replace
+from typing import Any, Protocol, TypeAlias
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import Space
+from gymnasium.spaces import Box, Discrete
+
+from relive.agents.playing import Player, Round, SoloRound
+from relive.base import nested
+from relive.base.errors import UsageError
+from relive.base.experience import Act, Decision, Waiting
+from relive.base.masks import as_given, mask_of
+from relive.base.nested import Nested
+from relive.collect.environments import EnvFactory
+from relive.collect.source import Source
+
+
+class StatefulRule(Protocol):
+    """`reset()`, if it has one, is called before each episode."""
+
+    def act(self, observation: Any) -> Any:
+        """The action."""
+
+
+Rule: TypeAlias = Callable[..., Any] | StatefulRule
+"""A class stands for an instance of it. A rule gets `mask` and `agent` if it names them."""
+
+
+def is_rule(value: Any) -> bool:
+    """Whether it can be asked for actions."""
+    return callable(value) or callable(getattr(value, "act", None))
+
+
+def rule_acting(
+    rule: Any,
+    space: Space[Any],
+    *,
+    agent: str | None = None,
+    shared: bool = False,
+    observe: Callable[[Nested], Nested] = as_given,
+) -> Act:
+    """A function that acts by `rule`, of which each environment has a copy if it has state.
+
+    Args:
+        rule: The rule.
+        space: The action space.
+        agent: In a game, the name of the agent that it plays.
+        shared: Whether one environment is all that it plays, so that it needs no copy.
+        observe: From one row of a batch to what the rule gets.
+    """
+    copies: dict[int, Any] = {}
+    stateful = hasattr(rule, "act")
+    keywords = _keywords(rule.act if stateful else rule)
+
+    def choose(env: int, obs: Nested, first: bool) -> Nested:
+        if env not in copies:
+            own = rule() if isinstance(rule, type) else rule
+            copies[env] = deepcopy(own) if stateful and not shared else own
+        if first and hasattr(copies[env], "reset"):
+            copies[env].reset()
+        offered = {"mask": mask_of(obs), "agent": agent}
+        function = copies[env].act if stateful else copies[env]
+        action = function(observe(obs), **{key: offered[key] for key in keywords})
+        return _checked(action, space, mask_of(obs), agent)
+
+    def act(waiting: Waiting) -> Decision:
+        rows = enumerate(zip(waiting.env_ids.tolist(), waiting.first.tolist(), strict=True))
+        chosen = [choose(env, nested.take(waiting.obs, row), first) for row, (env, first) in rows]
+        return Decision(nested.stack(chosen))
+
+    return act
+
+
+def _keywords(function: Any) -> set[str]:
+    with suppress(ValueError):  # Some built-in functions have no signature.
+        return inspect.signature(function).parameters.keys() & {"mask", "agent"}
+    return set()
+
+
+def _checked(action: Any, space: Space[Any], mask: Any, agent: str | None) -> Nested:
+    """The action as arrays. A Box's is clipped later, as an agent's is."""
+    given = action
+    if isinstance(space, Discrete):
+        action = int(action) if isinstance(action, bool | np.bool_) else action
+        legal = action in space and (mask is None or bool(mask[action - space.start]))
+    elif space.shape is None:
+        legal = action is not None
+    else:
+        action = np.asarray(action)
+        if action.size == 1 == np.prod(space.shape):
+            action = action.reshape(space.shape)
+        legal = action.dtype.kind in "biuf" and action.shape == space.shape
+        legal = legal and not np.isnan(action).any()
+        legal = legal and (isinstance(space, Box) or action in space)
+    if not legal:
+        raise UsageError(
+            f"The rule chose {given!r}, which {agent or 'it'} may not play here. The action space "
+            f"is {space}" + ("." if mask is None else f", and the mask is {mask}.")
+        )
+    return action
+
+
+def rule_player(rule: Rule, env_factory: EnvFactory) -> tuple[Player, EnvFactory]:
+    """A rule's player, and the environments in which it sees observations as they are given."""
+    player = _RulePlayer(rule)
+    plain = EnvFactory(**env_factory.own_fields())
+    return player, replace(plain, wrappers=(*plain.wrappers, player.watching))
+
+
+class _RulePlayer:
+    """Plays one episode at a time, since even a function may keep state."""
+
+    most_envs = 1
+
+    def __init__(self, rule: Any) -> None:
+        self._rule = rule() if isinstance(rule, type) else rule
+        self._latest: list[Any] = []
+
+    def watching(self, env: Any) -> Any:
+        """A collector hashes text and pads sequences, which a rule knows nothing of."""
+        return _KeepsObservation(env, self._latest) if isinstance(env, gym.Env) else env
+
+    def start(self, source: Source, first: int) -> Round:
+        def observe(obs: Nested) -> Nested:
+            return self._latest[0] if self._latest else as_given(obs)
+
+        single = source.num_envs == 1
+        act = rule_acting(self._rule, source.action_space, shared=single, observe=observe)
+        return SoloRound(source, act)
+
+
+class _KeepsObservation(gym.ObservationWrapper[Any, Any, Any]):
+    def __init__(self, env: gym.Env[Any, Any], latest: list[Any]) -> None:
+        super().__init__(env)
+        self._latest = latest
+
+    def observation(self, observation: Any) -> Any:
+        self._latest[:] = [observation]
+        return observation
