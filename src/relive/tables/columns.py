@@ -146,10 +146,8 @@ class Column:
     def unit(self) -> str | None:
         """The heading's unit, or else the commonest among the cells."""
         units = Counter(found.unit for found in self._quantities if found and found.unit)
-        headed = cell.unit_in(self.heading)
-        if headed and (not units or units.keys() & cell.UNITS.keys()):
-            return headed
-        return next((unit for unit, _ in units.most_common() if unit != "%"), None)
+        common = (unit for unit, _ in units.most_common() if unit != "%")
+        return self._headed_unit or next(common, None)
 
     def numbers(self, unit: str | None = None, *, lenient: bool = False) -> Array:
         """The numbers in `unit`, by default the column's own, with NaN for empty cells.
@@ -237,6 +235,15 @@ class Column:
         return self._marks | {found.decimal for found in self._quantities if found} - {""}
 
     @cached_property
+    def _headed_unit(self) -> str | None:
+        """Unless the cells measure something else: the s of `obs_s` may be no unit at all."""
+        units = {found.unit for found in self._quantities if found and found.unit}
+        if (headed := cell.unit_in(self.heading)) is None or not units:
+            return headed
+        dimensions = {cell.UNITS[unit][0] for unit in units & cell.UNITS.keys()}
+        return headed if cell.UNITS[headed][0] in dimensions else None
+
+    @cached_property
     def _distinct(self) -> list[str]:
         return [text if isinstance(text, Number) else tidy(text) for text in self._texts]
 
@@ -303,7 +310,7 @@ class Column:
                 except UsageError:
                     self._refuse(code, f"and others are in {unit}. Use one unit")
         plain = np.abs(np.r_[values[bare], self._values[: self._size] if self.packed else []])
-        if named and (plain := plain[plain > 0]).size and not cell.unit_in(self.heading):
+        if named and (plain := plain[plain > 0]).size and not self._headed_unit:
             # A unit that is typed in only some cells holds for the rest if they are of its size.
             sizes, units = np.abs(values[named]), {q.unit for q in self._quantities if q} - {None}
             least, most = (0, 1) if units == {"%"} else (sizes.min() / 30, 10 * sizes.max())

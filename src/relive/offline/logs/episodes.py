@@ -1,6 +1,7 @@
 """From a table's rows, in any order and perhaps with gaps, to episodes."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -50,17 +51,23 @@ class Steps(NamedTuple):
     """The rows of the file that were left out."""
 
 
-def arrange(table: Table, roles: dict[str, int], rows: Rows, leads: Leads | None) -> Steps:
-    """Put the rows in order. A step leads on to the next row only if no gap lies between."""
+def arrange(
+    table: Table, roles: dict[str, int], rows: Rows, leads: Leads | None, *, checked: bool
+) -> Steps:
+    """Put the rows in order. A step leads on to the next row only if no gap lies between.
+
+    If the result will be `checked` against a checksum, times that settle nothing are passed over.
+    """
     step = _clock(table[roles["step"]]) if "step" in roles else None
     if "episode" in roles:
         episode = _named_episodes(table[roles["episode"]])
     else:
         episode = _marked_episodes(rows, step, leads, "truncated" in roles)
     if step is None:
-        order = _in_time(
-            table, [roles[role] for role in ("date", "time") if role in roles], episode
-        )
+        order = np.argsort(episode, kind="stable").astype(np.int32)
+        with suppress(*[UsageError] * checked):
+            times = [roles[role] for role in ("date", "time") if role in roles]
+            order = _in_time(table, times, episode, order)
     else:
         order = np.lexsort((step, episode)).astype(np.int32)
     rows, episode = Rows(*(column[order] for column in rows)), episode[order]
@@ -131,9 +138,8 @@ def _clock(column: Column) -> Array:
     return _required(column, moments.seconds - moments.offset)
 
 
-def _in_time(table: Table, indices: list[int], episode: Array) -> Array:
+def _in_time(table: Table, indices: list[int], episode: Array, filed: Array) -> Array:
     """The rows by episode, and then by a date, a time, or both."""
-    filed = np.argsort(episode, kind="stable").astype(np.int32)
     if not (columns := [table[at] for at in indices if table[at].kind != "empty"]):
         return filed
     within, given = episode[filed][1:] == episode[filed][:-1], table.reading

@@ -189,9 +189,8 @@ def _steps(
     done = np.array([one.known for one in outcomes])
     acted, whole = np.asarray(done.any(0)), observed & done.all(0)
     rows = Rows(np.asarray(table.lines), flags[0], flags[1], observed, acted, whole)
-    steps = arrange(
-        table, found.roles, rows, partial(_leads, seen, following) if following else None
-    )
+    leads = partial(_leads, seen, following) if following else None
+    steps = arrange(table, found.roles, rows, leads, checked=data.checksum is not None)
     for row in steps.incomplete[:1]:
         empty = listed([quoted(one.heading) for one in (*seen, *outcomes) if not one.known[row]])
         count = counted(len(steps.incomplete), "row")
