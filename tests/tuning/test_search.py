@@ -14,9 +14,9 @@ from relive.base.errors import ReliveError
 from relive.cli import tune as verb
 from relive.cli.main import main
 from relive.runs.config import Config, read_layer
+from relive.training.workers import OverdueError
 from relive.tuning import budget, search
 from relive.tuning.tasks import STAGES, Pilot, Scored, Tasks
-from relive.tuning.workers import OverdueError
 
 USUAL_RATE = relive.PPO().learning_rate
 

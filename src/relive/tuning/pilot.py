@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from functools import partial
 
 from relive.base.errors import ReliveError, UsageError
+from relive.training.workers import OverdueError, Task, Workers
 from relive.tuning.budget import Budget
 from relive.tuning.record import Record
 from relive.tuning.tasks import Pilot, Tasks
-from relive.tuning.workers import OverdueError, Task, Workers
 
 _LONGEST_SECONDS = 20
 _ATTEMPTS = 3

@@ -5,6 +5,7 @@ from functools import partial
 from typing import TypeAlias
 
 from relive.base.errors import ReliveError, UsageError
+from relive.training.workers import OverdueError, Task, Workers
 from relive.tuning.budget import PLAYOFF_SEEDS, Budget
 from relive.tuning.folder import SearchFolder
 from relive.tuning.record import Record, Rerun, Trial, scores_by_seed
@@ -13,7 +14,6 @@ from relive.tuning.space import Dimension, dimensions
 from relive.tuning.study import Study
 from relive.tuning.tasks import STAGES, Scored, Tasks
 from relive.tuning.verdict import MOST_SEEDS
-from relive.tuning.workers import OverdueError, Task, Workers
 
 Say: TypeAlias = Callable[[str], None]
 _HOPELESS = 8

@@ -10,6 +10,7 @@ from relive.base.cores import usable_cores
 from relive.base.errors import ReliveError, UsageError
 from relive.base.peers import launched_as
 from relive.runs.config import Config
+from relive.training.workers import Workers
 from relive.tuning.budget import Budget
 from relive.tuning.folder import SearchFolder
 from relive.tuning.pilot import begin
@@ -18,7 +19,6 @@ from relive.tuning.request import Request
 from relive.tuning.schedule import Say, Schedule
 from relive.tuning.tasks import Tasks
 from relive.tuning.verdict import Verdict, compare
-from relive.tuning.workers import Workers
 
 _SPARE_SECONDS, _SPARE_SHARE = 3, 0.01
 """For starting and leaving Python, ending the workers and writing the result."""

@@ -24,9 +24,9 @@ from relive.runs.metrics import Line
 from relive.runs.settings import RunSettings
 from relive.runs.weights import Weights
 from relive.training.run import Run, train
+from relive.training.workers import Report
 from relive.training.writer import Callback
 from relive.tuning.request import Request
-from relive.tuning.workers import Report
 
 STAGES = 4
 """The evaluations of a trial, evenly spread over it."""

@@ -6,8 +6,8 @@ import pytest
 import unruly_tasks
 from processes import alive, eventually
 
-from relive.tuning import workers
-from relive.tuning.workers import OverdueError, Task, Workers
+from relive.training import workers
+from relive.training.workers import OverdueError, Task, Workers
 
 
 def test_the_pool_goes_on_after_an_exception_and_a_crash(capfd):
