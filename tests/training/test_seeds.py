@@ -1,11 +1,18 @@
 import json
+import signal
+import subprocess
+import sys
 
 import pytest
+from processes import alive, descendants, eventually
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import relive
+from relive.base.errors import UsageError
 from relive.cli.main import main
 from relive.runs.metrics import read_metrics
+from relive.runs.weights import Weights
+from relive.training.seeds import run_seeds, seed_list
 
 TRAIN = ["train", "ppo", "CartPole-v1", "--steps", "48", "--eval-episodes", "1"]
 
@@ -50,6 +57,77 @@ def test_mistakes_are_refused_before_any_work(tmp_path, capsys, flags, cause):
     assert main([*TRAIN, *flags.split(), "--out", str(tmp_path / "out")]) == 2
     assert cause in capsys.readouterr().err
     assert not (tmp_path / "out").exists()
+
+
+SCRIPT = """
+import dataclasses
+import gymnasium as gym, numpy as np, torch
+import relive
+from relive.training.seeds import run_seeds
+
+class Lever(gym.Env):
+    observation_space, action_space = gym.spaces.Box(0, 1, (2,)), gym.spaces.Discrete(2)
+    def reset(self, *, seed=None, options=None):
+        return np.ones(2, "f"), {}
+    def step(self, action):
+        return np.ones(2, "f"), float(action), True, False, {}
+
+class Own(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer = torch.nn.Linear(2, 4)
+    def forward(self, obs):
+        return self.layer(obs)
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Mine(relive.PPO):
+    def marker(self): ...
+
+print("the script runs", flush=True)
+options = dict(jobs=1, log_every=16, eval_episodes=0, capture=False)
+options["callback"] = lambda line: print("seed", line["seed"], flush=True)
+algorithm, marker = Mine(encoder=Own(), rollout_steps=2, epochs=1), Mine.marker
+runs = run_seeds(relive.train, Lever, algorithm, [3, 5], steps=16, out="short", **options)
+assert Mine.marker is marker
+print([(run.folder.name, run.steps, int(run.agent.act(np.ones(2, "f"))) < 2) for run in runs])
+run_seeds(relive.train, Lever, algorithm, [7, 8], steps=10**9, out="endless", **options)
+"""
+
+
+def test_a_scripts_own_classes_train_without_a_main_guard_and_are_saved_if_it_dies(tmp_path):
+    command = [sys.executable, "-c", SCRIPT]
+    with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True) as parent:
+        lines = [parent.stdout.readline().strip() for _ in range(5)]
+        workers = descendants(parent.pid)
+        parent.kill()
+    runs = "[('seed-3', 16, True), ('seed-5', 16, True)]"
+    assert lines == ["the script runs", "seed 3", "seed 5", runs, "seed 7"]
+    assert workers
+    assert eventually(lambda: not any(map(alive, workers)))
+    assert [folder.name for folder in (tmp_path / "endless").iterdir()] == ["seed-7"]
+    assert Weights.read(tmp_path / "endless" / "seed-7").description["step"] >= 16
+
+
+def test_ctrl_c_saves_the_runs_under_way_and_starts_no_more(tmp_path):
+    options = {"out": tmp_path, "jobs": 1, "log_every": 16, "eval_episodes": 0, "steps": 10**9}
+    options["callback"] = lambda line: line["step"] > 16 or signal.raise_signal(signal.SIGINT)
+    with pytest.raises(KeyboardInterrupt):
+        run_seeds(relive.train, "CartPole-v1", relive.PPO(), [0, 1], **options)
+    assert [folder.name for folder in tmp_path.iterdir()] == ["seed-0"]
+    assert Weights.read(tmp_path / "seed-0").description["step"] >= 16
+
+
+@pytest.mark.parametrize(
+    ("seeds", "first", "listed"), [(2, None, [0, 1]), (2, 5, [5, 6]), ((7,), None, [7])]
+)
+def test_seeds_are_a_count_or_a_list(seeds, first, listed):
+    assert seed_list(seeds, first) == listed
+
+
+@pytest.mark.parametrize("seeds", [0, 2.5, "12", [], [1, 1], [-1], [0.5], 10**12])
+def test_other_seeds_are_refused(seeds):
+    with pytest.raises(UsageError, match=r"[Ss]eeds"):
+        seed_list(seeds)
 
 
 def test_tensorboard_reads_the_same_numbers_also_after_a_resume(tmp_path):

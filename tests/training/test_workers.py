@@ -1,4 +1,6 @@
 import math
+import os
+import pickle
 import time
 from contextlib import closing
 
@@ -7,6 +9,7 @@ import unruly_tasks
 from processes import alive, eventually
 
 from relive.training import workers
+from relive.training.worker import Message
 from relive.training.workers import OverdueError, Task, Workers
 
 
@@ -34,6 +37,34 @@ def test_a_task_that_hangs_is_killed_with_its_children(monkeypatch):
         pool.run(iter([Task(unruly_tasks.hang, deadline, ends.append, pass_the_deadline)]))
         assert isinstance(ends[0], OverdueError)
         assert eventually(lambda: not any(map(alive, pids)))
+
+
+@pytest.mark.parametrize(("on_gpu", "at_once"), [(True, 4), (False, 16)])
+def test_tasks_are_dealt_over_the_gpus_and_limited(on_gpu, at_once, monkeypatch):
+    class Instant:
+        exited = False
+
+        def __init__(self, index, inbox, graceful):
+            self.index, self.inbox = index, inbox
+            started.append(index)
+
+        def send(self, _):
+            self.inbox.put((self, Message(True, on_gpu, pickle.dumps(None))))
+
+    started = []
+    monkeypatch.setattr(workers, "_Worker", Instant)
+    monkeypatch.setattr(workers, "pack", id)
+    monkeypatch.setattr(workers, "usable_cores", lambda: 16)
+    monkeypatch.setattr("torch.cuda.device_count", lambda: 2)
+    Workers(None).run(Task(print, math.inf, bool) for _ in range(40))
+    assert started == list(range(at_once))
+
+
+def test_each_worker_has_its_own_local_rank():
+    ranks = []
+    with closing(Workers(2)) as pool:
+        pool.run(Task(lambda _: os.environ["LOCAL_RANK"], math.inf, ranks.append) for _ in "ab")
+    assert sorted(ranks) == ["0", "1"]
 
 
 def test_an_interrupt_leaves_no_worker():

@@ -16,6 +16,8 @@ from relive.cli.main import main
 from relive.runs.config import Config, read_layer
 from relive.training.workers import OverdueError
 from relive.tuning import budget, search
+from relive.tuning.space import dimensions
+from relive.tuning.study import Study
 from relive.tuning.tasks import STAGES, Pilot, Scored, Tasks
 
 USUAL_RATE = relive.PPO().learning_rate
@@ -24,7 +26,7 @@ USUAL_RATE = relive.PPO().learning_rate
 class World:
     """One worker, for which training only moves the clock. Thrice the usual rate is the best."""
 
-    count, pace, noise = 1, 1_000, 0.01
+    count, most, pace, noise = 1, 1, 1_000, 0.01
 
     def __init__(self):
         self.now, self.trained, self.interrupt_at = 0.0, [], math.inf
@@ -143,6 +145,36 @@ def test_luck_is_not_taken_for_a_gain(world, tune):
     result = tune()
     assert not result["significant"]
     assert "noise" in result["verdict"]
+    assert result["changes"] == {}
+
+
+def test_a_gain_within_the_noise_is_not_written(world, tune):
+    def rerun(_, config, seed, report):
+        return Scored(0.0 if config.algorithm == relive.PPO() else (3.0, -2.0)[seed % 2], 1.0)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Tasks, "rerun", rerun)
+        result = tune("--trials 4")
+    assert (result["seeds"], result["changes"]) == (10, {})
+    assert "The difference, 0.5 " in result["verdict"]
+    assert relive.PPO(**written()["ppo"]) == relive.PPO()
+
+
+def test_a_trial_that_collapses_is_pruned():
+    study = Study(relive.PPO(), dimensions(relive.PPO(), box_actions=False), [], 0)
+    for _ in range(3):
+        trial = study.ask()
+        assert all(study.report(trial, stage, 100) for stage in (1, 2, 3, 4))
+        study.tell(trial)
+    for scores, goes_on in (((101, 0), [True, False]), ((0, 100), [True, True])):
+        trial = study.ask()
+        assert [study.report(trial, *news) for news in enumerate(scores, 1)] == goes_on
+
+
+def test_windows_is_told_what_to_do(world, tune, monkeypatch):
+    monkeypatch.delattr("os.killpg")
+    assert "WSL" in tune(status=2)
+    assert not FOLDER.exists()
 
 
 def test_a_lucky_trial_loses_the_playoff(world, tune):
@@ -240,7 +272,6 @@ def test_nothing_of_the_users_is_replaced_unasked(world, tune):
         ("--minutes 0", "above 0"),
         ("--minutes nan", "above 0"),
         ("--minutes 0.05", "Give more --minutes"),
-        ("--jobs 0", "jobs must be"),
         ("--trials 1", "trials must be"),
         ("--steps 1000000", "One trial would take about 1,000 s"),
         ("--eval-episodes 0", "eval_episodes must be"),

@@ -6,13 +6,18 @@ import torch
 import relive
 from relive.runs.folder import RunFolder
 from relive.tuning.request import Request
-from relive.tuning.tasks import Tasks
+from relive.tuning.tasks import Api, Tasks
 
 
 def test_without_an_algorithm_the_default_is_what_train_chooses(tmp_path, caplog):
     caplog.set_level(logging.WARNING, "relive")  # So that it is put back: a task changes it.
     options = {"steps": 150, "eval_episodes": 1}
-    tasks = Tasks(Request("toy_envs:Aim", None, options), tmp_path, torch.get_num_threads())
+    tasks = Tasks(
+        Api(relive.train, relive.evaluate),
+        Request("toy_envs:Aim", None, options),
+        tmp_path,
+        torch.get_num_threads(),
+    )
     pilot = tasks.pilot(0, bool)
     assert not any(tmp_path.iterdir())
 

@@ -39,7 +39,7 @@ class Arguments(TrainingArguments):
     trials: int = 1_000
     """Stop searching after this many, even if there is time for more."""
     jobs: int | None = None
-    """How many runs train at once; by default one for each core."""
+    """How many runs train at once; by default one for each core, or two for each GPU."""
     json: Json = False
 
 
@@ -48,13 +48,16 @@ def main(argv: list[str]) -> None:
     started = time.monotonic()
     arguments, algorithm, options = parse_training("tune", Arguments, argv, _ABOUT)
     import_extra("optuna", "tune")
+    from relive import evaluate, train
     from relive.tuning.request import Request
     from relive.tuning.search import tune
+    from relive.tuning.tasks import Api
 
     try:
         result = tune(
             Request(arguments.env, algorithm, options),
             arguments.minutes,
+            api=Api(train, evaluate),
             out=arguments.out,
             trials=arguments.trials,
             jobs=arguments.jobs,
@@ -120,13 +123,16 @@ def _in_words(verdict: "Verdict | None") -> str:
             f"On other seeds, the winner failed {verdict.winner_failures} time(s) and the default "
             f"{verdict.default_failures}."
         )
-    gain = f"{verdict.gain:.4g} ± {verdict.noise:.4g}" if seeds > 1 else f"{verdict.gain:.4g}"
+    gain, low, high = verdict.gain
+    words = f"{gain:.4g} (95% interval {low:.4g} to {high:.4g})" if seeds > 1 else f"{gain:.4g}"
     if verdict.significant:
-        sentences.append(f"The gain, {gain}, is beyond the noise.")
-    elif verdict.keeps_winner:
-        sentences.append(f"The gain, {gain}, is within the noise: the default may be as good.")
+        sentences.append(f"The gain, {words}, is beyond the noise.")
+    elif low > 0:
+        sentences.append("The winner failed more often, so the file holds the default.")
     else:
-        sentences.append("There is no reliable gain over the noise, so the file holds the default.")
+        sentences.append(
+            f"The difference, {words}, is no gain beyond the noise, so the file holds the default."
+        )
     return " ".join(sentences)
 
 

@@ -1,67 +1,128 @@
 """The same training from several seeds, side by side in processes of their own."""
 
-import multiprocessing
-import os
-import queue
-import signal
+import io
+import math
+import pickle
 import statistics
-import threading
-from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ProcessPoolExecutor
-from concurrent.futures.process import BrokenProcessPool
-from multiprocessing.synchronize import Event
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import closing
+from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, TypeAlias
 
+import cloudpickle
 import torch
 
-from relive.auto.choice import choose_for_options
-from relive.base.cores import usable_cores
 from relive.base.errors import ReliveError, UsageError
+from relive.base.files import PathLike
 from relive.base.peers import launched_as
+from relive.collect.environments import EnvLike
 from relive.learners.learner import Algorithm
 from relive.runs.config import Config
 from relive.runs.folder import RunFolder
 from relive.runs.metrics import Line
 from relive.runs.settings import RunSettings
 from relive.training.interrupts import deferred_signals
-from relive.training.run import Run, train
+from relive.training.progress import Show, progress_display
+from relive.training.run import Run
+from relive.training.workers import DiedError, Report, Task, Workers
+from relive.training.writer import Callback
 
+Train: TypeAlias = Callable[..., Run]
 MOST_SEEDS = 1_000
 
 
-class _Link(NamedTuple):
-    """What joins the workers to their parent."""
+def seed_list(seeds: int | Iterable[int], first: int | None = None) -> list[int]:
+    """The seeds that are listed, or so many counting from `first`."""
+    given: Sequence[Any]
+    if isinstance(seeds, Iterable):
+        if first is not None:
+            raise UsageError("Give how many seeds, counting from seed, or a list without seed.")
+        given = seeds if isinstance(seeds, range) else list(seeds)
+    elif hasattr(seeds, "__index__"):
+        given = range(first or 0, (first or 0) + seeds)
+    else:
+        raise UsageError(f"seeds is a count or a list of whole numbers, not {seeds!r}.")
+    if not 1 <= len(given) <= MOST_SEEDS:
+        raise UsageError(f"Train from 1 to {MOST_SEEDS:,} seeds at a time, not {len(given):,}.")
+    if len({n for n in given if hasattr(n, "__index__") and n >= 0}) < len(given):
+        raise UsageError(f"Seeds must differ and be whole numbers from 0, not {list(given)}.")
+    return list(map(int, given))
 
-    lines: "multiprocessing.Queue[tuple[int, Line]]"
-    stop: Event
 
-
-# Each worker has its own.
-_link: _Link
-_training = threading.Lock()
-
-
-def train_seeds(
-    env: str,
-    algorithm: Algorithm | None,
+def run_seeds(
+    train: Train,
+    env: EnvLike,
+    algorithm: Algorithm,
     seeds: Sequence[int],
     *,
-    out: Path | None = None,
+    out: PathLike | None = None,
     jobs: int | None = None,
-    callback: Callable[[Line], None] | None = None,
+    callback: Callback | None = None,
     overwrite: bool = False,
+    progress: bool = True,
     **options: Any,
-) -> dict[int, Run]:
-    """Train one run for each seed, in `out/seed-N`. A seed that fails does not stop the others.
+) -> list[Run]:
+    """Call `train` for each seed, with `out/seed-N`. A seed that fails does not stop the others.
 
-    `jobs` runs train at once, by default one for each core. `callback` gets lines that sum up all
-    of them, and `options` are those of `train`.
+    `callback` gets the lines of every run, each with its `seed`.
     """
-    _check(seeds, jobs)
-    if algorithm is None:  # Once, so that all seeds train alike.
-        algorithm, options = choose_for_options(env, options)
-    parent = out or RunFolder.unused(Config(env, algorithm, RunSettings())).path
+    if launched_as()[1] > 1:
+        raise UsageError("Under torchrun, all ranks train one run. Launch each seed on its own.")
+    workers = Workers(jobs, graceful=True)
+    name = env if isinstance(env, str) else None
+    parent = Path(out or RunFolder.unused(Config(name, algorithm, RunSettings())).path)
+    folders = _free_folders(parent, seeds, overwrite=overwrite)
+    threads = max(1, torch.get_num_threads() // min(len(seeds), workers.most))
+    ends: dict[int, bytes | ReliveError] = {}
+
+    def task(seed: int, display: Callback) -> Task:
+        def hear(line: Line) -> Any:
+            display(line | {"seed": seed})
+            return _as_answer(callback and callback(line | {"seed": seed}))
+
+        own = options | {"seed": seed, "out": folders[seed], "overwrite": overwrite}
+        work = partial(_train_one, train, env, algorithm, own, threads)
+        return Task(work, math.inf, partial(ends.__setitem__, seed), hear)
+
+    try:
+        with (
+            progress_display(wanted=progress) as show,
+            deferred_signals() as interrupted,
+            closing(workers),
+        ):
+            display = summing(show, len(seeds))
+            workers.run((task(seed, display) for seed in seeds), interrupted.is_set)
+    finally:
+        if not out and not any(parent.iterdir()):
+            parent.rmdir()
+    if interrupted.is_set():
+        raise KeyboardInterrupt
+    return [_Unpickler(run, algorithm).load() for run in _finished(seeds, ends)]
+
+
+def summing(show: Show, count: int) -> Callback:
+    """A callback for `count` seeds that shows one line for all of them."""
+    latest: dict[float, Line] = {}
+
+    def callback(line: Line) -> None:
+        latest.setdefault(line["seed"], {}).update(line)
+        lines = list(latest.values())
+        going = [one for one in lines if one["progress"] < 1] or [line]
+        total = {
+            "step": sum(one["step"] for one in lines),
+            "progress": sum(one["progress"] for one in lines) / count,
+            "steps_per_second": sum(one["steps_per_second"] for one in going),
+        }
+        for name in ("return", "success", "eval_return", "eval_success"):
+            if values := [one[name] for one in lines if name in one]:
+                total[name] = statistics.fmean(values)
+        show(total)
+
+    return callback
+
+
+def _free_folders(parent: Path, seeds: Sequence[int], *, overwrite: bool) -> dict[int, Path]:
     if parent.is_file() or RunFolder(parent).config.exists():
         raise UsageError(
             f"{parent} is a file or a single run. Choose another folder for the seeds."
@@ -69,123 +130,77 @@ def train_seeds(
     folders = {seed: parent / f"seed-{seed}" for seed in seeds}
     for folder in folders.values():
         RunFolder(folder).require_free(overwrite=overwrite)
-
-    workers = min(len(seeds), jobs or usable_cores())
-    threads = max(1, torch.get_num_threads() // workers)
-    context = multiprocessing.get_context("spawn")
-    link = _Link(context.Queue(), context.Event())
-    pool = ProcessPoolExecutor(workers, context, _start_worker, (link, threads))
-    with deferred_signals() as interrupted, pool:
-        futures = {
-            seed: pool.submit(
-                _train_one, seed, env, algorithm, out=folder, overwrite=overwrite, **options
-            )
-            for seed, folder in folders.items()
-        }
-        try:
-            _follow(futures, link, interrupted, callback)
-        finally:
-            link.stop.set()
-    if out is None and not any(parent.iterdir()):
-        parent.rmdir()
-    if interrupted.is_set():
-        raise KeyboardInterrupt
-    return _results(futures)
+    return folders
 
 
-def _check(seeds: Sequence[int], jobs: int | None) -> None:
-    if launched_as()[1] > 1:
-        raise UsageError("Under torchrun, all ranks train one run. Launch each seed on its own.")
-    if not 1 <= len(seeds) <= MOST_SEEDS:
-        raise UsageError(f"Train from 1 to {MOST_SEEDS:,} seeds at a time, not {len(seeds):,}.")
-    if len(set(seeds)) < len(seeds) or min(seeds) < 0:
-        raise UsageError(f"Seeds must differ and be at least 0, not {list(seeds)}.")
-    if jobs is not None and jobs < 1:
-        raise UsageError(f"jobs must be at least 1, not {jobs}.")
+def _as_answer(verdict: Any) -> Any:
+    """Only False, or NumPy's or torch's, means anything, and the rest might not pickle."""
+    return verdict if verdict is False or hasattr(verdict, "shape") else None
 
 
-def _follow(
-    futures: dict[int, Future[Run]],
-    link: _Link,
-    interrupted: threading.Event,
-    callback: Callable[[Line], None] | None,
-) -> None:
-    """Pass on the workers' lines until every run has ended."""
-    latest: dict[int, Line] = {}
-    while True:
-        if interrupted.is_set():
-            link.stop.set()
-        try:
-            seed, line = link.lines.get(timeout=0.1)
-        except queue.Empty:
-            if all(future.done() for future in futures.values()):
-                return
-            continue
-        latest.setdefault(seed, {}).update(line)
-        if callback:
-            callback(_sum_up(list(latest.values()), len(futures)))
+def _finished(seeds: Sequence[int], ends: Mapping[int, bytes | ReliveError]) -> list[bytes]:
+    failed = {seed: end for seed in seeds if isinstance(end := ends[seed], ReliveError)}
+    runs = [end for seed in seeds if isinstance(end := ends[seed], bytes)]
+    if not failed:
+        return runs
+    error = next(iter(failed.values()))
+    which = f"{'Seeds' if len(failed) > 1 else 'Seed'} {', '.join(map(str, failed))}"
+    if isinstance(error, DiedError):
+        raise ReliveError(
+            f"{which} did not finish. {error} If memory ran out, go on with each (relive resume), "
+            "or train fewer at once (--jobs)."
+        )
+    opening = f"{which} failed, and the others finished. " if runs else ""
+    raise type(error)("\n".join([f"{opening}{error}", *getattr(error, "__notes__", ())]))
 
 
-def _sum_up(lines: list[Line], count: int) -> Line:
-    """One line for `count` runs, from the latest lines of those that have begun."""
-    going = [line for line in lines if line["progress"] < 1] or lines[-1:]
-    total = {
-        "step": sum(line["step"] for line in lines),
-        "progress": sum(line["progress"] for line in lines) / count,
-        "steps_per_second": sum(line["steps_per_second"] for line in going),
-    }
-    for name in ("return", "success", "eval_return", "eval_success"):
-        if values := [line[name] for line in lines if name in line]:
-            total[name] = statistics.fmean(values)
-    return total
-
-
-def _results(futures: dict[int, Future[Run]]) -> dict[int, Run]:
-    failed = {seed: error for seed, future in futures.items() if (error := future.exception())}
-    for error in failed.values():
-        which = f"{'Seeds' if len(failed) > 1 else 'Seed'} {', '.join(map(str, failed))}"
-        if isinstance(error, BrokenProcessPool):
-            raise ReliveError(
-                f"{which} did not finish: a process died, perhaps for lack of memory. Go on with "
-                "each (relive resume), or train fewer at once (--jobs)."
-            )
-        if isinstance(error, ReliveError) and len(failed) < len(futures):
-            raise type(error)(f"{which} failed, and the others finished. {error}")
-        raise error
-    return {seed: future.result() for seed, future in futures.items()}
-
-
-def _start_worker(link: _Link, threads: int) -> None:
-    global _link
-    _link = link
-    link.lines.cancel_join_thread()  # A line that nobody will read must not keep the worker alive.
+def _train_one(
+    train: Train,
+    env: EnvLike,
+    algorithm: Algorithm,
+    options: Mapping[str, Any],
+    threads: int,
+    report: Report,
+) -> bytes:
     torch.set_num_threads(threads)
-    signal.signal(signal.SIGINT, lambda *_: None)  # While a run trains, its loop has the signal.
-    threading.Thread(target=_end_with_parent, daemon=True).start()
+    run = train(env, algorithm, callback=report, progress=False, **options)
+    _Pickler(buffer := io.BytesIO(), algorithm).dump(run)
+    return buffer.getvalue()
 
 
-def _end_with_parent() -> None:
-    """Pass the parent's stop on as a signal, which an evaluation heeds too.
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """Refers to the caller's own class and encoder. A copy of a class would redefine it there."""
 
-    If the parent is killed, let the run save itself, and leave no process behind.
-    """
-    parent = multiprocessing.parent_process()
-    assert parent is not None
-    while parent.is_alive() and not _link.stop.is_set():
-        parent.join(0.1)
-    signal.raise_signal(signal.SIGINT)
-    parent.join()
-    _link.stop.set()
-    with _training:
-        os._exit(1)
+    def __init__(self, file: io.BytesIO, algorithm: Algorithm) -> None:
+        super().__init__(file)
+        self._own = {id(value): index for index, value in enumerate(_own_parts(algorithm))}
+
+    def persistent_id(self, value: Any) -> int | None:
+        return self._own.get(id(value))
 
 
-def _train_one(seed: int, env: str, algorithm: Algorithm, **options: Any) -> Run:
-    def report(line: Line) -> bool:
-        _link.lines.put((seed, line))
-        return not _link.stop.is_set()
+class _Unpickler(pickle.Unpickler):
+    def __init__(self, content: bytes, algorithm: Algorithm) -> None:
+        super().__init__(io.BytesIO(content))
+        self._own = _own_parts(algorithm)
 
-    with _training:
-        if _link.stop.is_set():
-            raise KeyboardInterrupt
-        return train(env, algorithm, seed=seed, callback=report, progress=False, **options)
+    def persistent_load(self, index: Any) -> Any:
+        return self._own[index]
+
+
+def _own_parts(algorithm: Algorithm) -> tuple[Any, ...]:
+    return type(algorithm), algorithm.encoder
+
+
+def train_seeds(  # OLD NAME
+    env: str, algorithm: Any, seeds: Sequence[int], *, jobs: Any, callback: Any, **options: Any
+) -> dict[int, Run]:
+    from relive.auto.choice import choose_for_options
+    from relive.training.run import train
+
+    seeds = seed_list(seeds)
+    if algorithm is None:
+        algorithm, options = choose_for_options(env, options)
+    shown = summing(callback, len(seeds))
+    runs = run_seeds(train, env, algorithm, seeds, jobs=jobs, callback=shown, **options)
+    return dict(zip(seeds, runs, strict=True))

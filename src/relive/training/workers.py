@@ -1,24 +1,37 @@
-"""Processes that take one task after another, any of which may raise, crash or hang."""
+"""The one pool of processes for seeds and trials, any of which may raise, crash or hang."""
 
 import contextlib
-import multiprocessing
 import os
+import pickle
+import queue
 import signal
+import subprocess
+import sys
+import threading
 import time
-import traceback
 from collections.abc import Callable, Iterator
-from multiprocessing.connection import Connection, wait
 from typing import Any, NamedTuple, TypeAlias
 
-from relive.base.errors import ReliveError, UsageError
-from relive.base.parent_death import die_with_parent
+import torch
 
-Report: TypeAlias = Callable[[Any], bool]
-"""Takes a task's news, and says whether the task should go on."""
+from relive.base.cores import usable_cores
+from relive.base.errors import ReliveError, UsageError
+from relive.collect.actors.pickling import pack
+from relive.collect.environments import EnvFactory
+from relive.training.worker import Message, received
+
+Report: TypeAlias = Callable[[Any], Any]
+"""Takes a task's news, and gives the parent's answer."""
+_RUNS_PER_GPU = 2
+_POLL_SECONDS = 0.1
 
 
 class OverdueError(ReliveError):
     """A task was still running at its deadline."""
+
+
+class DiedError(ReliveError):
+    """A task's process ended before the task did."""
 
 
 class Task(NamedTuple):
@@ -33,102 +46,142 @@ class Task(NamedTuple):
 
 
 class Workers:
-    """A pool that replaces a worker that is lost. None outlives it, or a parent that is killed."""
+    """A pool that replaces a worker that is lost. None outlives it, or a parent that is killed.
 
-    def __init__(self, count: int) -> None:
-        self.count = count
-        self._idle: list[_Worker] = []
+    Without `jobs` there is a worker for each core. On a machine with GPUs there are only a few for
+    each GPU, until a task is seen to use none.
+
+    If the pool is `graceful`, closing it interrupts the tasks as Ctrl-C would, and waits for them.
+    Otherwise it kills them, which needs the process groups of Linux or macOS.
+    """
+
+    def __init__(self, jobs: int | None, *, graceful: bool = False) -> None:
+        if jobs is not None and jobs < 1:
+            raise UsageError(f"jobs must be at least 1, not {jobs}.")
+        self.most, self._graceful = jobs or usable_cores(), graceful
+        self.count = jobs or min(self.most, _RUNS_PER_GPU * torch.cuda.device_count() or self.most)
+        self._workers: dict[int, _Worker] = {}
         self._busy: dict[_Worker, Task] = {}
+        self._inbox = queue.SimpleQueue[tuple[_Worker, Message | None]]()
 
-    def run(self, tasks: Iterator[Task]) -> None:
+    def run(self, tasks: Iterator[Task], stopped: Callable[[], bool] = bool) -> None:
         """Do them all. Each is drawn only once a worker is free, so it can heed earlier results."""
-        while True:
+        while not stopped():
             while len(self._busy) < self.count and (task := next(tasks, None)):
-                worker = self._idle.pop() if self._idle else _Worker()
-                self._busy[worker] = task
-                worker.send(task.work)
+                self._start(task)
             if not self._busy:
                 return
-            soonest = min(task.deadline for task in self._busy.values())
-            patience = min(max(soonest - time.monotonic(), 0), 3600)  # `wait` takes no infinity.
-            ready = wait([worker.connection for worker in self._busy], patience)
+            with contextlib.suppress(queue.Empty):
+                self._hear(*self._inbox.get(timeout=_POLL_SECONDS))
             for worker, task in list(self._busy.items()):
-                if worker.connection in ready:
-                    self._hear(worker)
+                if worker.exited:
+                    worker.kill()  # A child that it left would hold its pipe open.
                 elif time.monotonic() >= task.deadline:
-                    worker.kill()
-                    self._busy.pop(worker).on_end(OverdueError("It ran out of time."))
+                    self._lose(worker, OverdueError("It ran out of time."))
 
-    def _hear(self, worker: "_Worker") -> None:
+    def _start(self, task: Task) -> None:
         try:
-            ended, content = worker.connection.recv()
-        except (EOFError, OSError):
-            worker.kill()
-            self._busy.pop(worker).on_end(ReliveError(f"Its process died ({worker.exit_reason})."))
+            packed = pack(EnvFactory(task.work))
+        except Exception as error:
+            raise UsageError(
+                f"The run cannot be sent to another process ({error}). Pass a function that makes "
+                "the environment, and open files, locks and connections inside it."
+            ) from error
+        index = next(i for i in range(self.count) if self._workers.get(i) not in self._busy)
+        if index not in self._workers:
+            self._workers[index] = _Worker(index, self._inbox, graceful=self._graceful)
+        self._busy[self._workers[index]] = task
+        self._workers[index].send(packed)
+
+    def _hear(self, worker: "_Worker", message: Message | None) -> None:
+        if self._workers.get(worker.index) is not worker:
             return
-        if ended:
-            self._idle.append(worker)
+        if message is None:
+            self._lose(worker, DiedError(f"Its process died ({worker.exit_reason()})."))
+            return
+        content = pickle.loads(message.content)
+        if not (message.on_gpu or isinstance(content, ReliveError)):
+            self.count = self.most
+        if message.ended:
             self._busy.pop(worker).on_end(content)
         else:
             worker.send(self._busy[worker].on_report(content))
 
+    def _lose(self, worker: "_Worker", reason: ReliveError) -> None:
+        self._workers.pop(worker.index).kill()
+        if task := self._busy.pop(worker, None):
+            task.on_end(reason)
+
     def close(self) -> None:
-        """Kill every worker."""
-        for worker in (*self._idle, *self._busy):
-            worker.kill()
-        self._idle, self._busy = [], {}
+        """End every worker."""
+        workers, self._workers, self._busy = list(self._workers.values()), {}, {}
+        try:
+            if self._graceful:
+                for worker in workers:
+                    worker.interrupt()
+                for worker in workers:
+                    worker.wait()
+        finally:
+            for worker in workers:
+                worker.kill()
 
 
 class _Worker:
-    def __init__(self) -> None:
-        context = multiprocessing.get_context("spawn")
-        self.connection, theirs = context.Pipe()
-        with theirs:
-            self._process = context.Process(target=_serve, args=(theirs,))
-            self._process.start()
+    """A new interpreter, which unlike those of `multiprocessing` never runs the user's script."""
+
+    def __init__(self, index: int, inbox: queue.SimpleQueue[Any], *, graceful: bool) -> None:
+        self.index, self._killed = index, False
+        self._lifeline = () if graceful else os.pipe()
+        theirs = self._lifeline[:1]
+        # As under torchrun, LOCAL_RANK deals the processes out over the GPUs.
+        variables = {"LOCAL_RANK": str(index), "PYTHONPATH": os.pathsep.join(map(str, sys.path))}
+        self._process: Any = subprocess.Popen(
+            [sys.executable, "-P", "-m", f"{__package__}.worker", *map(str, theirs)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            pass_fds=theirs,
+            env=os.environ | variables,
+            start_new_session=True,
+        )
+        threading.Thread(target=self._listen, args=(inbox,), daemon=True).start()
+
+    def _listen(self, inbox: queue.SimpleQueue[Any]) -> None:
+        for message in received(self._process.stdout):
+            inbox.put((self, Message(*message)))
+        inbox.put((self, None))
 
     def send(self, message: Any) -> None:
-        with contextlib.suppress(ConnectionError):  # The next `recv` says that it has died.
-            self.connection.send(message)
+        with contextlib.suppress(OSError, ValueError):  # `_listen` says that it has died.
+            self._process.stdin.write(pickle.dumps(message))
+            self._process.stdin.flush()
+
+    def interrupt(self) -> None:
+        with contextlib.suppress(OSError):
+            self._process.stdin.close()
+
+    def wait(self, seconds: float | None = None) -> None:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(seconds)
+
+    @property
+    def exited(self) -> bool:
+        return self._process.poll() is not None
 
     def kill(self) -> None:
         """End the process, and whatever its environments started."""
-        assert self._process.pid is not None
-        with contextlib.suppress(ProcessLookupError, PermissionError):  # It has no group yet.
-            os.killpg(self._process.pid, signal.SIGKILL)
+        if self._killed:
+            return
+        self._killed = True
+        if hasattr(os, "killpg"):
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._process.pid, signal.SIGKILL)
         self._process.kill()
-        self._process.join()
-        self.connection.close()
+        self._process.wait()
+        self.interrupt()
+        for descriptor in self._lifeline:
+            os.close(descriptor)
 
-    @property
     def exit_reason(self) -> str | None:
-        status = self._process.exitcode or 0
+        self.wait(1)
+        status = self._process.returncode or 0
         return signal.strsignal(-status) if status < 0 else f"exit status {status}"
-
-
-def _serve(connection: Connection) -> None:
-    def report(news: Any) -> bool:
-        connection.send((False, news))
-        return bool(connection.recv())
-
-    parent = multiprocessing.parent_process()
-    assert parent is not None
-    os.setsid()
-    die_with_parent(parent.sentinel)
-    os.dup2(2, 1)  # What an environment prints must not mix with the command's result.
-    with contextlib.suppress(EOFError, ConnectionError, KeyboardInterrupt):
-        while True:
-            work = connection.recv()
-            try:
-                result = work(report)
-            except Exception as error:
-                result = _in_words(error)
-            connection.send((True, result))
-
-
-def _in_words(error: Exception) -> ReliveError:
-    """An error that surely reaches the parent, which an environment's own class might not."""
-    if isinstance(error, ReliveError):
-        return (UsageError if isinstance(error, UsageError) else ReliveError)(str(error))
-    place = traceback.extract_tb(error.__traceback__)[-1]
-    return ReliveError(f"{type(error).__name__}: {error} ({place.filename}, line {place.lineno}).")

@@ -4,12 +4,13 @@ import math
 import time
 from dataclasses import dataclass
 
+from relive.training.workers import Workers
 from relive.tuning.record import Record
-from relive.tuning.verdict import MOST_SEEDS
 
 _WHOLE_RUNS, _RUNS_IN_A_ROW = 40, 10
 """A trial is short enough for this many in all, and for this many on each worker."""
-_ENOUGH_SEEDS = 5
+_ENOUGH_SEEDS, MOST_SEEDS = 5, 10
+"""Of the confirmation."""
 PLAYOFF_SEEDS, _PLAYOFF_SHARE = 5, 0.18
 _HUNG = 5
 """A run that takes this many times as long as usual has hung."""
@@ -21,7 +22,12 @@ class Budget:
     """Moments are those of `time.monotonic`."""
 
     end: float
-    jobs: int
+    workers: Workers
+
+    @property
+    def jobs(self) -> int:
+        """How many runs train at once."""
+        return self.workers.count
 
     @property
     def left(self) -> float:

@@ -6,14 +6,13 @@ from typing import TypeAlias
 
 from relive.base.errors import ReliveError, UsageError
 from relive.training.workers import OverdueError, Task, Workers
-from relive.tuning.budget import PLAYOFF_SEEDS, Budget
+from relive.tuning.budget import MOST_SEEDS, PLAYOFF_SEEDS, Budget
 from relive.tuning.folder import SearchFolder
 from relive.tuning.record import Record, Rerun, Trial, scores_by_seed
 from relive.tuning.request import Request
 from relive.tuning.space import Dimension, dimensions
 from relive.tuning.study import Study
 from relive.tuning.tasks import STAGES, Scored, Tasks
-from relive.tuning.verdict import MOST_SEEDS
 
 Say: TypeAlias = Callable[[str], None]
 _HOPELESS = 8

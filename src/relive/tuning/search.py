@@ -1,6 +1,7 @@
 """A search from start to end: its folder, its workers and its result."""
 
 import math
+import os
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -17,7 +18,7 @@ from relive.tuning.pilot import begin
 from relive.tuning.record import Record, scores_by_seed
 from relive.tuning.request import Request
 from relive.tuning.schedule import Say, Schedule
-from relive.tuning.tasks import Tasks
+from relive.tuning.tasks import Api, Tasks
 from relive.tuning.verdict import Verdict, compare
 
 _SPARE_SECONDS, _SPARE_SHARE = 3, 0.01
@@ -37,13 +38,14 @@ class Result(NamedTuple):
     def changes(self) -> dict[str, float]:
         """How the file differs from the default."""
         winner = self.record.winner
-        return winner.changes if winner and self.verdict and self.verdict.keeps_winner else {}
+        return winner.changes if winner and self.verdict and self.verdict.significant else {}
 
 
 def tune(
     request: Request,
     minutes: float,
     *,
+    api: Api,
     out: Path | None,
     trials: int,
     jobs: int | None,
@@ -56,22 +58,24 @@ def tune(
     Args:
         request: What to tune.
         minutes: The budget, of which an earlier start of this search has spent some.
+        api: The functions that train and evaluate.
         out: The folder; by default one under `runs/` that is named for the request.
         trials: The most to make.
-        jobs: How many runs train at once; by default one for each core.
+        jobs: How many runs train at once; by default one for each core, or two for each GPU.
         overwrite: Replace the search that is in the folder.
         started: When the minutes began, by `time.monotonic`.
         say: Gets a line for each run that ends.
     """
-    jobs = usable_cores() if jobs is None else jobs
-    _check(minutes, trials, jobs)
+    _check(minutes, trials)
+    workers = Workers(jobs)
     folder = SearchFolder(out) if out else SearchFolder.usual(request)
-    tasks = Tasks(request, folder.scratch.absolute(), max(usable_cores() // jobs, 1))
-    with folder.opened(), closing(Workers(jobs)) as workers:
+    tasks = Tasks(api, request, folder.scratch.absolute(), max(usable_cores() // workers.most, 1))
+    with folder.opened(), closing(workers):
         record = None if overwrite else folder.earlier(request)
         # Starting again is not charged, or a late kill would leave no time to confirm.
         spent = max(record.spent_seconds - record.start_up_seconds, 0) if record else 0
-        budget = Budget(started + (1 - _SPARE_SHARE) * minutes * 60 - spent - _SPARE_SECONDS, jobs)
+        seconds = (1 - _SPARE_SHARE) * minutes * 60 - spent - _SPARE_SECONDS
+        budget = Budget(started + seconds, workers)
         record = record or begin(tasks, workers, budget, minutes)
         if minutes > record.minutes or trials > record.most_trials:
             record.phase, record.shared_seconds = "trials", max(budget.left, 0)
@@ -88,15 +92,15 @@ def tune(
         return result
 
 
-def _check(minutes: float, trials: int, jobs: int) -> None:
+def _check(minutes: float, trials: int) -> None:
+    if not hasattr(os, "killpg"):
+        raise UsageError("Tuning needs Linux or macOS. On Windows, run relive under WSL.")
     if launched_as()[1] > 1:
         raise UsageError("A search starts its own processes. Run it without torchrun.")
     if not 0 < minutes < math.inf:
         raise UsageError(f"minutes must be a finite number above 0, not {minutes}.")
     if trials < 2:
         raise UsageError(f"trials must be at least 2, the default and one other, not {trials}.")
-    if jobs < 1:
-        raise UsageError(f"jobs must be at least 1, not {jobs}.")
 
 
 def _verdict(record: Record) -> Verdict | None:

@@ -1,5 +1,6 @@
-"""Optuna's part: which settings to try next, and which trials to give up."""
+"""Which settings to try next, by Optuna's TPE sampler, and which trials to prune."""
 
+import statistics
 from collections.abc import Mapping, Sequence
 
 import optuna
@@ -38,9 +39,6 @@ class Study:
             sampler=optuna.samplers.TPESampler(
                 n_startup_trials=_RANDOM_TRIALS, seed=(seed + len(earlier)) % 2**32
             ),
-            pruner=optuna.pruners.MedianPruner(
-                n_startup_trials=_UNPRUNED_TRIALS, n_warmup_steps=_FIRST_PRUNED_STAGE
-            ),
         )
         for trial in earlier:
             state, value = _outcome(trial)
@@ -54,6 +52,7 @@ class Study:
                 )
             )
         self._default_due = all(trial.changes or trial.state != "complete" for trial in earlier)
+        self._complete = [trial for trial in earlier if trial.state == "complete"]
         self._running: dict[Trial, optuna.Trial] = {}
 
     def ask(self) -> Trial:
@@ -68,15 +67,23 @@ class Study:
         return trial
 
     def report(self, trial: Trial, stage: int, score: float) -> bool:
-        """Note an evaluation. Returns whether the trial is worth going on with."""
+        """Note an evaluation. Returns whether the trial is worth going on with.
+
+        Optuna's MedianPruner judges a trial by its best stage, and so keeps one that has collapsed.
+        """
         trial.scores.append((stage, score))
         self._running[trial].report(score, stage)
-        return not (trial.changes and self._running[trial].should_prune())
+        others = [own for one in self._complete for at, own in one.scores if at == stage]
+        if not trial.changes or stage < _FIRST_PRUNED_STAGE or len(others) < _UNPRUNED_TRIALS:
+            return True
+        return score >= statistics.median(others)
 
     def tell(self, trial: Trial) -> None:
         """Note how a trial ended."""
         state, value = _outcome(trial)
         self._study.tell(self._running.pop(trial), value, state)
+        if trial.state == "complete":
+            self._complete.append(trial)
 
     def _point(self, changes: Mapping[str, float]) -> dict[str, float]:
         """Rounding may have taken a value just past its bounds."""

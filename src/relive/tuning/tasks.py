@@ -6,7 +6,7 @@ import math
 import shutil
 import tempfile
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,7 +15,6 @@ from typing import Any, NamedTuple
 import torch
 from gymnasium.spaces import Box
 
-from relive.agents.evaluation import evaluate
 from relive.base.compiled import time_compiling
 from relive.base.errors import ReliveError
 from relive.runs.config import Config
@@ -23,7 +22,7 @@ from relive.runs.folder import RunFolder
 from relive.runs.metrics import Line
 from relive.runs.settings import RunSettings
 from relive.runs.weights import Weights
-from relive.training.run import Run, train
+from relive.training.run import Run
 from relive.training.workers import Report
 from relive.training.writer import Callback
 from relive.tuning.request import Request
@@ -32,6 +31,13 @@ STAGES = 4
 """The evaluations of a trial, evenly spread over it."""
 _PILOT_LOG_EVERY = 100
 _SHORTEST_CAP = 2_000
+
+
+class Api(NamedTuple):
+    """`relive.train` and `relive.evaluate`, which tell a game from an environment."""
+
+    train: Callable[..., Run]
+    evaluate: Callable[..., list[float]]
 
 
 class Pilot(NamedTuple):
@@ -58,6 +64,7 @@ class _StopError(Exception):
 class Tasks:
     """Trains on the request's environment, each time in a new folder that is then deleted."""
 
+    api: Api
     request: Request
     scratch: Path
     threads: int
@@ -74,7 +81,7 @@ class Tasks:
 
         with self._folder(warn=False) as out:
             with suppress(_StopError):
-                train(request.env, out=out, callback=watch, progress=False, **options)
+                self.api.train(request.env, out=out, callback=watch, progress=False, **options)
             config = RunFolder(out).read_config()
             action = Weights.read(RunFolder(out).latest).spaces.action
         named = request.named(type(config.algorithm))
@@ -108,7 +115,7 @@ class Tasks:
         episodes = config.run.eval_episodes
         with _timed() as laps, self._folder(warn=False) as out:
             run = self._train(config, out, {"seed": seed})
-            returns = evaluate(
+            returns = self.api.evaluate(
                 out,
                 self.request.env,
                 episodes=episodes,
@@ -122,7 +129,7 @@ class Tasks:
         self, config: Config, out: Path, changes: Mapping[str, Any], watch: Callback | None = None
     ) -> Run:
         # The request names the modules, because a continued search reads `config` from a file.
-        return train(
+        return self.api.train(
             self.request.env,
             config.algorithm,
             out=out,

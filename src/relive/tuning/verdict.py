@@ -1,13 +1,9 @@
 """Whether the winner of a search is better than the default, by their runs on fresh seeds."""
 
-import math
-import statistics
 from collections.abc import Mapping
 from typing import NamedTuple
 
-_STUDENT_T = 12.706, 4.303, 3.182, 2.776, 2.571, 2.447, 2.365, 2.306, 2.262
-"""Its 97.5th percentile, for one degree of freedom and up."""
-MOST_SEEDS = len(_STUDENT_T) + 1
+from relive.base.statistics import Interval, paired_difference
 
 
 class Verdict(NamedTuple):
@@ -19,27 +15,19 @@ class Verdict(NamedTuple):
     winner_failures: int
 
     @property
-    def gain(self) -> float:
+    def gain(self) -> Interval:
         """The winner's mean less the default's."""
-        return statistics.fmean(self.winner) - statistics.fmean(self.default)
+        return paired_difference(self.winner, self.default)
 
     @property
     def noise(self) -> float:
-        """Half the width of the gain's 95% interval, by a paired t-test."""
-        gains = [won - usual for won, usual in zip(self.winner, self.default, strict=True)]
-        if len(gains) < 2:
-            return math.inf
-        return _STUDENT_T[len(gains) - 2] * statistics.stdev(gains) / math.sqrt(len(gains))
-
-    @property
-    def keeps_winner(self) -> bool:
-        """Whether it scored more than the default, and failed no more often."""
-        return self.gain > 0 and self.winner_failures <= self.default_failures
+        """From the gain down to the lower end of its 95% interval."""
+        return float(self.gain.estimate - self.gain.low)
 
     @property
     def significant(self) -> bool:
-        """Whether the winner is kept, with a gain beyond the noise."""
-        return self.keeps_winner and self.gain > self.noise
+        """Whether the gain is beyond the noise, and the winner failed no more often."""
+        return self.gain.low > 0 and self.winner_failures <= self.default_failures
 
 
 def compare(
