@@ -35,7 +35,7 @@ class FromSB3(VectorEnv[Any, Any, Any]):
     autoreset_mode = AutoresetMode.SAME_STEP
 
     def __init__(self, env: Any) -> None:
-        self.sb3, self.num_envs = env, env.num_envs
+        self.venv, self.num_envs = env, env.num_envs
         self.single_observation_space = env.observation_space
         self.single_action_space = env.action_space
         self.action_space = batch_space(env.action_space, env.num_envs)
@@ -43,22 +43,22 @@ class FromSB3(VectorEnv[Any, Any, Any]):
             self.action_masks = lambda: np.stack(env.env_method("action_masks"))
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, Any]:
-        self.sb3.seed(seed)
-        return self.sb3.reset(), list(self.sb3.unwrapped.reset_infos)
+        self.venv.seed(seed)
+        return self.venv.reset(), list(self.venv.unwrapped.reset_infos)
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, Any]:
-        obs, reward, done, given = self.sb3.step(actions)
+        obs, reward, done, given = self.venv.step(actions)
         done, infos = np.asarray(done, bool), list(given)
         cut = np.array([info.get("TimeLimit.truncated", False) for info in infos], bool)
         for index in done.nonzero()[0]:
             final = {"final_info": infos[index]}
             if "terminal_observation" in infos[index]:
                 final["final_obs"] = infos[index]["terminal_observation"]
-            infos[index] = self.sb3.unwrapped.reset_infos[index] | final
+            infos[index] = self.venv.unwrapped.reset_infos[index] | final
         return obs, reward, done & ~cut, done & cut, infos
 
     def close(self, **kwargs: Any) -> None:
-        self.sb3.close()
+        self.venv.close()
 
 
 class FromALE(VectorWrapper):

@@ -1,8 +1,11 @@
 """Turning the steps of any Gymnasium environment into true transitions."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from copy import deepcopy
+from typing import Self
 
 import gymnasium as gym
 import numpy as np
@@ -17,6 +20,7 @@ from relive.base.state import State
 from relive.collect.adapters import adapted
 from relive.collect.checks import BadValueError
 from relive.collect.env_list import Env, EnvList
+from relive.collect.layers import episode_limit
 from relive.collect.observations import warn_of_bounds
 from relive.collect.source import EpisodeTracker
 from relive.collect.stepper import NotRestorableError, ObservationOptions, Stepper
@@ -35,7 +39,8 @@ class Collector:
         replay.add(**step._asdict())
 
     Every observation and reward is checked. Text arrives hashed, and a `Sequence` padded to
-    `max_items`. With `info_mask`, the mask in `info` joins the observation.
+    `max_items`. With `info_mask`, the mask in `info` joins the observation. If `numbered`,
+    environment j is first reset with the seed `seed + j`.
     """
 
     def __init__(
@@ -45,25 +50,51 @@ class Collector:
         seed: int | None = None,
         info_mask: bool | None = False,
         max_items: int = MAX_ITEMS,
+        numbered: bool = False,
     ) -> None:
         self._stepper = _stepper_for(adapted(env), ObservationOptions(info_mask, max_items))
         self.action_space = self._stepper.action_space
         self.num_envs = self._stepper.num_envs
         self._episodes = EpisodeTracker(self.num_envs)
         self._rng = np.random.default_rng(seed)
-        self._restart()
+        self.episode_limit = episode_limit(env)
+        self.finish_step: Callable[[], object] = bool
+        """Waits for the step in flight, where another thread takes the steps."""
+        self._restart(seed if numbered else None)
         self.observation_space = self._stepper.observation_space
         self.masks_from_info = self._stepper.masks_from_info
         warn_of_bounds(self.observation_space, self.obs)
 
-    def _restart(self) -> None:
+    def _restart(self, seed: int | None = None) -> None:
         try:
             # Vector environments count up from the seed, and some want a 32-bit one.
-            self._stepper.reset(int(self._rng.integers(2**30)))
+            first = int(self._rng.integers(2**30)) if seed is None else seed
+            self._stepper.reset(first, numbered=seed is not None)
         except BadValueError as error:
             raise BadValueError(f"{error} It came from reset(), at step 0.") from None
         self._episodes.abandon(np.arange(self.num_envs))
         self._failed = False
+
+    def begin(self, seed: int, count: int) -> int:
+        """Start an episode in each of `count` environments, the j-th by `reset(seed=seed + j)`.
+
+        From then on, a single environment rests once its episode has ended. Those of a vector
+        environment all begin, and cannot rest. Returns how many began.
+        """
+        self._episodes.abandon(np.arange(self.num_envs))
+        return self._stepper.begin(seed, count)
+
+    @contextmanager
+    def lent(self, seed: int) -> Iterator[Self]:
+        """These environments for other episodes, after which the ones in flight are restored."""
+        self.finish_step()
+        state = deepcopy(self.state_dict())
+        try:
+            self._episodes.pop()
+            self._restart(seed)
+            yield self
+        finally:
+            self._load(state)
 
     @property
     def waiting(self) -> Waiting:
@@ -104,6 +135,11 @@ class Collector:
         }
 
     def load_state_dict(self, state: State) -> None:
+        if reason := self._load(state):
+            logger.warning(f"Going on from fresh episodes, because {reason}.")
+
+    def _load(self, state: State) -> str | None:
+        """Returns why the episodes in flight had to be given up, if they were."""
         self._rng.bit_generator.state = state["rng"]
         self._episodes.load_state_dict(state["episodes"])
         try:
@@ -111,8 +147,9 @@ class Collector:
                 raise NotRestorableError("the environment gave a bad value")
             self._stepper.load_state_dict(state["envs"])
         except NotRestorableError as reason:
-            logger.warning(f"Going on from fresh episodes, because {reason}.")
             self._restart()
+            return str(reason)
+        return None
 
     def close(self) -> None:
         self._stepper.close()
@@ -133,6 +170,7 @@ class Overlapped:
         self._thread = ThreadPoolExecutor(max_workers=1)
         self._running: Future[Transitions] | None = None
         self._ready: Transitions | None = None
+        collector.finish_step = self._wait
 
     def _wait(self) -> None:
         if self._running:

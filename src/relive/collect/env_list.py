@@ -32,55 +32,80 @@ class EnvList(Stepper):
         self._discrete = isinstance(self.action_space, gym.spaces.Discrete)
         self._batched_actions = batch_space(self.action_space, self.num_envs)
         self._episodes = list(map(OpenEpisode, envs))
-        self._steps = 0
+        self._steps, self._resting = 0, False
+        self._unused_seed: int | None = None
+        """Environment 0's, while all are fresh from a reset with consecutive seeds."""
 
-    def reset(self, seed: int) -> None:
-        self._rng = np.random.default_rng(seed)
-        indices = range(self.num_envs)
-        obs, infos = zip(*(self._begin(index, first=True) for index in indices), strict=True)
+    def reset(self, seed: int, *, numbered: bool = False) -> None:
+        self._rng, self._resting = np.random.default_rng(seed), False
+        seeds = [seed + j if numbered else self._new_seed() for j in range(self.num_envs)]
+        self._open(seeds)
+
+    def begin(self, seed: int, count: int) -> int:
+        count, self._resting = min(count, self.num_envs), True
+        if count and (seed != self._unused_seed or count > len(self.waiting.env_ids)):
+            self._open(range(seed, seed + count))
+        self.waiting = Waiting(*nested.take(self.waiting, slice(count)))
+        return count
+
+    def _open(self, seeds: Sequence[int]) -> None:
+        """Reset the first environments, one for each seed."""
+        pairs, count = zip(self._episodes, seeds, strict=False), len(seeds)
+        obs, infos = zip(*(one.begin(seed, first=True) for one, seed in pairs), strict=True)
         if not hasattr(self, "waiting"):
             if self._envs[0].has_wrapper_attr("action_masks"):
                 self._read_masks_like(self._mask(0, infos[0]))
             else:
                 self._look_for_info_mask(infos[0])
-        first = np.ones(self.num_envs, bool)
-        self.waiting = Waiting(self._observe(indices, obs, infos), self._ids, first)
+        obs = self._observe(range(count), obs, infos)
+        self.waiting = Waiting(obs, self._ids[:count], np.ones(count, bool))
+        numbered = list(seeds) == list(range(seeds[0], seeds[0] + count))
+        self._unused_seed = seeds[0] if numbered else None
 
     def step(self, action: Nested) -> Outcome:
-        count, discrete, results = self.num_envs, self._discrete, []
+        ids, episodes, discrete, results = self.waiting.env_ids, self._episodes, self._discrete, []
+        live: Sequence[int] = range(count := len(ids))
+        if count < self.num_envs:
+            live = ids.tolist()
+            episodes = [episodes[index] for index in live]
         actions = action.tolist() if discrete else iterate(self._batched_actions, action)
-        for episode, own in zip(self._episodes, actions, strict=True):
+        for episode, own in zip(episodes, actions, strict=True):
             episode.actions.append(own)
             results.append(episode.env.step(own if discrete else own_copy(own)))
-        self._steps += 1
+        self._steps, self._unused_seed = self._steps + 1, None
         if not self._steps % _STEPS_BETWEEN_PACKING:
-            for episode in self._episodes:
+            for episode in episodes:
                 episode.pack()
 
         obs, reward, terminated, truncated, infos = checks.step_results(results)
         self.last_infos = {}
         if checks.all_false(terminated + truncated):
-            obs, reward = self._observe(range(count), obs, infos), checks.rewards(reward, count)
-            self.waiting = Waiting(obs, self._ids, np.zeros(count, bool))
+            obs, reward = self._observe(live, obs, infos), checks.rewards(reward, count)
+            self.waiting = Waiting(obs, ids, np.zeros(count, bool))
             return Outcome(reward, obs, np.zeros(count, bool), np.zeros(count, bool))
 
         terminated = checks.flags(terminated, count, "terminated")
         truncated = checks.flags(truncated, count, "truncated")
-        next_obs = obs = self._observe(range(count), obs, infos, terminated)
+        next_obs = obs = self._observe(live, obs, infos, terminated)
         outcome = Outcome(checks.rewards(reward, count), next_obs, terminated, truncated)
         ended = terminated | truncated
-        if restarting := ended.nonzero()[0].tolist():
-            self.last_infos = {index: numbers_in(infos[index]) for index in restarting}
+        rows = ended.nonzero()[0].tolist()
+        self.last_infos = {live[row]: numbers_in(infos[row]) for row in rows}
+        if self._resting:
+            self.waiting = Waiting(*nested.take((obs, ids, ended), ~ended))
+            return outcome
+        if rows:
             obs = nested.apply(np.copy, next_obs)
-            nested.put(obs, ended, self._restart(restarting))
-        self.waiting = Waiting(obs, self._ids, ended)
+            nested.put(obs, ended, self._restart(rows))
+        self.waiting = Waiting(obs, ids, ended)
         return outcome
 
-    def _begin(self, index: int, *, first: bool = False) -> tuple[Any, Any]:
-        return self._episodes[index].begin(int(self._rng.integers(2**31)), first=first)
+    def _new_seed(self) -> int:
+        return int(self._rng.integers(2**31))
 
     def _restart(self, indices: list[int]) -> Nested:
-        obs, infos = zip(*map(self._begin, indices), strict=True)
+        begun = [self._episodes[index].begin(self._new_seed(), first=False) for index in indices]
+        obs, infos = zip(*begun, strict=True)
         try:
             return self._observe(indices, obs, infos)
         except checks.BadValueError as error:
@@ -95,8 +120,8 @@ class EnvList(Stepper):
             return batch
         # Nothing reads a finished game's mask, and the game may be unable to give one.
         masks = [
-            self._masks.everything_legal if over is not None and over[i] else self._mask(i, info)
-            for i, info in zip(indices, infos, strict=True)
+            self._masks.everything_legal if over is not None and over[row] else self._mask(*pair)
+            for row, pair in enumerate(zip(indices, infos, strict=True))
         ]
         return join_mask(batch, self._masks.stack(masks))
 
@@ -118,7 +143,7 @@ class EnvList(Stepper):
                 f"The run had {len(state['episodes'])} environments, not {self.num_envs}."
             )
         self._rng.bit_generator.state = state["rng"]
-        self.waiting = Waiting(*state["waiting"])
+        self.waiting, self._resting, self._unused_seed = Waiting(*state["waiting"]), False, None
         try:
             for index, saved in enumerate(state["episodes"]):
                 if last := self._episodes[index].restore(saved):

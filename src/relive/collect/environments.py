@@ -2,31 +2,35 @@
 
 import functools
 import importlib
+import logging
 import os
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, fields
-from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias, cast
 
 import gymnasium as gym
 
 from relive.base import plugins
-from relive.base.errors import UsageError
+from relive.base.errors import ReliveError, UsageError
 from relive.collect.adapters import is_vector
 from relive.collect.collector import Collector
 from relive.collect.env_list import Env
 from relive.collect.global_random import with_private_random
+from relive.collect.layers import down_to_first
 from relive.collect.source import Source
 from relive.collect.stepper import ObservationOptions
 from relive.collect.vector import Vector
 from relive.collect.wrappers import Wrapper, import_named, warn_of_lost_statistics, wrapped
+
+logger = logging.getLogger("relive")
 
 Built: TypeAlias = Env | Vector | Source
 EnvLike: TypeAlias = str | Callable[..., Built] | Built
 Preset: TypeAlias = Mapping[str, Any]
 """The content of a config file: `run`, `env_args` and the algorithm's section."""
 ACTOR_VARIABLE = "RELIVE_ACTOR"
+_SAME_ENV = "The function returns the same environment twice. Make a new one in it."
 
 
 def actor_index() -> int | None:
@@ -48,8 +52,9 @@ class Application:
     fit: Callable[[str, str, Preset], Preset] | None = None
     """`fit(env_id, algorithm, settings)`: a layer just above the preset, for settings that depend
     on the environment itself. `settings` are the other layers, merged. Called for new runs only."""
-    finish: Callable[[Path], None] | None = None
-    """`finish(run_folder)`: called on rank 0 when `train` or `resume` ends without an error."""
+    confirm_best: Callable[..., bool] | None = None
+    """`confirm_best(config, best, first)`: at the end of a run from `init_from`, whether the best
+    policy is to replace the first."""
 
 
 def application_for(env_id: str) -> Application:
@@ -92,6 +97,8 @@ class EnvFactory:
     wrappers: tuple[Wrapper, ...] = ()
     options: ObservationOptions = field(default_factory=ObservationOptions)
     adapter: Adapter | None = field(default_factory=_games)
+    _training: "list[_InTraining]" = field(default_factory=list, compare=False, repr=False)
+    """What trains at the moment. Factories that `replace` makes from this one share it."""
 
     @property
     def repeatable(self) -> bool:
@@ -100,29 +107,77 @@ class EnvFactory:
 
     def own_fields(self) -> dict[str, Any]:
         """The arguments of a plain factory of the same environments."""
-        return {one.name: getattr(self, one.name) for one in fields(EnvFactory)}
+        return {one.name: getattr(self, one.name) for one in fields(EnvFactory) if one.compare}
 
     @contextmanager
     def opened(self, num_envs: int, seed: int, *, training: bool = True) -> Iterator[Source]:
         """A source of `num_envs` environments, unless the factory's environment has its own count.
 
-        What was made here is closed afterwards. What the user made stays open.
+        Where only one copy can be open, the source has that one. If it is training, it is lent,
+        and its episode is restored afterwards. Outside training, environment j is first reset with
+        the seed `seed + j`. What was made here is closed afterwards; what the user made stays open.
         """
-        built = self.build(num_envs, training=training)
-        source = built if isinstance(built, Source) else self.collector(built, seed)
-        try:
+        with ExitStack() as stack:
+            built, source = self._open(num_envs, seed, training, stack)
+            if training and isinstance(source, Collector):
+                self._training.append(_InTraining(self, built, source))
+                stack.callback(self._training.pop)
             yield source
-        finally:
-            if self.repeatable:
-                source.close()
 
-    def collector(self, built: Env | Vector | list[Env], seed: int) -> Collector:
+    def in_training(self) -> "_InTraining | None":
+        """The open training environments, if they are the ones that this factory makes."""
+        for one in self._training:
+            other = one.factory
+            if other.args is self.args and (other.env, other.wrappers) == (self.env, self.wrappers):
+                return one
+        return None
+
+    def _open(
+        self, num_envs: int, seed: int, training: bool, stack: ExitStack
+    ) -> tuple[Any, Source]:
+        """Tries `num_envs` copies, then a single one, then the one that trains."""
+        lender, failure = None if training else self.in_training(), None
+        for count in dict.fromkeys([num_envs, 1] if self.repeatable else [1]):
+            try:
+                found = self._opened(count, seed, training, stack)
+            except Exception as error:
+                is_known = isinstance(error, ReliveError) and (
+                    training or not isinstance(error, _SameEnvError)
+                )
+                if is_known or (count == 1 and not lender):
+                    raise
+                failure = repr(error)
+                continue
+            if failure and training:
+                logger.warning(f"Training in one copy, since opening more raised {failure}.")
+            return found
+        assert lender
+        return lender.built, stack.enter_context(lender.collector.lent(seed))
+
+    def _opened(
+        self, num_envs: int, seed: int, training: bool, stack: ExitStack
+    ) -> tuple[Any, Source]:
+        with ExitStack() as own:
+            built = self.build(num_envs, training=training)
+            if self.repeatable:
+                own.callback(_close, built)
+            is_source = isinstance(built, Source)
+            source = built if is_source else self.collector(built, seed, training=training)
+            stack.push(own.pop_all())
+            return built, cast(Source, source)
+
+    def collector(self, built: Any, seed: int, *, training: bool = True) -> Collector:
         """A collector on what `build` gave."""
         info_mask, max_items = self.options.info_mask, self.options.max_items
-        first = built[0] if isinstance(built, list) and built else built
-        if self.adapter and isinstance(getattr(first, "unwrapped", None), self.adapter.env_class):
+        if self.adapter and isinstance(down_to_first(built)[-1], self.adapter.env_class):
             info_mask = False
-        return Collector(built, seed=seed, info_mask=info_mask, max_items=max_items)
+        return Collector(
+            with_private_random(built),
+            seed=seed,
+            info_mask=info_mask,
+            max_items=max_items,
+            numbered=not training,
+        )
 
     def build(self, num_envs: int, *, training: bool = True) -> Built | list[Env]:
         """The environments, wrapped."""
@@ -130,7 +185,6 @@ class EnvFactory:
         built = list(map(self._adapted, built)) if isinstance(built, list) else self._adapted(built)
         if training:
             warn_of_lost_statistics(built)
-            built = with_private_random(built)
         return cast(Built | list[Env], built)
 
     def _adapted(self, env: Any) -> Any:
@@ -178,12 +232,36 @@ class EnvFactory:
 
     def _copies(self, make: Callable[[], Any], count: int) -> Built | list[Env]:
         first = make()
+        for one in self._training:
+            if down_to_first(first)[-1] is down_to_first(one.built)[-1]:
+                raise _SameEnvError(_SAME_ENV)
         single = isinstance(first, gym.Env) or (self.adapter and self.adapter.accepts(first))
         if is_vector(first) or not single:
             return cast(Built, first)
-        envs = [first, *(make() for _ in range(count - 1))]
-        if count > 1 and envs[1].unwrapped is first.unwrapped:
-            raise UsageError(
-                "The function returns the same environment twice. Make a new one in it."
-            )
+        envs = [first]
+        try:
+            while len(envs) < count:
+                envs.append(make())
+                if envs[-1].unwrapped is first.unwrapped:
+                    envs.clear()
+                    raise _SameEnvError(_SAME_ENV)
+        except Exception:
+            with suppress(Exception):
+                _close(envs)
+            raise
         return envs
+
+
+class _InTraining(NamedTuple):
+    factory: EnvFactory
+    built: Any
+    collector: Collector
+
+
+class _SameEnvError(UsageError):
+    """A function gave an environment that it had given before."""
+
+
+def _close(built: Any) -> None:
+    for env in built if isinstance(built, list | tuple) else [built]:
+        env.close()

@@ -1,6 +1,5 @@
 """Bringing one environment back to the middle of an episode."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import gymnasium as gym
@@ -17,6 +16,7 @@ from relive.base import nested
 from relive.base.nested import Nested
 from relive.base.state import State, Stateful
 from relive.collect.checks import reset_result
+from relive.collect.layers import layers
 from relive.collect.stepper import NotRestorableError
 
 Env = gym.Env[Any, Any]
@@ -121,14 +121,6 @@ class OpenEpisode:
                 raise NotRestorableError("the same seed and actions gave another episode")
             last = obs, info
         return last
-
-
-def layers(env: Env) -> Iterator[Env]:
-    """The wrappers from the outside in, then the environment itself."""
-    while isinstance(env, gym.Wrapper):
-        yield env
-        env = env.env
-    yield env
 
 
 def own_copy(action: Nested) -> Nested:

@@ -75,7 +75,12 @@ class Stepper(ABC):
             self._read_masks_like(mask_in(info))
 
     @abstractmethod
-    def reset(self, seed: int) -> None: ...
+    def reset(self, seed: int, *, numbered: bool = False) -> None:
+        """Start fresh episodes. If `numbered`, environment j's has the seed `seed + j`."""
+
+    @abstractmethod
+    def begin(self, seed: int, count: int) -> int:
+        """See `Collector.begin`."""
 
     @abstractmethod
     def step(self, action: Nested) -> Outcome:

@@ -1,7 +1,8 @@
-"""Pickling an `EnvFactory`, in memory, for a process that has not run the user's script."""
+"""Pickling a value, in memory, for a process that has not run the user's script."""
 
 import contextlib
 import copy
+import importlib
 import io
 import pickle
 import sys
@@ -10,58 +11,52 @@ import warnings
 from typing import Any, NamedTuple
 
 import cloudpickle
-import gymnasium as gym
-from gymnasium.envs.registration import EnvSpec, load_env_creator
+from gymnasium.envs.registration import load_env_creator
 
-from relive.base.errors import UsageError
-from relive.collect.environments import EnvFactory
+_REGISTRIES = {"gymnasium": ["registry"], "pettingzoo": ["aec_registry", "parallel_registry"]}
 
 
-class PickledEnvFactory(NamedTuple):
-    """Pickled piece by piece, so that an actor imports only what its environment needs."""
+class Packed(NamedTuple):
+    """Pickled piece by piece, so that the other process imports only what the value needs."""
 
     path: list[str]
-    specs: list[bytes]
-    env_factory: bytes
+    specs: list[tuple[str, str, bytes]]
+    """The library, its registry, and an id with its spec."""
+    value: bytes
 
 
-def pack(env_factory: EnvFactory) -> PickledEnvFactory:
-    """The factory, with the registered ids and the import path that it may need."""
+def pack(value: Any) -> Packed:
+    """The value, with the registered environment ids and the import path that it may need."""
     specs = []
-    for spec in gym.registry.values():
-        with contextlib.suppress(Exception):  # An id that cannot travel matters only if it is used.
-            specs.append(_dumps(_deferred(spec)))
-    plain = EnvFactory(**env_factory.own_fields())
-    try:
-        return PickledEnvFactory(list(sys.path), specs, _dumps(plain))
-    except Exception as error:
-        raise UsageError(
-            f"The function that makes the environment cannot be sent to an actor ({error}). "
-            "Open files, locks and connections inside the function, not around it."
-        ) from error
+    for library, names in _REGISTRIES.items():
+        for name in names:
+            for env_id, spec in getattr(sys.modules.get(library), name, {}).items():
+                # An id that cannot travel matters only if it is used.
+                with contextlib.suppress(Exception):
+                    specs.append((library, name, _dumps((env_id, _deferred(spec)))))
+    return Packed(list(sys.path), specs, _dumps(value))
 
 
-def unpack(pickled: PickledEnvFactory) -> EnvFactory:
-    """The inverse of `pack`, which changes this process's import path and registry."""
-    sys.path[:] = pickled.path
-    for content in pickled.specs:
+def unpack(packed: Packed) -> Any:
+    """The inverse of `pack`, which changes this process's import path and registries."""
+    sys.path[:] = packed.path
+    for library, name, content in packed.specs:
         with contextlib.suppress(Exception):
-            spec = pickle.loads(content)
-            gym.registry[spec.id] = spec
+            env_id, spec = pickle.loads(content)
+            getattr(importlib.import_module(library), name)[env_id] = spec
     # A module that registers these ids on import is not overriding anything.
     warnings.filterwarnings("ignore", ".*Overriding environment")
-    env_factory: EnvFactory = pickle.loads(pickled.env_factory)
-    return env_factory
+    return pickle.loads(packed.value)
 
 
-def _deferred(spec: EnvSpec) -> EnvSpec:
+def _deferred(spec: Any) -> Any:
     spec = copy.copy(spec)
     for name in ("entry_point", "vector_entry_point"):
-        creator = getattr(spec, name)
+        creator = getattr(spec, name, None)
         if isinstance(creator, str) and _only_here(creator.partition(":")[0]):
             creator = load_env_creator(creator)
         if callable(creator):
-            setattr(spec, name, _Deferred(_dumps(creator)))
+            object.__setattr__(spec, name, _Deferred(_dumps(creator)))
     return spec
 
 

@@ -62,7 +62,13 @@ class ActorPool:
     def __init__(self, env_factory: EnvFactory, plan: Plan, seed: int) -> None:
         if os.name != "posix" or not hasattr(select, "poll"):
             raise UsageError("Actors need Linux or macOS. On Windows, run relive under WSL.")
-        self._pickled, self.plan = pack(env_factory), plan
+        try:
+            self._pickled, self.plan = pack(EnvFactory(**env_factory.own_fields())), plan
+        except Exception as error:
+            raise UsageError(
+                f"The function that makes the environment cannot be sent to an actor ({error}). "
+                "Open files, locks and connections inside the function, not around it."
+            ) from error
         self._memory = nameless_file()
         self._poller = select.poll()
         self._busy: dict[int, Actor] = {}
@@ -82,7 +88,8 @@ class ActorPool:
             self.actors.append(Actor(process, len(share), seed))
         found = self.call("build", {actor: self._building(actor) for actor in self.actors})
         self._require_alive()
-        self.observation_space, self.action_space, _, self.masks_from_info = found[self.actors[0]]
+        self.observation_space, self.action_space, _, *facts = found[self.actors[0]]
+        self.masks_from_info, self.episode_limit = facts
         self.num_envs = 0
         for actor in self.actors:
             actor.rows = self.num_envs + np.arange(found[actor][2])

@@ -34,7 +34,7 @@ class Lockstep:
         self.num_envs = pool.num_envs
         self._episodes = EpisodeTracker(pool.num_envs)
         self._rng = np.random.default_rng(seed)
-        self.masks_from_info = pool.masks_from_info
+        self.masks_from_info, self.episode_limit = pool.masks_from_info, pool.episode_limit
         self._infos: dict[int, dict[str, float]] = {}
         self._failed = False
 
@@ -67,10 +67,7 @@ class Lockstep:
     def _send(self, actors: list[Actor], act: Act) -> _PendingSteps:
         """Choose the actions of these idle actors in one batch, and set them going."""
         pool, buffers = self._pool, self._pool.buffers
-        for actor in actors:
-            if actor.exit_reason:
-                self._episodes.truncate(actor.rows)
-                pool.replace(actor, self._new_seed())
+        self._replace_failed(actors)
         rows = np.concatenate([actor.rows for actor in actors])
         env_ids = rows[buffers.wanted[rows]]
         obs = nested.take(buffers.obs, env_ids)
@@ -103,6 +100,22 @@ class Lockstep:
         """Start fresh episodes in the same environments."""
         self._pool.call("restart", {actor: (self._new_seed(),) for actor in self._pool.actors})
         self._episodes.abandon(np.arange(self.num_envs))
+
+    def begin(self, seed: int, count: int) -> int:
+        """As `Collector.begin`."""
+        self._episodes.abandon(np.arange(self.num_envs))
+        while True:
+            self._replace_failed(self._pool.actors)
+            starts = {actor: int(actor.rows[0]) for actor in self._pool.actors}
+            shares = {actor: (seed + row, max(count - row, 0)) for actor, row in starts.items()}
+            if len(begun := self._pool.call("begin", shares)) == len(shares):
+                return int(sum(begun.values()))
+
+    def _replace_failed(self, actors: list[Actor]) -> None:
+        for actor in actors:
+            if actor.exit_reason:
+                self._episodes.truncate(actor.rows)
+                self._pool.replace(actor, self._new_seed())
 
     def pop_episodes(self) -> list[Episode]:
         return self._episodes.pop()

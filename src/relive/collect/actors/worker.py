@@ -23,8 +23,9 @@ from relive.base.errors import UsageError
 from relive.base.parent_death import die_with_parent
 from relive.base.state import State
 from relive.collect.actors.buffers import map_buffers
-from relive.collect.actors.pickling import PickledEnvFactory, unpack
+from relive.collect.actors.pickling import Packed, unpack
 from relive.collect.actors.process import Answer
+from relive.collect.environments import EnvFactory
 from relive.collect.global_random import GlobalRandom
 from relive.collect.source import Source
 
@@ -37,18 +38,18 @@ class ActorWorker:
         self._random = GlobalRandom()
 
     def build(
-        self, pickled: PickledEnvFactory, num_envs: int, training: bool, seed: int
-    ) -> tuple[Space[Any], Space[Any], int, bool]:
-        """Make the environments. Returns their spaces, their count and `masks_from_info`."""
+        self, pickled: Packed, num_envs: int, training: bool, seed: int
+    ) -> tuple[Space[Any], Space[Any], int, bool, int | None]:
+        """Make the environments. Returns their spaces, count, `masks_from_info` and time limit."""
         self._random.seed(seed)
-        self._factory = unpack(pickled)
+        self._factory: EnvFactory = unpack(pickled)
         built = self._factory.build(num_envs, training=training)
         if isinstance(built, Source):
             raise UsageError("Actors step Gymnasium environments, and this is none. Use no actors.")
-        self._envs = built
-        self._collector = collector = self._factory.collector(built, seed)
+        self._envs, self._training = built, training
+        self._collector = collector = self._factory.collector(built, seed, training=training)
         spaces = collector.observation_space, collector.action_space
-        return *spaces, collector.num_envs, collector.masks_from_info
+        return *spaces, collector.num_envs, collector.masks_from_info, collector.episode_limit
 
     def attach(self, observation: Space[Any], action: Space[Any], total: int, start: int) -> None:
         """Map the shared buffers, of which this actor's rows begin at `start`."""
@@ -59,12 +60,21 @@ class ActorWorker:
     def restart(self, seed: int) -> None:
         """Start fresh episodes in the same environments."""
         self._random.seed(seed)
-        self._collector = self._factory.collector(self._envs, seed)
+        self._collector = self._factory.collector(self._envs, seed, training=self._training)
         self._post_waiting()
+
+    def begin(self, seed: int, count: int) -> int:
+        """As `Collector.begin`."""
+        self._random.seed(seed % 2**32)
+        begun = self._collector.begin(seed, count)
+        self._post_waiting()
+        return begun
 
     def step(self) -> dict[int, Mapping[str, float]]:
         """Returns the numbers in `info` of the episodes that ended, by their row."""
         rows = self._waiting_rows
+        if not len(self._collector.waiting.env_ids):
+            return {}
         step = self._collector.step(
             nested.apply(lambda leaf: leaf[rows].copy(), self._buffers.action)
         )
