@@ -79,7 +79,9 @@ def test_priorities_are_the_errors_of_the_action_taken(quantiles, monkeypatch):
     values = policy(torch.ones(1, 1)).detach().reshape(2, -1).mean(1).numpy()
     updates = {}
     monkeypatch.setattr(
-        learner.replay, "update_priorities", lambda *pair: updates.update(zip(*pair, strict=True))
+        learner.batches.buffer.replay,
+        "update_priorities",
+        lambda *pair: updates.update(zip(*pair, strict=True)),
     )
     obs, ended = np.ones((2, 1), np.float32), np.ones(2, bool)
     step = Transitions(
@@ -94,7 +96,7 @@ def test_priorities_are_the_errors_of_the_action_taken(quantiles, monkeypatch):
 @pytest.mark.parametrize("bins", [24, 32, 101])
 def test_a_histogram_keeps_the_mean_of_its_target(bins):
     values, histogram = torch.tensor([0, 0.01, -0.3, 1, 5, -20, 45]), Histogram(bins)
-    means = histogram(histogram.around(values).log())
+    means = histogram.values(histogram.around(values).log())
     assert means.tolist() == pytest.approx(values.tolist(), rel=0.01, abs=1e-5)
 
 

@@ -10,6 +10,7 @@ from torch import tensor
 from relive.learners import equations
 from relive.learners.minibatches import sequences
 from relive.learners.rollout import link, running_returns
+from relive.policies.heads import QuantileHead, ScalarHead, SoftBackup
 from relive.policies.squashed import squashed_gaussian
 
 NEXT = tensor([[1.0, 5.0, 3.0]])
@@ -50,22 +51,21 @@ def test_the_gap_between_quantiles_is_that_of_their_means():
 
 def test_td_loss():
     value, target = tensor([0.5, 3.0]), torch.zeros(2)
-    assert equations.td_loss(value, target, huber=True).tolist() == [0.125, 2.5]
-    assert equations.td_loss(value, target, huber=False).tolist() == [0.125, 4.5]
+    assert ScalarHead(huber=True).loss(value, target).tolist() == [0.125, 2.5]
+    assert ScalarHead().loss(value, target).tolist() == [0.125, 4.5]
 
 
 def test_quantile_loss():
     low = 0.25 * 0.125 + 0.25 * 2.5  # The level 1/4 at 0 lies under both 0.5 and 3.
     high = (1 - 0.75) * 0.125 + 0.75 * 1.5  # The level 3/4 at 1 lies between them.
-    loss = equations.quantile_loss(tensor([[0.0, 1.0]]), tensor([[0.5, 3.0]]))
+    loss = QuantileHead().loss(tensor([[0.0, 1.0]]), tensor([[0.5, 3.0]]))
     assert loss.item() == pytest.approx((low + high) / 4)
 
 
 def test_soft_target():
-    target = equations.soft_target(
-        tensor([1.0]), tensor([0.9]), tensor([[4.0, 3.0]]), tensor([-2.0]), 0.5
-    )
-    assert target.item() == pytest.approx(1 + 0.9 * (3 + 1))
+    backup = SoftBackup(tensor([1.0]), tensor([0.9]), tensor([-2.0]), tensor(0.5))
+    assert backup.of_twins(tensor([[4.0, 3.0]])).item() == pytest.approx(1 + 0.9 * (3 + 1))
+    assert backup.of_support(tensor([0.0, 3.0]))[0].tolist() == pytest.approx([1.9, 4.6])
 
 
 def test_squashed_gaussian_is_the_change_of_variables():

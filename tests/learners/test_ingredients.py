@@ -7,9 +7,9 @@ import torch
 
 import relive
 from relive.base.peers import Peers
-from relive.learners.equations import projected
 from relive.learners.exploration import HeldNoise
 from relive.learners.reward_scale import RewardScale
+from relive.policies.heads import projected
 from relive.policies.policy import Spaces
 
 

@@ -10,15 +10,19 @@ from gymnasium.spaces import Discrete
 from torch import Tensor
 
 from relive.base.errors import UsageError
-from relive.base.experience import Decision, Waiting
+from relive.base.experience import Waiting
 from relive.base.masks import mask_of
 from relive.base.nested import Array
 from relive.base.settings import ConflictError, Count, Fraction, Natural, Range
-from relive.learners.equations import action_gap, of_action, q_target, quantile_loss, td_loss
+from relive.capture import training
+from relive.learners.batch_learner import BatchLearner, TensorBatch
+from relive.learners.equations import action_gap, of_action, q_target
 from relive.learners.exploration import EpsilonGreedy, HeldNoise, epsilon_at, epsilon_greedy
-from relive.learners.learner import Architecture, Context, Metrics, Part, training
-from relive.learners.off_policy import OffPolicy, ReplayLearner, TensorBatch
+from relive.learners.learner import Architecture, Context, Metrics
+from relive.learners.off_policy import OffPolicy
+from relive.learners.replay_batches import ReplayBatches
 from relive.optim import Target
+from relive.policies.heads import ScalarHead
 from relive.policies.policy import Spaces
 from relive.policies.q_network import HistogramQNetwork, QNetwork, QPolicy
 from relive.replay import Batch
@@ -44,9 +48,9 @@ class DQN(EpsilonGreedy, OffPolicy):
     hidden: tuple[Count, ...] = (128, 128)
     """The widths of the layers after the encoder."""
     normalize_rewards: bool = True
-    """Divide rewards by the running deviation of the discounted return."""
+    """Divide rewards by the running standard deviation of the discounted return."""
     n_step: Count = 3
-    """Real rewards summed before bootstrapping. More spreads credit faster, with more noise."""
+    """The rewards in an n-step return. More spreads credit faster, with more variance."""
     final_learning_rate_scale: Fraction = 0.1
     """The share of learning_rate that is left at the end of the budget; it falls linearly."""
     train_every: Count = 2
@@ -54,22 +58,22 @@ class DQN(EpsilonGreedy, OffPolicy):
     target_every: Count = 100
     """Updates between copies to the target network. More is steadier and slower."""
     double: bool = True
-    """Choose the next action with the online network, which curbs overestimation."""
+    """Double Q-learning: the online network picks the next action, which curbs overestimation."""
     dueling: Annotated[bool, Architecture(False)] = True
-    """Learn a state value and advantages apart. Helps where many actions are alike."""
+    """A dueling head: a state value plus advantages. Helps where many actions are alike."""
     quantiles: Annotated[Natural, Architecture(0)] = 0
-    """Learn this many quantiles of the return in place of its mean. 0 turns that off."""
+    """QR-DQN: learn this many quantiles of the return in place of its mean. 0 turns that off."""
     bins: Annotated[Natural, Architecture(0)] = 0
     """Learn each value, up to about 50, as a histogram of this many bins (HL-Gauss): 24 or more,
     or 0 for off. It needs clipped or normalised rewards, and no quantiles."""
     huber: bool = False
-    """Let errors above 1 count linearly, not squared. Quantiles always do."""
+    """The Huber loss in place of the squared error. Quantiles and bins have their own losses."""
     advantage_learning: Annotated[float, Range(0, 0.99), Architecture(0.0)] = 0.9
-    """Lower an action's target by this share of its gap to the best, so noise sways it less."""
+    """Advantage learning: lower an action's target by this share of its gap to the best."""
     layer_norm: Annotated[bool, Architecture(False)] = True
-    """Normalise each hidden layer, which keeps values from running away."""
+    """Layer normalisation in each hidden layer, which keeps values from running away."""
     noise_hold: Count = 1
-    """The most steps for which a random action is repeated. More explores further."""
+    """Temporally extended exploration: the most steps for which a random action is repeated."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -96,6 +100,8 @@ class DQN(EpsilonGreedy, OffPolicy):
             )
         custom = self.custom_network(spaces)
         if isinstance(custom, QPolicy):
+            if (self.bins or self.quantiles) and custom.head is None:
+                raise UsageError("This network gives plain values. Leave bins and quantiles at 0.")
             return custom
         encoder, action = self.make_encoder(spaces, custom), spaces.action
         options = {"dueling": self.dueling, "layer_norm": self.layer_norm}
@@ -108,73 +114,61 @@ class DQN(EpsilonGreedy, OffPolicy):
         return DQNLearner(self, policy, context)
 
 
-class DQNLearner(ReplayLearner):
+class DQNLearner(BatchLearner):
     """Moves each action's value towards its reward plus the best value that follows."""
 
+    settings: DQN
+    policy: QPolicy
+    batches: ReplayBatches
+
     def __init__(self, settings: DQN, policy: QPolicy, context: Context) -> None:
-        super().__init__(settings, policy, context, np.zeros(1, np.int64))
-        self._settings, self._online = settings, policy
-        self._optimizer = self._adam(policy)
-        self._target = Target(policy, self._optimizer)
-        self._noise_size = policy.action_count + 1
-        self._held = HeldNoise(context.num_envs, self._noise_size, settings.noise_hold, self._rng)
-        self._values = context.capture.inference(policy.action_values, policy)
-        self._gradients = context.capture.gradients(self.loss, policy)
+        super().__init__(settings, policy, context)
+        self.optimizer = self.adam(policy)
+        self.target = Target(policy, self.optimizer)
+        size = policy.action_count + 1
+        self.noise = HeldNoise(context.num_envs, size, settings.noise_hold, self.rng)
+        self.action_values = context.capture.inference(policy.action_values, policy)
+        self.gradients = context.capture.gradients(self.loss, policy)
+
+    def choose(self, waiting: Waiting, memory: Array) -> tuple[Array, Array]:
+        """Epsilon-greedy over the legal actions."""
+        count, actions = len(memory), self.policy.action_count
+        if self.batches.warming_up:
+            epsilon, values = 1.0, np.zeros((count, actions))
+        else:
+            epsilon = epsilon_at(self.progress, self.settings)
+            values, memory = self.action_values(waiting.obs, memory)
+        noise = self.noise(waiting.env_ids, self.rng.random((count, actions + 1)))
+        chosen = epsilon_greedy(values, mask_of(waiting.obs), epsilon, noise)
+        return chosen + self.policy.first_action, memory
 
     def loss(self, batch: TensorBatch) -> tuple[Tensor, Tensor, Tensor]:
-        """The loss, each step's TD error, and the mean value."""
-        settings, online = self._settings, self._online
+        """The loss, each transition's TD error, and the mean value."""
+        settings, online = self.settings, self.policy
+        head = online.head or ScalarHead(settings.huber)
         with torch.no_grad():
-            next_values = self._target.network(batch.next_obs)
+            next_values = self.target.network(batch.next_obs)
             chooser = online(batch.next_obs) if settings.double else next_values
             next_mask = mask_of(batch.next_obs)
             target = q_target(batch.reward, batch.discount, next_values, chooser, next_mask)
         with training(online):
-            if isinstance(online, HistogramQNetwork):
-                logits = online.logits(batch.obs)
-                values = online.histogram(logits.detach())
-            else:
-                values = online(batch.obs)
-        action = batch.action - online.first_action
-        value = of_action(values, action)
+            outputs = online.outputs(batch.obs)
+        values, action = head.values(outputs.detach()), batch.action - online.first_action
         if settings.advantage_learning:
-            gap = action_gap(values.detach(), action, mask_of(batch.obs))
+            gap = action_gap(values, action, mask_of(batch.obs))
             target = target - settings.advantage_learning * gap
-        if isinstance(online, HistogramQNetwork):
-            losses = online.histogram.loss(of_action(logits, action), target)
-        elif value.ndim == 2:
-            losses = quantile_loss(value, target)
-            value, target = value.mean(1), target.mean(1)
-        else:
-            losses = td_loss(value, target, huber=settings.huber)
-        return (batch.weight * losses).mean(), target - value, value.mean()
+        losses = head.loss(of_action(outputs, action), target)
+        value = head.mean(of_action(values, action))
+        return (batch.weight * losses).mean(), head.mean(target) - value, value.mean()
 
-    def act(self, waiting: Waiting) -> Decision:
-        """The best legal action, or with a falling chance a random one."""
-        memory = self._memories.of(waiting)
-        if self._warming_up:
-            epsilon, values = 1.0, np.zeros((len(memory), self._online.action_count))
-        else:
-            epsilon = epsilon_at(self._progress, self._settings)
-            values, next_memory = self._values(waiting.obs, memory)
-            self._memories.keep(waiting, next_memory)
-        noise = self._held(waiting.env_ids, self._rng.random((len(values), self._noise_size)))
-        chosen = epsilon_greedy(values, mask_of(waiting.obs), epsilon, noise)
-        return Decision(chosen + self._online.first_action, self._extras(memory, waiting.first))
-
-    def _update(self, batch: Batch, learning_rate: float) -> tuple[Array, Metrics]:
-        loss, errors, value = self._gradients(batch)
-        if self._settings.normalize_rewards and abs(value) > _DIVERGED:
+    def update(self, batch: Batch) -> Metrics:
+        """One gradient step, and a copy to the target network if it is due."""
+        settings = self.settings
+        loss, errors, value = self.gradients(batch)
+        if settings.normalize_rewards and abs(value) > _DIVERGED:
             raise UsageError("The values have diverged: huge or not finite. Lower learning_rate.")
-        self._optimizer.step(learning_rate)
-        if self._updates % self._settings.target_every == 0:
-            self._sync_target()
-        epsilon = epsilon_at(self._progress, self._settings)
-        return errors, {"loss": loss, "value": value, "epsilon": epsilon}
-
-    def _sync_target(self) -> None:
-        self._target.follow()
-
-    def _parts(self) -> dict[str, Part]:
-        own: dict[str, Part] = {"optimizer": self._optimizer, "target": self._target.network}
-        return super()._parts() | own | ({"noise": self._held} if self._held.holds else {})
+        self.optimizer.step(self.learning_rate)
+        self.batches.prioritize(batch, errors)
+        if self.updates % settings.target_every == 0:
+            self.target.follow()
+        return {"loss": loss, "value": value, "epsilon": epsilon_at(self.progress, settings)}

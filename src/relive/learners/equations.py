@@ -6,7 +6,6 @@ from typing import Any, TypeAlias
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import huber_loss
 
 from relive.base.compiled import kernel
 from relive.base.nested import Array
@@ -43,46 +42,6 @@ def action_gap(values: Tensor, action: Tensor, mask: Tensor | None) -> Tensor:
     means = expected(values)
     gap = of_action(means, best_legal(means, mask)) - of_action(means, action)
     return gap[:, None] if values.ndim == 3 else gap
-
-
-def td_loss(value: Tensor, target: Tensor, *, huber: bool) -> Tensor:
-    """Half the squared error, growing only linearly beyond 1 if `huber`. All are `[B]`."""
-    return huber_loss(value, target, reduction="none") if huber else (value - target).square() / 2
-
-
-def quantile_loss(quantiles: Tensor, target: Tensor) -> Tensor:
-    """The quantile Huber loss (Dabney et al., 2018, eq. 10) over N. `[B, N]` to `[B]`."""
-    count = quantiles.shape[1]
-    levels = (torch.arange(count, device=quantiles.device) + 0.5) / count
-    estimate, sample = torch.broadcast_tensors(quantiles[:, :, None], target[:, None, :])
-    weight: Tensor = (levels[:, None] - (sample < estimate).float()).abs()
-    return (weight * huber_loss(estimate, sample, reduction="none")).mean((1, 2))
-
-
-def soft_target(
-    reward: Tensor,
-    discount: Tensor,
-    next_values: Tensor,
-    next_log_prob: Tensor,
-    temperature: Scalar,
-) -> Tensor:
-    """The soft Bellman target (Haarnoja et al., 2018) from `[B, 2]` twin values, as `[B]`."""
-    bonus: Tensor = -temperature * next_log_prob
-    return reward + discount * (next_values.amin(1) + bonus)
-
-
-def projected(probabilities: Tensor, values: Tensor, limit: float) -> Tensor:
-    """A distribution over `values`, moved to N evenly spaced ones from `-limit` to `limit`.
-
-    Each probability is shared between its two neighbours, which keeps the mean (Bellemare et al.,
-    2017). All are `[B, N]`.
-    """
-    last = probabilities.shape[1] - 1
-    place = (values.clamp(-limit, limit) + limit) * (last / (2 * limit))
-    below = place.floor().clamp(max=last - 1)
-    upper = probabilities * (place - below)
-    shares = torch.zeros_like(probabilities).scatter_add(1, below.long(), probabilities - upper)
-    return shares.scatter_add(1, (below + 1).long(), upper)
 
 
 @kernel

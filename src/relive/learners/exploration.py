@@ -72,11 +72,12 @@ class HeldNoise:
 
     def state_dict(self) -> State:
         """The noise that is held, and for how much longer."""
-        return {"held": self._held, "steps_left": self._steps_left}
+        return {"held": self._held, "steps_left": self._steps_left} if self.holds else {}
 
     def load_state_dict(self, state: State) -> None:
         """The inverse of `state_dict`."""
-        self._held, self._steps_left = state["held"].copy(), state["steps_left"].copy()
+        if self.holds:
+            self._held, self._steps_left = state["held"].copy(), state["steps_left"].copy()
 
 
 @kernel

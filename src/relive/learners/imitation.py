@@ -15,8 +15,9 @@ from relive.base.experience import Decision, Transitions, Waiting
 from relive.base.masks import as_given, mask_of
 from relive.base.nested import Nested
 from relive.base.settings import Count, Fraction, NonNegative, Positive
-from relive.base.state import State
-from relive.learners.learner import Context, Metrics, Part, anneal, restore, snapshot, training
+from relive.capture import training
+from relive.learners.checkpointed import Checkpointed
+from relive.learners.learner import Context, Metrics, anneal
 from relive.learners.policy_algorithm import TEACHER, PolicyAlgorithm
 from relive.learners.rollout import padded
 from relive.policies.actor_critic import ActorCriticPolicy
@@ -74,17 +75,19 @@ class Imitation(PolicyAlgorithm):
         return ImitationLearner(self, policy, context)
 
 
-class ImitationLearner:
+class ImitationLearner(Checkpointed):
     """Makes the teacher's actions likelier, on batches of recent labels."""
+
+    transient = ("_policy",)
 
     def __init__(self, settings: Imitation, policy: ActorCriticPolicy, context: Context) -> None:
         self._settings, self._policy, self._actions = settings, policy, context.spaces.action
-        self._optimizer = settings.make_optimizer(policy, context)
+        self.optimizer = settings.make_optimizer(policy, context)
         self._draw = context.capture.inference(self.draw, policy)
         self._gradients = context.capture.gradients(self.loss, policy)
-        self._rng = np.random.default_rng(context.seed)
-        self._replay = Replay(settings.capacity, num_envs=context.num_envs, seed=context.seed)
-        self._owed = 0.0  # labels that are due to be drawn
+        self.rng = np.random.default_rng(context.seed)
+        self.replay = Replay(settings.capacity, num_envs=context.num_envs, seed=context.seed)
+        self.owed = 0.0  # labels that are due to be drawn
 
     def draw(self, obs: Nested) -> Nested:
         """Sampled actions."""
@@ -104,9 +107,9 @@ class ImitationLearner:
     def act(self, waiting: Waiting) -> Decision:
         """The teacher's action, or for a share of the steps the policy's."""
         action = nested.apply(np.copy, as_given(waiting.obs)[TEACHER])
-        if not len(self._replay) and not self._actions.contains(first := nested.take(action, 0)):
+        if not len(self.replay) and not self._actions.contains(first := nested.take(action, 0)):
             raise UsageError(f"The environment has no teacher: {first} is not in {self._actions}.")
-        own = (self._rng.random(len(waiting.env_ids)) < self._settings.own_actions).nonzero()[0]
+        own = (self.rng.random(len(waiting.env_ids)) < self._settings.own_actions).nonzero()[0]
         if len(own):
             chosen = self._draw(nested.take(waiting.obs, padded(own)))
             nested.put(action, own, nested.take(chosen, slice(len(own))))
@@ -115,27 +118,15 @@ class ImitationLearner:
     def learn(self, step: Transitions, progress: float) -> Metrics | None:
         """Store the step's labels, and make the updates that are due."""
         settings, metrics = self._settings, None
-        self._replay.add(*step[:6], env_ids=step.env_ids)
-        self._owed += settings.reuse * len(step.env_ids)
-        while self._owed >= settings.batch_size:
-            self._owed -= settings.batch_size
-            metrics = self._update(self._replay.sample(settings.batch_size).obs, progress)
+        self.replay.add(*step[:6], env_ids=step.env_ids)
+        self.owed += settings.reuse * len(step.env_ids)
+        while self.owed >= settings.batch_size:
+            self.owed -= settings.batch_size
+            metrics = self._update(self.replay.sample(settings.batch_size).obs, progress)
         return metrics
 
     def _update(self, obs: Nested, progress: float) -> Metrics:
         settings = self._settings
         _, policy_loss = self._gradients(obs, settings.hint_weight * anneal(1, 0.1, progress))
-        self._optimizer.step(rate := settings.rate_at(progress))
+        self.optimizer.step(rate := settings.rate_at(progress))
         return {"policy_loss": policy_loss, "learning_rate": rate}
-
-    def _parts(self) -> dict[str, Part]:
-        return {"rng": self._rng, "optimizer": self._optimizer, "replay": self._replay}
-
-    def state_dict(self) -> State:
-        """All but the policy."""
-        return snapshot(self._parts()) | {"owed": self._owed}
-
-    def load_state_dict(self, state: State) -> None:
-        """The inverse of `state_dict`."""
-        restore(self._parts(), state)
-        self._owed = state["owed"]

@@ -1,8 +1,7 @@
 """The two interfaces of an algorithm: its settings, and the learner that they build."""
 
 import inspect
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, ClassVar, Protocol, SupportsFloat, TypeAlias
 
@@ -20,6 +19,7 @@ from relive.base.peers import Peers
 from relive.base.settings import PartialSettings
 from relive.base.state import State, Stateful
 from relive.capture import Capture
+from relive.policies.encoders import cover_edges
 from relive.policies.policy import Policy, Spaces
 
 Metrics: TypeAlias = Mapping[str, SupportsFloat]
@@ -96,6 +96,8 @@ class Algorithm(PartialSettings):
     """Your own module, from a batch of float observations to features. It is trained in place."""
     network: Annotated[str, Architecture("auto")] = "auto"
     """An installed encoder or whole network by name; auto builds one from the observation space."""
+    pad_images: Annotated[bool, Architecture(False)] = True
+    """Zero-pad an image whose last rows or columns the strides of a built-in CNN would miss."""
 
     def make_policy(self, spaces: Spaces) -> Policy:
         """A new network for these spaces."""
@@ -149,6 +151,8 @@ class Algorithm(PartialSettings):
             return self.encoder
         name, *description = self.network.split(":", 1)  # As in `sb3:{...}`, from an import.
         network: nn.Module = plugins.load("network", name)(*spaces, *description)
+        if self.pad_images and not isinstance(network, Policy):
+            cover_edges(network)
         return network
 
 
@@ -160,16 +164,6 @@ def has_own_network(algorithm: Algorithm) -> bool:
 def anneal(start: float, end: float, progress: float) -> float:
     """A straight line from `start` to `end`, which it then keeps."""
     return start + (end - start) * min(progress, 1.0)
-
-
-@contextmanager
-def training(network: nn.Module) -> Iterator[None]:
-    """Dropout and batch statistics are on inside this block. A network rests in eval mode."""
-    network.train()
-    try:
-        yield
-    finally:
-        network.eval()
 
 
 Part: TypeAlias = Stateful | nn.Module | np.random.Generator

@@ -21,12 +21,13 @@ from relive.base.masks import mask_of
 from relive.base.nested import Nested
 from relive.base.settings import Count, Fraction, Natural, Positive
 from relive.base.state import State
+from relive.learners.batch_learner import TensorBatch
 from relive.learners.dqn import DQN
-from relive.learners.equations import of_action, q_target, td_loss
+from relive.learners.equations import of_action, q_target
 from relive.learners.exploration import EpsilonGreedy, epsilon_at, epsilon_greedy
 from relive.learners.learner import Architecture, Context, Metrics, Part, anneal, restore, snapshot
-from relive.learners.off_policy import TensorBatch
 from relive.optim import Adam
+from relive.policies.heads import ScalarHead
 from relive.policies.policy import Spaces, to_tensors
 from relive.policies.q_network import QPolicy
 from relive.replay import TaskReplay
@@ -86,13 +87,13 @@ class MetaLight(EpsilonGreedy):
     gamma: Fraction = 0.99
     """The discount. The agent looks about 1 / (1 - gamma) steps ahead."""
     n_step: Count = 1
-    """Real rewards summed before bootstrapping."""
+    """The rewards in an n-step return."""
     huber: bool = True
-    """Let errors above 1 count linearly, not squared."""
+    """The Huber loss in place of the squared error."""
     batch_size: Count = 32
     """Steps of one task in one update."""
     capacity: Count = 20_000
-    """Steps that the store holds for each task."""
+    """Transitions that the replay buffer holds for each task."""
     learning_starts: Natural = 100
     """Steps of each task before the first update."""
     train_every: Count = 1
@@ -111,13 +112,11 @@ class MetaLight(EpsilonGreedy):
     def make_policy(self, spaces: Spaces) -> QPolicy:
         """DQN's network, with a plain MLP."""
         plain: dict[str, Any] = {"hidden": self.hidden, "dueling": False, "layer_norm": False}
-        same = DQN(encoder=self.encoder, network=self.network, **plain)
+        same = DQN(encoder=self.encoder, network=self.network, pad_images=self.pad_images, **plain)
         return same.make_policy(spaces)
 
     def make_learner(self, policy: QPolicy, context: Context) -> "MetaLearner":
         """The learner that trains `policy`."""
-        if context.peers.count > 1:
-            raise UsageError("MetaLight does not run on several machines.")
         return MetaLearner(self, policy, context)
 
 
@@ -301,7 +300,7 @@ class MetaLearner:
     def _loss(self, batch: TargetBatch) -> Loss:
         def loss(weights: Tensor) -> Tensor:
             value = of_action(self.values(weights, batch.obs), batch.action)
-            return td_loss(value, batch.target, huber=self._settings.huber).mean()
+            return ScalarHead(self._settings.huber).loss(value, batch.target).mean()
 
         return loss
 
@@ -322,5 +321,5 @@ class MetaLearner:
         restore(self._parts(), state)
         self._own, self._targets = (part.copy() for part in state["weights"])
         self._batches = [[TargetBatch(*batch) for batch in own] for own in state["lessons"]]
-        self._adapting = list(state.get("adapting", self._tasks))
+        self._adapting = list(state["adapting"])
         self._steps, self._updates, self._progress = state["counts"]

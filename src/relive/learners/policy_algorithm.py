@@ -28,11 +28,11 @@ class PolicyAlgorithm(Algorithm):
     optimizer: Literal["adam", "orthogonal"] = "adam"
     """`orthogonal` evens out Adam's steps on hidden layers, which speeds up transformers."""
     learning_rate: Positive = 3e-3
-    """The step size, after a short rise."""
+    """The learning rate, after a short warm-up."""
     final_learning_rate_scale: Fraction = 0.01
     """The share of learning_rate that is left at the end of the budget; it falls linearly."""
     max_grad_norm: NonNegative = 1.0
-    """Longer gradients are scaled down to this norm. 0 turns that off."""
+    """Clip the gradient to this norm. 0 turns that off."""
 
     def make_policy(self, spaces: Spaces) -> ActorCriticPolicy:
         """The named network, or an encoder, an actor and a critic."""
@@ -44,7 +44,7 @@ class PolicyAlgorithm(Algorithm):
         seen = spaces.observation
         if isinstance(given := as_given(seen), Dict):
             seen = Dict({key: part for key, part in given.items() if key not in (TEACHER, TASK)})
-        encoder = Encoder(seen, custom, normalize=False)
+        encoder = Encoder(seen, custom, normalize=False, pad_images=self.pad_images)
         return ActorCritic(
             encoder, spaces.action, self.hidden, "tanh", memory=0, autoregressive=False
         )

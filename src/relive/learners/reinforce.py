@@ -13,9 +13,10 @@ from relive.base.experience import Decision, Transitions, Waiting
 from relive.base.masks import as_given, mask_of
 from relive.base.nested import Array, Nested
 from relive.base.settings import Count, Fraction, NonNegative
-from relive.base.state import State
+from relive.capture import training
+from relive.learners.checkpointed import Checkpointed
 from relive.learners.equations import generalized_advantages
-from relive.learners.learner import Context, Metrics, Part, anneal, restore, snapshot, training
+from relive.learners.learner import Context, Metrics, anneal
 from relive.learners.policy_algorithm import TASK, PolicyAlgorithm
 from relive.learners.rollout import Rollout, link, padded
 from relive.policies.actor_critic import ActorCriticPolicy
@@ -41,9 +42,9 @@ class Reinforce(PolicyAlgorithm):
     gamma: Fraction = 1.0
     """The discount, with a critic. A shared baseline compares whole returns."""
     value_weight: NonNegative = 0.5
-    """The weight of the critic's loss."""
+    """The coefficient of the value loss."""
     entropy_weight: NonNegative = 0.0
-    """The bonus for keeping options open; it falls to 0. Raise it if the policy settles early."""
+    """The entropy coefficient; it falls to 0. Higher explores for longer."""
 
     def first_update(self, num_envs: int) -> int:
         """After one rollout, and later if its episodes have not ended."""
@@ -71,24 +72,26 @@ def last_rows(following: Array) -> Array:
     return generalized_advantages(last, following, 1.0).astype(np.int64)
 
 
-class ReinforceLearner:
+class ReinforceLearner(Checkpointed):
     """Makes the actions of finished episodes likelier as far as they beat the baseline."""
+
+    transient = ("_policy", "_discrete", "_by_task")
 
     def __init__(self, settings: Reinforce, policy: ActorCriticPolicy, context: Context) -> None:
         self._settings, self._policy = settings, policy
-        self._optimizer = settings.make_optimizer(policy, context)
+        self.optimizer = settings.make_optimizer(policy, context)
         self._draw = context.capture.inference(self.draw, policy)
         self._values = context.capture.inference(self.values, policy)
         self._gradients = context.capture.gradients(self.loss, policy)
-        self._rng = np.random.default_rng(context.seed)
+        self.rng = np.random.default_rng(context.seed)
         self._discrete = isinstance(context.spaces.action, Discrete)
         given = as_given(context.spaces.observation)
         has_tasks = isinstance(given, Dict) and TASK in given.spaces
         self._by_task = has_tasks and settings.baseline == "shared"
-        self._rollout = Rollout()
+        self.rollout = Rollout()
         # By environment: its latest task, and its steps whose episode or task is not yet over.
-        self._task = np.zeros(context.num_envs, np.int64)
-        self._open = np.zeros(context.num_envs, np.int64)
+        self.task = np.zeros(context.num_envs, np.int64)
+        self.open = np.zeros(context.num_envs, np.int64)
 
     def draw(self, obs: Nested) -> tuple[Nested, Tensor, Tensor]:
         """Sampled actions, their log-probabilities and the values."""
@@ -128,16 +131,16 @@ class ReinforceLearner:
 
     def learn(self, step: Transitions, progress: float) -> Metrics | None:
         """Add the step to the rollout, and update once enough episodes have finished."""
-        self._rollout.add(step)
+        self.rollout.add(step)
         envs, over = step.env_ids, step.terminated | step.truncated
-        self._open[envs] += 1
+        self.open[envs] += 1
         if self._by_task:
             task = self._task_of(step.obs)
-            self._open[envs[task != self._task[envs]]] = 1
-            self._task[envs] = task
-            over &= self._open[envs] >= LONGEST_TASK
-        self._open[envs[over]] = 0
-        if self._rollout.size - self._open.sum() < self._settings.rollout_size:
+            self.open[envs[task != self.task[envs]]] = 1
+            self.task[envs] = task
+            over &= self.open[envs] >= LONGEST_TASK
+        self.open[envs[over]] = 0
+        if self.rollout.size - self.open.sum() < self._settings.rollout_size:
             return None
         return self._update(self._pop_finished(), progress)
 
@@ -146,19 +149,19 @@ class ReinforceLearner:
         return task
 
     def _pop_finished(self) -> Transitions:
-        steps = self._rollout.pop()
+        steps = self.rollout.pop()
         finished = np.ones(len(steps.env_ids), bool)
-        for env in self._open.nonzero()[0]:
-            finished[(steps.env_ids == env).nonzero()[0][-self._open[env] :]] = False
+        for env in self.open.nonzero()[0]:
+            finished[(steps.env_ids == env).nonzero()[0][-self.open[env] :]] = False
         if not finished.all():
-            self._rollout.add(Transitions(*nested.take(steps, ~finished)))
+            self.rollout.add(Transitions(*nested.take(steps, ~finished)))
         return Transitions(*nested.take(steps, finished))
 
     def _assess(self, steps: Transitions) -> tuple[Array, Array]:
         """Each step's return from there on, and its advantage."""
         _, value, first = steps.extras
         ended = steps.terminated | steps.truncated
-        following = link(steps.env_ids, first, ended, len(self._open))
+        following = link(steps.env_ids, first, ended, len(self.open))
         reward = steps.reward.astype(np.float64)
         if self._settings.baseline == "critic":
             gamma = self._settings.gamma
@@ -183,7 +186,7 @@ class ReinforceLearner:
         chance = np.ones(len(returns))
         if self._discrete and settings.baseline == "shared":
             chance = np.clip(-np.expm1(steps.extras[0]) / DOUBT, 0.02, 1)
-        kept = self._rng.permutation((self._rng.random(len(chance)) < chance).nonzero()[0])
+        kept = self.rng.permutation((self.rng.random(len(chance)) < chance).nonzero()[0])
         weight = (settings.minibatches / len(returns) / chance).astype(np.float32)
         numbers = returns.astype(np.float32), (advantage / spread).astype(np.float32), weight
 
@@ -196,17 +199,5 @@ class ReinforceLearner:
                 )
                 batch[-1][len(rows) :] = 0
                 _, metrics = self._gradients(batch, spread, bonus)
-            self._optimizer.step(rate)
+            self.optimizer.step(rate)
         return {**metrics, "advantage_spread": spread, "learning_rate": rate}
-
-    def _parts(self) -> dict[str, Part]:
-        return {"rng": self._rng, "optimizer": self._optimizer, "rollout": self._rollout}
-
-    def state_dict(self) -> State:
-        """All but the policy."""
-        return snapshot(self._parts()) | {"task": self._task, "open": self._open}
-
-    def load_state_dict(self, state: State) -> None:
-        """The inverse of `state_dict`."""
-        restore(self._parts(), state)
-        self._task, self._open = state["task"].copy(), state["open"].copy()

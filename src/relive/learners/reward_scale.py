@@ -7,21 +7,22 @@ from relive.base.peers import Peers
 from relive.base.state import State
 from relive.learners.learner import restore, snapshot
 from relive.learners.rollout import running_returns
+from relive.policies.heads import LARGEST_VALUE
 from relive.policies.moments import Moments
-from relive.policies.squashed import LARGEST_VALUE
 
 _LONGEST_HORIZON = 1_000
 
 
 class RewardScale:
-    """The deviation of the discounted return, or more if a return would pass `LARGEST_VALUE`.
+    """The standard deviation of the discounted return. It is 1 until there has been a reward.
 
-    From Lee et al. (2025). It is 1 until there has been a reward.
+    If `bounded`, it is raised so that no return passes `LARGEST_VALUE` (Lee et al., 2025), as a
+    critic with a fixed range needs.
     """
 
-    def __init__(self, num_envs: int, gamma: float) -> None:
+    def __init__(self, num_envs: int, gamma: float, *, bounded: bool = True) -> None:
         self.value = 1.0
-        self._gamma = gamma
+        self._gamma, self._bounded = gamma, bounded
         self._running = np.zeros(num_envs)
         self._unmeasured: list[Array] = []
         self._moments = Moments(())
@@ -29,9 +30,12 @@ class RewardScale:
 
     def add(self, reward: Array, env_ids: Array, terminated: Array) -> None:
         """Take in a step of some environments. As a value does, a return outlasts a truncation."""
-        opens = np.zeros(len(env_ids), bool)
-        self._unmeasured.append(running_returns(reward, env_ids, opens, self._running, self._gamma))
+        self.add_episodes(reward, env_ids, np.zeros(len(env_ids), bool))
         self._running[env_ids[terminated]] = 0
+
+    def add_episodes(self, reward: Array, env_ids: Array, first: Array) -> None:
+        """Take in rows whose returns start anew at each `first`."""
+        self._unmeasured.append(running_returns(reward, env_ids, first, self._running, self._gamma))
 
     def allow_for(self, reward: Array, discount: Array) -> None:
         """Leave room for these rewards, which no episode had, to come again and again."""
@@ -45,8 +49,13 @@ class RewardScale:
     def renew(self, peers: Peers) -> None:
         """Set `value` from the steps of all peers so far."""
         returns = np.concatenate(self._unmeasured)
-        self._unmeasured = [returns[-1:]]  # No step may arrive before the next renewal.
         self._moments.update(returns, peers)
+        if not self._bounded:
+            self._unmeasured = []
+            mean, variance = self._moments.mean.item(), self._moments.variance.item()
+            self.value = float(np.sqrt(variance + 1e-8 * mean**2)) or 1.0
+            return
+        self._unmeasured = [returns[-1:]]  # No step may arrive before the next renewal.
         largest = np.zeros(peers.count)
         largest[peers.rank] = max(np.abs(returns).max(), self._largest)
         self._largest = float(peers.sum(largest).max())

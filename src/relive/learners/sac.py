@@ -14,7 +14,7 @@ from gymnasium.spaces import Box, Space
 from torch import Tensor, nn
 
 from relive.base.errors import UsageError
-from relive.base.experience import Decision, Waiting
+from relive.base.experience import Waiting
 from relive.base.nested import Array, Nested
 from relive.base.settings import (
     ConflictError,
@@ -25,13 +25,16 @@ from relive.base.settings import (
     Positive,
     Range,
 )
-from relive.learners.equations import projected, soft_target
+from relive.capture import training
+from relive.learners.batch_learner import BatchLearner, TensorBatch
 from relive.learners.exploration import HeldNoise
-from relive.learners.learner import Architecture, Context, Metrics, Part, has_own_network, training
-from relive.learners.off_policy import OffPolicy, ReplayLearner, TensorBatch
+from relive.learners.learner import Architecture, Context, Metrics, has_own_network
+from relive.learners.off_policy import OffPolicy
+from relive.learners.replay_batches import ReplayBatches
 from relive.optim import Target
+from relive.policies.heads import SoftBackup
 from relive.policies.policy import Spaces
-from relive.policies.squashed import LARGEST_VALUE, SquashedPolicy, squashed_gaussian
+from relive.policies.squashed import SquashedPolicy, squashed_gaussian
 from relive.replay import Batch
 
 
@@ -51,9 +54,9 @@ class SAC(OffPolicy):
     hidden: tuple[Count, ...] = (128, 128)
     """The widths of the actor's layers after the encoder, and of each critic's."""
     layer_norm: Annotated[bool, Architecture(False)] = True
-    """Normalise each hidden layer, which keeps values from running away."""
+    """Layer normalisation in each hidden layer, which keeps values from running away."""
     bins: Annotated[Natural, Architecture(0)] = 48
-    """Learn a distribution over this many values in place of their mean. It needs
+    """Categorical critics (C51) over this many values, in place of their mean. It needs
     normalize_rewards, and 0 turns it off."""
     normalize_observations: bool = True
     """Standardise numbers by running statistics, and subtract the warm-up's mean image. By default
@@ -62,27 +65,27 @@ class SAC(OffPolicy):
     """Divide rewards by the running deviation of the discounted return. By default this is off
     if temperature is changed or not learned, since that is then in the units of the reward."""
     n_step: Count = 3
-    """Real rewards summed before bootstrapping. More spreads credit faster, with more noise."""
+    """The rewards in an n-step return. More spreads credit faster, with more variance."""
     batch_size: Count = 128
-    """Steps in one update."""
+    """Transitions in one gradient step."""
     final_learning_rate_scale: Fraction = 0.1
     """The share of learning_rate that is left at the end of the budget; it falls linearly."""
     capacity: Count = 1_000_000
-    """Steps that the store holds."""
+    """Transitions from the environment that the replay buffer holds."""
     max_grad_norm: NonNegative = 0.0
-    """Longer gradients are scaled down to this norm. 0 turns that off."""
+    """Clip the gradient to this norm. 0 turns that off."""
     tau: Annotated[float, Range(0, 1, exclude_low=True)] = 0.02
-    """The share of the way that the target critics move at each update."""
+    """The Polyak coefficient of the target critics."""
     actor_every: Count = 2
     """Updates of the critics for each one of the actor."""
     temperature: Positive = 0.01
-    """The weight of entropy against reward, at the start."""
+    """The entropy coefficient (alpha) at the start."""
     learn_temperature: bool = True
     """Tune the temperature so that the policy keeps its target entropy."""
     target_entropy: float = -0.5
     """The entropy to keep for each action dimension. Higher explores more."""
     noise_hold: Count = 1
-    """The most steps for which one draw of noise is kept. More explores further."""
+    """Temporally extended exploration: the most steps for which one draw of noise is kept."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -135,110 +138,86 @@ class SAC(OffPolicy):
         return SACLearner(self, policy, context)
 
 
-class SACLearner(ReplayLearner):
+class SACLearner(BatchLearner):
     """Its networks work on actions that are flat and within (-1, 1)."""
 
-    def __init__(self, settings: SAC, policy: SquashedPolicy, context: Context) -> None:
-        super().__init__(settings, policy, context, policy.scale.arrays[0][None])
-        self._settings, self._actor, self._critics = settings, policy.actor, policy.critics
-        self._scale, self._size = policy.scale, policy.action_size
-        self._log_temperature = nn.ParameterList([torch.tensor([math.log(settings.temperature)])])
-        self._critic_optimizer = self._adam(policy.critics)
-        self._actor_optimizer = self._adam(policy.actor)
-        self._temperature_optimizer = self._adam(self._log_temperature)
-        self._target = Target(policy.critics, self._critic_optimizer)
-        self._held = HeldNoise(context.num_envs, self._size, settings.noise_hold, self._rng)
-        self._draw = context.capture.inference(self.draw, policy)
-        self._critic_gradients = context.capture.gradients(self.critic_loss, policy.critics)
-        self._actor_gradients = context.capture.gradients(self.actor_loss, policy.actor)
+    settings: SAC
+    policy: SquashedPolicy
+    batches: ReplayBatches
 
-    def draw(self, obs: Nested, memory: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
-        """Actions, and the next memory."""
-        features, memory = self._critics.encoder.perceive(obs, memory)
-        return squashed_gaussian(self._actor(features), noise)[0], memory
+    def __init__(self, settings: SAC, policy: SquashedPolicy, context: Context) -> None:
+        super().__init__(settings, policy, context)
+        self.log_temperature = nn.ParameterList([torch.tensor([math.log(settings.temperature)])])
+        self.critic_optimizer = self.adam(policy.critics)
+        self.actor_optimizer = self.adam(policy.actor)
+        self.temperature_optimizer = self.adam(self.log_temperature)
+        self.target = Target(policy.critics, self.critic_optimizer)
+        self.noise = HeldNoise(context.num_envs, policy.action_size, settings.noise_hold, self.rng)
+        capture = context.capture
+        self.explore = capture.inference(policy.explore, policy)
+        self.critic_gradients = capture.gradients(self.critic_loss, policy.critics)
+        self.actor_gradients = capture.gradients(self.actor_loss, policy.actor)
+        self.temperature_gradients = capture.gradients(self.temperature_loss, self.log_temperature)
+
+    def choose(self, waiting: Waiting, memory: Array) -> tuple[Array, Array]:
+        """A draw from the policy, or during the warm-up from the whole space."""
+        count = len(memory)
+        if self.batches.warming_up:
+            uniform = self.rng.uniform(-1, 1, (count, self.policy.action_size))
+            unit = self.noise(waiting.env_ids, uniform.astype(np.float32))
+        else:
+            noise = self.noise(waiting.env_ids, self._normal(count))
+            unit, memory = self.explore(waiting.obs, memory, noise)
+        return self.policy.scale.forward(unit), memory
 
     def critic_loss(
         self, batch: TensorBatch, noise: Tensor, temperature: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """The loss, and the mean size of the twins' TD errors in each step."""
-        critics, target_critics = self._critics, self._target.network
+        """The loss, and the mean size of the twins' TD errors in each transition."""
+        actor, critics, targets = self.policy.actor, self.policy.critics, self.target.network
         with torch.no_grad():
-            next_features = critics.encoder(batch.next_obs)
-            next_action, log_prob = squashed_gaussian(self._actor(next_features), noise)
-            following = target_critics.outputs(target_critics.encoder(batch.next_obs), next_action)
-            next_values = critics.mean(following)
-            target = soft_target(batch.reward, batch.discount, next_values, log_prob, temperature)
+            next_action, log_prob = squashed_gaussian(actor(critics.encoder(batch.next_obs)), noise)
+            following = targets.outputs(targets.encoder(batch.next_obs), next_action)
+            backup = SoftBackup(batch.reward, batch.discount, log_prob, temperature)
+            target, target_value = critics.head.target(following, backup)
         with training(critics):
             outputs = critics.outputs(critics.encoder(batch.obs), batch.action)
-        errors = critics.mean(outputs) - target[:, None]
-        if critics.bins:
-            first_is_lower = next_values[:, :1] <= next_values[:, 1:]
-            lower = torch.where(first_is_lower, following[:, 0], following[:, 1]).softmax(1)
-            base = batch.reward - batch.discount * temperature * log_prob
-            values = base[:, None] + batch.discount[:, None] * critics.support
-            wanted = projected(lower, values, LARGEST_VALUE)
-            losses = -(wanted[:, None] * outputs.log_softmax(2)).sum((1, 2))
-        else:
-            losses = 0.5 * errors.square().sum(1)
-        return (batch.weight * losses).mean(), errors.abs().mean(1)
+        errors = critics.head.mean(outputs) - target_value[:, None]
+        return (batch.weight * critics.head.loss(outputs, target)).mean(), errors.abs().mean(1)
 
     def actor_loss(self, obs: Nested, noise: Tensor, temperature: Tensor) -> tuple[Tensor, Tensor]:
         """The loss and the policy's entropy. The encoder is the critics' to train."""
         with torch.no_grad():
-            features = self._critics.encoder(obs)
-        action, log_prob = squashed_gaussian(self._actor(features), noise)
-        value = self._critics(features, action).amin(1)
+            features = self.policy.critics.encoder(obs)
+        action, log_prob = squashed_gaussian(self.policy.actor(features), noise)
+        value = self.policy.critics(features, action).amin(1)
         return (temperature * log_prob - value).mean(), -log_prob.mean()
 
-    def act(self, waiting: Waiting) -> Decision:
-        """A draw from the policy, or during the warm-up from the whole space."""
-        count, memory = len(waiting.env_ids), self._memories.of(waiting)
-        if self._warming_up:
-            uniform = self._rng.uniform(-1, 1, (count, self._size)).astype(np.float32)
-            unit = self._held(waiting.env_ids, uniform)
-        else:
-            noise = self._held(waiting.env_ids, self._noise(count))
-            unit, next_memory = self._draw(waiting.obs, memory, noise)
-            self._memories.keep(waiting, next_memory)
-        return Decision(self._scale.forward(unit), self._extras(memory, waiting.first))
+    def temperature_loss(self, excess_entropy: Tensor) -> Tensor:
+        """Lowers the temperature while the entropy is above its target."""
+        loss: Tensor = (self.log_temperature[0] * excess_entropy).sum()
+        return loss
 
-    def _noise(self, count: int) -> Array:
-        return self._rng.standard_normal((count, self._size), np.float32)
+    def update(self, batch: Batch) -> Metrics:
+        """A step of the critics, and at every `actor_every` one of the actor and temperature."""
+        settings, count, rate = self.settings, len(batch.reward), self.learning_rate
+        temperature = math.exp(self.temperature_optimizer.weights.item())
+        batch = batch._replace(action=self.policy.scale.inverse(batch.action).reshape(count, -1))
 
-    def _update(self, batch: Batch, learning_rate: float) -> tuple[Array, Metrics]:
-        settings, count = self._settings, len(batch.reward)
-        temperature = math.exp(self._temperature_optimizer.weights.item())
-        center, radius = self._scale.arrays
-        unit = ((batch.action - center) / np.maximum(radius, 1e-30)).reshape(count, -1)
-        batch = batch._replace(action=unit)
-
-        critic_loss, errors = self._critic_gradients(batch, self._noise(count), temperature)
-        self._critic_optimizer.step(learning_rate)
+        critic_loss, errors = self.critic_gradients(batch, self._normal(count), temperature)
+        self.critic_optimizer.step(rate)
+        self.batches.prioritize(batch, errors)
         metrics = {"critic_loss": critic_loss, "temperature": temperature}
-        if self._updates % settings.actor_every == 0:
-            metrics |= self._update_actor(batch, temperature, learning_rate)
-        self._target.follow(settings.tau)
-        return errors, metrics
+        if self.updates % settings.actor_every == 0:
+            actor_loss, entropy = self.actor_gradients(batch.obs, self._normal(count), temperature)
+            self.actor_optimizer.step(rate)
+            if settings.learn_temperature:
+                wanted = settings.target_entropy * self.policy.action_size
+                self.temperature_gradients(float(entropy) - wanted)
+                self.temperature_optimizer.step(rate)
+            metrics |= {"actor_loss": actor_loss, "entropy": entropy}
+        self.target.follow(settings.tau)
+        return metrics
 
-    def _update_actor(self, batch: Batch, temperature: float, learning_rate: float) -> Metrics:
-        noise = self._noise(len(batch.reward))
-        loss, entropy = self._actor_gradients(batch.obs, noise, temperature)
-        self._actor_optimizer.step(learning_rate)
-        if self._settings.learn_temperature:
-            excess = float(entropy) - self._settings.target_entropy * self._size
-            self._temperature_optimizer.gradient.fill_(excess)
-            self._temperature_optimizer.step(learning_rate)
-        return {"actor_loss": loss, "entropy": entropy}
-
-    def _sync_target(self) -> None:
-        self._target.follow()
-
-    def _parts(self) -> dict[str, Part]:
-        return super()._parts() | {
-            "critic_optimizer": self._critic_optimizer,
-            "actor_optimizer": self._actor_optimizer,
-            "temperature_optimizer": self._temperature_optimizer,
-            "log_temperature": self._log_temperature,
-            "target": self._target.network,
-            **({"noise": self._held} if self._held.holds else {}),
-        }
+    def _normal(self, count: int) -> Array:
+        return self.rng.standard_normal((count, self.policy.action_size), np.float32)

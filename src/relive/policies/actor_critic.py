@@ -17,7 +17,7 @@ from relive.policies.scaling import ActionScale
 
 
 class ActorCriticPolicy(Policy):
-    """The three methods that an application's own network implements to be trained by PPO."""
+    """The three methods that an application's own network implements to be trained on-policy."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -43,6 +43,12 @@ class ActorCriticPolicy(Policy):
         """The features of one step, and the next memory."""
         features = self.encode(obs)
         return (features, memory) if self.memory is None else self.memory(features, memory)
+
+    def next_values(self, obs: Nested, memory: Tensor, next_obs: Nested) -> Tensor:
+        """The value after each step, given the memory before it."""
+        if self.memory_size:
+            _, memory = self.perceive(obs, memory)
+        return self.assess(self.perceive(next_obs, memory)[0], next_obs)
 
     def decide(self, obs: Nested, memory: Tensor, *, deterministic: bool) -> tuple[Nested, Tensor]:
         features, memory = self.perceive(obs, memory)

@@ -8,8 +8,8 @@ from torch import Tensor, nn
 
 from relive.base.nested import Nested
 from relive.policies.encoders import Encoder, mlp
+from relive.policies.heads import LARGEST_VALUE
 from relive.policies.q_network import QPolicy
-from relive.policies.squashed import LARGEST_VALUE
 
 RAREST = 0.005
 """An action whose chance is below this share of the likeliest one's is never preferred."""
@@ -33,7 +33,7 @@ class ConstrainedQNetwork(QPolicy):
         self.behaviour = network(self.action_count)
         self.register_buffer("penalty", torch.zeros(()))
 
-    def outputs(self, obs: Nested) -> tuple[Tensor, Tensor]:
+    def estimates(self, obs: Nested) -> tuple[Tensor, Tensor]:
         """The twins' `[batch, 2, actions]` values, and the log-probability of each in the log."""
         features = self.encoder(obs)
         heads = torch.stack([twin(features) for twin in self.twins], 1)
@@ -50,4 +50,4 @@ class ConstrainedQNetwork(QPolicy):
         return values.mean(1) - lost
 
     def forward(self, obs: Nested) -> Tensor:
-        return self.cautious(*self.outputs(obs))
+        return self.cautious(*self.estimates(obs))

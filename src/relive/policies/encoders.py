@@ -67,8 +67,10 @@ class CNN(nn.Module):
         self.dtype = torch.float32
         self._channels_last = len(shape) > 2 and shape[-1] < shape[-3]
         channels, height, width = self._as_planes(torch.zeros(1, *shape)).shape[1:]
+        self._sides = height, width
+        self._layers = convolutions or _convolutions_for(min(height, width))
         layers: list[nn.Module] = []
-        for after, size, stride in convolutions or _convolutions_for(min(height, width)):
+        for after, size, stride in self._layers:
             norm = [ChannelNorm()] if channel_norm else []
             layers += [nn.Conv2d(channels, after, size, stride), *norm, nn.ReLU(inplace=not norm)]
             channels = after
@@ -76,6 +78,17 @@ class CNN(nn.Module):
         self.convolutions = nn.Sequential(*layers).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.linear = nn.Linear(channels * height * width, features)
         self.norm = nn.LayerNorm(features) if layer_norm else nn.Identity()
+
+    def cover_edges(self) -> None:
+        """Pad the image, and widen the linear layer, if the strides miss its last pixels."""
+        field, step = 1, 1  # The receptive field of an output, and the distance to the next.
+        for _, size, stride in self._layers:
+            field, step = field + (size - 1) * step, step * stride
+        lacking = [(field - side) % step for side in self._sides]
+        if any(lacking):
+            self.convolutions[0].padding = tuple(-(-pixels // 2) for pixels in lacking)  # type: ignore[assignment]
+            height, width = (-(-(side - field) // step) + 1 for side in self._sides)
+            self.linear = nn.Linear(self._layers[-1][0] * height * width, self.linear.out_features)
 
     def _as_planes(self, images: Tensor) -> Tensor:
         if self._channels_last:
@@ -89,6 +102,13 @@ class CNN(nn.Module):
         with torch.autocast(images.device.type, torch.bfloat16, narrow):
             maps = self.convolutions(planes).permute(0, 2, 3, 1).flatten(1)
             return torch.relu(self.norm(self.linear(maps).float()))
+
+
+def cover_edges(network: nn.Module) -> None:
+    """Let each of a new network's CNNs see every pixel."""
+    for module in list(network.modules()):
+        if isinstance(module, CNN):
+            module.cover_edges()
 
 
 def _convolutions_for(side: int) -> Convolutions:
@@ -138,10 +158,13 @@ class Encoder(nn.Module):
         *,
         normalize: bool = False,
         goal_offset: bool = False,
+        pad_images: bool = True,
     ) -> None:
         super().__init__()
         self.inputs = (GoalInputs if goal_offset else Inputs)(space, normalize=normalize)
         self.module = Joined(self.inputs.spaces) if module is None else module
+        if pad_images and module is None:
+            cover_edges(self.module)
         identity = space.spaces.get(IDENTITY) if isinstance(space, Dict) else None
         self._identified = identity is not None
         self.size = self._measure(space) + (0 if identity is None else flatdim(identity))

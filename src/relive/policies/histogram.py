@@ -1,4 +1,4 @@
-"""Values as histograms, which a network learns by classification (Farebrother et al., 2024)."""
+"""Values as histograms, which a network learns by classification (HL-Gauss; Farebrother, 2024)."""
 
 import math
 
@@ -28,9 +28,12 @@ class Histogram(nn.Module):
         self.register_buffer("places", places, persistent=False)
         self.register_buffer("support", support, persistent=False)
 
-    def forward(self, logits: Tensor) -> Tensor:
+    def values(self, outputs: Tensor) -> Tensor:
         """The means of `[..., bins]` logits."""
-        return (logits.softmax(-1) * self.support).sum(-1)
+        return (outputs.softmax(-1) * self.support).sum(-1)
+
+    def mean(self, values: Tensor) -> Tensor:
+        return values
 
     def around(self, values: Tensor) -> Tensor:
         """`[B, bins]` probabilities: for each value, a narrow Gaussian with that mean."""
@@ -38,6 +41,6 @@ class Histogram(nn.Module):
         place = values.sign() * (size + (size.square() + 1).sqrt()).log()
         return (-((self.places - place[:, None]) / self._deviation).square() / 2).softmax(1)
 
-    def loss(self, logits: Tensor, target: Tensor) -> Tensor:
+    def loss(self, outputs: Tensor, target: Tensor) -> Tensor:
         """The cross-entropy of `[B, bins]` logits from the histograms around `[B]` targets."""
-        return -(self.around(target) * logits.log_softmax(1)).sum(1)
+        return -(self.around(target) * outputs.log_softmax(1)).sum(1)

@@ -62,10 +62,11 @@ class RecurrentEncoder(Encoder):
         module: nn.Module | None,
         *,
         normalize: bool,
+        pad_images: bool,
         size: int,
         burn_in: int,
     ) -> None:
-        super().__init__(space, module, normalize=normalize)
+        super().__init__(space, module, normalize=normalize, pad_images=pad_images)
         self.memory, self.burn_in = Memory(self.size, size), burn_in
         self.size, self.memory_size = self.size + size, size
 
@@ -105,8 +106,9 @@ class EpisodeMemories:
 
     def state_dict(self) -> State:
         """All memories."""
-        return {"memory": self._memories}
+        return {"memory": self._memories} if self.size else {}
 
     def load_state_dict(self, state: State) -> None:
         """The inverse of `state_dict`."""
-        self._memories = state["memory"].copy()
+        if self.size:
+            self._memories = state["memory"].copy()

@@ -10,12 +10,13 @@ from relive.actions.masks import flags, require_legal
 from relive.base.masks import MASK, mask_of
 from relive.base.nested import Nested
 from relive.policies.encoders import Encoder, mlp
+from relive.policies.heads import QuantileHead, ValueHead
 from relive.policies.histogram import Histogram
 from relive.policies.policy import Policy, require_numbers
 
 
 class QPolicy(Policy):
-    """A subclass's `forward(obs)` gives `[batch, actions]` or `[batch, actions, quantiles]`."""
+    """A subclass's `forward(obs)` gives `[batch, actions]` values, or what its `head` says."""
 
     EXPLORATION = 0.05
     """The chance of a random legal action when not deterministic."""
@@ -24,6 +25,16 @@ class QPolicy(Policy):
         super().__init__()
         self.first_action = int(action_space.start)
         self.action_count = int(action_space.n)
+
+    @property
+    def head(self) -> ValueHead | None:
+        """What `outputs` stand for, unless they are plain values."""
+        return None
+
+    def outputs(self, obs: Nested) -> Tensor:
+        """What the head's loss takes."""
+        outputs: Tensor = self(obs)
+        return outputs
 
     def action_values(self, obs: Nested, memory: Tensor) -> tuple[Tensor, Tensor]:
         """The `[batch, actions]` values of one step, and the next memory."""
@@ -49,8 +60,8 @@ class QNetwork(QPolicy):
         action_space: Discrete,
         hidden: Sequence[int],
         *,
-        dueling: bool,
-        quantiles: int,
+        dueling: bool = False,
+        quantiles: int = 0,
         layer_norm: bool = False,
     ) -> None:
         super().__init__(action_space)
@@ -59,6 +70,10 @@ class QNetwork(QPolicy):
         self.encoder, self.memory_size = encoder, encoder.memory_size
         self.layers = mlp(encoder.size, hidden, "relu", layer_norm=layer_norm)
         self.layers.append(nn.Linear((encoder.size, *hidden)[-1], outputs))
+
+    @property
+    def head(self) -> ValueHead | None:
+        return QuantileHead() if self.quantiles else None
 
     def forward(self, obs: Nested) -> Tensor:
         return self._head(self.encoder(obs))
@@ -100,13 +115,16 @@ class HistogramQNetwork(QNetwork):
             for parameter in self.layers[-1].parameters():
                 parameter.mul_(0.01)
 
-    def logits(self, obs: Nested) -> Tensor:
-        """`[batch, actions, bins]`."""
+    @property
+    def head(self) -> Histogram:
+        return self.histogram
+
+    def outputs(self, obs: Nested) -> Tensor:
+        """`[batch, actions, bins]` logits."""
         return super()._head(self.encoder(obs))
 
     def _head(self, features: Tensor) -> Tensor:
-        values: Tensor = self.histogram(super()._head(features))
-        return values
+        return self.histogram.values(super()._head(features))
 
 
 def expected(values: Tensor) -> Tensor:
@@ -114,9 +132,14 @@ def expected(values: Tensor) -> Tensor:
     return values.mean(2) if values.ndim == 3 else values
 
 
+def legal_values(values: Tensor, mask: Tensor | None) -> Tensor:
+    """`[batch, actions]` values, with -inf for forbidden actions in a row that has a legal one."""
+    if mask is None:
+        return values
+    legal = mask != 0
+    return values.masked_fill(~legal & legal.any(1, keepdim=True), -torch.inf)
+
+
 def best_legal(values: Tensor, mask: Tensor | None) -> Tensor:
     """The index of each row's best legal action; of its best action if none is legal."""
-    if mask is None:
-        return values.argmax(1)
-    legal = mask != 0
-    return values.masked_fill(~legal & legal.any(1, keepdim=True), -torch.inf).argmax(1)
+    return legal_values(values, mask).argmax(1)

@@ -10,12 +10,11 @@ from torch.nn.functional import softplus
 
 from relive.base.nested import Nested
 from relive.policies.encoders import Encoder, mlp
+from relive.policies.heads import TwinCategoricalHead, TwinScalarHead
 from relive.policies.policy import Policy
 from relive.policies.scaling import BoxScale
 
 LOG_STD_RANGE = (-20.0, 2.0)
-LARGEST_VALUE = 5.0
-"""The bins of a categorical critic reach this far from zero."""
 
 
 def squashed_gaussian(outputs: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
@@ -34,10 +33,9 @@ def squashed_gaussian(outputs: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
 class Critics(nn.Module):
     """Two action-value MLPs, and the encoder that their loss trains.
 
-    With `bins`, each gives the logits of a distribution over the values in `support`.
+    With `bins`, each gives the logits of a distribution over that many values.
     """
 
-    support: Tensor
     bins = 0
 
     def __init__(
@@ -58,21 +56,22 @@ class Critics(nn.Module):
             )
             for _ in range(2)
         )
-        support = torch.linspace(-LARGEST_VALUE, LARGEST_VALUE, bins)
-        self.register_buffer("support", support, persistent=False)
+        if bins:
+            self.categorical = TwinCategoricalHead(bins)
+
+    @property
+    def head(self) -> TwinScalarHead | TwinCategoricalHead:
+        """What `outputs` stand for."""
+        return self.categorical if self.bins else TwinScalarHead()
 
     def outputs(self, features: Tensor, unit_action: Tensor) -> Tensor:
         """`[batch, 2, bins]` logits, or without bins `[batch, 2, 1]` values."""
         inputs = torch.cat([features, unit_action], 1)
         return torch.stack([twin(inputs) for twin in self.twins], 1)
 
-    def mean(self, outputs: Tensor) -> Tensor:
-        """The `[batch, 2]` values that `outputs` stand for."""
-        return (outputs.softmax(2) * self.support).sum(2) if self.bins else outputs[:, :, 0]
-
     def forward(self, features: Tensor, unit_action: Tensor) -> Tensor:
         """`[batch, 2]` values."""
-        return self.mean(self.outputs(features, unit_action))
+        return self.head.mean(self.outputs(features, unit_action))
 
 
 class SquashedPolicy(Policy):
@@ -93,6 +92,11 @@ class SquashedPolicy(Policy):
         self.actor = mlp(encoder.size, hidden, "relu", layer_norm=layer_norm)
         self.actor.append(nn.Linear((encoder.size, *hidden)[-1], 2 * self.action_size))
         self.scale = BoxScale(action_space)
+
+    def explore(self, obs: Nested, memory: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+        """Flat actions in (-1, 1) for standard normal `noise`, and the next memory."""
+        features, memory = self.critics.encoder.perceive(obs, memory)
+        return squashed_gaussian(self.actor(features), noise)[0], memory
 
     def decide(self, obs: Nested, memory: Tensor, *, deterministic: bool) -> tuple[Tensor, Tensor]:
         features, memory = self.critics.encoder.perceive(obs, memory)

@@ -38,7 +38,7 @@ class RoundSource:
 
     def pop_episodes(self) -> list[Episode]:
         """For rank 0, those of all ranks."""
-        gathered = self._peers.gather([one.as_state() for one in self._source.pop_episodes()])
+        gathered = self._peers.gather(self._source.pop_episodes())
         return [Episode(*episode) for episodes in gathered for episode in episodes]
 
     def state_dict(self) -> State:

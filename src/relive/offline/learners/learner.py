@@ -1,80 +1,76 @@
-"""What learners from logged data have in common."""
+"""What algorithms that learn from logged data have in common."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+
+import numpy as np
 
 from relive.base.errors import UsageError
-from relive.base.experience import Transitions
-from relive.base.nested import Array, Nested
 from relive.base.settings import Count, Fraction, NonNegative
-from relive.learners.learner import Algorithm, Context, Metrics, Part
-from relive.learners.off_policy import OffPolicy, ReplayLearner
+from relive.learners.batch_learner import Batches
+from relive.learners.learner import Algorithm, Context
+from relive.learners.normalizers import FixedNormalizer
+from relive.learners.off_policy import Replayed, TemporalDifference
+from relive.learners.replay_batches import LogBatches, ReplayBatches
+from relive.learners.replay_buffers import ReplayBuffer
 from relive.policies.policy import Policy
+from relive.replay import Uniform
 
 
 @dataclass(frozen=True, kw_only=True)
-class Offline(OffPolicy):
-    """Without an environment, a step of the budget is one update."""
-
-    takes_goals = False
+class Offline(TemporalDifference):
+    """Learns from a log alone, where a step of the budget is one update."""
 
     hidden: tuple[Count, ...] = (128, 128)
     """The widths of the layers after the encoder."""
     normalize_observations: bool = True
     """Standardise numbers by the log's statistics, and subtract its mean image."""
     normalize_rewards: bool = True
-    """Divide rewards by the deviation of the log's discounted returns."""
+    """Divide rewards by the standard deviation of the log's discounted returns."""
     final_learning_rate_scale: Fraction = 0.01
     """The share of learning_rate that is left at the end of the budget; it falls linearly."""
     max_grad_norm: NonNegative = 0.0
-    """Longer gradients are scaled down to this norm. 0 turns that off."""
+    """Clip the gradient to this norm. 0 turns that off."""
     batch_size: Count = 128
-    """Steps in one update."""
-    capacity: Count = 1_000_000
-    """Online, the new steps that the store holds. The log is always held whole."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.memory or self.hindsight or self.sampler != "uniform":
-            raise UsageError(f"{self.name} has no memory, no hindsight and only uniform sampling.")
+    """Transitions in one gradient step."""
 
     def for_online(self) -> Algorithm:
         """What goes on from these weights in an environment."""
-        return self
+        return self.continued()
 
-    def continued(self) -> Algorithm:
-        """What goes on from these weights in an environment."""
-        return self.for_online()
+    def make_batches(self, policy: Policy, context: Context, rng: np.random.Generator) -> Batches:
+        """Batches of the log."""
+        log = self.read_log(context, _seeds(rng)[1])
+        if log is None or not context.offline:
+            raise UsageError(
+                f"{self.name} learns from a log alone: relive offline train DATA. "
+                f"{self.continued().name} can go on from its weights."
+            )
+        return LogBatches(log, FixedNormalizer(self, policy, context, log), self.batch_size)
 
 
-class OfflineLearner(ReplayLearner):
-    """Learns from the log alone, or from it and an environment. Its units never change."""
+@dataclass(frozen=True, kw_only=True)
+class OfflineToOnline(Offline, Replayed):
+    """Learns from a log alone, or from it and an environment, in the units of the log."""
 
-    def __init__(self, settings: Offline, policy: Policy, context: Context, action: Nested) -> None:
+    capacity: Count = 1_000_000
+    """Transitions from the environment that the replay buffer holds. The log is held whole."""
+
+    def make_batches(self, policy: Policy, context: Context, rng: np.random.Generator) -> Batches:
+        """Batches of the log, or of a replay buffer and the log."""
+        if context.offline:
+            return super().make_batches(policy, context, rng)
         if context.log is None and context.reward_scale is None:
             raise UsageError(
-                f"{settings.name} starts from logged data: relive offline train DATA, or --data."
+                f"{self.name} starts from logged data: relive offline train DATA, or --data."
             )
-        self._offline = context.offline
-        if context.offline:  # Nothing will be stored.
-            settings = replace(settings, capacity=settings.batch_size + 2 * settings.n_step)
-        super().__init__(settings, policy, context, action)
-        if context.reward_scale is not None:
-            self._reward_scale.value = context.reward_scale
-        elif settings.normalize_rewards:
-            self._reward_scale.renew(context.peers)
+        buffer_seed, log_seed = _seeds(rng)
+        buffer = ReplayBuffer(self, context, buffer_seed, Uniform())
+        log = self.read_log(context, log_seed)
+        return ReplayBatches(
+            self, context, buffer, log, FixedNormalizer(self, policy, context, log)
+        )
 
-    def learn(self, step: Transitions, progress: float) -> Metrics | None:
-        """Offline, one update. Online, as any learner on the store."""
-        if not (self._offline and self._logged):
-            return super().learn(step, progress)
-        self._progress = progress
-        return self.update(self._logged.sample(self._common.batch_size))
 
-    def _add_to_statistics(self, step: Transitions, reward: Array) -> None:
-        pass
-
-    def _renew_normalization(self) -> None:
-        pass
-
-    def _parts(self) -> dict[str, Part]:
-        return {name: part for name, part in super()._parts().items() if name != "reward_scale"}
+def _seeds(rng: np.random.Generator) -> tuple[int, int]:
+    """For the replay buffer and the log."""
+    return int(rng.integers(2**31)), int(rng.integers(2**31))

@@ -1,0 +1,145 @@
+"""A learner as three things: how to act, a loss, and a source of batches for that loss."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, Protocol, TypeAlias
+
+import numpy as np
+from torch import Tensor, nn
+
+from relive.base.errors import UsageError
+from relive.base.experience import Decision, Transitions, Waiting
+from relive.base.nested import Array, Nested
+from relive.base.settings import Count, Fraction, NonNegative, Positive
+from relive.base.state import Stateful
+from relive.learners.checkpointed import Checkpointed
+from relive.learners.learner import Algorithm, Architecture, Context, Metrics, anneal
+from relive.optim import Adam, Target
+from relive.policies.memory import EpisodeMemories
+from relive.policies.policy import Policy
+
+TensorBatch: TypeAlias = Any
+"""A batch as a loss gets it, with a tensor for each array."""
+
+
+class Batches(Stateful, Protocol):
+    """A source of batches: a replay buffer, rollouts or a log. It also normalises them."""
+
+    def after(self, step: Transitions, progress: float) -> Iterator[Any]:
+        """Take in a step, and give the batches that are now due, one for each update."""
+
+    def summary(self, reports: Sequence[Metrics]) -> Metrics:
+        """What to log of the updates on those batches."""
+
+    def reward_scale(self) -> float:
+        """What rewards are divided by, and so the unit of the values."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class BatchAlgorithm(Algorithm):
+    """The settings of an algorithm that takes Adam steps on batches of rewarded transitions."""
+
+    hidden: Annotated[tuple[Count, ...], Architecture()] = (256, 256)
+    """The widths of the layers after the encoder."""
+    normalize_observations: Annotated[bool, Architecture(False)] = False
+    """Standardise numbers by running statistics, and subtract the mean image."""
+    normalize_rewards: Annotated[bool, Architecture()] = False
+    """Divide rewards by the standard deviation of the discounted return."""
+    clip_rewards: bool = False
+    """Learn from rewards clipped to [-1, 1]. Reported returns stay unclipped."""
+    gamma: Fraction = 0.99
+    """The discount factor. The agent looks about 1 / (1 - gamma) steps ahead."""
+    batch_size: Count = 64
+    """Transitions in one gradient step."""
+    learning_rate: Positive = 1e-3
+    """Adam's learning rate at the start."""
+    final_learning_rate_scale: Fraction = 1.0
+    """The share of learning_rate that is left at the end of the budget; it falls linearly."""
+    adam_epsilon: Positive = 1e-8
+    """Adam's epsilon. Larger values damp the steps of weights whose gradients are tiny."""
+    max_grad_norm: NonNegative = 10.0
+    """Clip the gradient to this norm. 0 turns that off."""
+
+    def make_batches(self, policy: Any, context: Context, rng: np.random.Generator) -> Batches:
+        """The source of the learner's batches. The learner checkpoints `rng`."""
+        raise NotImplementedError
+
+
+class BatchLearner(Checkpointed):
+    """Acts through `draw`, and calls `update` on each batch that its source gives.
+
+    A subclass writes `update` and the loss that it minimises. Whatever it holds is checkpointed.
+    """
+
+    transient = ("policy", "context")
+
+    def __init__(self, settings: BatchAlgorithm, policy: Policy, context: Context) -> None:
+        if getattr(settings, "memory", 0) and not policy.memory_size:
+            raise UsageError(
+                "This network has no memory. Leave memory at 0, or make it an encoder."
+            )
+        self.settings, self.policy, self.context = settings, policy.eval(), context
+        self.rng = np.random.default_rng(context.seed)
+        self.batches = settings.make_batches(policy, context, self.rng)
+        self.memories = EpisodeMemories(context.num_envs, policy.memory_size)
+        self.progress = 0.0
+        """The share of the budget that is spent."""
+        self.updates = 0
+        """The calls of `update`, with the one under way."""
+        self.fast_draw = context.capture.inference(self.draw, policy)
+
+    def draw(self, obs: Nested, memory: Tensor, *more: Any) -> tuple[Nested, ...]:
+        """On tensors: actions to explore with, and the next memory. By default, the policy's."""
+        return self.policy.decide(obs, memory, deterministic=False)
+
+    def choose(self, waiting: Waiting, memory: Array) -> tuple[Nested, ...]:
+        """On arrays: actions, the next memory, and any extras that the source of batches needs."""
+        drawn: tuple[Nested, ...] = self.fast_draw(waiting.obs, memory)
+        return drawn
+
+    def update(self, batch: Any) -> Metrics:
+        """Take one gradient step."""
+        raise NotImplementedError
+
+    def adam(self, network: nn.Module) -> Adam:
+        """An optimiser with the settings' clipping and epsilon, which averages over the ranks."""
+        limits = {"max_norm": self.settings.max_grad_norm, "epsilon": self.settings.adam_epsilon}
+        return Adam(network.parameters(), self.context.peers, **limits)
+
+    def annealed(self, start: float, final_scale: float) -> float:
+        """A value that moves linearly from `start` to `start * final_scale` over the budget."""
+        return start * anneal(1, final_scale, self.progress)
+
+    @property
+    def learning_rate(self) -> float:
+        """As it is now."""
+        return self.annealed(self.settings.learning_rate, self.settings.final_learning_rate_scale)
+
+    def act(self, waiting: Waiting) -> Decision:
+        """`choose`, with each environment's memory."""
+        memory = self.memories.of(waiting)
+        action, next_memory, *extras = self.choose(waiting, memory)
+        self.memories.keep(waiting, next_memory)
+        return Decision(action, (*extras, memory, waiting.first) if extras or memory.size else None)
+
+    def learn(self, step: Transitions, progress: float) -> Metrics | None:
+        """Hand the step to the source of batches, and make the updates that are due."""
+        self.progress, reports = progress, []
+        for batch in self.batches.after(step, progress):
+            if not self.updates:
+                self._begin()
+            self.updates += 1
+            reports.append(self.update(batch))
+        if not reports:
+            return None
+        return {**self.batches.summary(reports), "learning_rate": self.learning_rate}
+
+    def _begin(self) -> None:
+        for part in vars(self).values():
+            if isinstance(part, Target):  # It was copied before there were any statistics.
+                part.follow()
+        self.state_dict()  # What cannot be saved is refused now, and not hours into the run.
+
+    def reward_scale(self) -> float:
+        """What rewards are divided by, and so the unit of the values."""
+        return self.batches.reward_scale()

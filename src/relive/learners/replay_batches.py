@@ -1,0 +1,125 @@
+"""Sources of batches for off-policy learners: a replay buffer on a schedule, or a log alone."""
+
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from relive.base.errors import UsageError
+from relive.base.experience import Transitions
+from relive.base.nested import Array
+from relive.base.state import State
+from relive.learners.checkpointed import Checkpointed
+from relive.learners.learner import Context, Metrics
+from relive.learners.logged_steps import LoggedSteps
+from relive.learners.normalizers import Normalizer
+from relive.learners.replay_buffers import ReplayBuffer
+from relive.replay import Batch
+
+if TYPE_CHECKING:
+    from relive.learners.off_policy import Replayed
+
+
+class ReplayBatches(Checkpointed):
+    """Stores each step. After the warm-up, gives `updates` batches every `train_every` steps."""
+
+    transient = ("_awaits_errors",)
+
+    def __init__(
+        self,
+        settings: "Replayed",
+        context: Context,
+        buffer: ReplayBuffer,
+        log: LoggedSteps | None,
+        normalizer: Normalizer,
+    ) -> None:
+        self._settings, self._context = settings, context
+        self.buffer, self.log, self.normalizer = buffer, log, normalizer
+        self.steps = self.drawn = 0
+        self._awaits_errors = False
+
+    @property
+    def warming_up(self) -> bool:
+        """Whether to act at random: before the first update, unless the weights were trained."""
+        return self.steps < self._settings.learning_starts and not self._context.fine_tuning
+
+    def after(self, step: Transitions, progress: float) -> Iterator[Batch]:
+        """Store the step, and give the batches that are due."""
+        self.add(step)
+        for _ in range(self._due()):
+            self._awaits_errors = self.buffer.prioritized
+            yield self.sample(progress)
+            if self._awaits_errors:
+                raise UsageError(
+                    f"{self._settings.name} gives no TD errors, so it cannot prioritise. Use the "
+                    "uniform sampler, or call batches.prioritize(batch, errors) in its update."
+                )
+
+    def add(self, step: Transitions) -> None:
+        """Store a step of some environments."""
+        if self._settings.clip_rewards:
+            step = step._replace(reward=step.reward.clip(-1, 1))
+        self.buffer.add(step)
+        self.steps += len(step.reward)
+        self.normalizer.add(step, self.drawn)
+
+    def sample(self, progress: float) -> Batch:
+        """A normalised batch, with its share from the log if there is one."""
+        size = self._settings.batch_size
+        logged = int(size * self._settings.logged_share) if self.log else 0
+        batch = self.buffer.sample(size - logged, progress)
+        if self.log and logged:
+            batch = self.log.added_to(batch, logged)
+        batch = self.normalizer.normalized(batch, self.drawn)
+        self.drawn += 1
+        return batch
+
+    def prioritize(self, batch: Batch, errors: Array) -> None:
+        """Report the batch's `[batch]` TD errors, for a sampler that has priorities."""
+        self._awaits_errors = False
+        if self.buffer.prioritized:
+            self.buffer.prioritize(batch, errors)
+
+    def _due(self) -> int:
+        settings, context = self._settings, self._context
+        bursts = (self.steps - settings.learning_starts) // settings.train_every + 1
+        if (due := bursts * settings.updates - self.drawn) <= 0:
+            return 0
+        # Ranks must update together, so none may start sooner because its episodes ended early.
+        surely_drawable = settings.batch_size + context.num_envs * settings.n_step
+        if context.peers.count > 1 and self.steps < surely_drawable:
+            return 0
+        return due if self.buffer.replay.can_sample(settings.batch_size) else 0
+
+    def summary(self, reports: Sequence[Metrics]) -> Metrics:
+        """The latest update's."""
+        return reports[-1]
+
+    def reward_scale(self) -> float:
+        """What rewards are divided by."""
+        return self.normalizer.reward_scale()
+
+
+class LogBatches:
+    """One batch from the log for each step of the budget, whose content it ignores."""
+
+    def __init__(self, log: LoggedSteps, normalizer: Normalizer, batch_size: int) -> None:
+        self._log, self._normalizer, self._batch_size = log, normalizer, batch_size
+
+    def after(self, step: Transitions, progress: float) -> Iterator[Batch]:
+        """One normalised batch."""
+        yield self._normalizer.normalized(self._log.sample(self._batch_size), 0)
+
+    def summary(self, reports: Sequence[Metrics]) -> Metrics:
+        """The one update's."""
+        return reports[-1]
+
+    def reward_scale(self) -> float:
+        """What rewards are divided by."""
+        return self._normalizer.reward_scale()
+
+    def state_dict(self) -> State:
+        """That of the log's generator."""
+        return {"log": self._log.state_dict()}
+
+    def load_state_dict(self, state: State) -> None:
+        """The inverse of `state_dict`."""
+        self._log.load_state_dict(state["log"])
