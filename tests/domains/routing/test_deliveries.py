@@ -1,6 +1,7 @@
 """Windows, shifts, fleets and depots: the solver, the checker and what the command writes."""
 
 import csv
+import errno
 import functools
 import io
 import itertools
@@ -173,6 +174,30 @@ def test_stops_that_cannot_be_served_are_named_with_the_reason(limits, message):
         solve(Problem(LINE, names="ABCD", **limits))
 
 
+@pytest.mark.parametrize("limits", [{}, {"shift": 1e7}, {"demands": [0, 1, 1, 1], "capacity": 9}])
+def test_no_plan_goes_where_there_is_no_road(limits):
+    matrix = np.full((4, 4), 7.0)
+    matrix[:, 2] = 999_999
+    with pytest.raises(UsageError, match=r"out of reach:\n  C: no road leads to it$"):
+        solve(Problem(matrix=matrix, names="ABCD", **limits))
+
+
+def test_a_dead_end_is_no_tour():
+    matrix = [[0, 7, 7], [7, 0, 1e9], [7, 1e9, 0]]
+    with pytest.raises(UsageError, match=r"where there is no road: (B to C|C to B)"):
+        solve(Problem(matrix=matrix, names="ABC"))
+
+
+@pytest.mark.parametrize("fixed_cost", [0, 50])
+def test_distance_breaks_ties_in_price(fixed_cost):
+    angles = np.random.default_rng(0).permutation(9) * 2 * np.pi / 9
+    circle = np.column_stack([np.cos(angles), np.sin(angles)])
+    problem = Problem(circle, fleet=[Vehicle(count=3, fixed_cost=fixed_cost, distance_cost=0)])
+    solution = solve(problem)
+    assert (solution.cost, len(solution.routes)) == (fixed_cost, 1)
+    assert problem.legs(solution.routes[0]).sum() == pytest.approx(18 * np.sin(np.pi / 9))
+
+
 def test_a_vehicle_leaves_when_the_depot_opens_unless_its_shift_is_short():
     fields = {"windows": [(5, 99), (40, 50)], "service": [0, 3], "speed": 30}
     assert timetable(Problem(LINE[:2], **fields), [1], 0) == [(5, 0, 5), (25, 15, 43), (63, 0, 63)]
@@ -238,6 +263,25 @@ def test_only_earlier_routes_are_replaced_unasked(command, tmp_path, name):
     (tmp_path / name).write_text("mine")
     assert (command("--out", name), (tmp_path / name).read_text()) == (2, "mine")
     assert command("--out", name, "--overwrite") == command("--out", name) == 0
+
+
+@pytest.mark.parametrize(
+    ("name", "text"), [("best.sol", "Route #1: 2 1\nCost 7\n"), ("a.json", '{"routes": [[1]]}')]
+)
+def test_routes_from_elsewhere_are_not_replaced(command, tmp_path, name, text):
+    (tmp_path / name).write_text(text)
+    assert (command("--out", name), (tmp_path / name).read_text()) == (2, text)
+
+
+def test_a_plan_that_cannot_be_written_is_still_printed(command, monkeypatch, capsys):
+    def full(_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr("os.fsync", full)
+    assert command("--out", "routes.csv", "--json") == 1
+    shown = capsys.readouterr()
+    assert json.loads(shown.out)["routes"] == [[2, 1]]
+    assert "No space left on device: 'routes.csv'" in shown.err
 
 
 def test_no_plan_means_no_output(command, tmp_path, capsys):

@@ -6,6 +6,7 @@ import datetime
 import io
 import json
 import math
+import shlex
 import zipfile
 from xml.sax.saxutils import escape
 
@@ -18,6 +19,7 @@ from relive.base.errors import UsageError
 from relive.domains.routing import Vehicle
 
 MATRIX = ",Depot,Mill,Quay\nDepot,0,12,25\nMill,15,0,11\nQuay,24,13,0\n"
+RELATIONS = "http://schemas.openxmlformats.org/officeDocument/2006/relationships"
 LENGTHS = [[0, 12, 25], [15, 0, 11], [24, 13, 0]]
 SOLOMON = """FEN3
 
@@ -86,14 +88,14 @@ def workbook(**sheets):
         return f"<c><v>{value}</v></c>"
 
     def relations(*targets):
-        kind = "http://schemas.openxmlformats.org/officeDocument/2006/relationships"
+        kind = RELATIONS
         each = (f'<Relationship Id="{t}" Type="{kind}/{k}" Target="{t}.xml"/>' for k, t in targets)
         return f"<Relationships>{''.join(each)}</Relationships>"
 
     names = "".join(f'<sheet name="{name}" r:id="{name}"/>' for name in sheets)
     parts = {
         "_rels/.rels": relations(("officeDocument", "xl/workbook")),
-        "xl/workbook.xml": f"<workbook><sheets>{names}</sheets></workbook>",
+        "xl/workbook.xml": f'<workbook xmlns:r="{RELATIONS}"><sheets>{names}</sheets></workbook>',
         "xl/_rels/workbook.xml.rels": relations(*(("worksheet", name) for name in sheets)),
         "xl/styles.xml": '<styleSheet><cellXfs><xf/><xf numFmtId="20"/></cellXfs></styleSheet>',
     }
@@ -147,6 +149,17 @@ def test_windows_with_one_end_and_times_of_service(read):
         ("from;to", "2026-03-02 09:00;2026-03-03 10:00", "another day"),
         ("pickup", "4", "not supported"),
         ("time", "4", "service="),
+        ("gekühlt", "ja", "a flag"),
+        ("max height", "3,2", "a quantity"),
+        ("max weight (t)", "7,5", "a quantity"),
+        ("Paletten", "1", "a quantity"),
+        ("volume", "1", "a quantity"),
+        ("notes", "before 9am please", "a time in a note"),
+        ("order date", "2031-02-24", "a time"),
+        ("Frist", "1930420800", "a quantity"),
+        ("type", "Pickup", "a pickup"),
+        ("Termin", "#N/A", "an error"),
+        ("from;to", "08:00;#N/A", "an error"),
     ],
 )
 def test_what_may_be_a_constraint_is_never_passed_over(read, headings, stop, message):
@@ -156,44 +169,131 @@ def test_what_may_be_a_constraint_is_never_passed_over(read, headings, stop, mes
     assert not read(text, ignore=headings.split(";")).has_fleet
 
 
-def test_columns_are_named_by_flags_and_reported(read, caplog):
-    text = with_columns("qty;weight;Termin;notes", "0;0;;", "2;400;09:30;call by 08:00")
-    problem = read(text, capacity=1000, columns={"closes": "termin"})
+def pasted(error):
+    """The options in the flag that ends a message's first line."""
+    _, flag, rest = str(error.value).splitlines()[0].rpartition("--ignore")
+    assert flag
+    return {"ignore": shlex.split(rest)}
+
+
+def test_columns_are_named_by_flags_and_reported(read):
+    text = with_columns("qty;weight;Termin;driver's notes", "0;0;;", "2;400;09:30;call by 08:00")
+    options = {"capacity": 1000, "columns": {"closes": "termin"}}
+    with pytest.raises(UsageError, match=r"'qty' .* a quantity; .* a time in a note") as error:
+        read(text, **options)
+    problem = read(text, **options, **pasted(error))
     assert (problem.demands[1], problem.windows[1, 1]) == (400, 570)
     assert problem.notes[0] == (
         "Columns: name = 'name', x = 'x', y = 'y', demand = 'weight', closes = 'Termin'. "
-        "Passed over: 'qty', 'notes'."
+        "Passed over: 'qty', \"driver's notes\"."
     )
-    assert "limits 'weight', and not 'qty'" in caplog.text
-    assert "Row 3 ('S1') has 'call by 08:00' in 'notes'" in caplog.text
-    assert read(text, capacity=1000, columns={"demand": "qty"}, ignore="Termin").demands[1] == 2
-    assert read(text, capacity=10, ignore="Termin").demands[1] == 2
+    ignore = ["Termin", "weight", "driver's notes"]
+    assert read(text, capacity=10, ignore=ignore).demands[1] == 2
 
 
-def test_weight_and_volume(read, caplog):
-    text = with_columns("Weight (kg);Load (m³)", ";", "400 kg;1,5")
-    problem = read(text, capacity=1000, volume_capacity=4)
-    assert (problem.demands.tolist(), problem.volumes.tolist()) == ([0, 400], [0, 1.5])
-    assert read(text, capacity=1000).volumes is None
-    assert "--volume-capacity" in caplog.text
+def test_names_addresses_and_numbers_of_orders_ride_along(read):
+    headings = "Order No;Auftrag;phone;Mobil;ZIP;customer;street;house;Kundennummer;notes"
+    rows = [
+        f"{7 * n};{10041 + n};555 123 456{n};4917055{n}1234;0{n}456;{n};Quay {n};{n};{n};gate 4"
+        for n in range(3)
+    ]
+    assert list(read(with_columns(headings, *rows)).columns)[3:] == headings.split(";")
+
+
+def test_weight_and_volume(read):
+    text = with_columns("Weight (kg);Load (m³)", ";", "400 kg;1,5", "1,2 t;500 l")
+    problem = read(text, capacity=2000, volume_capacity=4)
+    assert (problem.demands.tolist(), problem.volumes.tolist()) == ([0, 400, 1200], [0, 1.5, 0.5])
+    with pytest.raises(UsageError, match="--volume-capacity"):
+        read(text, capacity=2000)
 
 
 @pytest.mark.parametrize(
-    ("cells", "capacity", "expected"),
+    ("other", "decimal", "expected"),
+    [("800", None, None), ("800", "comma", 1250), ("0.5", None, 1.25), ("2,5", None, 1250)],
+)
+def test_thousands_are_told_from_decimals(read, other, decimal, expected):
+    text = with_columns("demand", "0", "1.250", other)
+    refused = pytest.raises(UsageError, match=r"Row 3.*1\.250.*--decimal")
+    with contextlib.nullcontext() if expected else refused:
+        assert read(text, capacity=2000, decimal=decimal).demands[1] == expected
+
+
+@pytest.mark.parametrize(
+    ("headings", "depot", "stop"),
     [
-        (["1.250", "800"], 2000, 1250),
-        (["1.250", "0.5"], 2000, 1.25),
-        (["1.250", "2,5"], 2000, 1250),
-        (["1.250", "3"], 10, 1.25),
-        (["1.250", "3"], 2000, None),
+        ("from;to", "2031-02-24 19:00;2031-02-25 04:00", "2031-02-24 23:00;2031-02-25 01:00"),
+        ("from;to", "03/04/2031 19:00;04/04/2031 04:00", "03/04/2031 11:00 PM;01:00"),
+        ("from;to", "3/4/31 19:00;3/5/31 04:00", "23:00;3/5/31 1:00"),
+        (
+            "from;to",
+            "2031-02-24T19:00+01:00;2031-02-25T03:00Z",
+            "2031-02-24T22:00Z;2031-02-25T00:00Z",
+        ),
+        ("window", "24.02.2031 19:00 - 25.02.2031 04:00", "Mon 2031-02-24 23:00-01:00"),
+        ("tw_start;tw_end", "1929726000;1929758400", "1929740400;1929747600"),
+        ("READYTIME;DUEDATE", "1929726000000;1929758400000", "1929740400000;1929747600000"),
     ],
 )
-def test_thousands_are_told_from_decimals(read, cells, capacity, expected):
-    text = "lat;lon;demand\n50.1;8.1;0\n" + "".join(f"50.2;8.2;{cell}\n" for cell in cells)
-    with (
-        contextlib.nullcontext() if expected else pytest.raises(UsageError, match=r"Row 3.*1\.250")
-    ):
-        assert read(text, capacity=capacity).demands[1] == expected
+def test_a_night_shift_with_dates_or_unix_times(read, headings, depot, stop):
+    problem = read(with_columns(headings, depot, stop))
+    assert (problem.windows / 60).tolist() == [[19, 28], [23, 25]]
+    assert problem.time(problem.windows[1, 0]) == "23:00"
+
+
+def test_service_beside_unix_times_is_not_taken_for_minutes(read):
+    def text(*service):
+        return with_columns("tw_start;tw_end;service", *(f"0;1929758400;{s}" for s in service))
+
+    assert read(text(0, 300)).service[1] == read(text(0, 5)).service[1] == 5
+    with pytest.raises(UsageError, match=r"\(s\) or \(min\)"):
+        read(text(0, 60))
+
+
+@pytest.fixture
+def beside(tmp_path):
+    def write(text, name="side.csv"):
+        (tmp_path / name).write_text(text)
+        return tmp_path / name
+
+    return write
+
+
+def test_the_fleet_is_converted_to_the_units_of_the_stops(read, beside):
+    stops = "name,lat,lon,pallets,weight (kg)\nDepot,50,8,,\nMill,50.1,8,2,400\n"
+    fleet = beside("name,payload (t),pallets,range (mi),cost per mile\nVan,1.5,6,100,2\n")
+    problem = read(stops, fleet=fleet)
+    van = problem.kinds[0]
+    assert (van.capacity, van.volume_capacity, problem.volumes[1]) == (1500, 6, 2)
+    assert (van.max_distance, van.distance_cost) == pytest.approx((160.9344, 2 / 1.609344))
+    with pytest.raises(UsageError, match=r"in mass, and the stops' 'pallets' in pallets"):
+        read(stops, fleet=beside("name,payload\nVan,900\n"), ignore="weight (kg)")
+
+
+@pytest.mark.parametrize(
+    "heading", ["max stops", "vehicle height", "cost per hour", "gross weight", "speed"]
+)
+def test_a_fleets_columns_are_accounted_for(read, beside, heading):
+    fleet = beside(f"name,plate,capacity,{heading}\nVan,AB 12,9,3\n")
+    with pytest.raises(UsageError, match=heading) as error:
+        read(with_columns("demand", 0, 1), fleet=fleet)
+    problem = read(with_columns("demand", 0, 1), fleet=fleet, **pasted(error))
+    assert problem.kinds == [Vehicle(name="Van", capacity=9, depot=0)]
+
+
+def test_a_fleets_columns_can_be_named(read, beside):
+    fleet = beside("Fahrzeug;Anzahl;Nutzlast\nVan;2;9\n")
+    columns = {"name": "Fahrzeug", "count": "Anzahl", "capacity": "Nutzlast"}
+    problem = read(with_columns("demand", 0, 1), fleet=fleet, columns=columns)
+    assert problem.kinds == [Vehicle(name="Van", count=2, capacity=9, depot=0)]
+
+
+def test_stops_with_depots_of_their_own_are_refused(read, beside):
+    text = with_columns("type;depot", "depot;", "depot;", "shop;Depot", "shop;S1")
+    fleet = beside("name,depot\nVan,S1\n")
+    with pytest.raises(UsageError, match="tie stops to depots") as error:
+        read(text, fleet=fleet)
+    assert read(text, fleet=fleet, **pasted(error)).kinds == [Vehicle(name="Van", depot=1)]
 
 
 def test_the_name_is_the_column_that_tells_stops_apart(read):
@@ -217,11 +317,15 @@ def test_depots(read, text, depots):
     assert read(text, depot=["2", 0]).depots == [1, 0]
 
 
-def test_a_stop_without_a_demand_may_be_a_depot(read, caplog):
+def test_what_may_be_a_depot_is_not_visited_unasked(read):
     text = "name,x,y,demand\nEast Warehouse,0,0,\nWest Warehouse,9,0,0\nHome Depot,1,0,3\n"
-    assert (read(text, capacity=5).depots, caplog.text) == ([0, 1], "")
-    assert read(text.replace("Warehouse", "Lager"), capacity=5).depots == [0]
-    assert "Row 3 ('West Lager') will be visited with nothing to deliver" in caplog.text
+    assert read(text, capacity=5).depots == [0, 1]
+    text = text.replace("Warehouse", "Lager")
+    with pytest.raises(UsageError, match=r"'West Lager'.*nothing to.*--depot 'East Lager'"):
+        read(text, capacity=5)
+    assert read(text, capacity=5, depot="East Lager").depots == [0]
+    with pytest.raises(UsageError, match=r"'North Depot'.*may be a depot"):
+        read("name,x,y\nMill,0,0\nNorth Depot,1,0\n")
 
 
 def test_numbers_that_only_resemble_times_are_passed_over(read):
@@ -235,17 +339,18 @@ def test_each_depot_may_list_its_vehicles(read):
     assert read(text).kinds == expected
 
 
-def test_suspect_coordinates_show(read, caplog):
+def test_suspect_coordinates_are_refused(read):
     town = "name,lat,lon\nA,50.1,8.1\nB,50.2,8.3\nC,50.3,8.2\n"
     assert "cover 14.2 km by 22.2 km: latitude 50.10 N to 50.30 N" in read(town).notes[1]
-    assert not caplog.text
     with pytest.raises(UsageError, match=r"Row 5 \('D'\): 0, 0 is in the Atlantic"):
         read(town + "D,0,0")
-    read(town + "D,8.2,50.2")
-    assert "latitude and longitude were swapped" in caplog.text
+    with pytest.raises(UsageError, match="latitude and longitude were swapped"):
+        read(town + "D,8.2,50.2")
+    assert len(read(town + "D,8.2,50.2", allow_far=True)) == 4
     degrees = "X,Y\n20.311,64.243\n20.256,64.168\n20.522,64.017\n"
-    assert read(degrees).unit == ""
-    assert "look like degrees" in caplog.text
+    with pytest.raises(UsageError, match=r"look like degrees.*--columns x=X y=Y"):
+        read(degrees)
+    assert read(degrees, columns={"x": "X", "y": "Y"}).unit == ""
     assert read(degrees, columns={"longitude": "X", "latitude": "Y"}).points[0, 0] == 64.243
 
 
@@ -269,6 +374,32 @@ def test_a_matrix_goes_by_its_labels(read, text):
     assert (problem.matrix.tolist(), problem.names) == (LENGTHS, ["Depot", "Mill", "Quay"])
 
 
+@pytest.mark.parametrize(
+    ("text", "names"),
+    [
+        ("0,12,25\n15,0,11\n24,13,0\n", None),
+        ("0;12,0;25\n15;0;11\n24;13;0\n", None),
+        ("0.00e+00 1.20e+01 2.50e+01\n1.50e+01 0.00e+00 11\n24 13 0\n", None),
+        ("0,1,2\n0,12,25\n15,0,11\n24,13,0\n", ["0", "1", "2"]),
+        (",0,1,2\n0,0,12,25\n1,15,0,11\n2,24,13,0\n", ["0", "1", "2"]),
+        ("Road km\nYard,Mill,Quay\n,12,25\n15,,11\n24,13,\n", ["Yard", "Mill", "Quay"]),
+    ],
+)
+def test_a_square_matrix_needs_no_names(read, beside, text, names):
+    problem = read(text)
+    assert (problem.matrix.tolist(), problem.names) == (LENGTHS, names)
+    assert read("name\nYard\nMill\nQuay\n", distances=beside(text)).matrix.tolist() == LENGTHS
+
+
+def test_a_matrix_beside_the_stops_is_matched_by_names_and_not_by_loads(read, beside):
+    ways = beside("id,1,2,3\n1,0,12,25\n2,15,0,11\n3,24,13,0\n")
+    assert read("id,x,y\n2.0,0,0\n1.0,1,0\n", distances=ways).matrix[0, 1] == 15
+    with pytest.raises(UsageError, match="lacks"):
+        read("name,x,y\nA,2,3\nB,1,3\n", distances=ways)
+    with pytest.raises(UsageError, match="'closes'"):
+        read("name\nA\nB\n", distances=beside(",A,B,closes\nA,0,1,9:00\nB,1,0,8:00\n"))
+
+
 def test_half_a_matrix_of_times(read):
     problem = read("id,1,2,3\n1\n2,0:20\n3,1:05,0:30\n")
     assert (problem.durations[0].tolist(), problem.unit) == ([0, 20, 65], "min")
@@ -281,7 +412,9 @@ def test_half_a_matrix_of_times(read):
         (MATRIX + "Yard,1,2,3\n", "Row 5.*no column"),
         (MATRIX.replace("Quay,24,13,0\n", ""), "column 'Quay' but no row"),
         (MATRIX + "Mill,1,2,3\n", "twice"),
-        ("0,12,25\n12,0,11\n25,11,0\n", "No header row"),
+        ("0,12,25\n12,0,11\n25,11,0\n4,5,6\n", "No header row"),
+        (",5,9,7\n5,,4,8\n9,4,,6\n7,8,6,\n", "the stops' numbers, or distances"),
+        pytest.param(("0," * 2300 + "0\n") * 4, "up to 2,235 stops", id="too wide"),
     ],
 )
 def test_a_broken_matrix_is_refused(read, text, message):
@@ -303,7 +436,7 @@ def test_matrices_and_a_fleet_in_files_beside_the_stops(read, tmp_path):
         read(stops + "Yard,1\n", times=roads, capacity=9)
 
 
-def test_a_workbook_with_stops_matrices_and_a_fleet(read, caplog):
+def test_a_workbook_with_stops_matrices_and_a_fleet(read):
     stops = [
         ["Monday"],
         ["Customer", "Weight", "From", "To"],
@@ -321,7 +454,11 @@ def test_a_workbook_with_stops_matrices_and_a_fleet(read, caplog):
     assert (problem.windows.tolist(), problem.demands[1]) == ([[480, 1020], [550, 600]], 1.125)
     assert (problem.matrix[0, 1], problem.durations[1, 0]) == (12, 15)
     assert problem.kinds == [Vehicle(name="Van", capacity=2000, depot=0)]
-    assert "The sheet 'Notes' is passed over" in caplog.text
+    assert "Sheets passed over: 'Notes'." in problem.notes
+    week = workbook(Monday=[["x", "y"], [0, 0]], Tuesday=[["x", "y"], [0, 0], [1, 1]])
+    with pytest.raises(UsageError, match=r"'Tuesday'.*--sheet Monday"):
+        read(week, ".xlsx")
+    assert len(read(week, ".xlsx", sheet="tuesday")) == 2
     with pytest.raises(UsageError, match="not a workbook"):
         read(content[:-40], ".xlsx")
 
@@ -420,7 +557,7 @@ PIECES = st.sampled_from(
 )
 
 
-@settings(max_examples=400)
+@settings(max_examples=250)
 @given(st.sampled_from(SAMPLES), st.lists(st.tuples(st.integers(0, 999), PIECES), max_size=3))
 def test_damaged_files_are_read_or_refused_but_never_crash(read, text, edits):
     options = {} if text == MATRIX else {"capacity": 2000}

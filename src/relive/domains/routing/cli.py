@@ -12,9 +12,10 @@ from rich.progress import Progress
 from rich.table import Table
 
 from relive.base.errors import UsageError
+from relive.base.files import require_replaceable
 from relive.domains.routing import Problem, Solution, Solver, writing
 from relive.domains.routing.formats.options import Options
-from relive.domains.routing.formats.visits import route_sheets
+from relive.domains.routing.formats.visits import format_visits, route_sheets
 from relive.domains.routing.instances import Layout
 from relive.domains.routing.labels import Labelling
 from relive.domains.routing.reading import read_with
@@ -37,7 +38,7 @@ class Solve:
     out: tuple[Path, ...] = ()
     """Files to write: a table (.csv), .json, .geojson, .tour, .sol or a plot (.png, .svg, .pdf)."""
     overwrite: Flag = False
-    """Let --out replace a file that does not hold earlier routes."""
+    """Let --out replace a .sol file, or any file that relive did not write."""
     json: Json = False
 
 
@@ -109,13 +110,19 @@ def _solve(argv: list[str]) -> None:
         if path.exists():
             _refuse_to_replace(path, arguments)
     solution = arguments.settings.solve(problem)
+    failures = []
     for path in arguments.out:
-        writing.write_solution(path, problem, solution)
+        try:
+            writing.write_solution(path, problem, solution)
+        except OSError as error:  # The routes took time, and a seed need not repeat them.
+            failures.append(OSError(error.errno, error.strerror, str(path)))
     summary = f"{problem.describe(solution)}, found in {solution.seconds:.2f} s."
-    table = [] if arguments.json else [_table(problem, solution)]
+    table = [] if arguments.json else [_table(problem, solution, whole=bool(failures))]
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # A Windows console cannot show every name.
     emit(writing.as_record(problem, solution), *table, summary, as_json=arguments.json)
+    if failures:
+        raise failures[0]
 
 
 def _refuse_to_replace(path: Path, arguments: Solve) -> None:
@@ -123,15 +130,14 @@ def _refuse_to_replace(path: Path, arguments: Solve) -> None:
     inputs = arguments.file, reading.fleet, reading.distances, reading.times
     if any(path.samefile(source) for source in inputs if source is not None):
         raise UsageError(f"--out {path} would replace the input. Choose another name.")
-    if not arguments.overwrite and not writing.holds_routes(path):
-        raise UsageError(
-            f"{path} exists and does not hold earlier routes. To replace it, add --overwrite."
-        )
+    require_replaceable(path, overwrite=arguments.overwrite, is_own=writing.holds_routes)
 
 
-def _table(problem: Problem, solution: Solution) -> Table | str:
+def _table(problem: Problem, solution: Solution, *, whole: bool) -> Table | str:
     """The columns of the CSV file that a driver needs, narrow enough for a terminal."""
     if len(problem) > _LONGEST_TABLE:
+        if whole:
+            return format_visits(problem, solution)
         return "There are too many stops to list here; --out routes.csv writes them all."
     sheets = list(route_sheets(problem, solution))
     is_named = any(kind.name for kind in problem.kinds)

@@ -7,17 +7,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from relive.base.errors import UsageError
-from relive.base.nested import Array
 from relive.domains.routing import infeasibility
-from relive.domains.routing.distances import full_matrix
 from relive.domains.routing.infeasibility import Driven
-from relive.domains.routing.problem import Problem
-from relive.domains.routing.pyvrp_model import Model
+from relive.domains.routing.problem import Problem, check_delivery_size
+from relive.domains.routing.pyvrp_model import Model, travel_tables
 from relive.domains.routing.search.budget import Budget
 from relive.domains.routing.vehicles import Vehicle
 
-MAX_STOPS = 3_000
 PATIENCE = 30  # A search ends after this times the square of the size in steps without a gain.
 EXPLAINING_SHARE = 0.25  # of the time, kept for finding out which stops are in the way
 EXPLAINING_STEPS = 100  # taken for that even if no time is left
@@ -27,18 +23,12 @@ INFEASIBLE = 2**63 - 1  # the cost that PyVRP reports until it has a feasible pl
 
 def plan_deliveries(problem: Problem, budget: Budget, seed: int) -> Driven:
     """Routes that serve every stop, or a `UsageError` that names the stops that none can."""
-    if len(problem) > MAX_STOPS:
-        raise UsageError(
-            f"With windows, shifts, volumes, a binding fleet or several depots, the limit is "
-            f"{MAX_STOPS:,} stops, not {len(problem):,}. Split the stops by day or by region."
-        )
+    check_delivery_size(len(problem))
     if len(problem) == len(problem.depots):
         return []
-    lengths = full_matrix(problem.metric)
-    minutes = _minutes(problem, lengths)
-    infeasibility.refuse_unreachable(problem, lengths, minutes)
+    infeasibility.refuse_unreachable(problem, *travel_tables(problem))
     groups = _groups(problem)
-    model = Model(problem, list(groups), lengths, minutes, budget.seconds)
+    model = Model(problem, list(groups), budget.seconds)
     counts = [len(members) for members in groups.values()]
 
     def search(counts: Sequence[int], share: float = 1, partial: bool = False) -> Driven | None:
@@ -62,17 +52,17 @@ def plan_deliveries(problem: Problem, budget: Budget, seed: int) -> Driven:
             if model.interrupted or budget.left() < EXPLAINING_SHARE * budget.seconds:
                 break
     if feasible := [plan for plan in plans if plan]:
-        return min(feasible, key=lambda plan: problem.cost(*zip(*plan, strict=True)))
+        return min(feasible, key=lambda plan: _merit(problem, plan))
     most = search(first, partial=True) or []
     if sum(len(route) for route, _ in most) + len(problem.depots) < len(problem):
         raise infeasibility.incomplete(problem, most)
     return most
 
 
-def _minutes(problem: Problem, lengths: Array) -> Array:
-    """From the start of service at one stop to the arrival at another."""
-    travel = lengths * problem.minutes_per_unit if problem.durations is None else problem.durations
-    return travel if problem.service is None else travel + problem.service[:, None]
+def _merit(problem: Problem, plan: Driven) -> tuple[float, float]:
+    """The cost, and to break ties the distance."""
+    length = sum(problem.legs(route, kind).sum() for route, kind in plan)
+    return problem.cost(*zip(*plan, strict=True)), length
 
 
 def _groups(problem: Problem) -> dict[Vehicle, list[int]]:

@@ -36,9 +36,10 @@ class Metric(NamedTuple):
 
 def metric_from(rule: str, values: Array) -> Metric:
     """The metric of a matrix, or of coordinates as a file gives them."""
-    values, unused = np.array(values, dtype=np.float64, order="C"), np.empty((0, 0))
+    unused = np.empty((0, 0))
     if rule == "matrix":
-        return Metric(MATRIX, unused, values)
+        return Metric(MATRIX, unused, np.require(values, np.float64, ["C", "W"]))
+    values = np.array(values, dtype=np.float64, order="C")
     if rule == "great_circle":
         values = np.radians(values)
     elif rule == "GEO":

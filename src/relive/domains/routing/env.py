@@ -192,7 +192,7 @@ class RouteEnv(gym.Env[Observation, int]):
     def load_state_dict(self, state: State) -> None:
         self._episodes, self._task = state["episodes"], state["task"]
         self._points, self._whole_route = state["points"].copy(), state["whole_route"].copy()
-        self._capacity = state.get("capacity", 0)
+        self._capacity = state["capacity"] if "demands" in state else 0
         if self._capacity:
             self._demands, self._plan = state["demands"].copy(), state["plan"].copy()
         self._partial = self._started(self._whole_route)

@@ -1,6 +1,8 @@
 """Why there is no plan: which stops cannot be served, and what keeps them out."""
 
+import itertools
 import math
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -42,6 +44,69 @@ def refuse_unreachable(problem: Problem, lengths: Array, minutes: Array) -> None
         lines = [f"{problem.name(stop)}: {reasons[stop][1]}" for stop in unserved]
         heading = f"No plan is feasible. No vehicle can serve {counted(len(lines), 'stop')}"
         raise UsageError(_report(problem, heading, lines))
+
+
+def refuse_cut_off(problem: Problem) -> None:
+    """Refuse stops that a matrix gives no road to, or none back from."""
+    if (closed := _closed_roads(problem)) is None:
+        return
+    origins = problem.depots if problem.start is None else [problem.start]
+    there, back = _reached(~closed, origins), _reached(~closed.T, problem.depots)
+    lines = [
+        f"{problem.name(stop)}: no road leads {'back from' if there[stop] else 'to'} it"
+        for stop in np.flatnonzero(~(there & back)).tolist()
+    ]
+    if lines:
+        heading = f"No plan is feasible, with {counted(len(lines), 'stop')} out of reach"
+        raise UsageError(f"{heading}:\n  " + listed(lines, "\n  "))
+
+
+def refuse_closed_roads(problem: Problem, driven: Driven) -> None:
+    """Refuse routes that go where a matrix says that there is no road."""
+    if (closed := _closed_roads(problem)) is None:
+        return
+    lines = [
+        f"{problem.name(start)} to {problem.name(end)}"
+        for route, kind in driven
+        for start, end in itertools.pairwise(problem.visits(route, kind).tolist())
+        if closed[start, end]
+    ]
+    if lines:
+        raise UsageError(
+            "No feasible plan was found. The best try goes where there is no road: "
+            f"{listed(lines)}. Give the length of the way round, if there is one."
+        )
+
+
+def _closed_roads(problem: Problem) -> Array | None:
+    """Where a matrix has a number such as 999999 or 1e9, far above all its other ones."""
+    closed = None
+    for table in problem.matrix, problem.durations:
+        if table is not None and (limit := _no_road(table)) < math.inf:
+            closed = table >= limit if closed is None else closed | (table >= limit)
+    return closed
+
+
+def _no_road(table: Array) -> float:
+    """The least number that stands for no road, or infinity."""
+    limit, top = math.inf, float(table.max())
+    for _ in range(3):  # A matrix may mix a few such numbers.
+        is_nines = re.fullmatch(r"9{3,}(\.9+)?", f"{top:.15g}") is not None
+        if not (is_nines or top >= 1e9 or (top >= 1e5 and math.log10(top).is_integer())):
+            break
+        below = float(table.max(where=table < top, initial=0))
+        if top >= (5 if is_nines else 100) * below > 0:
+            limit = top
+        top = below
+    return limit
+
+
+def _reached(roads: Array, origins: list[int]) -> Array:
+    reached = frontier = np.isin(np.arange(len(roads)), origins)
+    while frontier.any():
+        frontier = roads[frontier].any(axis=0) & ~reached
+        reached = reached | frontier
+    return reached
 
 
 def shortfall(problem: Problem) -> str | None:

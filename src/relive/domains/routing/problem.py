@@ -17,6 +17,7 @@ from relive.domains.routing.wording import clock_time, rounded
 
 MAX_STOPS = 200_000
 MAX_MATRIX_STOPS = 5_000
+MAX_DELIVERY_STOPS = 3_000
 DEFAULT_SPEED = 60.0  # one unit of distance a minute
 LOAD_DIGITS = 13  # Loads are added as whole numbers, so that 0.1 + 0.2 fits into 0.3.
 
@@ -324,6 +325,15 @@ class Problem:
     def _refuse(self, wrong: Array | np.bool_, fault: str) -> None:
         if wrong.any():
             raise UsageError(f"Stop {self.name(int(wrong.argmax()))} {fault}.")
+
+
+def check_delivery_size(stops: int) -> None:
+    """Refuse more stops than PyVRP is given."""
+    if stops > MAX_DELIVERY_STOPS:
+        raise UsageError(
+            f"With windows, shifts, volumes, a binding fleet or several depots, the limit is "
+            f"{MAX_DELIVERY_STOPS:,} stops, not {stops:,}. Split the stops by day or by region."
+        )
 
 
 def _unusable_rows(values: Array) -> Array:

@@ -16,6 +16,7 @@ from pyvrp.exceptions import PenaltyBoundWarning
 from pyvrp.stop import FirstFeasible, MultipleCriteria, StoppingCriterion
 
 from relive.base.nested import Array
+from relive.domains.routing.distances import full_matrix
 from relive.domains.routing.infeasibility import Driven, measures
 from relive.domains.routing.problem import Problem
 from relive.domains.routing.vehicles import Vehicle
@@ -48,38 +49,48 @@ class Scale:
         """Whole steps, rounded down."""
         return self._whole(np.floor(np.multiply(values, self.steps) + 1e-7))
 
+    def table(self, values: Array, most: float) -> Array:
+        """A matrix in whole steps, rounded up. It takes over the memory of `values`."""
+        whole = values.view(np.int64)
+        for row in range(len(values)):
+            whole[row] = self.up(np.minimum(values[row], most))
+        np.fill_diagonal(whole, 0)
+        return whole
+
     @staticmethod
     def _whole(values: Array) -> Any:
         return np.minimum(values, NO_LIMIT).astype(np.int64)
 
 
+def travel_tables(problem: Problem) -> tuple[Array, Array]:
+    """New matrices of the distances, and of the minutes from the start of service to an arrival."""
+    lengths = full_matrix(problem.metric) if problem.matrix is None else problem.matrix.copy()
+    given = problem.durations
+    minutes = lengths * problem.minutes_per_unit if given is None else given.copy()
+    if problem.service is not None:
+        minutes += problem.service[:, None]
+    return lengths, minutes
+
+
 class Model:
     """The stops and a fleet of some kinds, ready to be searched with any number of each."""
 
-    def __init__(
-        self,
-        problem: Problem,
-        kinds: Sequence[Vehicle],
-        lengths: Array,
-        minutes: Array,
-        seconds: float,
-    ) -> None:
+    def __init__(self, problem: Problem, kinds: Sequence[Vehicle], seconds: float) -> None:
         self._history = int(np.clip(HISTORY_RATE * seconds / len(problem) ** 2, *HISTORY_BOUNDS))
         self._problem, self._kinds, self._depots = problem, kinds, problem.depots
         self.interrupted = False
         self._stops = np.setdiff1d(np.arange(len(problem)), self._depots).tolist()
-        self._length = Scale.giving(1e5, _typical(lengths))
-        self._time = Scale.giving(1e6, _typical(minutes))
+        lengths, minutes = travel_tables(problem)
+        leg, trip = _typical(lengths), _typical(minutes)
+        self._length, self._time = Scale.giving(1e5, leg), Scale.giving(1e6, trip)
+        # The huge numbers that stand for "no road" would overflow once they are penalised.
+        self._most = 1e5 * leg, 2 * _last_deadline(problem) + 1
+        self._leg, self._trip = self._length.up(leg), self._time.up(min(trip, self._most[1]))
+        self._longest_leg = self._length.up(min(lengths.max(), 50 * leg))
         self._measures = [
             (loads, limit, Scale.giving(1e6, loads.max())) for loads, limit in measures(problem)
         ]
-        prices = {kind.distance_cost for kind in kinds}
-        self._price = (PRICE_STEPS if len(prices) > 1 else 1) / (max(prices) or 1)
-        # The huge numbers that stand for "no road" would overflow once they are penalised.
-        self._lengths = self._length.up(np.minimum(lengths, 1e5 * _typical(lengths)))
-        self._minutes = self._time.up(np.minimum(minutes, 2 * _last_deadline(problem) + 1))
-        np.fill_diagonal(self._lengths, 0)
-        np.fill_diagonal(self._minutes, 0)
+        self._price = _price_steps(kinds, len(problem) * leg)
 
     def search(
         self, counts: Sequence[int], stop: StoppingCriterion, seed: int, *, partial: bool
@@ -121,13 +132,13 @@ class Model:
 
     def _prize(self, types: list[pyvrp.VehicleType]) -> int:
         """The worth of serving a stop: more than a vehicle and a long trip for it alone."""
-        trip = 2 * min(self._lengths.max(), 50 * _typical(self._lengths))
+        trip = 2 * self._longest_leg
         dearest = max(t.fixed_cost + t.unit_distance_cost * trip for t in types)
         return min(2 * int(dearest), NO_LIMIT)
 
     def _mild_penalties(self, types: list[pyvrp.VehicleType]) -> pyvrp.PenaltyParams:
         """Penalties in proportion to the costs, so that a search can cross infeasible plans."""
-        leg, trip = _typical(self._lengths), _typical(self._minutes)
+        leg, trip = float(self._leg), float(self._trip)
         price = max(max(t.unit_distance_cost, 1) * leg + t.fixed_cost for t in types)
         worth = FIRST_PENALTY * price
         loads = [worth / max(1, scale.up(loads.max())) for loads, _, scale in self._measures]
@@ -147,7 +158,10 @@ class Model:
         ]
         depots = [pyvrp.Depot(depot) for depot in self._depots]
         places = [pyvrp.Location(0, 0)] * size  # The search reads the matrices only.
-        return pyvrp.ProblemData(places, clients, depots, types, [self._lengths], [self._minutes])
+        # PyVRP copies the matrices, so these are made anew for it, and are not kept.
+        lengths, minutes = travel_tables(self._problem)
+        whole = self._length.table(lengths, self._most[0]), self._time.table(minutes, self._most[1])
+        return pyvrp.ProblemData(places, clients, depots, types, [whole[0]], [whole[1]])
 
     def _window(self, stop: int, hours: tuple[float, float] = (0, math.inf)) -> dict[str, Any]:
         if self._problem.windows is not None:
@@ -172,7 +186,7 @@ class Model:
             start_depot=self._depots.index(kind.depot),
             end_depot=self._depots.index(kind.depot),
             fixed_cost=self._length.up(kind.fixed_cost * self._price) + 1,  # Ties go to fewer.
-            unit_distance_cost=round(kind.distance_cost * self._price),
+            unit_distance_cost=max(round(kind.distance_cost * self._price), 1),  # and to shorter.
             **self._window(kind.depot, kind.hours),
             **{name: limit for name, limit in limits.items() if limit < NO_LIMIT},
         )
@@ -196,6 +210,17 @@ class _Best(pyvrp.IteratedLocalSearchCallbacks):
 
     def on_best(self, best: pyvrp.Solution) -> None:
         self.solution = best
+
+
+def _price_steps(kinds: Sequence[Vehicle], long_tour: float) -> float:
+    """Steps to a unit of price. Free distance costs one step, which only breaks ties."""
+    prices = {kind.distance_cost for kind in kinds}
+    if max(prices):
+        return (PRICE_STEPS if len(prices) > 1 else 1) / max(prices)
+    fixed = sorted({0.0, *(kind.fixed_cost for kind in kinds)})
+    if len(fixed) == 1:
+        return 1
+    return long_tour / max(float(np.diff(fixed).min()), fixed[-1] / 100)
 
 
 def _last_deadline(problem: Problem) -> float:

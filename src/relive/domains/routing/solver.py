@@ -13,8 +13,9 @@ from numba.core import event
 
 from relive.base.errors import UsageError, import_extra
 from relive.base.settings import Natural, Positive, Settings
+from relive.domains.routing import infeasibility
 from relive.domains.routing.distances import full_matrix
-from relive.domains.routing.problem import Problem, Solution
+from relive.domains.routing.problem import Problem, Solution, check_delivery_size
 from relive.domains.routing.search.budget import Budget
 from relive.domains.routing.search.improve import search_routes
 
@@ -47,6 +48,9 @@ class Solver(Settings):
 
         The clock starts once the compiled code, and the network if any, have been loaded.
         """
+        if not problem.is_plain:
+            check_delivery_size(len(problem))
+        infeasibility.refuse_cut_off(problem)
         if self.method == "policy":
             if not problem.is_plain or problem.vehicles is not None:
                 raise UsageError(
@@ -80,7 +84,9 @@ class Solver(Settings):
             routes = [route for route, _ in driven]
             vehicles = [kind for _, kind in driven] if len(problem.kinds) > 1 else None
         seconds = budget.elapsed()
-        return Solution(routes, problem.cost(routes, vehicles), seconds, vehicles)
+        solution = Solution(routes, problem.cost(routes, vehicles), seconds, vehicles)
+        infeasibility.refuse_closed_roads(problem, solution.driven())
+        return solution
 
 
 def _within_fleet(problem: Problem, budget: Budget, seed: int) -> list[list[int]] | None:

@@ -30,8 +30,8 @@ def teach(teacher: Teacher, points: Array, route: Array) -> Array:
 
 
 def _ortools_tour(problem: Problem) -> Array:
-    solver = import_extra("ortools.constraint_solver.pywrapcp", "routing")
-    enums = import_extra("ortools.constraint_solver.routing_enums_pb2", "routing")
+    solver = import_extra("ortools.constraint_solver.pywrapcp", "ortools")
+    enums = import_extra("ortools.constraint_solver.routing_enums_pb2", "ortools")
     matrix = full_matrix(problem.metric)
     # OR-Tools truncates distances to integers without a word, which would make these all zero.
     matrix = np.rint(matrix * (1e6 / (matrix.max() or 1))).astype(int)

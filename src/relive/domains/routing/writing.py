@@ -1,5 +1,6 @@
 """Writing routes to a file of any supported kind."""
 
+import codecs
 import itertools
 import json
 import re
@@ -7,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from relive.base.errors import UsageError
-from relive.base.files import PathLike, atomic_write
+from relive.base.files import PathLike, atomic_write, is_signed
 from relive.base.text import MAX_BYTES
 from relive.domains.routing.formats import geojson, tsplib, visits
 from relive.domains.routing.problem import Problem, Solution
@@ -15,10 +16,6 @@ from relive.domains.routing.problem import Problem, Solution
 PICTURE_SUFFIXES = (".png", ".svg", ".pdf")
 OUTPUT_SUFFIXES = (".csv", ".json", ".geojson", ".tour", ".sol", *PICTURE_SUFFIXES)
 GENERATOR = "relive route solve"
-# How the formats begin that have no place to name their generator.
-BEGINNINGS = re.compile(
-    rb'(\xef\xbb\xbf)?route,order,stop\b|\{"routes": \[|Route #1:|NAME : .*\nCOMMENT : Length '
-)
 
 
 def check_output(path: PathLike, problem: Problem) -> None:
@@ -37,17 +34,26 @@ def check_output(path: PathLike, problem: Problem) -> None:
         raise UsageError(f"{path}: a .sol file is for vehicles with a capacity; use .tour.")
     if suffix in (*PICTURE_SUFFIXES, ".geojson") and problem.points is None:
         raise UsageError(f"{path}: these stops have no coordinates to plot.")
+    if suffix == ".geojson" and not problem.on_globe:
+        raise UsageError(
+            f"{path}: GeoJSON holds degrees, and these stops have x and y. Write a .csv file or, "
+            "if they are degrees, give --columns longitude=x latitude=y."
+        )
 
 
 def holds_routes(path: Path) -> bool:
-    """Whether an existing file is empty or is one that `write_solution` wrote."""
-    if path.stat().st_size > MAX_BYTES:
+    """Whether `write_solution` wrote this file. Its .sol files look like published ones."""
+    suffix = path.suffix.lower()
+    if path.stat().st_size > MAX_BYTES or suffix == ".sol":
         return False
     content = path.read_bytes()
-    is_signed = (
-        path.suffix.lower() in (*PICTURE_SUFFIXES, ".geojson") and GENERATOR.encode() in content
-    )
-    return not content or is_signed or BEGINNINGS.match(content) is not None
+    if suffix == ".csv":
+        return content.removeprefix(codecs.BOM_UTF8).startswith(b"route,order,stop,leg")
+    if suffix == ".json":
+        return (
+            re.match(rb'\{"routes": \[[][0-9, ]*, "cost": [^,]+, "seconds": ', content) is not None
+        )
+    return is_signed(path) if suffix == ".tour" else GENERATOR.encode() in content
 
 
 def as_record(problem: Problem, solution: Solution) -> dict[str, Any]:

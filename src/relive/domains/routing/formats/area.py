@@ -1,12 +1,12 @@
 """Where the stops lie, so that swapped, failed or mistaken coordinates show."""
 
+import shlex
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from relive.base.errors import UsageError
 from relive.base.nested import Array
-from relive.base.text import warn
 from relive.base.wording import listed
 from relive.domains.routing.distances import EARTH_RADIUS_KM
 from relive.domains.routing.problem import Problem
@@ -46,40 +46,52 @@ def crosses_date_line(longitude: Array) -> bool:
     return bool(np.ptp(longitude % 360) < np.ptp(longitude) - 1)
 
 
-def check(
-    points: Array, on_globe: bool, where: Callable[[int], str], headings: Sequence[str]
+def refuse_impossible(points: Array, where: Callable[[int], str], headings: Sequence[str]) -> None:
+    """Refuse latitudes and longitudes that are swapped throughout, or that a geocoder failed on."""
+    for row in np.flatnonzero(np.abs(points[:, 0]) > 90):
+        raise UsageError(
+            f"{where(int(row))} has a latitude beyond 90 degrees. If the columns are swapped, "
+            f"give {_naming(latitude=headings[1], longitude=headings[0])}"
+        )
+    _refuse_failed(points, where)
+
+
+def refuse_degrees(points: Array, x: str, y: str) -> None:
+    """Refuse x and y that look like degrees, whose distances a plane would distort."""
+    if _look_like_degrees(points):
+        raise UsageError(
+            f"{x!r} and {y!r} look like degrees. If they are, give "
+            f"{_naming(longitude=x, latitude=y)}, or the other way round. "
+            f"If they are on a plane, give {_naming(x=x, y=y)}"
+        )
+
+
+def refuse_far(
+    points: Array, on_globe: bool, where: Callable[[int], str], depots: Sequence[int]
 ) -> None:
-    """Refuse coordinates that a geocoder failed on, and warn of those that look wrong."""
-    if not (np.abs(points) <= 1e15).all():
-        return  # `Problem` says which.
+    """Refuse a stop whose coordinates look swapped or, on the globe, are in another region."""
     middle = np.median(points, axis=0)
-    if on_globe:
-        for row in np.flatnonzero(np.abs(points[:, 0]) > 90):
-            raise UsageError(
-                f"{where(int(row))} has a latitude beyond 90 degrees. If the columns are swapped, "
-                f"give --columns latitude={headings[1]!r} longitude={headings[0]!r}"
-            )
-        _refuse_failed(points, where)
-        away = _kilometres(points, middle)
-    else:
-        away = np.hypot(*(points - middle).T)
-        if _look_like_degrees(points):
-            x, y = headings
-            warn(
-                f"{x!r} and {y!r} look like degrees, but are taken as a plane, which distorts "
-                f"distances. For kilometres, give --columns longitude={x!r} latitude={y!r}, "
-                "or the other way round."
-            )
-    usual = float(np.median(away))
+
+    def away(points: Array) -> Array:
+        return _kilometres(points, middle) if on_globe else np.hypot(*(points - middle).T)
+
+    distances, faults = away(points), []
+    usual = float(np.median(distances))
     limit = max(FAR * usual, FAR_KM if on_globe else 0)
-    faults = []
-    for row in np.flatnonzero(away > limit) if limit else ():
-        unit = " km" if on_globe else ""
-        faults.append(f"{where(int(row))} is {rounded(away[row], away[row])}{unit} from most stops")
-        if on_globe and _kilometres(points[row, ::-1], middle) < limit:
-            faults[-1] += ", as if its latitude and longitude were swapped"
+    for row in np.flatnonzero(distances > limit).tolist() if limit else ():
+        length = rounded(distances[row], distances[row]) + " km" * on_globe
+        fault = f"{where(row)} is {length} from most stops"
+        if away(points[row, ::-1]) < (limit if on_globe else 3 * usual):
+            names = "latitude and longitude" if on_globe else "x and y"
+            faults.append(f"{fault}, as if its {names} were swapped")
+        elif on_globe and row not in depots:
+            faults.append(fault)
     if faults:
-        warn(listed(faults, "; ") + ". Check the coordinates.")
+        raise UsageError(listed(faults, "; ") + ". Correct the coordinates, or give --allow-far.")
+
+
+def _naming(**roles: str) -> str:
+    return shlex.join(["--columns", *(f"{role}={heading}" for role, heading in roles.items())])
 
 
 def _refuse_failed(points: Array, where: Callable[[int], str]) -> None:

@@ -1,70 +1,67 @@
 """Which column of a list of stops is what: by the user's word, by heading, and by its cells."""
 
-import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 
-from relive.base.errors import UsageError, suggest
-from relive.base.text import key, warn, words
+from relive.base.errors import UsageError
+from relive.base.text import key, words
 from relive.base.wording import listed, quoted
 from relive.domains.routing.formats import headings, times
-from relive.domains.routing.formats.options import Options
-from relive.tables.numbers import is_number
-from relive.tables.tables import Table
+from relive.domains.routing.formats.accounting import refuse_unexplained
+from relive.domains.routing.formats.fleet import LOADS, Fleet
+from relive.domains.routing.formats.options import STOP_ROLES, Options
+from relive.domains.routing.formats.times import mostly
+from relive.tables.cells import UNITS, is_error, is_number
+from relive.tables.columns import Column, Table
 
-ROLES = (
-    *("name", "x", "y", "latitude", "longitude", "demand", "volume", "opens", "closes", "window"),
-    *("service", "capacity", "volume_capacity", "vehicles", "shift"),
-)
 PAIRS = (("latitude", "longitude"), ("x", "y"))
-SAMPLE = 1000  # cells by which a column is judged
-
-
-def named_roles(options: Options) -> dict[str, str]:
-    """The heading that the user gave for each role."""
-    named = {}
-    for pair in options.columns:
-        role, equals, heading = pair.partition("=")
-        role = role.strip().lower().replace("-", "_")
-        if role not in ROLES:
-            role = headings.meaning(role).role or role
-        if not equals or role not in ROLES:
-            raise UsageError(f"--columns takes ROLE=HEADING, not '{pair}'. {suggest(role, ROLES)}")
-        named[role] = heading
-    return named
+ADVICE = (
+    "Name a time with --columns opens=, closes=, window= or service=, and a load with demand=. "
+    "A second load is volume=, and needs --volume-capacity."
+)
 
 
 def has_coordinates(header: Sequence[str], options: Options) -> bool:
     """Whether a row names two coordinates."""
     present = {key(heading) for heading in header}
-    roles = {role for role, heading in named_roles(options).items() if key(heading) in present}
+    roles = {role for role, heading in options.roles if key(heading) in present}
     found = roles | {headings.meaning(heading).role for heading in header}
     return any(set(pair) <= found for pair in PAIRS)
 
 
-def mostly(table: Table, index: int, test: Callable[[str], bool]) -> bool:
-    """Whether at least half of a column's filled cells pass a test."""
-    cells = [cell for cell in table.filled(index) if cell.lower() not in times.ANY_TIME]
-    cells = cells[:: 1 + len(cells) // SAMPLE]
-    return bool(cells) and 2 * sum(map(test, cells)) >= len(cells)
-
-
-def place_of(table: Table, role: str) -> times.Place:
-    """Names a row's cell of this role in a message."""
-    return lambda row: f"{table.where(row)}: the {role.replace('_', ' ')}"
+def measure_of(column: Column) -> str | None:
+    """What a column of loads measures, such as mass or pallets, if it says."""
+    heading = set(words(column.heading))
+    if unit := column.unit:
+        return UNITS[unit][0] if unit in UNITS else f"{unit}s"
+    if thing := headings.counted_thing(column.heading):
+        return thing
+    return "mass" if heading & headings.MASSES else None
 
 
 class Columns:
     """The role of each column of a table. A column that may hold a constraint must get one."""
 
     def __init__(
-        self, table: Table, options: Options, taken: Collection[int], given: dict[str, int]
+        self,
+        table: Table,
+        options: Options,
+        taken: Collection[int],
+        given: dict[str, int],
+        fleet: Fleet | None,
     ) -> None:
         """`taken` are columns that are read elsewhere; `given` are roles that the format fixes."""
-        self._table = table
-        self.roles = given | {role: self._find(name) for role, name in named_roles(options).items()}
+        self._table, self._options, self._fleet = table, options, fleet
+        self.roles = dict(given)
+        for role, heading in options.roles:
+            if not (fleet and fleet.takes(role, heading)):
+                if role not in STOP_ROLES:
+                    raise UsageError(f"{role} is for a fleet's column, and none is '{heading}'.")
+                self.roles[role] = table.find(heading)
+        self.named = set(self.roles)
+        """The roles that were not guessed."""
         self.remarks: dict[str, str] = {}
-        self._accounted = set(taken)
-        self._ignored = {self._find(heading) for heading in options.ignore}
+        self.taken = set(taken)
+        self._ignored = options.ignored_in(table)
         self._meanings = [headings.meaning(heading) for heading in table.header]
         self._take_places()
         self._take_times()
@@ -72,37 +69,41 @@ class Columns:
             self._take_only(role, [index for index in self._headed(role) if table.filled(index)])
         self._take_name()
 
-    def take_loads(self, capacity: float | None, volume_capacity: float | None) -> None:
-        """Choose the columns that the capacities limit."""
+    def take_loads(self, limited: Collection[str]) -> None:
+        """Choose the columns that the capacities limit. `limited` names those that are given."""
         table = self._table
-        volumes = [index for index in self._headed("volume") if mostly(table, index, is_number)]
+        volumes = [index for index in self._headed("volume") if self._holds_numbers(index)]
         amounts = [
             index
             for index in self._headed("demand")
-            if self._meanings[index].certain or (capacity and mostly(table, index, is_number))
+            if self._meanings[index].certain or (limited and self._holds_numbers(index))
         ]
-        if "demand" not in self.roles and amounts:
-            amounts.sort(key=lambda index: self._load_rank(index, capacity))
-            tied = [
-                index for index in amounts if self._meanings[index] == self._meanings[amounts[0]]
-            ]
-            self._take_only("demand", tied)
-        if volumes and volume_capacity:
+        amounts.sort(key=lambda index: (not table.filled(index), self._meanings[index].rank))
+        wanted = {load: self._fleet_measure(limit) for limit, load in LOADS.items()}
+        for load, measure in wanted.items():
+            alike = [i for i in amounts + volumes if measure and measure_of(table[i]) == measure]
+            self._take_only(load, [index for index in alike[:1] if index in self._unused()])
+        amounts, volumes = ([i for i in each if i in self._unused()] for each in (amounts, volumes))
+        if amounts:
+            best = self._meanings[amounts[0]]
+            self._take_only("demand", [i for i in amounts if self._meanings[i] == best])
+        if "volume_capacity" in limited:
             self._take_only("volume", volumes)
-        elif volumes and capacity and "demand" not in self.roles:
+        elif limited:
             self._take_only("demand", volumes)
-        for role, limit in (("demand", capacity), ("volume", volume_capacity)):
-            if limit and role not in self.roles:
+        for limit, load in LOADS.items():
+            if limit in limited and load not in self.roles:
                 raise UsageError(
-                    f"A capacity needs a {role} for each stop. "
-                    f"Name its column with --columns {role}=HEADING."
+                    f"A {limit.replace('_', ' ')} needs a {load} for each stop. Name its column "
+                    f"with --columns {load}=HEADING, or leave out a fleet's column with --ignore."
                 )
-        for index in sorted({*amounts, *volumes} & set(self._free())) if capacity else ():
-            heading, used = table.heading(index), table.heading(self.roles["demand"])
-            advice = f"For that column instead, give --columns demand={heading!r}."
-            if index in volumes:
-                advice = "To limit both, give --volume-capacity."
-            warn(f"The capacity limits {quoted(used)}, and not {quoted(heading)}. {advice}")
+            measure = load in self.roles and measure_of(table[self.roles[load]])
+            if measure and wanted[load] not in (None, measure) and load not in self.named:
+                raise UsageError(
+                    f"The fleet's {limit.replace('_', ' ')} is in {wanted[load]}, and the stops' "
+                    f"{quoted(table.heading(self.roles[load]))} in {measure}. If it is what "
+                    f"the vehicles carry, give --columns {load}=HEADING."
+                )
 
     def refuse_strays(self, matrix: list[int]) -> None:
         """Refuse a column of a matrix whose stop has no row, which would drop that stop."""
@@ -112,7 +113,8 @@ class Columns:
                 heading = self._table.heading(index)
                 raise UsageError(
                     f"The matrix has a column {quoted(heading)} but no row of that name. "
-                    f"If it is no stop, give --ignore {heading!r}"
+                    "If it is no stop, give "
+                    + self._table.ignore_line([index], self._options.ignore)
                 )
 
     def searchable(self) -> list[int]:
@@ -125,30 +127,8 @@ class Columns:
             self.roles[role] = index
 
     def refuse_constraints(self) -> None:
-        """Refuse a column without a role that looks like a constraint; warn of times in notes."""
-        table = self._table
-        for index in self._free():
-            heading, cells = table.heading(index), table.column(index)
-            phrase = " ".join(headings.plain_words(heading))
-            if headings.UNSUPPORTED.search(phrase):
-                kind, advice = "a constraint that is not supported", "Solve"
-            elif headings.ABOUT_TIME.search(phrase) or self._holds_times(index):
-                kind = "a time window or a service time"
-                advice = "Name it with --columns opens=, closes=, window= or service=. Or solve"
-            else:
-                rows = [row for row, cell in enumerate(cells) if times.MENTION.search(cell)]
-                for row in rows[:1]:
-                    warn(
-                        f"{table.where(row)} has {quoted(cells[row])} in {quoted(heading)}, a time "
-                        "that the routes do not keep to. Put it in a column called window."
-                    )
-                continue
-            row = next(row for row, cell in enumerate(cells) if cell)
-            raise UsageError(
-                f"The column {quoted(heading)} ({table.noun.lower()} {table.lines[row]}: "
-                f"{quoted(cells[row])}) looks like {kind}. "
-                f"{advice} without it: --ignore {heading!r}"
-            )
+        """Refuse the columns without a role that may be constraints."""
+        refuse_unexplained(self._table, self._free(), self._options, ADVICE)
 
     def describe(self) -> str:
         """One line that says which column was taken for what, and which were passed over."""
@@ -161,15 +141,15 @@ class Columns:
         passed += [f"the title {quoted(title)}" for title in table.titles]
         return f"Columns: {', '.join(parts)}. Passed over: {listed(passed) or 'none'}."
 
-    def _find(self, heading: str) -> int:
-        header = list(map(self._table.heading, range(len(self._table.header))))
-        matches = [index for index, known in enumerate(header) if key(known) == key(heading)]
-        if not matches:
-            raise UsageError(f"There is no column '{heading}'. {suggest(heading, header[:40])}")
-        return header.index(heading) if heading in header else matches[0]
+    def _fleet_measure(self, limit: str) -> str | None:
+        column = self._fleet.column(limit) if self._fleet else None
+        return measure_of(column) if column else None
+
+    def _holds_numbers(self, index: int) -> bool:
+        return self._table[index].kind == "number"
 
     def _unused(self) -> list[int]:
-        used = {*self.roles.values(), *self._accounted, *self._ignored}
+        used = {*self.roles.values(), *self.taken, *self._ignored}
         return [index for index in range(len(self._table.header)) if index not in used]
 
     def _free(self) -> list[int]:
@@ -178,9 +158,6 @@ class Columns:
 
     def _headed(self, role: str) -> list[int]:
         return [index for index in self._unused() if self._meanings[index].role == role]
-
-    def _holds_times(self, index: int) -> bool:
-        return mostly(self._table, index, times.is_clock) or self._holds_windows(index)
 
     def _take_only(self, role: str, candidates: list[int]) -> None:
         if role in self.roles or not candidates:
@@ -204,14 +181,7 @@ class Columns:
             raise UsageError("Name both coordinates: --columns {}=... {}=...".format(*named[0]))
 
     def _holds_windows(self, index: int) -> bool:
-        """Ranges such as 9-12 may be house numbers, unless the column holds nothing else."""
-        table = self._table
-        if self._meanings[index].role == "window":
-            return True
-        if not mostly(table, index, times.is_window):
-            return False
-        cells = {cell for cell in table.filled(index) if cell.lower() not in times.ANY_TIME}
-        return any(map(times.MENTION.search, cells)) or all(map(times.is_window, cells))
+        return self._meanings[index].role == "window" or times.holds_windows(self._table, index)
 
     def _take_times(self) -> None:
         table, ends = self._table, ("opens", "closes")
@@ -221,8 +191,6 @@ class Columns:
             spans = [index for index in self._headed(role) if mostly(table, index, times.is_span)]
             self._take_only(role, spans)
         if "window" in self.roles:
-            if self.roles.keys() & ends:
-                raise UsageError("Name either the window, or when it opens and closes.")
             return
         # Plain numbers under a heading such as "from" are times only beside a "to".
         is_pair = all(role in self.roles or self._headed(role) for role in ends)
@@ -231,22 +199,26 @@ class Columns:
                 index
                 for index in self._headed(role)
                 if (self._meanings[index].certain and table.filled(index))
-                or mostly(table, index, lambda c: times.is_clock(c) or (is_pair and is_number(c)))
+                or mostly(table, index, lambda cell: _is_end(cell, is_pair))
             ]
             self._take_only(role, fitting)
         unknown = [index for index in self._free() if mostly(table, index, times.is_clock)]
-        if len(unknown) == 2 and not self.roles.keys() & ends:
+        if len(unknown) == 2 and not self.roles.keys() & ends and self._may_pair(*unknown):
             self._take_pair(*unknown)
+
+    def _may_pair(self, *pair: int) -> bool:
+        """Not if the headings say that the times are something else, such as a break."""
+        phrases = (" ".join(words(self._table.header[index])) for index in pair)
+        return not any(map(headings.OTHER_TIMES.search, phrases))
 
     def _take_pair(self, *pair: int) -> None:
         """Two columns of clock times are a window if one is never after the other."""
         for opens, closes in (pair, pair[::-1]):
-            cells = self._table.column(opens), self._table.column(closes)
             try:
-                early, late = times.read_windows(*cells, str, "").bounds.T
+                found = times.windows_in(self._table, {"opens": opens, "closes": closes})
             except UsageError:
                 return
-            if (early <= late).all():
+            if found and (found.bounds[:, 0] <= found.bounds[:, 1]).all():
                 self.roles |= {"opens": opens, "closes": closes}
                 return
 
@@ -265,7 +237,7 @@ class Columns:
             role, cells = self._meanings[index].role, table.column(index)
             if role is not None or not all(cells) or len(set(cells)) < len(cells):
                 return role == "name"
-            is_text = not (mostly(table, index, is_number) or self._holds_times(index))
+            is_text = table[index].kind == "text" and not times.holds_times(table, index)
             phrase = " ".join(words(table.header[index]))
             return is_text and not (
                 headings.UNSUPPORTED.search(phrase) or headings.ABOUT_TIME.search(phrase)
@@ -274,11 +246,6 @@ class Columns:
         if "name" not in self.roles and (candidates := list(filter(could_name, self._free()))):
             self.roles["name"] = min(candidates, key=merit)
 
-    def _load_rank(self, index: int, capacity: float | None) -> tuple[bool, int]:
-        """A column in which most stops would overfill a vehicle is not what the capacity is for."""
 
-        def overfills(cell: str) -> bool:
-            return cell.isdecimal() and float(cell) > (capacity or math.inf)
-
-        unfit = not self._table.filled(index) or mostly(self._table, index, overfills)
-        return unfit, self._meanings[index].rank
+def _is_end(cell: str, is_pair: bool) -> bool:
+    return times.is_clock(cell) or is_error(cell) or (is_pair and is_number(cell))

@@ -5,12 +5,13 @@ import re
 from typing import Any
 
 from relive.base.errors import UsageError
-from relive.base.text import CONTROLS, key, tidy, warn
+from relive.base.text import CONTROLS, key, tidy
 from relive.base.wording import quoted
 from relive.domains.routing.formats import visits
 from relive.domains.routing.problem import MAX_STOPS, Problem, Solution
-from relive.tables.numbers import is_number
-from relive.tables.tables import MAX_CELLS, Number, Table, cell_text
+from relive.tables.cells import Number, cell_text, is_number
+from relive.tables.columns import MAX_CELLS, Table
+from relive.tables.files import Reading
 
 GEOMETRY_COLUMNS = {"longitude": 0, "latitude": 1}
 DEGREES = re.compile(r"CRS84|\b(4326|4258|4269)\b", re.IGNORECASE)
@@ -21,8 +22,10 @@ def looks_like_json(text: str, suffix: str) -> bool:
     return suffix.lower() == ".geojson" or re.match(r'\s*(\[\s*)?\{\s*["}]', text) is not None
 
 
-def parse_points(text: str) -> Table:
+def parse_points(text: str, reading: Reading) -> Table:
     """A row for each point: its longitude, its latitude and its properties."""
+    if text.count('"geometry"') > MAX_STOPS:
+        raise UsageError(f"GeoJSON may have up to {MAX_STOPS:,} points.")
     try:
         document = json.loads(text)
     except (ValueError, RecursionError) as error:
@@ -44,13 +47,11 @@ def parse_points(text: str) -> Table:
         cells = {key(name): value for name, value in properties.items()}
         rows.append([*map(cell_text, place), *(_cell(cells.get(name)) for name in names)])
     header = [*GEOMETRY_COLUMNS, *(spellings[name] for name in names)]
-    return Table(header, rows, range(1, len(rows) + 1), noun="Feature")
+    return Table.of(header, rows, "Feature", reading)
 
 
 def format_routes(problem: Problem, solution: Solution, generator: str) -> str:
     """A line for each route and a point for each visit, with the columns of the table."""
-    if not problem.on_globe:
-        warn("The GeoJSON holds x and y, not degrees. Tell the map program their projection.")
     places = problem.on_map
     lines, points = [], []
     for sheet in visits.full_sheets(problem, solution):

@@ -1,5 +1,6 @@
 """What a heading says that its column holds."""
 
+import functools
 import re
 from typing import NamedTuple
 
@@ -22,6 +23,8 @@ AMOUNTS = (
     *("weight", "kg", "kilos", "lbs", "tonnes", "mass", "load", "pallets", "quantity", "qty"),
     *("parcels", "packages", "boxes", "crates", "cases", "items", "pieces", "units", "amount"),
 )
+COUNTED = {"pallets", "parcels", "packages", "boxes", "crates", "cases", "items", "pieces"}
+MASSES = {"weight", "mass", "payload"}
 VOLUMES = {"volume", "vol", "m3", "cbm", "cube", "cubic", "litres", "liters"}
 # Words that may stand beside a heading, as in "Stop name" or "X coordinate".
 FILLERS = {
@@ -43,9 +46,17 @@ SERVICE = re.compile(
     r"\b(service(time)?|duration|dwell|unload(ing)?|handling|on site|(stop|visit) time|time at)\b"
     r"|^(min|mins|minutes)$"
 )
+_TIME_WORDS = OPENS | CLOSES | WINDOWS | {"time", "date", "start", "end", "service", "delivery"}
+JOINED = re.compile("|".join(sorted(_TIME_WORDS, key=lambda word: (-len(word), word))))
 SHIFT = re.compile(r"\bshift\b|\bmax(imum)? (route )?(duration|hours|time)\b")
 FLEET_SIZE = re.compile(r"((number|no|num|max|n) (of )?)?(vehicles|trucks|vans)|fleet( size)?")
-UNSUPPORTED = re.compile(r"\b(pick ?ups?|backhauls?|precedence|skills?)\b")
+# Any column of flags, quantities or times may be a constraint. These are even if they hold text.
+UNSUPPORTED = re.compile(
+    r"\b(pick ?ups?|backhauls?|precedence|skills?|require[sd]|requirements?|restrictions?)\b"
+    r"|\b(priority|temperature|refrigerat\w+|assigned|allowed)\b"
+)
+CODE = re.compile(r"(nummer|num[eé]ro|nr|^(house|po|so|job|ticket|tracking|row|line))$|t[eé]l[eé]f")
+OTHER_TIMES = re.compile(r"\b(break|lunch|closed|pause|created|updated|ordered|actual|eta)\b")
 ABOUT_TIME = re.compile(rf"\b(times?|duration|{'|'.join(sorted(OPENS | CLOSES | WINDOWS))})\b")
 
 
@@ -63,14 +74,21 @@ def plain_words(heading: str) -> list[str]:
     return words(re.split(r"[(\[]", heading)[0])
 
 
+def counted_thing(heading: str) -> str | None:
+    """What a column of loads counts, such as pallets, if its heading says."""
+    return next((word for word in words(heading) if word in COUNTED), None)
+
+
 def is_no_title(header: list[str], below: list[list[str]]) -> bool:
     """Whether a row fills at least as many cells as the next, which a title does not."""
     return bool(below) and sum(map(bool, header)) >= sum(map(bool, below[0]))
 
 
+@functools.lru_cache(4096)
 def meaning(heading: str) -> Meaning:
     """What a column of a list of stops holds, by its heading alone."""
     everything, plain = words(heading), plain_words(heading)
+    plain = JOINED.findall(plain[0]) if len(plain) == 1 and _is_joined(plain[0]) else plain
     telling = [word for word in plain if word not in FILLERS] or plain[:1]
     only = telling[0] if len(telling) == 1 else None
     if UNSUPPORTED.search(" ".join(plain)):
@@ -90,6 +108,8 @@ def meaning(heading: str) -> Meaning:
         return Meaning("vehicles")
     if (timed := time_meaning(plain)).role:
         return timed
+    if {"max", "maximum", "limit", "restriction"} & set(plain):  # Such as a bridge's weight limit.
+        return Meaning(None)
     for rank, amount in enumerate(AMOUNTS):
         if amount in everything:
             is_weight = rank <= AMOUNTS.index("mass")
@@ -97,6 +117,11 @@ def meaning(heading: str) -> Meaning:
     if plain[-1:] == ["name"]:
         return Meaning("name", 1 if set(plain) & set(NAMES[1:]) else VAGUE_NAMES)
     return Meaning(None)
+
+
+def _is_joined(word: str) -> bool:
+    """Whether it is several words about time without spaces, as in READYTIME."""
+    return "".join(JOINED.findall(word)) == word and ("time" in word or "date" in word)
 
 
 def time_meaning(plain: list[str]) -> Meaning:

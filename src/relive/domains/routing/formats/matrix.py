@@ -1,101 +1,204 @@
-"""A table of distances or travel times, with the stops' names along the top and down the side."""
+"""A table of distances or travel times: with the stops' names along its edges, or square."""
 
+import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
 from relive.base.errors import UsageError
 from relive.base.nested import Array
-from relive.base.text import key, words
+from relive.base.text import MAX_BYTES, decode, read_bytes, words
 from relive.base.wording import counted, listed, quoted
-from relive.domains.routing.formats import times
-from relive.tables.numbers import Notation, is_number
-from relive.tables.tables import Table
+from relive.domains.routing.formats import headings, times
+from relive.domains.routing.formats.options import Options
+from relive.tables.cells import is_blank, is_number, same_name
+from relive.tables.columns import MAX_CELLS, Table
+from relive.tables.files import Sheet, read_sheets, sheets_in
 
+MAX_SIDE = math.isqrt(MAX_CELLS)
 MAX_LABEL_COLUMNS = 30  # The names are in one of the first so many columns.
+LENGTH_UNITS = {"km": "km|kilomet(re|er)s", "m": "m|met(re|er)s", "mi": "mi|miles"}
 DISTANCE = re.compile(r"\b(distances?|km|kilomet(re|er)s|met(re|er)s|miles)\b")
 TIME = re.compile(r"\b(times?|durations?|mins?|minutes|seconds|hours)\b")
+NO_WAY = re.compile(r"0*[.,]?0*(e[+-]0+)?|x|\W|9{3,}|nan|inf", re.IGNORECASE)  # on the diagonal
+SPACED = re.compile(rb"\s*([-+.0-9eE]+ +){2}[-+.0-9eE ]+\r?\n")
 
 
 @dataclass(frozen=True)
 class Matrix:
     """From each row to each column, both in the order of `labels`."""
 
-    labels: list[str]
+    labels: list[str] | None
     values: Array
     is_time: bool
-    label_column: int
+    unit: str | None
+    """Of the values, if the table says."""
+    label_column: int | None
     value_columns: list[int]
     remark: str
 
     def between(self, namings: Iterable[Sequence[str]]) -> Array:
-        """The matrix of some stops, by the first of their namings that the labels cover."""
-        position = {key(label): at for at, label in enumerate(self.labels)}
+        """The matrix of some stops: by the first naming that the labels cover, or else in order."""
+        namings, size = list(namings), len(self.values)
+        position = {same_name(label): at for at, label in enumerate(self.labels or ())}
         lacking: list[list[str]] = []
         for names in namings:
-            unknown = [name for name in names if key(name) not in position]
-            if not unknown and (len(set(names)) > 1 or len(names) == 1):
-                order = [position[key(name)] for name in names]
+            order = [position.get(same_name(name), -1) for name in names]
+            if -1 not in order and (len(set(names)) > 1 or len(names) == 1):
                 return self.values[np.ix_(order, order)]
+            unknown = [name for name, at in zip(names, order, strict=True) if at < 0]
             lacking.append(unknown or list(names))
-        fewest = min(lacking, key=len)
-        raise UsageError(f"The matrix lacks {listed(list(map(quoted, fewest)))}.")
+        if self.labels and list(position) != list(map(str, range(size))):
+            fewest = min(lacking, key=len)
+            raise UsageError(f"The matrix lacks {listed(list(map(quoted, fewest)))}.")
+        if size != len(namings[0]):
+            raise UsageError(
+                f"The matrix has no names, and {size} rows for {len(namings[0])} stops."
+            )
+        return self.values
 
 
-def label_column(header: Sequence[str], below: Sequence[Sequence[str]]) -> int | None:
-    """The column whose first cells come again as headings, if there is one."""
-    present = Counter(map(key, header))
-    for index, heading in enumerate(header[:MAX_LABEL_COLUMNS]):
-        labels = {key(row[index]) for row in below if index < len(row)} - {"", key(heading)}
-        # Without labels, the first row of a symmetric matrix would pass for them.
-        if len(labels & present.keys()) >= 2 and not is_number(heading):
-            return index
+def matrix_sheets(path: Path, options: Options, notes: list[str]) -> list[Sheet]:
+    """A file's sheets. A matrix may have spaces between its numbers, as numpy.savetxt writes it."""
+    if path.stat().st_size > MAX_BYTES:
+        raise UsageError(f"The file is larger than the limit of {MAX_BYTES >> 20} MB.")
+    with path.open("rb") as file:
+        first = SPACED.fullmatch(file.readline(2**20))
+    if not first:
+        return read_sheets(path, options, "routing", notes)
+    _refuse_width(len(first[0].split()))
+    lines = decode(read_bytes(path), options.encoding, notes).split("\n")
+    return sheets_in("\n".join(",".join(line.split()) for line in lines), options)
+
+
+def matrix_in(sheet: Sheet) -> Table | None:
+    """The table on a sheet that is a matrix: with names on top, on both edges or on none."""
+    if (table := sheet.table(_heads_square, MAX_SIDE)) and is_square(table):
+        return table
+    if table := sheet.table(_is_labelled, MAX_SIDE):
+        return table
+    top = sheet.header(lambda row, below: _begins_square([row, *below]))
+    if top is not None and not top.titles and (table := sheet.table(None, MAX_SIDE)):
+        return table if is_square(table) else None
     return None
 
 
-def is_matrix_header(header: list[str], below: list[list[str]]) -> bool:
-    """Whether a row holds the labels of a matrix."""
-    return label_column(header, below) is not None
+def is_square(table: Table) -> bool:
+    """Whether a table is a matrix without names down its side."""
+    size = len(table)
+    roles = sum(headings.meaning(name).role not in (None, "name") for name in table.header)
+    if size != len(table.header) or size < 3 or 2 * roles > size:
+        return False
+    return all(NO_WAY.fullmatch(table.column(at)[at]) for at in range(size))
 
 
-def read_matrix(table: Table, is_time: bool | None = None) -> Matrix | None:
-    """The matrix in a table. Unless told, its title, corner or cells say whether it is of times."""
-    side = label_column(table.header, table.rows[:10])
-    if side is None:
-        return None
-    labels = table.names = table.column(side)
-    columns = _value_columns(table, side, labels)
-    size = len(labels)
+def read_matrix(table: Table, is_time: bool | None = None, *, square: bool = True) -> Matrix | None:
+    """The matrix in a table. Unless told, its title, corner or cells say whether it is of times.
+
+    `square` allows one without names down its side.
+    """
+    side, size = None, len(table)
+    if square and is_square(table):
+        labels, columns = table.header if any(table.header) else None, list(range(size))
+    else:
+        first = (table.column(at)[:10] for at in range(len(table.header))[:MAX_LABEL_COLUMNS])
+        if (side := _label_column(table.header, list(zip(*first, strict=True)))) is None:
+            return None
+        labels = table.names = table.column(side)
+        columns = _value_columns(table, side, labels)
+        _refuse_doubtful_labels(table, side, columns)
     cells = [cell for index in columns for cell in table.column(index)]
     cells[:: size + 1] = [""] * size  # The diagonal often holds a dash or an x.
 
     def place(at: int) -> str:
-        return f"{table.where(at % size)}: the way to {quoted(labels[at // size])}"
+        target = quoted(labels[at // size]) if labels else f"stop {at // size + 1}"
+        return f"{table.where(at % size)}: the way to {target}"
 
-    about = " ".join(words(" ".join([table.header[side], table.sheet, *table.titles])))
+    corner = "" if side is None else table.header[side]
+    about = " ".join(words(" ".join([corner, table.sheet, *table.titles])))
     if is_time is None:
         is_time = bool(TIME.search(about) and not DISTANCE.search(about))
-    if any(":" in cell or "min" in cell for cell in cells[: 2 * size]):
-        values, is_time = times.read_spans(cells, place), True
+    has_units = any(":" in cell or "min" in cell for cell in cells[: 2 * size])
+    if is_time := is_time or has_units:
+        minutes = times.minutes_in(about)
+        values = times.read_spans(table, table.gather(cells, place), minutes or 1)
+        unit = "min" if minutes or has_units else None
     else:
-        values = Notation.of(table, []).read(cells, place, amounts_up_to=np.inf)
-        values *= (times.unit_in(about) or 1) if is_time else 1
+        named = (unit for unit, text in LENGTH_UNITS.items() if re.search(rf"\b({text})\b", about))
+        column = table.gather(cells, place, f"distance {next(named, '')}")
+        values = column.numbers()
+        unit = table.gather(cells[: 2 * size], place, column.heading).unit
     values = values.reshape(size, size).T
     np.fill_diagonal(values, 0)
 
     remark = f"{'Travel times' if is_time else 'Distances'} among {counted(size, 'stop')}"
+    remark += "" if labels else " in the order of their rows"
     empty, upper = np.isnan(values), ~np.tri(size, dtype=np.bool_)
     if size > 1 and (empty[upper].all() or empty.T[upper].all()):
         values, remark = np.where(empty, values.T, values), f"{remark}, the same both ways."
     else:
         remark += ", from each row to each column."
-    for row, column in np.argwhere(~(values >= 0)):
-        fault = "is below 0" if values[row, column] < 0 else "is missing"
-        raise UsageError(f"{place(column * size + row)} {fault}. For no road, give a large number.")
-    return Matrix(labels, values, is_time, side, columns, remark)
+    for row, target in np.argwhere(~(values >= 0)):
+        fault = "is below 0" if values[row, target] < 0 else "is missing"
+        raise UsageError(f"{place(target * size + row)} {fault}. For no road, give 999999.")
+    return Matrix(labels, values, is_time, unit, side, columns, remark)
+
+
+def _refuse_width(width: int) -> None:
+    if width > MAX_SIDE:
+        raise UsageError(f"A matrix in a table is for up to {MAX_SIDE - 1:,} stops.")
+
+
+def _begins_square(rows: Sequence[Sequence[str]]) -> bool:
+    """Whether the first rows hold numbers or times around an empty diagonal."""
+    if len(rows) < 3 or len(rows[0]) < 3:
+        return False
+    for at, row in enumerate(rows[: len(rows[0])]):
+        others = [cell for cell in [*row[:at], *row[at + 1 : 10]] if not is_blank(cell)]
+        if not NO_WAY.fullmatch("".join(row[at : at + 1])) or not all(map(times.is_span, others)):
+            return False
+    _refuse_width(len(rows[0]))
+    return True
+
+
+def _heads_square(header: list[str], below: list[list[str]]) -> bool:
+    return all(header) and len(header) >= 3 and _begins_square(below)
+
+
+def _is_labelled(header: list[str], below: list[list[str]]) -> bool:
+    if _label_column(header, below) is None:
+        return False
+    _refuse_width(len(header))
+    return True
+
+
+def _label_column(header: Sequence[str], below: Sequence[Sequence[str]]) -> int | None:
+    """The column whose first cells come again as headings, if there is one."""
+    present = set(map(same_name, header))
+    for index, heading in enumerate(header[:MAX_LABEL_COLUMNS]):
+        labels = {same_name(row[index]) for row in below if index < len(row)}
+        # Without labels, the first row of a symmetric matrix would pass for them.
+        if len(labels & present - {"", same_name(heading)}) >= 2 and not is_number(heading):
+            return index
+    return None
+
+
+def _refuse_doubtful_labels(table: Table, side: int, columns: list[int]) -> None:
+    """With an empty diagonal, the first row and column of a symmetric matrix look like labels."""
+    labels = table.column(side)
+    diagonal = [table.column(index)[row] for row, index in enumerate(columns)]
+    if {table.header[side]} != set(diagonal) or not all(map(is_number, labels)):
+        return
+    numbers = table[side].numbers()
+    if (np.diff(numbers) != 1).any():
+        raise UsageError(
+            "The first row could be the stops' numbers, or distances. If it names the stops, "
+            "write id in the top left cell. If not, write 0 there."
+        )
 
 
 def _value_columns(table: Table, side: int, labels: list[str]) -> list[int]:
@@ -103,11 +206,12 @@ def _value_columns(table: Table, side: int, labels: list[str]) -> list[int]:
     headed: dict[str, list[int]] = {}
     for index, heading in enumerate(table.header):
         if heading and index != side:
-            headed.setdefault(key(heading), []).append(index)
-    rows = Counter(map(key, labels))
-    for row, label in enumerate(map(key, labels)):
-        if label not in headed:
+            headed.setdefault(same_name(heading), []).append(index)
+    names = list(map(same_name, labels))
+    rows = Counter(names)
+    for row, name in enumerate(names):
+        if name not in headed:
             raise UsageError(f"{table.where(row)} has no column of the matrix with its name.")
-        if rows[label] > 1 or len(headed[label]) > 1:
+        if rows[name] > 1 or len(headed[name]) > 1:
             raise UsageError(f"{table.where(row)}: the matrix has this name twice.")
-    return [headed[key(label)][0] for label in labels]
+    return [headed[name][0] for name in names]

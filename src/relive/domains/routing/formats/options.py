@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, TypeAlias
 
@@ -9,13 +10,26 @@ import tyro
 
 from relive.base.errors import UsageError, suggest
 from relive.base.text import key, tidy
+from relive.domains.routing.formats import headings
+from relive.tables.cells import same_name
+from relive.tables.columns import Table
+from relive.tables.files import Reading
+
+STOP_ROLES = (
+    *("name", "x", "y", "latitude", "longitude", "demand", "volume", "opens", "closes", "window"),
+    *("service", "capacity", "volume_capacity", "vehicles", "shift"),
+)
+FLEET_ROLES = (
+    *("name", "count", "depot", "capacity", "volume", "volume_capacity", "shift", "opens"),
+    *("closes", "window", "max_distance", "fixed_cost", "distance_cost"),
+)
 
 Stops: TypeAlias = Annotated[tuple[str | int, ...], tyro.conf.arg(metavar="STOP")]
 Duration: TypeAlias = Annotated[str | float | None, tyro.conf.arg(metavar="TIME")]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options:
+class Options(Reading):
     """How to read the file. These override what it says."""
 
     depot: tyro.conf.UseAppendAction[Stops] = ()
@@ -37,17 +51,35 @@ class Options:
     fleet: Path | None = None
     """A spreadsheet of vehicles: name, count, capacity, volume, depot, shift, from, to, costs."""
     distances: Path | None = None
-    """A spreadsheet of distances, with the stops' names along the top and down the side."""
+    """A spreadsheet of distances, with the stops' names along its edges or in their order."""
     times: Path | None = None
     """The same for travel times, in minutes or as h:mm."""
     columns: Annotated[tuple[str, ...], tyro.conf.arg(metavar="ROLE=HEADING ...")] = ()
     """Each column's role: name, x, y, lat, lon, demand, volume, opens, closes, window, service."""
     ignore: Annotated[tuple[str, ...], tyro.conf.arg(metavar="HEADING ...")] = ()
-    """Columns that mean nothing for the routes. They are still copied to the output."""
-    sheet: str | None = None
-    """Which sheet of a workbook holds the stops."""
-    encoding: str | None = None
-    """For text that is neither Unicode nor Western European, such as cp1250."""
+    """Columns that the routes need not keep to, in any table. The stops' are still copied."""
+    allow_far: Annotated[bool, tyro.conf.FlagCreatePairsOff] = False
+    """Visit stops that lie so far from the others that their coordinates look wrong."""
+
+    @cached_property
+    def roles(self) -> list[tuple[str, str]]:
+        """Each role that the user named, with its heading."""
+        named, known = [], sorted({*STOP_ROLES, *FLEET_ROLES})
+        for pair in self.columns:
+            role, equals, heading = pair.partition("=")
+            role = role.strip().lower().replace("-", "_")
+            if role not in known:
+                role = headings.meaning(role).role or role
+            if not equals or role not in known:
+                hint = suggest(role, known)
+                raise UsageError(f"--columns takes ROLE=HEADING, not '{pair}'. {hint}")
+            named.append((role, heading))
+        return named
+
+    def ignored_in(self, table: Table) -> set[int]:
+        """The columns of a table that the user has set aside."""
+        ignored = set(map(key, self.ignore))
+        return {at for at in range(len(table.header)) if key(table.heading(at)) in ignored}
 
 
 def find_stop(
@@ -73,5 +105,5 @@ def find_stop(
 
 
 def _rows(cells: Sequence[str], text: str) -> list[int]:
-    wanted = key(text)
-    return [row for row, cell in enumerate(cells) if key(cell) == wanted]
+    wanted = same_name(text)
+    return [row for row, cell in enumerate(cells) if same_name(cell) == wanted]

@@ -1,30 +1,45 @@
 """A list of stops: a table with a row for each."""
 
 import math
+import re
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from relive.base.errors import UsageError
 from relive.base.nested import Array
-from relive.base.text import blaming, warn
-from relive.base.wording import listed
+from relive.base.text import blaming
+from relive.base.wording import listed, quoted
 from relive.domains.routing.formats import area, times
-from relive.domains.routing.formats.columns import PAIRS, Columns, place_of
-from relive.domains.routing.formats.depots import HOW_TO_MARK, marked_depots
-from relive.domains.routing.formats.fleet import read_fleet
+from relive.domains.routing.formats.columns import PAIRS, Columns, has_coordinates
+from relive.domains.routing.formats.depots import marked_depots, refuse_as_customers
+from relive.domains.routing.formats.fleet import LOADS, Fleet
 from relive.domains.routing.formats.matrix import read_matrix
 from relive.domains.routing.formats.options import Options, find_stop
-from relive.domains.routing.vehicles import Vehicle, check_amount
-from relive.tables.numbers import Notation
-from relive.tables.tables import Table
+from relive.domains.routing.problem import check_delivery_size
+from relive.domains.routing.vehicles import MAX_MAGNITUDE, Vehicle, check_amount
+from relive.tables.cells import Number
+from relive.tables.columns import Column, Table
 
-NUMERIC = ("x", "y", "demand", "volume", "capacity", "volume_capacity")
 LIMITS = ("capacity", "volume_capacity", "shift", "vehicles")
 
 
+@dataclass
+class Stops:
+    """What a file says of the stops, and what further tables must agree with."""
+
+    fields: dict[str, Any] = field(default_factory=dict)
+    """The arguments of a `Problem`."""
+    units: dict[str, str | None] = field(default_factory=dict)
+    """Of the demand, the volume and the distance, where they are known."""
+    windows: times.Windows | None = None
+    aliases: list[list[str]] = field(default_factory=list)
+    """Columns by which a matrix may name the stops."""
+
+
 class StopList:
-    """Reads a table of stops into `fields`, the arguments of a `Problem`."""
+    """Reads a table with a row for each stop into `stops`."""
 
     def __init__(
         self,
@@ -32,42 +47,41 @@ class StopList:
         options: Options,
         notes: list[str],
         *,
-        fleet: Table | None = None,
-        given: dict[str, int] | None = None,
+        fleet: Fleet | None,
+        given: dict[str, int],
+        has_matrix: bool,
     ) -> None:
         """`given` holds the roles of columns that the format fixes."""
-        self._table, self._options, self._notes = table, options, notes
-        self.fields: dict[str, Any] = {}
+        self._table, self._options, self._notes, self._fleet = table, options, notes, fleet
+        self.stops = Stops()
+        self.fields = self.stops.fields
         table.refuse_total()
-        self._columns = columns = self._read_layout(given or {})
-        roles = columns.roles
-        degrees = [roles[role] for role in PAIRS[0] if role in roles]
-        self._notation = Notation.of(table, (roles[r] for r in NUMERIC if r in roles), degrees)
-        limits = {role: self._limits(role) for role in LIMITS if role in roles}
-        if fleet is not None:
-            with blaming(fleet.sheet):
-                self.fields["fleet"], note = read_fleet(fleet, self._find)
-            notes.append(note)
-        rooms = [self._room(role, limits) for role in ("capacity", "volume_capacity")]
-        columns.take_loads(*rooms)
-        self._depots = self._read_depots()
-        columns.refuse_constraints()
+        self._columns = columns = self._read_layout(given)
         try:
-            self._read_points()
-            self._read_loads(rooms)
+            if self._fleet or columns.roles.keys() & {"window", "opens", "closes", "shift"}:
+                check_delivery_size(len(table))  # Before the time is spent on reading them.
+            columns.take_loads([limit for limit in LOADS if self._is_limited(limit)])
+            self._depots = self._read_depots()
+            columns.refuse_constraints()
+            self._read_points(has_matrix or bool(self.fields.keys() & {"matrix", "durations"}))
+            self._read_loads()
             self._read_times()
-            self._apply(limits)
+            self._apply({role: self._limits(role) for role in LIMITS if role in columns.roles})
         finally:
             notes.insert(0, columns.describe())
+        spare = set(table.columns) - set(columns.roles.values()) - columns.taken
+        self.stops.aliases = list(map(table.column, sorted(spare)))
 
     def _read_layout(self, given: dict[str, int]) -> Columns:
         """Read what needs no other column: a matrix within the table, and the names."""
         table, taken = self._table, []
-        if matrix := read_matrix(table):
+        if matrix := read_matrix(table, square=not has_coordinates(table.header, self._options)):
             self.fields["durations" if matrix.is_time else "matrix"] = matrix.values
+            self.stops.units["distance"] = "min" if matrix.is_time else matrix.unit
             self._notes.append(matrix.remark)
-            given, taken = given | {"name": matrix.label_column}, matrix.value_columns
-        columns = Columns(table, self._options, taken, given)
+            table.names, taken = matrix.labels, matrix.value_columns
+            given |= {} if matrix.label_column is None else {"name": matrix.label_column}
+        columns = Columns(table, self._options, taken, given, self._fleet)
         if matrix:
             columns.refuse_strays(taken)
         if "name" in columns.roles:
@@ -78,93 +92,118 @@ class StopList:
             if table.header[index] or table.filled(index):
                 heading = table.heading(index)
                 heading += f" (column {index + 1})" * (heading in own)
-                own[heading] = [row[index] for row in table.rows]
+                own[heading] = list(map(_stripped, table[index].raw))
         self.fields |= {"names": table.names, "columns": own}
         return columns
 
     def _find(self, stop: str | int) -> int:
-        return find_stop(stop, len(self._table.rows), self._table.names, self.fields["columns"])
+        return find_stop(stop, len(self._table), self._table.names, self.fields["columns"])
 
-    def _place(self, role: str) -> times.Place:
-        return place_of(self._table, role)
-
-    def _cells(self, role: str) -> list[str]:
-        return self._table.column(self._columns.roles[role])
-
-    def _unit(self, role: str) -> float | None:
-        return times.unit_in(self._table.header[self._columns.roles[role]])
+    def _column(self, role: str) -> Column:
+        return self._table[self._columns.roles[role]]
 
     def _complete(self, role: str, values: Array) -> Array:
-        for row in np.flatnonzero(np.isnan(values)):
-            raise UsageError(f"{self._place(role)(int(row))} is missing.")
+        for row in np.flatnonzero(np.isnan(values)).tolist():
+            raise UsageError(f"{self._table.where(row)}: the {role} is missing.")
         return values
 
     def _limits(self, role: str) -> Array:
         """A column that describes the vehicles, with NaN where it says nothing."""
         if role == "shift":
-            values = times.read_shifts(self._cells(role), self._place(role), self._unit(role))
+            values = times.read_shifts(self._table, self._column(role))
         else:
-            values = self._notation.read(
-                self._cells(role), self._place(role), amounts_up_to=math.inf
-            )
+            values = self._column(role).numbers(self.stops.units.get(LOADS.get(role, "")))
         return values if role == "vehicles" else np.where(values == 0, math.nan, values)
 
-    def _room(self, limit: str, limits: dict[str, Array]) -> float | None:
-        """The largest capacity of one measure that is given anywhere."""
-        if (flag := getattr(self._options, limit)) is not None:
-            check_amount(f"The {limit.replace('_', ' ')}", flag)
-            return float(flag)
-        given = [getattr(kind, limit) for kind in self.fields.get("fleet", ())]
-        return max(filter(math.isfinite, [*given, *limits.get(limit, ())]), default=None)
+    def _is_limited(self, limit: str) -> bool:
+        """Whether a flag, a column or the fleet gives this capacity."""
+        flag = getattr(self._options, limit)
+        check_amount(f"The {limit.replace('_', ' ')}", flag)
+        in_fleet = self._fleet is not None and limit in self._fleet.roles
+        return flag is not None or in_fleet or limit in self._columns.roles
 
     def _read_depots(self) -> list[int]:
-        marked = marked_depots(self._table, self._columns)
-        homes = [kind.depot for kind in self.fields.get("fleet", ()) if kind.depot is not None]
+        marked = marked_depots(self._table, self._columns, self._options)
+        homes = self._fleet.depots(self._find) if self._fleet else []
         chosen = list(map(self._find, self._options.depot))
-        depots = list(dict.fromkeys(chosen or marked + homes)) or [0]
+        depots = list(dict.fromkeys(chosen or marked + [h for h in homes if h is not None])) or [0]
         if len(marked) > 1 and (visited := [row for row in marked if row not in depots]):
             rows = listed(list(map(self._table.where, visited)))
-            warn(f"{rows} will be visited like any stop, since --depot names another.")
+            self._notes.append(f"{rows} will be visited like any stop, as --depot names another.")
         self.fields |= {"depot": depots[0], "other_depots": depots[1:]}
         return depots
 
-    def _read_points(self) -> None:
-        for pair in PAIRS:
-            if pair[0] in self._columns.roles:
-                axes = [self._notation.read(self._cells(role), self._place(role)) for role in pair]
-                points = np.column_stack(list(map(self._complete, pair, axes)))
-                on_globe = pair == PAIRS[0]
-                headings = [self._table.heading(self._columns.roles[role]) for role in pair]
-                area.check(points, on_globe, self._table.where, headings)
-                self.fields |= {
-                    "points": points,
-                    "rule": "great_circle" if on_globe else "euclidean",
-                }
-                return
+    def _read_points(self, only_for_maps: bool) -> None:
+        pair = next((pair for pair in PAIRS if pair[0] in self._columns.roles), None)
+        if pair is None:
+            return
+        on_globe, where = pair == PAIRS[0], self._table.where
+        first, second = map(self._column, pair)
+        if on_globe:
+            unit, axes = "km", [self._degrees(first), self._degrees(second)]
+        else:
+            unit = first.unit or second.unit
+            axes = [first.numbers(unit), second.numbers(unit)]
+        points = np.column_stack(list(map(self._complete, pair, axes)))
+        self.fields |= {"points": points, "rule": "great_circle" if on_globe else "euclidean"}
+        self.stops.units.setdefault("distance", unit)
+        if not (np.abs(points) <= MAX_MAGNITUDE).all():
+            return  # `Problem` says which.
+        if on_globe:
+            area.refuse_impossible(points, where, [first.heading, second.heading])
+        if only_for_maps:
+            return
+        if not (on_globe or unit or self._columns.named & set(pair)):
+            area.refuse_degrees(points, first.heading, second.heading)
+        if not self._options.allow_far:
+            area.refuse_far(points, on_globe, where, self._depots)
 
-    def _read_loads(self, rooms: list[float | None]) -> None:
-        for role, room in zip(("demand", "volume"), rooms, strict=True):
+    def _degrees(self, column: Column) -> Array:
+        """Degrees never run into thousands, so in 52,091 the comma is decimal."""
+        column.refuse_errors()
+        cells = [
+            re.sub(r"^(-?[0-9]+[.,][0-9]{3})(°?)$", r"\g<1>0\2", cell) for cell in column.cells
+        ]
+        return self._table.gather(cells, column.place).numbers()
+
+    def _read_loads(self) -> None:
+        for role in LOADS.values():
             if role in self._columns.roles:
-                cells, place = self._cells(role), self._place(role)
-                loads = self._notation.read(cells, place, amounts_up_to=room or math.inf)
+                loads, self.stops.units[role] = (
+                    self._column(role).numbers(),
+                    self._column(role).unit,
+                )
                 loads[np.isnan(loads) & np.isin(np.arange(len(loads)), self._depots)] = 0
                 self.fields[f"{role}s"] = self._complete(role, loads)
-        if "demands" in self.fields and not self._options.depot:
+                if unit := self.stops.units[role]:
+                    self._columns.remarks[role] = f"in {unit}"
+        is_settled = self._options.depot or "depots" in self._columns.roles
+        if "demands" in self.fields and not is_settled:
             is_empty = self.fields["demands"] + self.fields.get("volumes", 0) == 0
-            if idle := np.setdiff1d(np.flatnonzero(is_empty), self._depots).tolist():
-                rows = listed(list(map(self._table.where, idle)))
-                warn(f"{rows} will be visited with nothing to deliver. {HOW_TO_MARK}")
+            idle = np.setdiff1d(np.flatnonzero(is_empty), self._depots).tolist()
+            refuse_as_customers(self._table, idle, self._depots, "has nothing to deliver")
 
     def _read_times(self) -> None:
         roles, remarks = self._columns.roles, self._columns.remarks
-        if windows := times.windows_in(self._table, roles, self._place("window")):
+        self.stops.windows = windows = times.windows_in(self._table, roles)
+        if windows:
             self.fields |= {"windows": windows.bounds, "clock": windows.clock}
             remarks[next(r for r in ("window", "closes", "opens") if r in roles)] = windows.remark
         if "service" in roles:
-            cells, unit = self._cells("service"), self._unit("service")
-            self.fields["service"] = times.read_spans(cells, self._place("service"), unit or 1)
-            has_colon = any(":" in cell for cell in cells)
-            remarks["service"] = "as h:mm" if has_colon else "" if unit else "in minutes"
+            column = self._column("service")
+            unit = times.minutes_in(column.heading)
+            spans = times.read_spans(self._table, column, unit or 1)
+            has_colon = any(":" in cell for cell in column.cells)
+            remarks["service"] = "" if unit else "as h:mm" if has_colon else "in minutes"
+            is_plain = not unit and not any(re.search("[:hms]", cell) for cell in column.cells)
+            if windows and windows.is_unix and is_plain and (spans >= 60).any():
+                if ((spans > 0) & (spans < 120)).any():
+                    raise UsageError(
+                        f"Beside Unix times, {quoted(column.heading)} could be in seconds or in "
+                        "minutes. Add (s) or (min) to its heading."
+                    )
+                spans, remarks["service"] = spans / 60, "in seconds, as the windows are"
+            self.fields["service"] = spans
 
     def _apply(self, limits: dict[str, Array]) -> None:
         """A limit is one value for all vehicles, or stands in each depot's row for its own."""
@@ -176,7 +215,7 @@ class StopList:
             rows = np.flatnonzero(values > 0)
             alike = len(set(values[rows])) <= 1
             at_each_depot = len(self._depots) > 1 and set(rows) <= set(self._depots)
-            if at_each_depot and (role == "vehicles" or not alike) and not self.fields.get("fleet"):
+            if at_each_depot and (role == "vehicles" or not alike) and not self._fleet:
                 by_depot[role] = values
             elif not alike:
                 raise UsageError(
@@ -193,10 +232,14 @@ class StopList:
         fields: dict[str, Any] = {"count": None}
         for role, values in by_depot.items():
             if math.isnan(values[depot]):
-                raise UsageError(f"{self._place(role)(depot)} of this depot is missing.")
+                raise UsageError(f"{self._column(role).place(depot)} of this depot is missing.")
             fields["count" if role == "vehicles" else role] = _tidy_limit(role, values[depot])
         with blaming(self._table.where(depot)):
             return Vehicle(depot=depot, **fields)
+
+
+def _stripped(cell: str) -> str:
+    return cell if isinstance(cell, Number) else cell.strip()
 
 
 def _tidy_limit(role: str, value: float) -> float:

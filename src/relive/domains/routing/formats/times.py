@@ -11,11 +11,13 @@ from relive.base.errors import UsageError
 from relive.base.nested import Array
 from relive.base.text import words
 from relive.base.wording import quoted
-from relive.tables.numbers import BLANKS, DOUBTFUL
-from relive.tables.tables import Number, Table
+from relive.domains.routing.wording import clock_time
+from relive.tables.cells import BLANKS, DATE, UNITS, convert, is_number, moment
+from relive.tables.columns import Column, Table
 
 DECIMAL = r"[0-9]{1,15}(?:[.,][0-9]{1,20})?"
-DATE = re.compile(r"\b([0-9]{4}-[0-9]{2}-[0-9]{2}|[0-9]{1,4}([./])[0-9]{1,2}\2[0-9]{2,4})[t, ]+")
+DATED = re.compile(rf"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?(?:{DATE.pattern})[t, ]*")
+ZONE = re.compile(r"(?<=:[0-9]{2}) ?(utc|gmt|\+[0-9]{2}:?[0-9]{2})")
 CLOCK = re.compile(
     r"(?P<hours>[0-9]{1,3})(?:(?P<mark>[:.hu])(?P<minutes>[0-5][0-9]))?"
     r"(?::(?P<seconds>[0-5][0-9](?:\.[0-9]+)?))?z? ?(?:(?P<half>[ap])\.? ?m\.?|h|hrs|uhr|uur)?"
@@ -26,16 +28,14 @@ RANGE = re.compile(
 )
 ONE_SIDED = re.compile(r"(?:(after|from|>=?)|before|by|until|till|<=?) ?([0-9][^-]*)")
 ANY_TIME = {*BLANKS, "any", "anytime", "any time", "all day", "none", "n/a", "24/7"}
-MINUTES_IN = {
-    **dict.fromkeys(("h", "hr", "hrs", "hour", "hours"), 60.0),
-    **dict.fromkeys(("min", "mins", "minute", "minutes"), 1.0),
-    **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1 / 60),
-}
 SPAN = re.compile(
     rf"(?:({DECIMAL}) ?h(?:ours?|rs?)?)? ?(?:({DECIMAL}) ?(?:m(?:in(?:ute)?s?)?\.?)?)?"
     rf" ?(?:(?<![0-9.,])({DECIMAL}) ?s(?:ec(?:ond)?s?)?)?"
 )
 LONGEST_CELL = 80
+SAMPLE = 1000  # cells by which a column is judged to hold times
+DAY = 24 * 60
+UNIX_YEARS = 1e9, 2.2e9  # in seconds: 2001 to 2039
 
 Place = Callable[[int], str]  # names a cell in a message
 
@@ -46,17 +46,52 @@ class Windows(NamedTuple):
     bounds: Array
     clock: bool
     remark: str = ""
+    midnight: float | None = None
+    """If they have dates, that from which the bounds count, in seconds since 1970."""
+    is_unix: bool = False
+
+    def since(self, midnight: float | None) -> Array:
+        """The bounds, counted from another table's midnight."""
+        if midnight is None or self.midnight is None:
+            return self.bounds
+        return np.maximum(self.bounds + (self.midnight - midnight) / 60, 0)
+
+
+def mostly(table: Table, index: int, test: Callable[[str], bool]) -> bool:
+    """Whether at least half of a column's filled cells pass a test."""
+    cells = [cell for cell in table.filled(index) if cell.lower() not in ANY_TIME]
+    cells = cells[:: 1 + len(cells) // SAMPLE]
+    return bool(cells) and 2 * sum(map(test, cells)) >= len(cells)
+
+
+def holds_windows(table: Table, index: int) -> bool:
+    """Ranges such as 9-12 may be house numbers, unless the column holds nothing else."""
+    if not mostly(table, index, is_window):
+        return False
+    cells = {cell for cell in table.filled(index) if cell.lower() not in ANY_TIME}
+    return any(map(MENTION.search, cells)) or all(map(is_window, cells))
+
+
+def holds_times(table: Table, index: int) -> bool:
+    """Whether a column holds times of day or windows."""
+    return mostly(table, index, is_clock) or holds_windows(table, index)
+
+
+def unix_seconds(number: float) -> float | None:
+    """The seconds since 1970, if a number is such a time in seconds or in milliseconds."""
+    low, high = UNIX_YEARS
+    return next((time for time in (number, number / 1000) if low <= time < high), None)
 
 
 def is_clock(cell: str) -> bool:
     """Whether a cell is a time of day beyond doubt, unlike 9 or 9.30."""
-    text = DATE.sub("", cell[:LONGEST_CELL].lower())
+    text = _undated(cell)
     return not re.fullmatch(DECIMAL, text) and _clock(text) is not None
 
 
 def is_window(cell: str) -> bool:
     """Whether a cell is such as 08:00-12:00, 9-12 or `before 10:00`."""
-    ends = [end for end in _ends(DATE.sub("", cell[:LONGEST_CELL].lower())) or () if end]
+    ends = [end for end in _ends(_undated(cell)) or () if end]
     times = [time for end in ends if (time := _clock(end)) is not None]
     if not ends or len(times) < len(ends):
         return False
@@ -66,74 +101,81 @@ def is_window(cell: str) -> bool:
 
 def is_span(cell: str) -> bool:
     """Whether a cell is a length of time."""
-    return _span(cell, 1) is not None
+    return is_number(cell) or _span(cell) is not None
 
 
-def unit_in(heading: str) -> float | None:
+def minutes_in(heading: str) -> float | None:
     """The minutes in the unit of time that a heading names."""
     named = words(heading.replace("'s", ""))  # The s of a driver's time is not for seconds.
-    return next((MINUTES_IN[word] for word in reversed(named) if word in MINUTES_IN), None)
+    units = (word if word in UNITS else word.removesuffix("s") for word in reversed(named))
+    return next((convert(1, u, "min") for u in units if UNITS.get(u, ("",))[0] == "time"), None)
 
 
-def read_spans(cells: Sequence[str], place: Place, unit: float = 1) -> Array:
-    """Lengths of time such as 15, 0:15 or 1h30, with NaN for empty cells."""
-    spans = {cell: math.nan if cell in BLANKS else _span(cell, unit) for cell in set(cells)}
-    for at, cell in enumerate(cells):
-        if spans[cell] is None:
-            raise UsageError(
-                f"{place(at)} is {quoted(cell)}, which is not a time such as 15, 0:15 or 1h30."
-            )
-    return np.array([spans[cell] for cell in cells])
+def read_spans(table: Table, column: Column, minutes: float = 1) -> Array:
+    """Lengths of time such as 15, 0:15 or 1h30. A plain number counts so many `minutes`."""
+    column.refuse_errors()
+    cells = column.cells
+    spans = {cell: span for cell in set(cells) if (span := _span(cell)) is not None}
+    if re.search(r"(?<![h:])\bm+:ss", column.heading.lower()):
+        spans = {cell: span / 60 if ":" in cell else span for cell, span in spans.items()}
+    plain = table.gather(["" if cell in spans else cell for cell in cells], column.place)
+    values = plain.numbers()
+    if not spans and plain.unit is None:
+        return values * minutes
+    if plain.unit is not None:
+        raise UsageError(f"{column.place(0)}: {plain.unit} is not a time such as 15, 0:15 or 1h30.")
+    return np.array([spans.get(c, value * minutes) for c, value in zip(cells, values, strict=True)])
 
 
-def read_shifts(cells: Sequence[str], place: Place, unit: float | None = None) -> Array:
+def read_shifts(table: Table, column: Column) -> Array:
     """As `read_spans`, but small numbers without a unit are hours: no shift is of 8 minutes."""
-    spans = read_spans(cells, place, unit or 1)
-    return spans if unit or (spans > 24).any() else read_spans(cells, place, 60)
+    spans = read_spans(table, column, (unit := minutes_in(column.heading)) or 1)
+    return spans if unit or (spans > 24).any() else read_spans(table, column, 60)
 
 
-def windows_in(table: Table, roles: Mapping[str, int], place: Place) -> Windows | None:
+def windows_in(table: Table, roles: Mapping[str, int], noun: str = "window") -> Windows | None:
     """The windows in a table's columns `window`, or `opens` and `closes`, if it has any."""
-    present = [roles[role] for role in ("window", "opens", "closes") if role in roles]
-    if not present:
+    columns = {role: table[roles[role]] for role in ("window", "opens", "closes") if role in roles}
+    if not columns:
         return None
-    heading = " ".join(table.header[index] for index in present)
-    if "window" in roles:
-        return read_windows(table.column(roles["window"]), None, place, heading)
-    opens, closes = (
-        table.column(roles[role]) if role in roles else [""] * len(table.rows)
-        for role in ("opens", "closes")
-    )
-    return read_windows(opens, closes, place, heading)
+    for column in columns.values():
+        column.refuse_errors()
+    if "window" in columns and len(columns) > 1:
+        raise UsageError(f"Name either the {noun}, or when it opens and closes.")
+    blank = [""] * len(table)
+    cells = [columns[role].cells if role in columns else blank for role in ("opens", "closes")]
+    rows = list(zip(*([columns["window"].cells] if "window" in columns else cells), strict=True))
+    distinct = {row: at for at, row in enumerate(dict.fromkeys(rows))}
+
+    def place(at: int) -> str:
+        return f"{table.where(rows.index(list(distinct)[at]))}: the {noun}"
+
+    heading = " ".join(column.heading for column in columns.values())
+    found = _windows(list(distinct), place, heading, table.reading.date_order)
+    return found._replace(bounds=found.bounds[list(map(distinct.__getitem__, rows))])
 
 
-def read_windows(
-    opens: Sequence[str], closes: Sequence[str] | None, place: Place, heading: str
+def _windows(
+    rows: Sequence[tuple[str, ...]], place: Place, heading: str, date_order: str | None
 ) -> Windows:
-    """Windows from two columns, or from `opens` alone if that holds both ends."""
-    dates: set[str] = set()
-
-    def undated(at: int, cell: str) -> str:
-        text = cell[:LONGEST_CELL].lower()
-        dates.update(date for date, _ in DATE.findall(text))
-        if len(dates) > 1:
-            raise UsageError(
-                f"{place(at)} is on another day than those above. Plan a day at a time."
-            )
-        return "" if text in ANY_TIME else DATE.sub("", text)
-
+    """Each row has a cell for each end, or one for both."""
     pairs = []
-    for at, cell in enumerate(opens):
-        text = undated(at, cell)
-        pair = _ends(text) if closes is None else (text, undated(at, closes[at]))
+    for at, row in enumerate(rows):
+        texts = ["" if (text := cell[:LONGEST_CELL].lower()) in ANY_TIME else text for cell in row]
+        pair = _dated_ends(texts[0]) if len(row) == 1 else (texts[0], texts[1])
         if pair is None or not all(not end or _is_moment(end) for end in pair):
-            given = quoted(cell if closes is None else f"{cell} to {closes[at]}")
+            given = quoted(" to ".join(row))
             raise UsageError(f"{place(at)} is {given}, which is not one window like 08:00-12:00.")
         pairs.append(pair)
 
     ends = {end for pair in pairs for end in pair if end}
-    moment, clock, remark = _notation(ends, heading)
-    moments = {end: moment(end) for end in ends}
+    if any(DATED.match(end) for end in ends):
+        return _on_one_day(*_dated_seconds(pairs, place, date_order), place)
+    numbers = {end: float(end.replace(",", ".")) for end in ends if re.fullmatch(DECIMAL, end)}
+    if any(map(unix_seconds, numbers.values())):
+        return _unix_windows(pairs, numbers, place)
+    read, clock, remark = _notation(ends, heading)
+    moments = {end: read(end) for end in ends}
     bounds = np.empty((len(pairs), 2))
     for at, (early, late) in enumerate(pairs):
         if any(moments[end] is None for end in (early, late) if end):
@@ -144,8 +186,83 @@ def read_windows(
             afternoon = bounds[at, 0] + 12 * 60  # 1-5pm
             bounds[at, 0] = afternoon if afternoon <= bounds[at, 1] else bounds[at, 0]
         if clock and bounds[at, 1] == 0:
-            bounds[at, 1] = 24 * 60  # until midnight
+            bounds[at, 1] = DAY  # until midnight
     return Windows(bounds, clock, remark)
+
+
+def _unix_windows(
+    pairs: Sequence[tuple[str, str]], numbers: Mapping[str, float], place: Place
+) -> Windows:
+    seconds = np.full((len(pairs), 2), math.nan)
+    for at, pair in enumerate(pairs):
+        for side, end in enumerate(pair):
+            if time := unix_seconds(numbers.get(end, 0)):
+                seconds[at, side] = time
+            elif end and numbers.get(end) != 0:
+                raise UsageError(f"{place(at)} has {quoted(end)}, beside Unix times.")
+    return _on_one_day(seconds, 0, place)._replace(remark="as Unix times, in UTC", is_unix=True)
+
+
+def _dated_seconds(
+    pairs: Sequence[tuple[str, str]], place: Place, date_order: str | None
+) -> tuple[Array, float]:
+    """Each end in seconds since 1970 or NaN, on the clock of the first; and that clock's offset."""
+    # For each end: its day if the day comes first, its day if the month does, its time, its offset.
+    parts = np.full((len(pairs), 2, 4), math.nan)
+    for at, pair in enumerate(pairs):
+        for side, end in enumerate(pair):
+            date, clock = DATED.match(end), _clock(_undated(end))
+            whole = moment(end)
+            day = whole or moment(date[0].rstrip("t, ")) if date else None
+            if day and not _undated(end):
+                parts[at, side] = *day[:2], side * 86400, 0  # A date alone is the whole day.
+            elif day and (whole or clock is not None):
+                time = whole.clock if whole else 60 * (clock or 0)
+                parts[at, side] = *day[:2], time, day.offset
+            elif end and clock is None:
+                raise UsageError(f"{place(at)} has {quoted(end)}. Write the time as 08:30.")
+            elif end:
+                parts[at, side, 2] = 60 * (clock or 0)
+    dated, clocks = ~np.isnan(parts[..., 3]), parts[..., 2]
+    readings = [
+        parts[..., at] for at, order in enumerate(("dmy", "mdy")) if date_order in (None, order)
+    ]
+    possible = [days for days in readings if not np.isnan(days[dated]).any()]
+    if not possible:
+        row = np.argwhere(np.isnan(readings[0]) & dated)[0, 0]
+        raise UsageError(f"{place(int(row))} has a date that does not exist.")
+    # Read the wrong way round, two days in a row are a month apart.
+    days = min(possible, key=lambda days: np.ptp(days[dated]))
+    offset = float(parts[..., 3][dated][0])
+    seconds = days + clocks - (parts[..., 3] - offset)
+    for row, side in np.argwhere(~dated & ~np.isnan(clocks)).tolist():
+        other = 1 - side
+        if dated[row, other]:  # The nearest such time on its side of the other end.
+            length = (clocks[row, 1] - clocks[row, 0]) % 86400 or 86400 * (
+                not _undated(pairs[row][other])
+            )
+            seconds[row, side] = seconds[row, other] + (length if side else -length)
+        elif np.ptp(days[dated]):
+            raise UsageError(f"{place(row)} has no date, and the others have several. Add it.")
+        else:
+            seconds[row, side] = days[dated][0] + (clocks[row, side] or side * 86400)
+    return seconds, offset
+
+
+def _on_one_day(seconds: Array, offset: float, place: Place) -> Windows:
+    """From the midnight before the first of times that lie within 24 hours."""
+    first = np.nanmin(seconds)
+    for row in np.flatnonzero((seconds - first > 86400).any(axis=1)).tolist():
+        raise UsageError(
+            f"{place(row)} reaches into another day, over 24 hours after the first window opens. "
+            "Plan a day or a shift at a time."
+        )
+    midnight = float(first // 86400 * 86400)
+    minutes = (seconds - midnight) / 60
+    latest = float(np.nanmax(minutes))
+    remark = f"{clock_time(latest)} is {clock_time(latest - DAY)} the next day" * (latest > DAY)
+    bounds = np.where(np.isnan(minutes), [0, math.inf], minutes)
+    return Windows(bounds, True, remark, midnight - offset)
 
 
 def _notation(ends: set[str], heading: str) -> tuple[Callable[[str], float | None], bool, str]:
@@ -153,7 +270,7 @@ def _notation(ends: set[str], heading: str) -> tuple[Callable[[str], float | Non
     if not ends or any(map(is_clock, ends)):
         return _clock, True, ""
     numbers = {end: float(end.replace(",", ".")) for end in ends}
-    unit, latest = unit_in(heading), max(numbers.values())
+    unit, latest = minutes_in(heading), max(numbers.values())
     if unit is not None and unit < 60:
         return lambda end: numbers[end] * unit, False, ""
     if latest <= 1:
@@ -173,6 +290,20 @@ def _notation(ends: set[str], heading: str) -> tuple[Callable[[str], float | Non
     return lambda end: numbers[end] * (unit or 1), False, "" if unit else "as minutes"
 
 
+def _undated(cell: str) -> str:
+    text, count = DATED.subn("", cell[:LONGEST_CELL].lower())
+    return ZONE.sub("", text) if count else text
+
+
+def _dated_ends(text: str) -> tuple[str, str] | None:
+    """As `_ends`, where the dashes within dates part nothing."""
+    dates = iter([found[0] for found in DATED.finditer(text)])
+    if (ends := _ends(DATED.sub("0@", text))) is None:
+        return None
+    early, late = (re.sub("0@", lambda _: next(dates, "@"), end) for end in ends)
+    return early, late
+
+
 def _ends(text: str) -> tuple[str, str] | None:
     if not text:
         return "", ""
@@ -183,7 +314,7 @@ def _ends(text: str) -> tuple[str, str] | None:
 
 
 def _is_moment(text: str) -> bool:
-    return bool(re.fullmatch(DECIMAL, text)) or _clock(text) is not None
+    return bool(re.fullmatch(DECIMAL, text) or DATED.match(text)) or _clock(text) is not None
 
 
 def _clock(text: str) -> float | None:
@@ -199,19 +330,14 @@ def _clock(text: str) -> float | None:
     return 60 * hours + int(found["minutes"] or 0) + float(found["seconds"] or 0) / 60
 
 
-def _span(cell: str, unit: float) -> float | None:
-    if isinstance(cell, Number):
-        return float(cell) * unit
+def _span(cell: str) -> float | None:
+    """The minutes in a cell that has a colon or units of time."""
     text = cell[:LONGEST_CELL].lower()
-    if re.fullmatch(DECIMAL, text):
-        return (
-            None
-            if "," in text and DOUBTFUL.fullmatch(text)
-            else float(text.replace(",", ".")) * unit
-        )
+    if not re.search("[:hms]", text):
+        return None
     if ":" in text:
         return _clock(text)
-    if not text or not (found := SPAN.fullmatch(text)):
+    if not (found := SPAN.fullmatch(text)) or not any(found.groups()):
         return None
     hours, minutes, seconds = (float((part or "0").replace(",", ".")) for part in found.groups())
     return 60 * hours + minutes + seconds / 60

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from relive.base.errors import UsageError
+from relive.base.files import SIGNATURE
 from relive.base.nested import Array
 from relive.base.wording import quoted
 from relive.domains.routing.problem import MAX_MATRIX_STOPS, MAX_STOPS
@@ -76,6 +77,7 @@ def looks_like_tsplib(text: str) -> bool:
 
 def parse_problem(text: str, notes: list[str]) -> dict[str, Any]:
     """The fields of the `Problem` that a .tsp, .atsp or .vrp file describes."""
+    _refuse_oversize(text[:10_000])
     file = _File(text)
     kind = file.word("TYPE") if "TYPE" in file.headers else "TSP"
     if kind not in (types := TYPES + UNROUNDED_TYPES):
@@ -130,7 +132,8 @@ def parse_routes(text: str) -> list[list[int]]:
 
 def format_tour(name: str, tour: Sequence[int], cost: float) -> str:
     """The text of a `.tour` file, which numbers stops from 1."""
-    header = [f"NAME : {' '.join(name.split())}", f"COMMENT : Length {cost:.15g}", "TYPE : TOUR"]
+    comment = f"COMMENT : Length {cost:.15g}. {SIGNATURE}"
+    header = [f"NAME : {' '.join(name.split())}", comment, "TYPE : TOUR"]
     nodes = [str(stop + 1) for stop in tour]
     return "\n".join([*header, f"DIMENSION : {len(tour)}", "TOUR_SECTION", *nodes, "-1", "EOF\n"])
 
@@ -141,6 +144,14 @@ def format_solution(routes: Sequence[Sequence[int]], cost: float) -> str:
         f"Route #{number}: " + " ".join(map(str, route)) for number, route in enumerate(routes, 1)
     ]
     return "\n".join([*lines, f"Cost {cost:.15g}\n"])
+
+
+def _refuse_oversize(start: str) -> None:
+    """From the headers alone, before a large file's numbers are read."""
+    most = MAX_MATRIX_STOPS if "EXPLICIT" in start.upper() else MAX_STOPS
+    size = re.search(r"^\s*DIMENSION[\s:]*([0-9]{1,18})", start, re.IGNORECASE | re.MULTILINE)
+    if size and int(size[1]) > most:
+        raise UsageError(f"DIMENSION must be from 1 to {most:,}, not {size[1]}.")
 
 
 def _fleet(file: "_File", has_service: bool) -> dict[str, Any]:

@@ -1,28 +1,25 @@
 """Which sheet of a file holds the stops, which a matrix and which the fleet."""
 
+import shlex
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from relive.base.errors import UsageError, suggest
-from relive.base.text import blaming, decode, key, read_bytes, warn
-from relive.base.wording import quoted
+from relive.base.text import blaming, key
+from relive.base.wording import listed, quoted
 from relive.domains.routing.formats import fleet, headings
-from relive.domains.routing.formats.columns import has_coordinates, named_roles
-from relive.domains.routing.formats.matrix import is_matrix_header
+from relive.domains.routing.formats.columns import has_coordinates
+from relive.domains.routing.formats.matrix import matrix_in, matrix_sheets
 from relive.domains.routing.formats.options import Options
 from relive.domains.routing.problem import MAX_STOPS
-from relive.tables.tables import (
-    WORKBOOK_SIGNATURES,
-    IsHeader,
-    Sheet,
-    Table,
-    text_sheet,
-    workbook_sheets,
-)
+from relive.tables.columns import Table
+from relive.tables.files import Sheet
 
 NO_HEADER = (
-    "No header row names the columns x and y, or latitude and longitude, or labels a matrix. "
-    "A list of stops begins like this: name,latitude,longitude. "
+    "No header row names the columns x and y, or latitude and longitude, and this is no square "
+    "matrix. A list of stops begins like this: name,latitude,longitude. "
     "For other headings, give --columns latitude=HEADING longitude=HEADING."
 )
 
@@ -36,16 +33,17 @@ class Contents:
     fleet: Table | None = None
 
 
-def sort_sheets(sheets: list[Sheet], options: Options) -> Contents:
+def sort_sheets(sheets: list[Sheet], options: Options, notes: list[str]) -> Contents:
     """Tell the tables apart by their headers. A matrix serves as the stops if nothing else does."""
     if options.sheet is not None and key(options.sheet) not in [key(s.name) for s in sheets]:
-        hint = suggest(options.sheet, [sheet.name for sheet in sheets if sheet.name])
-        raise UsageError(f"There is no sheet '{options.sheet}'. {hint if sheets[0].name else ''}")
+        names = [sheet.name for sheet in sheets if sheet.name]
+        hint = suggest(options.sheet, names) if names else ""
+        raise UsageError(f"There is no sheet '{options.sheet}'. {hint}")
     found: dict[str, list[Table]] = {"placed": [], "matrix": [], "fleet": [], "named": []}
     for sheet in sheets:
         with blaming(sheet.name):
-            for kind, is_header in _tests(sheet, options).items():
-                if table := sheet.table(is_header, MAX_STOPS):
+            for kind, find in _finders(sheet, options).items():
+                if table := find():
                     found[kind].append(table)
                     break
     has_matrix = found["matrix"] or options.distances or options.times
@@ -54,40 +52,52 @@ def sort_sheets(sheets: list[Sheet], options: Options) -> Contents:
         lists = [table for table in lists if key(table.sheet) == key(options.sheet)]
     if not lists:
         raise UsageError(NO_HEADER)
+    fleets = [] if options.fleet else found["fleet"]
+    if len(fleets) > 1:
+        both = listed([quoted(table.sheet) for table in fleets])
+        raise UsageError(f"The sheets {both} all list vehicles. Save one, and give it as --fleet.")
     matrices = [table for table in found["matrix"] if table is not lists[0]]
-    contents = Contents(
-        lists[0], matrices, None if options.fleet else next(iter(found["fleet"]), None)
-    )
-    used = {table.sheet for table in (contents.stops, *matrices, contents.fleet) if table}
-    for sheet in sheets:
-        if sheet.name not in used and options.sheet is None:
-            warn(
-                f"The sheet {quoted(sheet.name)} is passed over. "
-                f"The stops are from {quoted(contents.stops.sheet)}; --sheet chooses another."
-            )
-    return contents
+    read = {table.sheet for table in (lists[0], *matrices, *found["fleet"])}
+    if unread := [sheet for sheet in sheets if sheet.name not in read]:
+        if options.sheet is None:
+            _refuse_other_tables(unread, lists[0])
+        notes.append(f"Sheets passed over: {listed([quoted(sheet.name) for sheet in unread])}.")
+    return Contents(lists[0], matrices, next(iter(fleets), None))
 
 
 def side_table(
-    path: Path, is_header: IsHeader, what: str, encoding: str | None, notes: list[str]
+    path: Path, find: Callable[[Sheet], Table | None], what: str, options: Options, notes: list[str]
 ) -> Table:
     """The table in a further file, which messages then name as its sheet."""
     with blaming(path):
-        content = read_bytes(path)
-        if content.startswith(WORKBOOK_SIGNATURES):
-            sheets = workbook_sheets(content, "routing")
-        else:
-            sheets = [text_sheet(decode(content, encoding, notes))]
-        tables = [table for sheet in sheets if (table := sheet.table(is_header, MAX_STOPS))]
+        tables = [table for sheet in matrix_sheets(path, options, notes) if (table := find(sheet))]
         if len(tables) != 1:
             raise UsageError(f"It must hold one table {what}, not {len(tables)}.")
     tables[0].sheet = f"{path.name} {tables[0].sheet}".strip()
     return tables[0]
 
 
-def _tests(sheet: Sheet, options: Options) -> dict[str, IsHeader]:
+def fleet_in(sheet: Sheet, options: Options) -> Table | None:
+    """The table of vehicles on a sheet, if there is one."""
+    return sheet.table(partial(fleet.is_fleet_header, options), MAX_STOPS)
+
+
+def _refuse_other_tables(unread: list[Sheet], stops: Table) -> None:
+    """A further table may hold more stops or their constraints. Mere lines of text do not."""
+
+    def is_header(header: list[str], below: list[list[str]]) -> bool:
+        return bool(below) and min(sum(map(bool, row)) for row in (header, below[0])) > 1
+
+    if others := [s.name for s in unread if not s.hidden and s.header(is_header) is not None]:
+        raise UsageError(
+            f"The routes would leave out the table on {listed(list(map(quoted, others)))}. "
+            f"To plan the stops of one sheet, name it: --sheet {shlex.quote(stops.sheet)}"
+        )
+
+
+def _finders(sheet: Sheet, options: Options) -> dict[str, Callable[[], Table | None]]:
     """What a sheet may be, in the order of the strength of the evidence."""
-    name = key(named_roles(options).get("name", ""))
+    names = {key(heading) for role, heading in options.roles if role == "name"}
 
     def roles(header: list[str]) -> set[str | None]:
         return {headings.meaning(heading).role for heading in header}
@@ -95,18 +105,18 @@ def _tests(sheet: Sheet, options: Options) -> dict[str, IsHeader]:
     def is_fleet(header: list[str], below: list[list[str]]) -> bool:
         has_room = "capacity" in roles(header) and "demand" not in roles(header)
         is_called_so = fleet.SHEET_NAME.search(sheet.name) is not None
-        return (
-            bool(sheet.name) and (is_called_so or has_room) and fleet.is_fleet_header(header, below)
-        )
+        return (is_called_so or has_room) and fleet.is_fleet_header(options, header, below)
 
     def is_named(header: list[str], below: list[list[str]]) -> bool:
-        return headings.is_no_title(header, below) and (
-            "name" in roles(header) or (bool(name) and name in map(key, header))
-        )
+        is_headed = "name" in roles(header) or not names.isdisjoint(map(key, header))
+        return is_headed and headings.is_no_title(header, below)
 
-    tests: dict[str, IsHeader] = {
-        "placed": lambda header, _: has_coordinates(header, options),
-        "matrix": is_matrix_header,
-        "fleet": is_fleet,
+    finders: dict[str, Callable[[], Table | None]] = {
+        "placed": lambda: sheet.table(lambda row, _: has_coordinates(row, options), MAX_STOPS),
+        "matrix": lambda: matrix_in(sheet),
     }
-    return tests | ({"named": is_named} if sheet.name or options.distances or options.times else {})
+    if sheet.name:
+        finders["fleet"] = lambda: sheet.table(is_fleet, MAX_STOPS)
+    if sheet.name or options.distances or options.times:
+        finders["named"] = lambda: sheet.table(is_named, MAX_STOPS)
+    return finders
