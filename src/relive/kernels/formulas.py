@@ -87,8 +87,9 @@ _MANTISSA_BITS, _EXPONENT_BIAS = 23, 127
 # The logarithm of 2 in two parts, the first so short that its multiples are exact.
 _LOG_TWO_HIGH = 355 / 512
 _LOG_TWO_LOW = math.log(2) - _LOG_TWO_HIGH
-_LOWEST_EXPONENT, _HIGHEST_EXPONENT = -86.5, 89.0
-"""Below the first, `exp` gives 0 in place of a slow denormal. The second overflows."""
+_LOWEST_EXPONENT, _HIGHEST_EXPONENT = -104.0, 89.0
+"""The first underflows, and the second overflows."""
+_LOWEST_NORMAL_EXPONENT = -86.5
 
 # A minimax fit of tanh(x) / x by a ratio of polynomials in x².
 _TANH_NUMERATOR = 1.5292498e-8, 2.1939148e-5, 3.5743148e-3, 0.13446796, 1
@@ -96,16 +97,18 @@ _TANH_DENOMINATOR = 8.5477086e-7, 3.415721e-4, 2.617481e-2, 0.46780124, 1
 _TANH_SATURATED = 9.0
 
 
-def _exp(x: _Lanes) -> _Lanes:
-    """`2^n exp(r)`, with `r` so small that eight terms of the series do."""
-    held = x.clamp(_LOWEST_EXPONENT, _HIGHEST_EXPONENT)
+def _exp(x: _Lanes, lowest: float = _LOWEST_EXPONENT) -> _Lanes:
+    """`2^n exp(r)`, with `r` so small that eight terms of the series do. 0 below `lowest`."""
+    held = x.where("<", lowest, 0, x)  # To work out an underflow would be slow.
+    held = held.where(">", _HIGHEST_EXPONENT, _HIGHEST_EXPONENT, held)
     power = (held * (1 / math.log(2))).call("rint")
     rest = power.call("fmuladd", -_LOG_TWO_LOW, power.call("fmuladd", -_LOG_TWO_HIGH, held))
-    # Twice the series times half the power, because 2^128 is not a float.
-    series = rest.polynomial([2 / math.factorial(term) for term in reversed(range(8))])
-    exponent = power.where("!=", power, 0, power).convert("fptosi") + (_EXPONENT_BIAS - 1)
-    scale = exponent.emit("shl", _MANTISSA_BITS).convert("bitcast")
-    return x.where("<", _LOWEST_EXPONENT, 0, series * scale)
+    result = rest.polynomial([1 / math.factorial(term) for term in reversed(range(8))])
+    exponent = power.where("!=", power, 0, power).convert("fptosi")
+    half = exponent.emit("ashr", 1)
+    for part in half, exponent - half:  # 2^n itself may be too large or too small for a float.
+        result *= (part + _EXPONENT_BIAS).emit("shl", _MANTISSA_BITS).convert("bitcast")
+    return x.where("<", lowest, 0, result)
 
 
 def _log(x: _Lanes) -> _Lanes:
@@ -135,7 +138,7 @@ def _normal_cdf(x: _Lanes) -> _Lanes:
     series = (one / size.polynomial([0.2316419, 1])).polynomial(
         [1.330274429, -1.821255978, 1.781477937, -0.356563782, 0.319381530, 0]
     )
-    tail = _exp(x * x * -0.5) * series * (1 / math.sqrt(2 * math.pi))
+    tail = _exp(x * x * -0.5, _LOWEST_NORMAL_EXPONENT) * series * (1 / math.sqrt(2 * math.pi))
     return x.where("<", 0, tail, one - tail)
 
 
@@ -159,7 +162,7 @@ _FOR_FLOATS: dict[str, Callable[..., _Lanes]] = {
     "absolute": lambda x: x.call("fabs"),
     "floor": lambda x: x.call("floor"),
     "sqrt": lambda x: x.call("sqrt"),
-    "exp": _exp,
+    "exp": lambda x: _exp(x),
     "log": _log,
     "tanh": _tanh,
     "tanh_gradient": lambda gradient, y: gradient * (y * -1).call("fmuladd", y, 1),

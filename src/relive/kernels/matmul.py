@@ -2,7 +2,7 @@
 
 The left factor is taken a block at a time, and the right one is copied into panels that stay in the
 nearest cache. Where most of a block is zero, as after a ReLU or in its gradient, only its other
-entries are visited.
+entries are visited. A zero is skipped only beside finite numbers, since 0 times NaN is NaN.
 """
 
 from typing import Any, NamedTuple
@@ -40,6 +40,7 @@ _DEPTH = _PANEL // ROW_LANES
 _WORDS = _DEPTH // WORD
 _BLOCK_WORDS = _BLOCK_ROWS * _WORDS
 _EDGE = _TILE_ROWS * TILE_LANES
+_UNKNOWN = -1
 _SPARSE_BELOW = 0.6
 """The share of entries that are not zero, below which it pays to skip the others."""
 
@@ -157,18 +158,19 @@ def _multiply_block(block: Factors) -> None:
             if block.rows > _THIN or right.column_stride != 1:
                 _pack(right, block.terms, ROW_LANES, panel, ROW_LANES)
                 right = Matrix(panel, 0, ROW_LANES, 1)
-            if thin:
+            if thin or not _is_finite(right, block.terms, ROW_LANES):
                 _multiply_by_rows(block, right, column)
             else:
                 _multiply_sparse(block, nonzero, panel, column)
             column += ROW_LANES
+    may_skip = _UNKNOWN
     while column < block.columns:
         width = min(TILE_LANES, block.columns - column)
         if width < TILE_LANES:  # Whatever was there might be slow to multiply by.
             for term in range(block.terms):
                 store(panel, term * TILE_LANES, zeros(TILE_LANES))
         _pack(_from(block.right, 0, 0, column), block.terms, width, panel, TILE_LANES)
-        _multiply_by_tiles(block, panel, column, width)
+        may_skip = _multiply_by_tiles(block, panel, column, width, may_skip)
         column += TILE_LANES
 
 
@@ -187,6 +189,23 @@ def _is_sparse(block: Factors, nonzero: Integers) -> bool:
         if row == _TILE_ROWS and count == (row + 1) * block.terms:  # Not a single zero.
             return False
     return count < _SPARSE_BELOW * block.rows * block.terms
+
+
+@summing
+def _is_finite(matrix: Matrix, rows: int, columns: int) -> bool:
+    data, _, row_stride, column_stride = matrix
+    if row_stride == 1:
+        rows, columns, row_stride, column_stride = columns, rows, column_stride, row_stride
+    zero = zeros(TILE_LANES)
+    done = columns - columns % TILE_LANES if column_stride == 1 else 0
+    vectors, total = zero, np.float32(0)
+    for row in range(rows):
+        values = advance(data, row * row_stride)
+        for column in range(0, done, TILE_LANES):
+            vectors = multiply_add(np.float32(0), load(values, column, zero), vectors)
+        for column in range(done, columns):
+            total += values[column * column_stride] * np.float32(0)
+    return bool(total == 0 and nonzero_bits(vectors) == 0)
 
 
 @inlined
@@ -252,14 +271,21 @@ def _multiply_sparse(block: Factors, nonzero: Integers, panel: Floats, column: i
 
 
 @subroutine
-def _multiply_by_tiles(block: Factors, panel: Floats, column: int, width: int) -> None:
-    """The panel's rows of zeros are dropped. A narrow tile goes through a copy."""
+def _multiply_by_tiles(
+    block: Factors, panel: Floats, column: int, width: int, may_skip: int
+) -> int:
+    """The panel's rows of zeros are dropped. A narrow tile goes through a copy.
+
+    `may_skip` is whether the left factor is finite: found out when first needed, and returned.
+    """
     places, terms = scratch(_DEPTH, np.int64), 0
     for term in range(block.terms):
         vector = load(panel, term * TILE_LANES, zeros(TILE_LANES))
         store(panel, terms * TILE_LANES, vector)
         places[terms] = term * block.left.column_stride
-        terms += nonzero_bits(vector) != 0
+        if nonzero_bits(vector) == 0 and may_skip == _UNKNOWN:
+            may_skip = int(_is_finite(block.left, block.rows, block.terms))
+        terms += (nonzero_bits(vector) != 0) | (may_skip == 0)
     edge = Matrix(scratch(_EDGE, np.float32), 0, TILE_LANES, 1)
     whole = width == TILE_LANES
     for row in range(0 if whole else _TILE_ROWS):
@@ -272,6 +298,7 @@ def _multiply_by_tiles(block: Factors, panel: Floats, column: int, width: int) -
         _tile(left, rows, (places, terms), panel, addend if whole else edge, out if whole else edge)
         if not whole:
             _pack(edge, rows, width, out.data, out.row_stride)
+    return may_skip
 
 
 @inlined
