@@ -2,6 +2,7 @@ import copy
 
 import pytest
 import torch
+from stand_in_device import DEVICE, stand_in_device
 from torch import nn
 
 from relive.base.errors import UsageError
@@ -56,3 +57,39 @@ def test_a_target_follows_weights_by_its_rate_and_buffers_at_once():
     target.follow(0.25)
     torch.testing.assert_close(target.network[3].bias, before + 0.25)
     assert torch.equal(target.network[1].running_mean, online[1].running_mean)
+
+
+def test_unfrozen_and_rescaled_parameters_learn_as_under_torchs_adam():
+    ours, theirs = network(), network()
+    theirs.load_state_dict(ours.state_dict())
+    for each in ours, theirs:
+        next(each.parameters()).requires_grad_(False)
+    optimizer, reference = Adam(ours.parameters(), Peers()), torch.optim.Adam(theirs.parameters())
+    target, generator = Target(ours, optimizer), torch.Generator().manual_seed(0)
+    for step in range(12):
+        for each in ours, theirs:
+            first, *_, last = each.parameters()
+            first.requires_grad_(3 <= step < 9)
+            if step == 5:
+                last.data = last.data * 0.5
+            each.zero_grad()
+        for own, twin in zip(ours.parameters(), theirs.parameters(), strict=True):
+            noise = torch.randn(own.shape, generator=generator)
+            if own.requires_grad:
+                ((own + twin) * noise).sum().backward()
+        optimizer.step(0.001)
+        reference.step()
+    target.follow()
+    for each in ours, target.network:
+        torch.testing.assert_close(each.state_dict(), theirs.state_dict(), rtol=0, atol=1e-6)
+
+
+def test_on_a_device_a_gradient_that_is_not_finite_changes_no_weight():
+    with stand_in_device():
+        optimizer = Adam(network().to(DEVICE).parameters(), Peers())
+        assert not optimizer.weights.is_cpu
+        before = optimizer.weights.clone()
+        optimizer.gradient.fill_(torch.nan)
+        with pytest.raises(UsageError, match="not finite"):
+            optimizer.step(0.1)
+        assert torch.equal(optimizer.weights, before)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from operator import attrgetter, is_
 from typing import NamedTuple
 
 import numpy as np
@@ -15,11 +16,7 @@ from relive.base.peers import Peers
 from relive.base.state import State
 
 BETA1, BETA2 = 0.9, 0.999
-
-
-def trainable_only(parameters: Iterable[nn.Parameter]) -> list[nn.Parameter]:
-    """Those that are not frozen."""
-    return [parameter for parameter in parameters if parameter.requires_grad]
+_GRADIENT, _IS_TRAINED = attrgetter("grad"), attrgetter("requires_grad")
 
 
 def _views(flat: Tensor, parameters: list[nn.Parameter]) -> list[Tensor]:
@@ -46,11 +43,73 @@ class _Arrays(NamedTuple):
     square: Array
 
 
+class _Group:
+    """Parameters that began to learn at the same step, and so share a bias correction."""
+
+    def __init__(self, everyone: list[nn.Parameter], members: list[int]) -> None:
+        self.members, self.steps = members, 0
+        self.parameters = [everyone[member] for member in members]
+        self.weights = flatten(self.parameters)
+        self.gradient, self.mean, self.square = self.weights.new_zeros(3, len(self.weights))
+        tensors = self.weights, self.gradient, self.mean, self.square
+        self.arrays = _Arrays(*(t.numpy() for t in tensors)) if self.weights.is_cpu else None
+        self._weights, self._gradients, self._means = (
+            _views(flat, self.parameters) for flat in tensors[:3]
+        )
+        self._addresses = list(map(Tensor.data_ptr, self._weights))
+        for parameter, view in zip(self.parameters, self._gradients, strict=True):
+            parameter.grad = view if parameter.grad is None else view.copy_(parameter.grad)
+
+    def gather(self) -> None:
+        """Take back the parameters that were given other memory, and stop the frozen ones."""
+        parameters = self.parameters
+        if (
+            list(map(Tensor.data_ptr, parameters)) == self._addresses
+            and all(map(is_, map(_GRADIENT, parameters), self._gradients))
+            and all(map(_IS_TRAINED, parameters))
+        ):
+            return
+        views = zip(parameters, self._weights, self._gradients, self._means, strict=True)
+        for parameter, weights, gradient, mean in views:
+            if (parameter.shape, parameter.dtype) != (weights.shape, weights.dtype):
+                raise UsageError(
+                    f"A parameter of shape {list(weights.shape)} was given another shape or dtype "
+                    "after training began. Start a new run for a new network."
+                )
+            if parameter.data_ptr() != weights.data_ptr():
+                parameter.data = weights.copy_(parameter.detach())
+            if parameter.grad is not gradient:
+                given = parameter.grad
+                parameter.grad = gradient.zero_() if given is None else gradient.copy_(given)
+            if not parameter.requires_grad:
+                mean.zero_()
+
+    def advance(self, learning_rate: float, epsilon: float) -> tuple[float, float]:
+        """Count a step. Returns the learning rate and epsilon with the bias correction in them."""
+        self.steps += 1
+        correction = math.sqrt(1 - BETA2**self.steps)
+        return learning_rate * correction / (1 - BETA1**self.steps), epsilon * correction
+
+    def state_dict(self) -> State:
+        mean, square = self.mean.numpy(force=True), self.square.numpy(force=True)
+        return {"steps": self.steps, "mean": mean, "square": square}
+
+    def load_state_dict(self, state: State) -> None:
+        if len(state["mean"]) != len(self.mean):
+            raise UsageError(
+                f"The run was training {len(state['mean']):,} weights, and this network has "
+                f"{len(self.mean):,} that are not frozen. Freeze the same layers as in the run."
+            )
+        self.steps = state["steps"]
+        self.mean.copy_(torch.from_numpy(state["mean"]))
+        self.square.copy_(torch.from_numpy(state["square"]))
+
+
 class Adam:
     """Kingma and Ba (2015), with clipping by the gradient's norm (0 for none).
 
-    `step` averages the gradient over the peers, uses it and zeroes it. Never set a `.grad` to
-    None: they are views of `gradient`.
+    `step` averages the gradient over the peers, uses it and zeroes it. As with torch's optimisers,
+    a parameter may be frozen, unfrozen or given new `.data` between steps.
     """
 
     def __init__(
@@ -61,50 +120,75 @@ class Adam:
         max_norm: float = 0.0,
         epsilon: float = 1e-8,
     ) -> None:
-        trainable = trainable_only(parameters)
-        self.weights = flatten(trainable)
-        self.gradient, self._mean, self._square = self.weights.new_zeros(3, len(self.weights))
-        for parameter, view in zip(trainable, _views(self.gradient, trainable), strict=True):
-            parameter.grad = view
+        self.parameters = list(parameters)
         self._peers, self._max_norm, self._epsilon = peers, max_norm or math.inf, epsilon
-        self._steps = 0
-        self._last_norm = torch.zeros(())
-        tensors = self.weights, self.gradient, self._mean, self._square
-        self._arrays = _Arrays(*(t.numpy() for t in tensors)) if self.weights.is_cpu else None
-
-    def step(self, learning_rate: float) -> None:
-        """Update the weights. Raises if the gradient is not finite."""
-        if self._peers.count > 1:
-            total = self._peers.sum(self.gradient.numpy(force=True))
-            self.gradient.copy_(torch.from_numpy(total / self._peers.count))
-        self._steps += 1
-        correction = math.sqrt(1 - BETA2**self._steps)
-        size = learning_rate * correction / (1 - BETA1**self._steps)
-        if self._arrays:
-            _require_finite(_step(*self._arrays, size, self._epsilon * correction, self._max_norm))
-        else:
-            self._step_on_device(size, self._epsilon * correction)
-
-    def _step_on_device(self, size: float, epsilon: float) -> None:
-        _require_finite(float(self._last_norm))  # One step late, so as not to wait for the device.
-        self._last_norm = torch.linalg.vector_norm(self.gradient)
-        self.gradient.mul_((self._max_norm / (self._last_norm + 1e-6)).clamp(max=1))
-        self._mean.lerp_(self.gradient, 1 - BETA1)
-        self._square.lerp_(self.gradient.square(), 1 - BETA2)
-        self.weights.addcdiv_(self._mean, self._square.sqrt().add_(epsilon), value=-size)
+        self._arrange([[i for i, each in enumerate(self.parameters) if each.requires_grad]])
         self.gradient.zero_()
 
+    def _arrange(self, members: list[list[int]]) -> None:
+        self._groups: list[_Group] = []
+        self._waiting = self.parameters
+        for each in members:
+            self._add_group(each)
+        first = self._groups[0]
+        self.members, self.weights, self.gradient = first.members, first.weights, first.gradient
+        """The places of the parameters that learned from the start, and their flat tensors."""
+
+    def _add_group(self, members: list[int]) -> None:
+        self._groups.append(group := _Group(self.parameters, members))
+        taken = set(map(id, group.parameters))
+        self._waiting = [each for each in self._waiting if id(each) not in taken]
+
+    def gather(self) -> None:
+        """Follow what has been done to the parameters since the last step."""
+        for group in self._groups:
+            group.gather()
+        if any(map(_IS_TRAINED, self._waiting)):
+            unfrozen = {id(each) for each in self._waiting if each.requires_grad}
+            self._add_group([i for i, each in enumerate(self.parameters) if id(each) in unfrozen])
+
+    def step(self, learning_rate: float) -> None:
+        """Update the weights. If the gradient is not finite, raise and leave them as they are."""
+        self.gather()
+        if self._peers.count > 1:
+            for group in self._groups:
+                total = self._peers.sum(group.gradient.numpy(force=True))
+                group.gradient.copy_(torch.from_numpy(total / self._peers.count))
+        first = self._groups[0]
+        if first.arrays and len(self._groups) == 1:
+            size, epsilon = first.advance(learning_rate, self._epsilon)
+            _require_finite(_step(*first.arrays, size, epsilon, self._max_norm))
+        else:
+            self._step_through_torch(learning_rate)
+
+    def _step_through_torch(self, learning_rate: float) -> None:
+        norms = [torch.linalg.vector_norm(group.gradient) for group in self._groups]
+        norm = math.hypot(*map(float, norms))
+        _require_finite(norm)
+        for group in self._groups:
+            size, epsilon = group.advance(learning_rate, self._epsilon)
+            gradient = group.gradient.mul_(min(1.0, self._max_norm / (norm + 1e-6)))
+            group.mean.lerp_(gradient, 1 - BETA1)
+            group.square.lerp_(gradient.square(), 1 - BETA2)
+            group.weights.addcdiv_(group.mean, group.square.sqrt().add_(epsilon), value=-size)
+            gradient.zero_()
+
     def state_dict(self) -> State:
-        """The moments, without the weights."""
-        _require_finite(float(self._last_norm))
-        mean, square = self._mean.numpy(force=True), self._square.numpy(force=True)
-        return {"steps": self._steps, "mean": mean, "square": square}
+        """The moments, without the weights. Where any are frozen or were, also whose they are."""
+        first, *later = (group.state_dict() for group in self._groups)
+        if len(self.members) == len(self.parameters) and all(map(_IS_TRAINED, self.parameters)):
+            return first
+        return first | {"members": [group.members for group in self._groups], "later": later}
 
     def load_state_dict(self, state: State) -> None:
         """The inverse of `state_dict`."""
-        self._steps = state["steps"]
-        self._mean.copy_(torch.from_numpy(state["mean"]))
-        self._square.copy_(torch.from_numpy(state["square"]))
+        members = state.get("members", [self.members])
+        if len(state["mean"]) == sum(each.numel() for each in self.parameters):
+            members = [list(range(len(self.parameters)))]
+        if members != [group.members for group in self._groups]:
+            self._arrange(members)
+        for group, own in zip(self._groups, [state, *state.get("later", [])], strict=True):
+            group.load_state_dict(own)
 
 
 @kernel(fastmath={"reassoc", "contract"})

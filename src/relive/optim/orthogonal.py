@@ -2,12 +2,10 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from relive.base.peers import Peers
 from relive.optim.adam import Adam
 
 SMALLEST_SIDE = 32  # Narrower matrices are input and output layers, which keep Adam's step.
@@ -30,21 +28,16 @@ def orthogonalize(matrices: Tensor) -> Tensor:
 class OrthogonalAdam(Adam):
     """Rare directions then move as fast as common ones, which suits small transformers."""
 
-    def __init__(
-        self, parameters: Iterable[nn.Parameter], peers: Peers, *, max_norm: float
-    ) -> None:
-        trainable = [parameter for parameter in parameters if parameter.requires_grad]
-        super().__init__(trainable, peers, max_norm=max_norm)
-        self._by_shape: dict[torch.Size, list[Tensor]] = defaultdict(list)
-        for parameter in trainable:
-            if parameter.ndim == 2 and min(parameter.shape) >= SMALLEST_SIDE:
-                self._by_shape[parameter.shape].append(parameter.data)
-
     def step(self, learning_rate: float) -> None:
         """Take Adam's step, and then replace that of each hidden matrix."""
-        before = {shape: torch.stack(group) for shape, group in self._by_shape.items()}
+        self.gather()
+        by_shape: dict[torch.Size, list[Tensor]] = defaultdict(list)
+        for each in self.parameters:
+            if each.requires_grad and each.ndim == 2 and min(each.shape) >= SMALLEST_SIDE:
+                by_shape[each.shape].append(each.data)
+        before = {shape: torch.stack(group) for shape, group in by_shape.items()}
         super().step(learning_rate)
-        for shape, group in self._by_shape.items():
+        for shape, group in by_shape.items():
             direction = orthogonalize(torch.stack(group) - before[shape])
             after = before[shape] + learning_rate * TYPICAL_STEP * math.sqrt(max(shape)) * direction
             for matrix, value in zip(group, after, strict=True):
