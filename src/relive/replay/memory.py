@@ -15,19 +15,30 @@ from relive.base.errors import UsageError
 from relive.base.nested import Array
 from relive.replay.native import CACHE_LINE
 
-_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+_MEMBERSHIPS, _CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 _ADVICE = "Lower the capacity, set max_bytes, or compress images with frame_stack."
 
 
 def machine_bytes() -> float:
-    """The memory of this machine, or of this container if that is less."""
+    """The memory of this machine, or the limit of this process's cgroup if that is less."""
     if not hasattr(os, "sysconf"):
         return math.inf  # Windows refuses an allocation that it cannot back.
-    limits = [
-        Path(name).read_text().strip() for name in _CONTAINER_LIMITS if os.access(name, os.R_OK)
-    ]
+    limits = [path.read_text().strip() for path in _limit_files() if os.access(path, os.R_OK)]
     physical = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     return min([physical, *(int(limit) for limit in limits if limit.isdigit())])
+
+
+def _limit_files() -> Iterator[Path]:
+    """Those of this process's cgroup and of all above it. Docker, Slurm and systemd differ."""
+    lines = _MEMBERSHIPS.read_text().splitlines() if os.access(_MEMBERSHIPS, os.R_OK) else []
+    for line in lines:
+        _, controllers, name = line.split(":", 2)
+        group = Path(name.lstrip("/"))
+        for folder in (group, *group.parents):
+            if not controllers:  # cgroup v2
+                yield _CGROUPS / folder / "memory.max"
+            elif "memory" in controllers.split(","):
+                yield _CGROUPS / "memory" / folder / "memory.limit_in_bytes"
 
 
 def refuse_beyond_machine(subject: str, needed: float) -> None:

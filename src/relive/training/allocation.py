@@ -39,6 +39,6 @@ def explaining_allocation() -> Iterator[None]:
         yield
     except (MemoryError, RuntimeError) as error:
         refused = isinstance(error, MemoryError | torch.OutOfMemoryError)
-        if not (refused or "can't allocate memory" in str(error)):
+        if not (refused or "DefaultCPUAllocator" in str(error)):
             raise
         raise UsageError(f"The run needs more memory than there is. {_ADVICE} ({error})") from error

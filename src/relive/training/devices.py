@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager, contextmanager
 
 import torch
 from torch import nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from relive.base.allocator import reuse_freed_memory
 from relive.base.errors import UsageError
@@ -36,25 +37,35 @@ def forked_generators(device: torch.device) -> AbstractContextManager[None]:
 
 @contextmanager
 def reproducible_on(device: torch.device, seed: int) -> Iterator[None]:
-    """Seed a GPU and choose its deterministic kernels, and afterwards undo both.
-
-    An operation that has no such kernel runs, with torch's warning.
-    """
+    """Seed a GPU and choose its exact kernels, and afterwards undo both."""
     if device.type != "cuda":
         yield
         return
     os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+    with exact_gpu_kernels(), forked_generators(device), torch.cuda.device(device):
+        torch.cuda.manual_seed(seed)
+        yield
+
+
+@contextmanager
+def exact_gpu_kernels() -> Iterator[None]:
+    """Deterministic kernels in true float32, not TF32.
+
+    An operation that has no deterministic kernel runs, with torch's warning. In that mode the
+    backward pass of fused attention is not deterministic either, so attention is left unfused.
+    """
+    cudnn = torch.backends.cudnn
     enabled = torch.are_deterministic_algorithms_enabled()
     warn_only = torch.is_deterministic_algorithms_warn_only_enabled()
-    benchmark, torch.backends.cudnn.benchmark = torch.backends.cudnn.benchmark, False
+    before = cudnn.benchmark, cudnn.allow_tf32
+    cudnn.benchmark = cudnn.allow_tf32 = False
     torch.use_deterministic_algorithms(True, warn_only=warn_only or not enabled)
     try:
-        with forked_generators(device), torch.cuda.device(device):
-            torch.cuda.manual_seed(seed)
+        with sdpa_kernel(SDPBackend.MATH):
             yield
     finally:
         torch.use_deterministic_algorithms(enabled, warn_only=warn_only)
-        torch.backends.cudnn.benchmark = benchmark
+        cudnn.benchmark, cudnn.allow_tf32 = before
 
 
 class TorchRandom:
@@ -82,9 +93,9 @@ def place(policy: Policy, settings: RunSettings) -> None:
     policy.to(device)
     if large:
         reuse_freed_memory()
-    if settings.precision == "bf16" or (
-        settings.precision == "auto" and device.type == "cpu" and _has_bfloat16()
-    ):
+    # auto is float32: bfloat16 goes through torch, at about half the speed of relive's kernels.
+    native = "native" if device.type == "cpu" and _has_bfloat16() else "bf16"
+    if settings.precision in ("bf16", native):
         use_bfloat16(policy)
     busy = settings.actors * settings.asynchronous if settings.actors else settings.overlap
     spare = max(1, torch.get_num_threads() - busy)
