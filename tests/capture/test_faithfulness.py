@@ -2,28 +2,51 @@
 
 import copy
 import itertools
+import logging
+import os
 import random
+import time
+from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pytest
 import torch
+import torch.nn.functional as F  # noqa: N812
+from gymnasium.spaces import Discrete
 from replaying import assert_close
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
-from relive.capture import Capture
-from relive.capture.function import MOST_CHANGES, MOST_RECORDINGS
+from relive.base.errors import UsageError
+from relive.capture import Capture, pure, tracing
+from relive.capture.function import COMPARE_EVERY, MOST_CHANGES, MOST_RECORDINGS
 from relive.capture.rules import RULES
 
 GAIN = 1.0
 SEEN = []
+SPACE, GENERATOR = Discrete(1, start=1), torch.Generator()
+
+
+@dataclass(slots=True)
+class Config:
+    scale: float = 1.0
+
+    @property
+    def double(self):
+        return 2 * self.scale
 
 
 class Layer(nn.Module):
+    temperature = 1.0
+
     def __init__(self, change=lambda self, x: x):
         super().__init__()
         self.linear, self.change = nn.Linear(3, 3), change
         self.calls, self.gain, self.table = 0, 1.0, np.ones(3, "f")
         self.rng, self.ticks = np.random.default_rng(0), itertools.count(1)
+        self.config, self.options, self.act = Config(), {"gains": [Config()]}, torch.tanh
+        self.long = np.ones(10_000, "f")
         self.register_buffer("average", torch.zeros(3))
 
     def forward(self, x):
@@ -85,15 +108,25 @@ UNFAITHFUL = [
     (lambda self, x: x[x > 0], "depends on the data"),
     (lambda self, x: x[(x[:, 0] > 0).nonzero()[:, 0]], "depends on the data"),
     (lambda self, x: x.to_sparse().to_dense(), "special kind"),
-    (counts, "Python state: Layer.calls"),
-    (keeps_an_average, "Python state: Layer._buffers"),
-    (remembers, "Python state: Layer.last"),
-    (appends, "SEEN"),
-    (changes_an_array, "Python state: Layer.table"),
-    (swaps_its_weights, "bias"),
-    (lambda self, x: x * self.rng.random(), "Python state: Layer.rng"),
-    (lambda self, x: x * np.random.rand(), "np.random's generator"),
-    (lambda self, x: x * 2 if random.random() < 0.3 else x, "random's generator"),
+    (lambda self, x: x * torch.FloatTensor([1 + (x[0, 0] < 0).float()]), "a tensor's numbers"),
+    (lambda self, x: x[:, [(x[0, 0] < 0).long()]], "a list of tensors"),
+    (counts, "assigns to self.calls (test_faithfulness.py, line"),
+    (keeps_an_average, "assigns to self.average"),
+    (remembers, "assigns to self.last"),
+    (appends, "changes SEEN"),
+    (changes_an_array, "assigns to self.table"),
+    (swaps_its_weights, "assigns to self.linear.bias.data"),
+    (lambda self, x: x * self.rng.random(), "reads self.rng"),
+    (lambda self, x: x * (1 + next(self.ticks) // 5), "reads self.ticks"),
+    (lambda self, x: x * [self][0].rng.random(), "reads Layer.rng"),
+    (lambda self, x: x * np.random.rand(), "np.random.rand"),
+    (lambda self, x: x * 2 if random.random() < 0.3 else x, "random.random"),
+    (lambda self, x: x * (time.time() > 0), "time.time"),
+    (lambda self, x: x * float(os.environ.get("GAIN", "1")), "os.environ"),
+    (lambda self, x: x * SPACE.sample(), "SPACE.sample"),
+    (lambda self, x: setattr(self, "calls", 1) or x, "setattr"),
+    (lambda self, x: x * torch.rand(3, generator=GENERATOR.manual_seed(0)), "manual_seed"),
+    (lambda self, x: checkpoint(F.dropout, x, use_reentrant=False), "torch's generator"),
 ]
 
 
@@ -101,6 +134,7 @@ def outcomes(layer, capture, between=lambda layer, call: None, calls=8):
     layer, rng = copy.deepcopy(layer), np.random.default_rng(0)
     random.seed(0)
     np.random.seed(0)
+    torch.manual_seed(0)
     gradients, found = capture.gradients(layer.loss, layer), []
     for call in range(calls):
         layer.zero_grad()
@@ -125,9 +159,113 @@ def test_it_runs_through_autograd_and_says_why(change, reason, caplog):
     assert reason in line
 
 
-def test_state_that_cannot_be_watched_is_found_by_a_second_trace(caplog):
-    outcomes(Layer(lambda self, x: x * next(self.ticks)), Capture())
-    assert "does not do the same at every call" in caplog.text
+@pytest.mark.parametrize(
+    "register",
+    [
+        lambda layer: layer.linear.register_forward_hook(lambda *io: io[2] * 2),
+        lambda layer: layer.linear.weight.register_hook(lambda gradient: gradient * 2),
+        lambda layer: layer.linear.register_full_backward_pre_hook(lambda _, out: (out[0] * 2,)),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:Full backward hook")
+def test_a_hook_takes_effect_from_the_next_call(register):
+    refusals = assert_as_autograd(Layer(), lambda layer, call: call == 3 and register(layer))
+    assert "has a hook" in refusals["Layer.loss"]
+
+
+def test_a_replaced_layer_is_an_error():
+    def replace(layer, call):
+        if call == 3:
+            layer.linear = nn.Linear(3, 3)
+
+    for capture in Capture(), Capture(enabled=False):
+        with pytest.raises(UsageError, match=r"linear\.weight was replaced"):
+            outcomes(Layer(), capture, replace)
+
+
+def test_a_function_that_is_declared_pure_is_replayed():
+    def logged(self, x):
+        logging.getLogger("mine").debug("forward")
+        return x * 2
+
+    assert assert_as_autograd(Layer(logged))
+    assert not assert_as_autograd(Layer(pure(logged)))
+
+
+@pytest.mark.parametrize(("changed_at", "stopped_at"), [(20, 64), (70, COMPARE_EVERY)])
+def test_a_false_declaration_is_found_on_schedule_also_after_resuming(changed_at, stopped_at):
+    gain, calls, x = [1.0], 0, np.ones(3, "f")
+    function, first, capture = pure(lambda x: x * gain[0]), Capture(), Capture()
+    scaled = first.inference(function, nn.Identity())
+    with pytest.raises(UsageError, match="--no-capture"):  # noqa: PT012
+        for calls in itertools.count(1):
+            if calls == 11:
+                capture.load_state_dict(first.state_dict())
+                scaled = capture.inference(function, nn.Identity())
+            gain[0] = 1.001 if calls >= changed_at else 1.0
+            scaled(x)
+            assert calls < stopped_at
+    assert calls == stopped_at
+
+
+def test_a_kernel_that_fails_on_later_data_stops_the_run(monkeypatch):
+    monkeypatch.setitem(RULES, "abs", lambda x: x * 1.0)
+    capture = Capture()
+    size = capture.inference(lambda x: x.abs(), nn.Identity())
+    for value in 0.5, 0.7, -0.5:
+        size(np.full(3, value, "f"))
+    with pytest.raises(UsageError, match="--no-capture"):
+        capture.verify()
+
+
+def test_ties_and_kinks_that_rounding_tips_are_no_mismatch():
+    weights = torch.randn(64, 1) * 30
+
+    def tipped(x):
+        rest = x @ weights - (x.flip(1) * weights.flip(0).T).sum(1, keepdim=True)
+        return torch.cat([rest, -rest], 1).argmax(1), (rest > 0).float()
+
+    capture, rng = Capture(), np.random.default_rng(0)
+    replayed, differences = capture.inference(tipped, nn.Identity()), 0
+    for _ in range(40):
+        x = rng.standard_normal((1, 64), "f")
+        differences += replayed(x)[0].item() != tipped(torch.from_numpy(x))[0].item()
+        capture.verify()
+    assert differences > 5
+    assert replayed.programs
+
+
+def test_without_torchs_private_interfaces_autograd_runs(monkeypatch):
+    monkeypatch.delattr(torch._C, "DisableTorchFunction")
+    tracing.can_trace.cache_clear()
+    try:
+        assert "lacks an interface" in assert_as_autograd(Layer())["Layer.loss"]
+    finally:
+        tracing.can_trace.cache_clear()
+
+
+def test_an_object_that_is_returned_is_this_calls():
+    chances = Capture().inference(torch.distributions.Bernoulli, nn.Identity())
+    assert [chances(chance).probs for chance in (0.25, 0.5, 0.75)] == [0.25, 0.5, 0.75]
+
+
+@pytest.mark.parametrize("width", [20, 256])
+@pytest.mark.parametrize("transposed", [False, True])
+def test_zero_times_nan_is_nan(width, transposed):
+    sparse, dense = np.zeros((width, 40), "f"), np.ones((40, width), "f")
+    sparse[:, :4] = 0.25
+    product = Capture().inference(lambda a, b: b.T @ a.T if transposed else a @ b, nn.Identity())
+    for value in 1.0, 1.0, np.nan, np.inf:
+        dense[30, 3] = value
+        assert np.isnan(product(sparse, dense)).sum() == (0 if value == 1 else width)
+    assert product.programs[0].left_to_torch == []
+
+
+def test_exp_underflows_where_torchs_does():
+    x = np.arange(-110, -80, 0.37, "f")
+    found, expected = Capture().inference(torch.exp, nn.Identity())(x), torch.tensor(x).exp()
+    np.testing.assert_array_equal(found > 0, expected > 0)
+    np.testing.assert_allclose(found, expected, rtol=1e-6, atol=2e-45)
 
 
 def set_gain(layer, value):
@@ -151,9 +289,18 @@ CHANGES = [
         lambda self, x: x,
         lambda layer, value: setattr(layer.linear.bias, "data", torch.full((3,), value)),
     ),
+    (lambda self, x: x / self.temperature, lambda layer, to: setattr(layer, "temperature", to)),
+    (lambda self, x: x / self.temperature, lambda layer, to: setattr(Layer, "temperature", to)),
+    (lambda self, x: x * getattr(self, "new", 1), lambda layer, to: setattr(layer, "new", to)),
+    (lambda self, x: x * self.config.double, lambda layer, to: setattr(layer.config, "scale", to)),
     (
-        lambda self, x: x,
-        lambda layer, value: layer.linear.register_forward_hook(lambda *io: io[2] * value),
+        lambda self, x: sum(x * each.scale for each in self.options["gains"]),
+        lambda layer, value: setattr(layer.options["gains"][0], "scale", value),
+    ),
+    (lambda self, x: x * torch.as_tensor(self.long)[1:4], lambda layer, to: layer.long.put(2, to)),
+    (
+        lambda self, x: self.act(x),
+        lambda layer, value: setattr(layer, "act", partial(torch.mul, other=value)),
     ),
 ]
 
@@ -173,6 +320,22 @@ def test_a_value_that_keeps_changing_is_left_to_autograd():
         layer, lambda layer, call: set_gain(layer, call), MOST_CHANGES + 4
     )
     assert refusals == {"Layer.loss": "it reads Layer.gain, which keeps changing"}
+
+
+@pytest.mark.parametrize("resumed_at", [None, 3, 4])
+def test_a_resumed_run_gives_up_on_a_changing_value_at_the_same_call(resumed_at):
+    layer, capture, x = Layer(lambda self, x: x * self.gain), Capture(), np.ones(3, "f")
+    function = capture.inference(layer, layer)
+    for call in itertools.count():
+        if call == resumed_at:
+            state, capture = capture.state_dict(), Capture()
+            capture.load_state_dict(state)
+            function = capture.inference(layer, layer)
+        layer.gain = call // 2
+        function(x)
+        if capture.refusals:
+            break
+    assert call == 2 * (MOST_CHANGES + 1)
 
 
 def test_state_that_only_other_methods_read_is_not_watched():
@@ -229,11 +392,15 @@ def test_errors_are_torchs_own():
     chance = Capture().inference(
         lambda p: torch.distributions.Categorical(p).entropy(), nn.Identity()
     )
+    root = Capture().inference(torch.linalg.cholesky, nn.Identity())
     for _ in range(3):
+        assert root(4 * np.eye(2, dtype="f")).trace() == 4
         assert pick(np.arange(3, dtype="f"), np.array([-1])) == 2
         assert chance(np.full(2, 0.5, "f")) == pytest.approx(np.log(2))
     assert pick.programs
     assert chance.programs
+    with pytest.raises(torch.linalg.LinAlgError):
+        root(-np.eye(2, dtype="f"))
     with pytest.raises(IndexError, match="out of bounds"):
         pick(np.arange(3, dtype="f"), np.array([3]))
     with pytest.raises(ValueError, match="Simplex"):

@@ -1,10 +1,8 @@
 """What other people's environments give."""
 
 import select
-import threading
 import time
 import tracemalloc
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import gymnasium as gym
@@ -18,9 +16,7 @@ from stranger_envs import Cue, tiny
 
 import relive
 from relive.base.errors import UsageError
-from relive.capture.python_state import PythonState
 from relive.collect import Collector, open_episode
-from relive.collect.global_random import with_private_random
 from relive.collect.infos import numbers_in
 
 
@@ -198,24 +194,6 @@ def test_actors_without_poll_point_to_wsl(monkeypatch, tmp_path):
 def test_a_number_in_info_that_no_float_can_sum_is_left_out():
     info = {"hash": 10**400, "most": 1.7e308, "nan": np.nan, "fuel": np.float32(2)}
     assert numbers_in(info) == {"fuel": 2}
-
-
-def test_a_recording_does_not_see_the_generators_of_a_step_in_another_thread():
-    inside = threading.Event()
-
-    def slowly(cue, total):
-        if total:
-            inside.set()
-            time.sleep(0.05)
-        return np.float32([cue])
-
-    env = with_private_random(Cue(show=slowly))
-    env.reset(seed=0)
-    state = PythonState(lambda: None, set(), gradients=False)
-    with ThreadPoolExecutor() as thread:
-        thread.submit(env.step, 0)
-        assert inside.wait(30)
-        assert state.change_by_a_call() is None
 
 
 def test_an_evaluation_does_not_draw_from_a_step_in_another_thread(tmp_path):

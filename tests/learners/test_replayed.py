@@ -11,7 +11,7 @@ from torch import nn
 import relive
 from relive import DQN, PPO, SAC, Collector
 from relive.actions import Choose
-from relive.capture import Capture
+from relive.capture import Capture, pure
 from relive.learners.learner import Context
 from relive.learners.reinforce import Reinforce
 from relive.policies.encoders import CNN
@@ -143,6 +143,7 @@ def test_the_setting_turns_replay_off(tmp_path, capture):
     encoder, calls = nn.Linear(4, 8), iter(range(10_000))
 
     @encoder.register_forward_hook
+    @pure
     def count(*_):
         next(calls)
 

@@ -2,10 +2,12 @@
 
 A small network spends its time in torch's dispatch, not in arithmetic. So `tracing` notes the
 operations of one call, `lowering` and `fusion` turn them into instructions for `relive.kernels`,
-and `program` gives them memory. `function` decides when a recording may stand in for the function.
+and `program` gives them memory. `purity` says whether a call may be replayed and under which
+`guards`, `recording` compares the replay with autograd, and `function` decides when to do each.
 """
 
 from relive.capture.function import Capture
+from relive.capture.known import pure
 from relive.capture.modes import training
 
-__all__ = ["Capture", "training"]
+__all__ = ["Capture", "pure", "training"]

@@ -1,35 +1,41 @@
-"""Functions on arrays that are replayed where that is faithful, and run by torch elsewhere."""
+"""Functions on arrays that are replayed where they are pure, and run by torch elsewhere."""
 
 import logging
-from collections.abc import Callable, Hashable
+import zlib
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from types import CodeType
+from functools import partial
 from typing import Any
+from weakref import WeakValueDictionary
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.autograd.graph import get_gradient_edge
 
 from relive.base.compiled import compiling
-from relive.base.errors import ReliveError
+from relive.base.errors import ReliveError, UsageError
 from relive.base.nested import Array
 from relive.base.state import State
-from relive.capture import structure
-from relive.capture.agreement import effects_agree, outputs_agree
+from relive.capture import purity, structure
+from relive.capture.frames import Frames, noting_frames
+from relive.capture.guards import Guards
 from relive.capture.modes import noting_training, training_all
 from relive.capture.program import Program, Workspace
-from relive.capture.python_state import PythonState, noting_code
-from relive.capture.tracing import Effects, Trace, trace
+from relive.capture.recording import BoundCall, Recording, outcome_of
+from relive.capture.tracing import can_trace, trace
 from relive.policies.policy import to_tensors
 
 logger = logging.getLogger("relive")
 
 MOST_RECORDINGS = 128
 """For one function, which needs one for each shape of its arguments."""
+COMPARE_EVERY = 512
+"""A recording is compared with autograd at calls 1, 8 and 64, and then once in so many."""
+_EARLY_COMPARISONS = 8, 64
 MOST_CHANGES = 8
-"""How often the Python values that a function reads may change, each time for new recordings."""
-_AUDIT_GROWTH, _LONGEST_AUDIT_GAP = 32, 16_384
+"""How often a guard may break within `COMPARE_EVERY` calls, before autograd is the faster way."""
 
 
 class Capture:
@@ -37,13 +43,24 @@ class Capture:
 
     Arguments may nest in dicts, lists and tuples. A float arrives as a tensor too, so it may differ
     from call to call; an integer, a string or None arrives as it is, and has its own recording.
-    Off the CPU, or unless `enabled`, torch runs everything.
+
+    Args:
+        enabled: Otherwise torch runs everything, as it does off the CPU.
+        private: The functions are relive's own, and nobody else holds their networks, which
+            therefore need no guards.
+        encoder: The one part of such networks that the user does hold.
     """
 
-    def __init__(self, *, enabled: bool = True, private: bool = False) -> None:
-        self.enabled, self.private = enabled, private
+    def __init__(
+        self, *, enabled: bool = True, private: bool = False, encoder: nn.Module | None = None
+    ) -> None:
+        self.enabled, self.private, self.encoder = enabled, private, encoder
         self.refusals: dict[str, str] = {}
         """The functions that are not replayed, each with the reason."""
+        self.histories: dict[str, dict[str, _History]] = {}
+        """By function, and then by the shape of its arguments."""
+        self._functions: WeakValueDictionary[str, Captured] = WeakValueDictionary()
+        self._namesakes: Counter[str] = Counter()
 
     def inference(self, function: Callable[..., Any], network: nn.Module) -> "Captured":
         """`function`, without gradients, on the device of `network`."""
@@ -56,14 +73,33 @@ class Capture:
         """
         return _Differentiated(self, loss, network)
 
+    def enrol(self, name: str, function: "Captured") -> str:
+        """A key for the function, which is the same in a resumed run."""
+        self._namesakes[name] += 1
+        self._functions[key := f"{name}/{self._namesakes[name]}"] = function
+        return key
+
+    def verify(self) -> None:
+        """Compare each recording's last call with autograd, so that no wrong weights are saved."""
+        for function in list(self._functions.values()):
+            function.verify()
+
     def state_dict(self) -> State:
-        """Torch rounds differently, so a resumed run must leave the same functions to it."""
-        return {"refusals": self.refusals}
+        """Torch rounds differently, so a resumed run must leave the same calls to it."""
+        histories = {
+            key: {shape: history.saved() for shape, history in by_shape.items()}
+            for key, by_shape in self.histories.items()
+        }
+        return {"refusals": self.refusals} | ({"histories": histories} if histories else {})
 
     def load_state_dict(self, state: State) -> None:
         """The inverse of `state_dict`."""
         for name, reason in state["refusals"].items():
             self.refuse(name, reason)
+        self.histories = {
+            key: {shape: _History(*saved) for shape, saved in by_shape.items()}
+            for key, by_shape in state.get("histories", {}).items()
+        }
 
     def refuse(self, name: str, reason: str) -> None:
         """Leave a function to torch from now on, and say why."""
@@ -72,12 +108,28 @@ class Capture:
         self.refusals[name] = reason
 
 
-@dataclass
-class _Recording:
-    program: Program
-    fingerprint: int
-    calls: int = 1
-    next_audit: int = 2
+@dataclass(slots=True)
+class _History:
+    """What decides when a recording is compared, and when it is given up."""
+
+    calls: int = 0
+    changes: int = 0
+    """Since the last multiple of `COMPARE_EVERY`."""
+    checksum: int | None = None
+    """Of the guards, by which a resumed run tells whether they broke. None if they have."""
+    guards: Guards | None = None
+
+    def saved(self) -> tuple[int, int, int | None]:
+        broken = self.guards and self.guards.broken()
+        return self.calls, self.changes, None if broken else self.checksum
+
+
+@dataclass(slots=True)
+class _Entry:
+    recording: Recording
+    history: _History
+    unverified: Any = None
+    """The arguments of the last call, unless that was compared with autograd."""
 
 
 class Captured:
@@ -87,102 +139,144 @@ class Captured:
 
     def __init__(self, capture: Capture, function: Callable[..., Any], network: nn.Module) -> None:
         self._capture, self._function, self._network = capture, function, network
-        self._name = getattr(getattr(function, "func", function), "__qualname__", "The function")
+        named = getattr(function, "func", function)
+        self._name = getattr(named, "__qualname__", type(named).__qualname__)
+        self._key = capture.enrol(self._name, self)
         self._device = next(network.parameters(), torch.empty(0)).device
         self._replays = capture.enabled and self._device.type == "cpu"
-        self._recordings: dict[Hashable, _Recording] = {}
+        self._entries: dict[Hashable, _Entry] = {}
         self._workspace = Workspace()
-        self._state: PythonState | None = None
-        self._called: set[CodeType] = set()
-        self._changes = 0
 
     @property
     def programs(self) -> list[Program]:
         """One for each shape of arguments that is being replayed."""
-        return [recording.program for recording in self._recordings.values()]
+        return [entry.recording.program for entry in self._entries.values()]
 
     def __call__(self, *arguments: Any) -> Any:
         """The function's results, with a new array for each tensor."""
         arrays: list[Array] = []
         signature = structure.signature(arguments, arrays)
-        if self._state and (changed := self._state.change()):
-            self._forget(f"it reads {changed.strip()}, which keeps changing")
-        recording = self._recordings.get(signature)
-        if recording:
-            recording.calls += 1
-            if recording.calls == recording.next_audit and not self._audit(
-                recording, arguments, arrays
-            ):
-                recording = None
         if not self._replays or self._name in self._capture.refusals:
             return self._through_torch(arguments, arrays)
-        if recording is None:
+        entry = self._entries.get(signature)
+        changed = entry.recording.guards.broken() if entry else None
+        if entry is None or changed or not entry.recording.is_confirmed:
             with compiling():
-                return self._record(signature, arguments, arrays)
-        if not recording.program.run(arrays):
+                if entry and not changed:
+                    result = self._confirm(entry.recording, arguments, arrays)
+                else:
+                    result = self._record(signature, changed, arguments, arrays)
+            if self._name in self._capture.refusals:
+                return result
+            entry = self._entries[signature]
+
+        history, program, entry.unverified = entry.history, entry.recording.program, arguments
+        history.calls = calls = history.calls + 1
+        if calls % COMPARE_EVERY == 0:
+            history.changes = 0
+        if (calls % COMPARE_EVERY == 0 or calls in _EARLY_COMPARISONS) and not self._agrees(entry):
+            raise self._mismatch()
+        if not program.run(arrays):
             self._through_torch(arguments, arrays)  # It raises the error that belongs here.
-            raise ReliveError(f"The recording of {self._name} failed. Set capture to false.")
-        return recording.program.outputs()
+            raise self._mismatch()
+        return program.outputs()
+
+    def verify(self) -> None:
+        """Compare what has been replayed since the last comparison."""
+        for entry in self._entries.values():
+            if entry.unverified is not None and not entry.recording.guards.broken():
+                agrees = True
+                # The caller may since have filled its arrays with what the function refuses.
+                with suppress(IndexError, RuntimeError, ValueError):
+                    agrees = self._agrees(entry)
+                if not agrees:
+                    raise self._mismatch()
+
+    def _agrees(self, entry: _Entry) -> bool:
+        arrays: list[Array] = []
+        arguments, entry.unverified = entry.unverified, None
+        structure.signature(arguments, arrays)
+        return entry.recording.agrees(partial(self._bind, arguments, arrays), arrays)
+
+    def _mismatch(self) -> UsageError:
+        return UsageError(
+            f"The replay of {self._name} no longer gives autograd's numbers, so nothing since the "
+            "last checkpoint is saved. If a function is declared pure, something that it reads has "
+            "changed. Train or resume with --no-capture (capture=False)."
+        )
 
     def _evaluate(self, arguments: Any) -> Any:
-        with torch.no_grad():
+        with torch.no_grad(), _without_fused_attention():
             return self._function(*arguments)
 
-    def _bind(self, arguments: Any, arrays: list[Array]) -> tuple[Callable[[], Any], list[Tensor]]:
-        """The call, and its tensors. They are copies, which the function may change."""
+    def _bind(self, arguments: Any, arrays: list[Array]) -> BoundCall:
+        """The call on copies of its arguments, which the function may change."""
         tensors = list(to_tensors(tuple(map(structure.as_array, arrays)), self._device))
         remaining = iter(tensors)
         given = structure.replace(arguments, structure.ARRAYS, lambda _: next(remaining))
-        return lambda: self._evaluate(given), tensors
+        return BoundCall(partial(self._evaluate, given), tensors)
 
     def _through_torch(self, arguments: Any, arrays: list[Array]) -> Any:
-        call, _ = self._bind(arguments, arrays)
-        return _as_arrays(call())
+        return _as_arrays(self._bind(arguments, arrays).run())
 
-    def _record(self, signature: Hashable, arguments: Any, arrays: list[Array]) -> Any:
-        """Trace this call, undo it, and make it again by the program, which must agree."""
-        before = PythonState(self._function)
-        with noting_code() as called:
-            result, traced, effects = trace(*self._bind(arguments, arrays))
-        expected = _as_arrays(result)
-        if obstacle := self._obstacle(traced, before):
-            self._refuse(obstacle)
-            return expected
-        program = Program(traced, self._workspace)
-        if not _reproduces(program, arrays, expected, effects):
-            self._refuse("its recording gave other numbers than autograd did")
-            effects.undo()
+    def _record(
+        self, signature: Hashable, changed: str | None, arguments: Any, arrays: list[Array]
+    ) -> Any:
+        """Trace this call and undo it. If it may not be replayed, refuse, and return its result."""
+        if not can_trace():
+            self._refuse(f"torch {torch.__version__} lacks an interface that recording needs")
             return self._through_torch(arguments, arrays)
-        self._called |= called
-        self._state = PythonState(self._function, self._called, gradients=self._differentiates)
-        self._recordings[signature] = _Recording(program, traced.fingerprint())
-        return program.outputs()
-
-    def _obstacle(self, traced: Trace, state: PythonState) -> str | None:
-        if changed := state.change_by_a_call():
-            return traced.obstacle or f"it changes Python state: {changed.strip()}"
-        if len(self._recordings) >= MOST_RECORDINGS:
-            return f"its arguments have come in over {MOST_RECORDINGS} shapes"
-        return traced.obstacle
-
-    def _audit(self, recording: _Recording, arguments: Any, arrays: list[Array]) -> bool:
-        """Trace it again, ever more rarely, for state that cannot be watched, such as a clock."""
-        recording.next_audit += min(recording.calls * _AUDIT_GROWTH, _LONGEST_AUDIT_GAP)
-        _, traced, effects = trace(*self._bind(arguments, arrays))
+        call = self._bind(arguments, arrays)
+        with noting_frames(trusts_relive=self._capture.private) as frames:
+            result, traced, effects = trace(*call)
+        histories = self._capture.histories.setdefault(self._key, {})
+        history = histories.setdefault(f"{zlib.crc32(repr(signature).encode()):x}", _History())
+        try:
+            if traced.obstacle:
+                raise purity.ImpureError(traced.obstacle)
+            if len(histories) > MOST_RECORDINGS:
+                raise purity.ImpureError(f"its arguments come in over {MOST_RECORDINGS} shapes")
+            guards = history.guards = self._guards(frames)
+            checksum, history.checksum = history.checksum, guards.checksum()
+            history.changes += bool(history.calls and (changed or checksum != history.checksum))
+            if history.changes > MOST_CHANGES:
+                raise purity.ImpureError(f"it reads {changed or 'a value'}, which keeps changing")
+        except purity.ImpureError as error:
+            self._refuse(str(error))
+            return _as_arrays(result)
+        expected = outcome_of(result, effects.tensors)
         effects.undo()
-        if same := traced.fingerprint() == recording.fingerprint:
-            return same
-        self._refuse(traced.obstacle or "it does not do the same at every call")
-        return False
+        recording = Recording(traced, effects, guards, self._workspace)
+        self._entries[signature] = _Entry(recording, history)
+        # Nothing has been replayed yet, so there is still a safe way on.
+        if not recording.agrees(partial(self._bind, arguments, arrays), arrays, expected):
+            self._refuse("its recording gave other numbers than autograd did")
+            return self._through_torch(arguments, arrays)
+        return None
 
-    def _forget(self, reason: str) -> None:
-        self._changes += 1
-        self._recordings, self._state = {}, None
-        if self._changes > MOST_CHANGES:
-            self._refuse(reason)
+    def _confirm(self, recording: Recording, arguments: Any, arrays: list[Array]) -> Any:
+        """The same for the second call, which must do what the first did and break no guard."""
+        result, traced, effects = trace(*self._bind(arguments, arrays))
+        if changed := recording.guards.broken():
+            self._refuse(f"it changes {changed}")
+        elif traced.fingerprint() != recording.fingerprint:
+            self._refuse(traced.obstacle or "it does not do the same at every call")
+        else:
+            effects.undo()
+            recording.is_confirmed = True
+        return _as_arrays(result)
+
+    def _guards(self, frames: Frames) -> Guards:
+        encoder = self._capture.encoder
+        held: list[Any] = [] if encoder is None else list(encoder.modules())
+        if not self._capture.private:
+            trained = self._network.modules() if self._differentiates else ()
+            held = [*frames.modules.values(), *trained, self._function]
+        return purity.guards_of(frames, held, gradients=self._differentiates)
 
     def _refuse(self, reason: str) -> None:
-        self._recordings, self._state, self._workspace = {}, None, Workspace()
+        self._entries, self._workspace = {}, Workspace()
+        self._capture.histories.pop(self._key, None)
         self._capture.refuse(self._name, reason)
 
 
@@ -193,10 +287,13 @@ class _Differentiated(Captured):
         super().__init__(capture, function, network)
         self._parameters = list(network.parameters())
         self._own_gradients: dict[Tensor, Tensor] = {}
+        self._held = self._parameters
+        if capture.private:
+            self._held = [] if capture.encoder is None else list(capture.encoder.parameters())
 
     def __call__(self, *arguments: Any) -> Any:
         # Torch's optimisers drop the gradients, and a recording needs them to stay in one place.
-        for parameter in self._parameters:
+        for parameter in self._held:
             if parameter.grad is None and parameter.requires_grad:
                 if parameter not in self._own_gradients:
                     self._own_gradients[parameter] = torch.empty_like(parameter)
@@ -204,31 +301,41 @@ class _Differentiated(Captured):
         return super().__call__(*arguments)
 
     def _evaluate(self, arguments: Any) -> Any:
-        with torch.enable_grad(), noting_training() as networks:
+        self._require_same_parameters()
+        with torch.enable_grad(), _without_fused_attention(), noting_training() as networks:
             result = self._function(*arguments)
         loss = result[0] if isinstance(result, tuple) else result
         if not isinstance(loss, Tensor) or loss.numel() != 1 or not loss.requires_grad:
             raise ReliveError(f"{self._name} must return one number that depends on the network.")
         # Given tensors in place of edges, torch would hide the backward pass from the trace.
-        trained = [get_gradient_edge(each) for each in self._parameters if each.requires_grad]
+        trained = [get_gradient_edge(p) for p in self._parameters if p.requires_grad]
         with training_all(networks):
             torch.autograd.backward(
                 [get_gradient_edge(loss)], [torch.ones_like(loss)], inputs=trained
             )
         return result
 
+    def _require_same_parameters(self) -> None:
+        known = set(map(id, self._parameters))
+        for name, parameter in self._network.named_parameters():
+            if id(parameter) not in known:
+                raise UsageError(
+                    f"The parameter {name} was replaced or added after training began, and the "
+                    "optimiser does not have it. Change a layer in place, as with "
+                    "reset_parameters() or load_state_dict(), or start a new run."
+                )
+
+
+@contextmanager
+def _without_fused_attention() -> Iterator[None]:
+    """Without gradients, torch would take a path that gives NaN for a row that is all masked."""
+    enabled = torch.backends.mha.get_fastpath_enabled()
+    torch.backends.mha.set_fastpath_enabled(False)
+    try:
+        yield
+    finally:
+        torch.backends.mha.set_fastpath_enabled(enabled)
+
 
 def _as_arrays(result: Any) -> Any:
     return structure.replace(result, Tensor, lambda tensor: tensor.numpy(force=True).copy())
-
-
-def _reproduces(program: Program, arrays: list[Array], expected: Any, effects: Effects) -> bool:
-    changed = [tensor.clone() for tensor in effects.tensors]
-    effects.undo()
-    if not program.run(arrays):
-        return False
-    found, wanted = (
-        [torch.from_numpy(array) for array in structure.find(result, np.ndarray)]
-        for result in (program.outputs(), expected)
-    )
-    return outputs_agree(found, wanted) and effects_agree(effects.tensors, changed)

@@ -57,7 +57,8 @@ def _needed(trace: Trace) -> list[Call | Require]:
 
 def _matters(call: Call, read: set[Storage]) -> bool:
     storages = [view.storage for view in (*call.results, *call.writes) if view and view.size]
-    return call.is_random or any(each in read or each.memory is not None for each in storages)
+    used = any(each in read or each.memory is not None for each in storages)
+    return used or call.is_random or call.is_check
 
 
 class _Lowering:
@@ -117,7 +118,7 @@ def _apply_rule(call: Call) -> dict[Storage, Storage]:
 
 def _rule_for(call: Call) -> tuple[str, Callable[..., Any]]:
     operation = call.operation
-    require(operation.namespace == "aten" and not call.is_random)
+    require(operation.namespace == "aten" and not call.is_random and not call.is_check)
     name, overload = operation.__name__.split(".")
     if call.writes:  # Only the in-place form, which changes its first argument.
         require(name.endswith("_") and len(call.writes) == 1 and not any(call.results))

@@ -35,6 +35,15 @@ def find(value: Any, kind: Any) -> list[Any]:
     return []
 
 
+def leaves(value: Any) -> list[Any]:
+    """Those of every kind."""
+    if isinstance(value, dict):
+        value = list(value.values())
+    if isinstance(value, (tuple, list)):
+        return [leaf for part in value for leaf in leaves(part)]
+    return [value]
+
+
 def copier(value: Any) -> Callable[[], Any]:
     """A quick way to make `value` again and again, with a copy of each array as it then is."""
     if isinstance(value, np.ndarray):

@@ -1,5 +1,6 @@
 """Running a function through torch while noting every operation, those of its gradients too."""
 
+import functools
 import inspect
 import traceback
 import zlib
@@ -9,19 +10,28 @@ from pathlib import Path
 from types import FrameType
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from relive.capture import structure
 from relive.capture.views import Storage, View
 
+try:
+    from torch.utils._python_dispatch import TorchDispatchMode
+except ImportError:  # It is private. Without it, `can_trace` is false.
+    TorchDispatchMode = object  # type: ignore[assignment, misc]
+
 aten = torch.ops.aten
 
 _LEAVE_TORCH = {"numpy", "__array__", "__dlpack__", "tolist", "__repr__", "apply_", "map_"}
+_LEAVE_TORCH |= {"__float__", "__int__", "__index__"}
 """Methods that read a tensor's numbers without an operation."""
 _FROM_LISTS = {"tensor", "as_tensor", "asarray", "new_tensor"}
+_INDEXING = {"__getitem__", "__setitem__"}
+_CONSTANTS = (Tensor, int, float, str, type(None), np.generic)
+"""What a function may return. Any other object would be the first call's for ever."""
 _UNDECLARED_WRITES = {aten.native_batch_norm: ("running_mean", "running_var")}
 
 
@@ -35,6 +45,11 @@ class Call(NamedTuple):
     """The new tensors that it returns. One that it leaves out or only changes is None."""
     writes: list[View]
     """The arguments that it changes."""
+
+    @property
+    def is_check(self) -> bool:
+        """Whether all that it does is raise on bad input, as after a Cholesky decomposition."""
+        return not (self.writes or any(self.results))
 
     @property
     def is_random(self) -> bool:
@@ -61,6 +76,16 @@ class Trace:
             frame, line = next(pair for pair in frames if not _is_plumbing(pair[0]))
             self.obstacle = f"{reason} ({Path(frame.f_code.co_filename).name}, line {line})"
 
+    def outside_tensors(self) -> list[Tensor]:
+        """What the calls read of memory that is not their own, such as weights."""
+        views = structure.find([(call.args, call.kwargs) for call in self.calls], View)
+        distinct = {repr(view): view for view in views if 0 not in view.strides}
+        return [
+            view.tensor(memory)
+            for view in distinct.values()
+            if (memory := view.storage.memory) is not None
+        ]
+
     def fingerprint(self) -> int:
         """Equal for traces that would do the same."""
         return hash(repr(self))
@@ -76,7 +101,7 @@ class Effects:
     def __init__(self) -> None:
         self.tensors: list[Tensor] = []
         self._before: list[Tensor] = []
-        self._generators = {torch.default_generator: torch.get_rng_state()}
+        self.generators = {torch.default_generator: torch.default_generator.get_state()}
 
     def will_write(self, tensor: Tensor) -> None:
         """Remember a tensor as it is now."""
@@ -85,13 +110,13 @@ class Effects:
 
     def will_draw(self, generator: torch.Generator) -> None:
         """Remember a generator as it was at first."""
-        self._generators.setdefault(generator, generator.get_state())
+        self.generators.setdefault(generator, generator.get_state())
 
     def undo(self) -> None:
         """Put everything back."""
         for tensor, before in zip(reversed(self.tensors), reversed(self._before), strict=True):
             tensor.copy_(before)
-        for generator, state in self._generators.items():
+        for generator, state in self.generators.items():
             generator.set_state(state)
 
 
@@ -100,9 +125,23 @@ def trace(function: Callable[[], Any], inputs: Sequence[Tensor]) -> tuple[Any, T
     tracer = _Tracer(inputs)
     with _EscapeWatcher(tracer.trace), tracer:
         result = function()
+    for leaf in structure.leaves(result):
+        if not isinstance(leaf, _CONSTANTS) and not tracer.trace.obstacle:
+            tracer.trace.obstacle = f"it returns a {type(leaf).__name__}, not a tensor"
     if not tracer.trace.obstacle:
         tracer.trace.outputs = structure.replace(result, Tensor, tracer.view_of)
     return result, tracer.trace, tracer.effects
+
+
+@functools.cache
+def can_trace() -> bool:
+    """Whether this torch has the private interfaces that tracing uses, and they work as known."""
+    value = torch.ones(2)
+    try:
+        _, traced, _ = trace(lambda: (value + 1).mul_(2), [value])
+    except (AttributeError, TypeError):
+        return False
+    return [bool(call.writes) for call in traced.calls] == [False, True]
 
 
 class _Tracer(TorchDispatchMode):
@@ -156,7 +195,7 @@ class _Tracer(TorchDispatchMode):
             self.trace.obstruct(f"{operation.overloadpacket} gives a tensor of a special kind")
         else:
             results = [self._view_if_new(part) for part in returned]
-            if written or any(results):
+            if written or any(results) or not operation._schema.returns:
                 writes = list(map(self.view_of, written))
                 self.trace.calls.append(Call(operation, views, named_views, results, writes))
             if operation is aten._is_all_true.default:
@@ -234,6 +273,8 @@ class _EscapeWatcher(TorchFunctionMode):
         name, kwargs = getattr(func, "__name__", ""), kwargs or {}
         if name in _LEAVE_TORCH or (name in _FROM_LISTS and _lists_tensors(args)):
             self._trace.obstruct(f"it reads a tensor's numbers by {name}")
+        if name in _INDEXING and _lists_tensors(_listed_indices(args[1])):
+            self._trace.obstruct("it indexes by a list of tensors")
         if func is torch.nn.functional.one_hot:
             return _one_hot(*args, **kwargs)
         return func(*args, **kwargs)
@@ -241,6 +282,10 @@ class _EscapeWatcher(TorchFunctionMode):
 
 def _lists_tensors(args: Any) -> bool:
     return any(structure.find(part, Tensor) for part in args if isinstance(part, tuple | list))
+
+
+def _listed_indices(index: Any) -> Any:
+    return index if isinstance(index, tuple) else (index,)
 
 
 def _one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:

@@ -264,6 +264,7 @@ class Loop:
         return parts | ({"log": self._writer.log} if self._writer else {})
 
     def _save(self) -> None:
+        self._capture.verify()
         self._require_same_weights()
         state = snapshot(self._stateful()) | {
             "clock": asdict(self.clock),
