@@ -8,7 +8,9 @@ from speed_cases.common import OwnModule, make_env, mean_return
 
 def plain(kind, **settings):
     """Without the parts that the peers lack. An earlier version of relive may lack them too."""
-    return {"hidden": (256, 256), "n_step": 1, **getattr(kind, "when_absent", {}), **settings}
+    plain = {"normalize_rewards": False, "layer_norm": False, "bins": 0, "actor_every": 1}
+    plain = {name: off for name, off in plain.items() if hasattr(kind, name)}
+    return {"hidden": (256, 256), "n_step": 1, **plain, **settings}
 
 
 def train(case, variant, job):

@@ -6,12 +6,12 @@ from relive.base.lazy import lazy_names
 
 if TYPE_CHECKING:
     from relive.agents.agent import Agent
-    from relive.api import evaluate, export, load, record
+    from relive.api import evaluate, export, load, record, resume, train, train_seeds
     from relive.collect.collector import Collector
     from relive.learners.dqn import DQN
     from relive.learners.ppo import PPO
     from relive.learners.sac import SAC
-    from relive.training.run import Run, resume, train
+    from relive.training.run import Run
 
 __all__ = [
     "DQN",
@@ -26,18 +26,19 @@ __all__ = [
     "record",
     "resume",
     "train",
+    "train_seeds",
 ]
 
 __getattr__, __dir__ = lazy_names(
     __name__,
     {
         "agents.agent": ["Agent"],
-        "api": ["evaluate", "export", "load", "record"],
+        "api": ["evaluate", "export", "load", "record", "resume", "train", "train_seeds"],
         "collect.collector": ["Collector"],
         "learners.dqn": ["DQN"],
         "learners.ppo": ["PPO"],
         "learners.sac": ["SAC"],
-        "training.run": ["Run", "resume", "train"],
+        "training.run": ["Run"],
     },
-    subpackages=["actions", "offline", "replay"],
+    subpackages=["actions", "learners", "offline", "replay", "testing"],
 )

@@ -3,6 +3,7 @@
 import json
 import time
 import tomllib
+from types import SimpleNamespace
 
 import gymnasium as gym
 import numpy as np
@@ -11,12 +12,14 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete
 from toy_envs import Aim
 
 import relive
-from relive.auto.choice import Request, choose
+from relive.api import choose
+from relive.auto import recommendation
 from relive.auto.profile import EnvProfile, profile_env
-from relive.auto.recommendation import discount_for, recommend
+from relive.auto.recommendation import discount_for
 from relive.cli.main import main
 from relive.collect.environments import EnvFactory
 from relive.policies.policy import Spaces
+from relive.runs.layers import merged, resolve
 from relive.runs.settings import RunSettings
 
 NUMBERS, FIVE_MINUTES = Box(-1, 1, (4,)), RunSettings(minutes=5)
@@ -24,6 +27,12 @@ NUMBERS, FIVE_MINUTES = Box(-1, 1, (4,)), RunSettings(minutes=5)
 
 def config_of(folder):
     return tomllib.loads((folder / "config.toml").read_text())
+
+
+def recommend(facts, run, cores):
+    choice = recommendation.recommend(facts, run, cores)
+    settings = merged(choice.layers, "run")
+    return SimpleNamespace(algorithm=resolve(*choice).algorithm, settings=settings)
 
 
 def updates_per_step(choice):
@@ -41,7 +50,7 @@ def updates_per_step(choice):
 )
 def test_the_action_space_picks_an_algorithm_that_takes_it(action, name):
     spaces = Spaces(NUMBERS, action)
-    algorithm, _ = recommend(EnvProfile(spaces), RunSettings(steps=1_000), cores=1)
+    algorithm = recommend(EnvProfile(spaces), RunSettings(steps=1_000), cores=1).algorithm
     assert algorithm.name == name
     algorithm.make_policy(spaces)
 
@@ -83,7 +92,7 @@ def test_a_body_with_many_joints_learns_from_single_steps():
 
 def test_the_store_of_large_observations_fits_in_memory():
     spaces = Spaces(Box(0, 255, (210, 160, 3), np.uint8), Discrete(2))
-    algorithm, _ = recommend(EnvProfile(spaces), RunSettings(steps=10**7), cores=1)
+    algorithm = recommend(EnvProfile(spaces), RunSettings(steps=10**7), cores=1).algorithm
     assert algorithm.capacity * 2 * 210 * 160 * 3 < 2e9
 
 
@@ -100,7 +109,7 @@ class Slow(gym.Wrapper):
 
 def test_a_survey_finds_the_limit_and_the_time_of_a_step():
     env_factory = EnvFactory(lambda: Slow(gym.wrappers.TimeLimit(Aim(), 7)))
-    assert profile_env(env_factory, timed=False)[1:] == (7, None, None, None)
+    assert profile_env(env_factory, timed=False)[1:] == (7, None, None)
     assert profile_env(env_factory, timed=True).step_seconds >= 0.02
     assert profile_env(EnvFactory(gym.make_vec("CartPole-v1", 3)), timed=False)[1:4] == (
         500,
@@ -129,16 +138,16 @@ def test_the_command_prints_and_records_its_choice(tmp_path, capsys):
     assert json.loads(printed.out)["steps"] == 200
     assert f"Chose {config['algorithm']}: num_envs=2, gamma=0.99" in printed.err
     assert config["run"]["num_envs"] == 2
-    assert choose(Request("CartPole-v1", {}, init_from=tmp_path)).algorithm.train_every == 1
+    assert choose("CartPole-v1", init_from=tmp_path).kind is relive.DQN
 
 
 def test_a_preset_or_a_file_names_the_algorithm(tmp_path):
-    assert choose(Request("Pendulum-v1", {})).algorithm == relive.SAC()
+    assert choose("Pendulum-v1").kind is relive.SAC
     (file := tmp_path / "mine.toml").write_text("[ppo]\nepochs = 3")
-    assert choose(Request("Pendulum-v1", {}, config=file)).algorithm == relive.PPO()
+    assert choose("Pendulum-v1", config=file).kind is relive.PPO
     file.write_text("steps = 10\nepochs = 3")
     with pytest.raises(ValueError, match="epochs, but does not say which algorithm"):
-        choose(Request("Pendulum-v1", {}, config=file))
+        choose("Pendulum-v1", config=file)
 
 
 @pytest.mark.parametrize(

@@ -78,7 +78,7 @@ def test_sac_goes_on_from_iql_with_its_weights_and_its_log(tmp_path):
     )
     config = RunFolder(run.folder).read_config()
     assert (config.algorithm.name, config.algorithm.hidden) == ("sac", SMALL["hidden"])
-    assert Path(config.data.path).samefile(data)
+    assert Path(config.data["path"]).samefile(data)
     assert run.metrics[-1]["critic_loss"] > 0
 
 

@@ -71,7 +71,7 @@ def test_a_run_resumes_with_its_settings_and_open_episodes(name, tmp_path, caplo
 def test_a_config_trains_as_it_did_under_a_preset_with_later_settings(tmp_path):
     pytest.importorskip("ale_py")
     config = FIXTURES / "runs/dqn-priorities/config.toml"
-    short = {"steps": 16, "num_envs": 1, "eval_episodes": 0}
+    short = {"steps": 48, "num_envs": 1, "eval_episodes": 0}
     algorithm = relive.DQN(clip_rewards=True)
     run = relive.train("ALE/Pong-v5", algorithm, config=config, out=tmp_path, **short)
     settings = tomllib.loads((run.folder / "config.toml").read_text())["dqn"]

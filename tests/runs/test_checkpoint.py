@@ -75,7 +75,7 @@ def block(folder):
         (lambda folder: block(folder).unlink(), "missing or altered"),
         (lambda folder: block(folder).write_bytes(b"x"), "missing or altered"),
         (lambda folder: (folder / MANIFEST).write_text('{"format": 1, "ra'), "damaged"),
-        (edit_manifest(format=2), "Upgrade"),
+        (edit_manifest(format=3), "Upgrade"),
         (edit_manifest(small=["../config.toml"]), "missing or altered"),
         (edit_manifest(ranks=[]), "damaged"),
     ],

@@ -72,8 +72,8 @@ def test_it_is_on_with_no_algorithm_and_loads_and_goes_on(tmp_path):
 
 
 def test_a_run_that_was_stored_without_the_setting_has_none():
-    document = {"algorithm": "dqn", "dqn": {}}
-    assert Config.from_document(document).algorithm.chosen()["hindsight"] == 0
+    text = 'format = 1\nalgorithm = "dqn"\n[dqn]\nsampler = "uniform"'
+    assert Config.from_toml(text).algorithm.chosen()["hindsight"] == 0
 
 
 class Nameless(BitFlipping):

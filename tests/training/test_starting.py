@@ -15,7 +15,6 @@ from toy_envs import Aim
 import relive
 from relive.base.errors import UsageError
 from relive.learners.reinforce import Reinforce
-from relive.runs.config import Config
 from relive.training import devices
 
 
@@ -79,7 +78,7 @@ def test_replace_chooses_only_what_it_changes():
         (lambda: relive.DQN(n_steps=3), "n_step"),
         (lambda: relive.DQN(buffer_size=9), "capacity"),
         (lambda: relive.SAC(ent_coef=1), "temperature"),
-        (lambda: Config.resolve(None, relive.PPO, {"run": {"total_timesteps": 9}}), "steps"),
+        (lambda: relive.train("CartPole-v1", total_timesteps=9), "steps"),
     ],
 )
 def test_an_sb3_name_gets_relives(make, own):

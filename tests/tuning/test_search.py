@@ -13,7 +13,9 @@ import relive
 from relive.base.errors import ReliveError
 from relive.cli import tune as verb
 from relive.cli.main import main
-from relive.runs.config import Config, read_layer
+from relive.runs.config import Config
+from relive.runs.config_file import read_layer
+from relive.runs.layers import Layer, Rank, preset_layers
 from relive.training.workers import OverdueError
 from relive.tuning import budget, search
 from relive.tuning.space import dimensions
@@ -52,9 +54,10 @@ class World:
         self.now += 5 + seconds
         file = request.options["config"]
         run = {name: request.options.get(name) for name in ("steps", "eval_episodes")}
-        layers = read_layer(file, relive.PPO) if file else {}, {"run": run}
-        chosen = {"ppo": request.algorithm.chosen() if request.algorithm else {}}
-        config = Config.resolve(request.env, relive.PPO, *layers, chosen)
+        given = Layer(Rank.CALLER, "", run, request.algorithm.chosen() if request.algorithm else {})
+        layers = [*preset_layers(request.env, "ppo", "default"), given]
+        layers += [read_layer(file, relive.PPO)] if file else []
+        config = Config.resolve(relive.PPO, layers, env=request.env)
         return Pilot(config, self.pace, box_actions=False)
 
     def trial(self, config, report, *, warn):
@@ -280,6 +283,6 @@ def test_nothing_of_the_users_is_replaced_unasked(world, tune):
     ],
 )
 def test_mistakes_are_refused_and_leave_no_folder(world, tune, flags, cause):
-    Path("all.toml").write_text(Config.resolve(None, relive.PPO).to_toml())
+    Path("all.toml").write_text(Config.resolve(relive.PPO, []).to_toml())
     assert cause in tune(flags, status=2)
     assert not FOLDER.exists()

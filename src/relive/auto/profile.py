@@ -10,9 +10,6 @@ from relive.base.experience import Decision, Waiting
 from relive.collect.environments import EnvFactory
 from relive.collect.global_random import seeded_globals
 from relive.collect.source import Source
-from relive.games.batch import GameBatch
-from relive.games.facts import GameFacts, observe_game
-from relive.games.turns import seating_of
 from relive.learners.ppo import PPO
 from relive.policies.policy import Spaces
 from relive.policies.seeding import private_torch
@@ -31,8 +28,6 @@ class EnvProfile(NamedTuple):
     """The time of one step of one environment, if it was measured."""
     fixed_envs: int | None = None
     """The number of environments, unless more can be made."""
-    game: GameFacts | None = None
-    """If it is a game of several agents. `spaces` are then those of its turns."""
 
 
 def profile_env(env_factory: EnvFactory, *, timed: bool) -> EnvProfile:
@@ -43,9 +38,6 @@ def profile_env(env_factory: EnvFactory, *, timed: bool) -> EnvProfile:
         try:
             spaces = Spaces.of(source)
             fixed = None if env_factory.repeatable and source.num_envs == 1 else source.num_envs
-            if seating_of(spaces.observation) is not None:
-                game = observe_game(GameBatch(source), seed=0, hurried=timed)
-                return EnvProfile(spaces, fixed_envs=fixed, game=game)
             seconds = _step_seconds(source, spaces) if timed and source is not built else None
             return EnvProfile(spaces, _episode_limit(built), seconds, fixed)
         finally:

@@ -4,6 +4,7 @@ Nothing here knows which environment it is. The figures are set out in `docs/tra
 """
 
 import math
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from gymnasium.spaces import Discrete
@@ -18,7 +19,7 @@ from relive.learners.learner import Algorithm
 from relive.learners.ppo import PPO
 from relive.learners.sac import SAC
 from relive.policies.inputs import is_image
-from relive.runs.config import DEFAULT_STEPS
+from relive.runs.layers import DEFAULT_STEPS, Layer, merged, recommended
 from relive.runs.settings import RunSettings
 
 _UPDATE_SECONDS = {DQN: 0.0003, SAC: 0.0015}
@@ -46,38 +47,50 @@ _MOST_STORED_STEPS, _MOST_STORED_BYTES = 2_000_000, 2**30
 
 
 class Choice(NamedTuple):
-    """An algorithm, and the `RunSettings` that go with it."""
+    """An algorithm, and layers of settings that go with it."""
 
-    algorithm: Algorithm
-    settings: dict[str, Any]
+    kind: type[Algorithm]
+    layers: Sequence[Layer]
 
-    def summary(self) -> str:
-        """One line, in the names of the settings."""
-        chosen = self.settings | self.algorithm.chosen()
+    def summary(self, given: Mapping[str, Any]) -> str:
+        """One line, in the names of the settings. `given` holds those of the run that were set."""
+        run = {name: given.get(name, value) for name, value in merged(self.layers, "run").items()}
+        chosen = run | merged(self.layers, "algorithm")
         listed = ", ".join(f"{name}={value}" for name, value in chosen.items())
-        return f"Chose {self.algorithm.name}: {listed}."
+        return f"Chose {self.kind.name}{listed and ': '}{listed}."
 
 
 def recommend(facts: EnvProfile, run: RunSettings, cores: int) -> Choice:
     """SAC for a bounded Box, DQN for a Discrete space, and PPO for all else."""
-    action, gamma = facts.spaces.action, discount_for(facts.episode_limit)
+    fixed = facts.fixed_envs or run.num_envs or run.actors
     slow = (facts.step_seconds or 0) >= SLOW_STEP
-    actors = min(cores, MOST_ACTORS) if slow and cores > 1 and not facts.fixed_envs else 0
-    settings = {"num_envs": facts.fixed_envs or actors or (1 if slow else PPO.default_envs)}
-    settings |= {"actors": actors} if actors else {}
+    actors = min(cores, MOST_ACTORS) if slow and cores > 1 and not fixed else 0
+    num_envs = fixed or actors or (1 if slow else PPO.default_envs)
+    limit = facts.episode_limit
+    layers = [
+        recommended(
+            "a step is slow" if slow else "the environment's own" if fixed else "a step is cheap",
+            run={"num_envs": num_envs, "actors": actors or None},
+        ),
+        recommended(
+            f"episodes end within {limit} steps" if limit else "episodes have no time limit",
+            algorithm={"gamma": discount_for(limit)},
+        ),
+    ]
     if facts.step_seconds and actors:
         facts = facts._replace(step_seconds=facts.step_seconds / actors)
-    if isinstance(action, Discrete):
-        own = _replay_settings(DQN, facts, run)
-        return Choice(DQN(gamma=gamma, noise_hold=_DISCRETE_HOLD, **own), settings)
+    if isinstance(action := facts.spaces.action, Discrete):
+        hold = recommended("discrete actions", algorithm={"noise_hold": _DISCRETE_HOLD})
+        return Choice(DQN, [*layers, hold, *_replay_settings(DQN, facts, run)])
     if SAC.takes(action):
         joints = math.prod(action.shape)
-        # Held noise gets one joint further, but topples a body with many.
-        hold = max(_LONGEST_HOLD // joints**2, 1)
-        own = _replay_settings(SAC, facts, run) | ({"n_step": 1} if joints >= _MANY_JOINTS else {})
-        return Choice(SAC(gamma=gamma, noise_hold=hold, **own), settings)
-    rollout_steps = max(PPO.rollout_steps * PPO.default_envs // settings["num_envs"], 16)
-    return Choice(PPO(gamma=gamma, rollout_steps=rollout_steps), settings)
+        # Temporally extended noise gets one joint further, but topples a body with many.
+        own = {"noise_hold": max(_LONGEST_HOLD // joints**2, 1)}
+        own |= {"n_step": 1} if joints >= _MANY_JOINTS else {}
+        body = recommended(f"an action of size {joints}", algorithm=own)
+        return Choice(SAC, [*layers, body, *_replay_settings(SAC, facts, run)])
+    steps = {"rollout_steps": max(PPO.rollout_steps * PPO.default_envs // num_envs, 16)}
+    return Choice(PPO, [*layers, recommended("for this many environments", algorithm=steps)])
 
 
 def discount_for(episode_limit: int | None) -> float:
@@ -88,7 +101,7 @@ def discount_for(episode_limit: int | None) -> float:
     return round(1 - 1 / horizon, 4)
 
 
-def _replay_settings(kind: type[DQN | SAC], facts: EnvProfile, run: RunSettings) -> dict[str, Any]:
+def _replay_settings(kind: type[DQN | SAC], facts: EnvProfile, run: RunSettings) -> list[Layer]:
     sees_images = any(map(is_image, nested.leaves(leaf_spaces(facts.spaces.observation))))
     example = nested.leaves(create_empty_array(facts.spaces.observation))
     relative_cost = 1 + sum(leaf.size for leaf in example) / _INPUTS_THAT_DOUBLE_AN_UPDATE
@@ -102,16 +115,22 @@ def _replay_settings(kind: type[DQN | SAC], facts: EnvProfile, run: RunSettings)
         steps = run.steps or DEFAULT_STEPS
         rate = _usual_rate(min(_ENOUGH_UPDATES[kind] / steps, 1 / 4 if sees_images else 1))
     step_bytes = 2 * sum(leaf.nbytes for leaf in example)
-    settings: dict[str, Any] = {
+    capacity = _round(max(min(_MOST_STORED_STEPS, _MOST_STORED_BYTES / step_bytes), 1_000))
+    schedule = {
         "train_every": max(round(1 / rate), 1),
         "updates": max(round(rate), 1),
         "learning_starts": _round(min(max(steps / 40, 100), 10_000)),
-        "capacity": _round(max(min(_MOST_STORED_STEPS, _MOST_STORED_BYTES / step_bytes), 1_000)),
-        "normalize_observations": True,
     }
+    layers = [
+        recommended(f"the budget is about {_round(steps):,} steps", algorithm=schedule),
+        recommended("what fits in about 1 GB", algorithm={"capacity": capacity}),
+        recommended("the scale is unknown", algorithm={"normalize_observations": True}),
+    ]
     if sees_images:
-        return settings | {"batch_size": 32}
-    return settings | ({"hidden": (256, 256)} if steps * rate >= _WIDER_FROM else {})
+        layers.append(recommended("images are costly", algorithm={"batch_size": 32}))
+    elif steps * rate >= _WIDER_FROM:
+        layers.append(recommended("a million updates or more", algorithm={"hidden": (256, 256)}))
+    return layers
 
 
 def _usual_rate(updates_per_step: float) -> float:

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import inspect
+import itertools
 import math
 import numbers
 import types
@@ -67,6 +68,17 @@ class Settings:
         """The names of the settings."""
         return [one.name for one in fields(cls) if not one.name.startswith("_")]
 
+    @classmethod
+    def is_choice(cls, name: str) -> bool:
+        """Whether a setting is one of some listed words."""
+        return get_origin(_hints(cast(type, cls))[name]) is Literal
+
+    @classmethod
+    def switches(cls) -> set[str]:
+        """The settings that are true or false."""
+        hints = _hints(cast(type, cls))
+        return {name for name in cls.names() if bool in (hints[name], *get_args(hints[name]))}
+
     def values(self) -> dict[str, Any]:
         """All settings, by name."""
         return {name: getattr(self, name) for name in self.names()}
@@ -81,14 +93,15 @@ class PartialSettings(Settings):
     """Settings that other layers may complete, and whose defaults may depend on one another."""
 
     # What was not chosen. As a field, it reaches a copy made by `dataclasses.replace`, which
-    # passes every setting by name.
+    # passes its changes by name, then this first field, and then all other settings.
     _defaults: Mapping[str, Any] | None = field(
         default=None, kw_only=True, repr=False, compare=False
     )
 
     def __post_init__(self) -> None:
         values, copied = vars(self), self._defaults or {}
-        kept = {name for name, value in copied.items() if values[name] is value}
+        changes = set(itertools.takewhile("_defaults".__ne__, values["_chosen"]))
+        kept = {name for name in copied.keys() - changes if values[name] is copied[name]}
         values["_chosen"] = [name for name in values["_chosen"] if name not in {*kept, "_defaults"}]
         for one in fields(self):  # What the original's settings implied need not follow here.
             if one.name in kept and one.default is not dataclasses.MISSING:

@@ -11,6 +11,8 @@ from relive.base import plugins
 from relive.base.errors import UsageError
 from relive.terminal.flags import (
     Wrappers,
+    algorithm_class,
+    as_switches,
     find_local_modules,
     given,
     keyword_arguments,
@@ -52,16 +54,18 @@ def parse_training(
     """
     if not argv or argv[0] in ("-h", "--help"):
         names = ",".join(sorted(plugins.installed("algorithm")))
-        print(f"usage: relive {verb} [{{{names}}}] ENV [OPTIONS]\n\n{about}")
+        print(f"usage: relive {verb} [{{{names},module:Class}}] ENV [OPTIONS]\n\n{about}")
         print("Without an algorithm, relive chooses one for the environment and the budget.")
         print(f"To list the options: relive {verb} ENV --help, or relive {verb} ppo --help")
         raise SystemExit(0 if argv else 2)
     kind = _algorithm_in(argv)
     from relive.runs.settings import RunSettings
 
+    switches = RunSettings.switches() | (kind.switches() if kind else set())
+    argv = as_switches(argv, switches)
     sections = [("run", _without(RunSettings, own))]
     if kind:
-        sections.append((kind.name, kind))
+        sections.append((kind.name.replace("-", "_"), kind))
         words, prog, about = argv[1:], f"relive {verb} {kind.name}", f"{kind.__doc__} {about}"
     else:
         words, prog = argv, f"relive {verb}"
@@ -80,7 +84,7 @@ def parse_training(
         "preset": arguments.preset,
         **{name: settings[name] for name in settings if name not in _names(own)},
     }
-    algorithm = kind(**given(getattr(arguments, kind.name), argv)) if kind else None
+    algorithm = kind(**given(getattr(arguments, sections[-1][0]), argv)) if kind else None
     return arguments, algorithm, options
 
 
@@ -89,7 +93,7 @@ def _algorithm_in(argv: list[str]) -> "type[Algorithm] | None":
     two_words = len(argv) > 1 and not any(word.startswith("-") for word in argv[:2])
     if not two_words and argv[0].lower() not in plugins.installed("algorithm"):
         return None
-    kind: type[Algorithm] = plugins.load("algorithm", argv[0].lower())
+    kind: type[Algorithm] = algorithm_class(argv[0])
     return kind
 
 

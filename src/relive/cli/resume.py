@@ -5,7 +5,16 @@ from pathlib import Path
 
 import tyro
 
-from relive.terminal.flags import Json, RunWrappers, find_local_modules, parse, wrapper_names
+from relive.terminal.flags import (
+    AlgorithmClass,
+    Json,
+    RunWrappers,
+    algorithm_class,
+    find_local_modules,
+    keyword_arguments,
+    parse,
+    wrapper_names,
+)
 from relive.terminal.progress import progress_bar, report_run
 
 
@@ -21,6 +30,13 @@ class Arguments:
     """Another device than the run had: cpu, cuda or cuda:N."""
     env: str | None = None
     """Your own environment again, as module:factory or module:Id-v0."""
+    env_args: tuple[str, ...] = ()
+    """Arguments that replace the stored ones, each as name=value."""
+    eval_env: str | None = None
+    """The environment that the run evaluated in again, if it had another."""
+    algorithm: AlgorithmClass = None
+    data: str | None = None
+    """The run's log, if it has moved."""
     wrapper: RunWrappers = ()
     opponents: tuple[str, ...] = ()
     """The run's opponents again: run folders or module:function."""
@@ -30,14 +46,18 @@ class Arguments:
 def main(argv: list[str]) -> None:
     """Go on with the run, and print how it ended."""
     arguments = parse(Arguments, argv, "relive resume")
-    from relive.training.run import resume
+    from relive.api import resume
 
-    find_local_modules(arguments.env, *arguments.opponents)
+    find_local_modules(arguments.env, arguments.eval_env, *arguments.opponents)
     with progress_bar() as callback:
         run = resume(
             arguments.dir,
             steps=arguments.steps,
             env=arguments.env,
+            env_args=keyword_arguments(arguments.env_args),
+            eval_env=arguments.eval_env,
+            algorithm=algorithm_class(arguments.algorithm),
+            data=arguments.data,
             callback=callback,
             wrappers=wrapper_names(arguments.wrapper),
             device=arguments.device,

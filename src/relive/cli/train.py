@@ -1,7 +1,6 @@
 """`relive train [ALGORITHM] ENV`."""
 
 import shlex
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -26,6 +25,8 @@ class Arguments(TrainingArguments):
     """The run folder; by default a new one under runs/."""
     overwrite: Flag = False
     """Replace the run that is in that folder."""
+    eval_env: str | None = None
+    """Where to evaluate, if not in further copies of the environment."""
     init_from: Path | None = None
     """A run folder or weights file to take the first weights from."""
     data: str | None = None
@@ -35,49 +36,44 @@ class Arguments(TrainingArguments):
     seeds: tuple[int, ...] | None = None
     """Train several runs, in OUT/seed-N: how many, counting from --seed, or a list of seeds."""
     jobs: int | None = None
-    """How many of those train at once; by default one for each core."""
+    """How many of those train at once; by default one for each core, or two for each GPU."""
     json: Json = False
 
 
 def main(argv: list[str]) -> None:
     """Train one run, or one for each seed."""
     arguments, algorithm, options = parse_training("train", Arguments, argv, _ABOUT)
-    from relive.training.run import train
-    from relive.training.seeds import train_seeds
+    from relive.api import train, train_seeds
+    from relive.training.seeds import seed_list, summing
 
     options |= {
         "out": arguments.out,
+        "eval_env": arguments.eval_env,
         "init_from": arguments.init_from,
         "data": arguments.data,
         "overwrite": arguments.overwrite,
     }
+    find_local_modules(arguments.eval_env)
     if arguments.opponents:
         options["opponents"] = arguments.opponents
         find_local_modules(*arguments.opponents)
     if arguments.seeds is not None:
-        seeds = _seeds(arguments.seeds, options.pop("seed", None))
-        with progress_bar() as callback:
-            runs = train_seeds(
-                arguments.env, algorithm, seeds, jobs=arguments.jobs, callback=callback, **options
-            )
-        _report_seeds(runs, as_json=arguments.json)
+        listed = arguments.seeds[0] if len(arguments.seeds) == 1 else arguments.seeds
+        seeds = seed_list(listed, options.pop("seed", None))
+        with progress_bar() as show:
+            options |= {
+                "seeds": seeds,
+                "jobs": arguments.jobs,
+                "callback": summing(show, len(seeds)),
+            }
+            runs = train_seeds(arguments.env, algorithm, **options)
+        _report_seeds(dict(zip(seeds, runs, strict=True)), as_json=arguments.json)
     elif arguments.jobs is not None:
         raise UsageError("--jobs says how many of --seeds train at once. Give --seeds too.")
     else:
         with progress_bar() as callback:
             run = train(arguments.env, algorithm, callback=callback, **options)
         report_run(run, as_json=arguments.json)
-
-
-def _seeds(numbers: tuple[int, ...], first: int | None) -> Sequence[int]:
-    if len(numbers) == 1 and 0 < numbers[0] < 2**31:
-        return range(first or 0, (first or 0) + numbers[0])
-    if len(numbers) < 2 or first is not None:
-        raise UsageError(
-            "Give how many seeds (--seeds 5, counting from --seed), or a list without --seed "
-            "(--seeds 3 7 11)."
-        )
-    return numbers
 
 
 def _report_seeds(runs: "dict[int, Run]", *, as_json: bool) -> None:

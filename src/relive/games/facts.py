@@ -4,7 +4,7 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from relive.games.matches import serving
 from relive.games.players import RandomPlayer
 from relive.games.rivalry import ENOUGH_GAMES, ReturnStatistics
 from relive.games.turns import Header
-from relive.runs.config import DEFAULT_STEPS
+from relive.runs.layers import DEFAULT_STEPS
 from relive.runs.settings import RunSettings
 
 _GAMES, _TURNS, _SECONDS = 200, 4_000, 3.0
@@ -83,10 +83,6 @@ def turn_seconds(games: GameBatch) -> float:
         log.advance()
         seconds = time.perf_counter() - started
     return (seconds - log.seconds) / log.turns
-
-
-def observe_game(games: GameBatch, seed: int, *, hurried: bool) -> Any:  # OLD NAME
-    return len(games.spec.agents), turn_seconds(games) if hurried else 0
 
 
 def _play(log: "_TurnLog", run: RunSettings) -> list[Result]:

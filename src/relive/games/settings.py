@@ -3,7 +3,6 @@
 The figures are set out in `docs/multi-agent.md`.
 """
 
-from dataclasses import replace
 from typing import Any
 
 from gymnasium.spaces import Box, flatdim
@@ -18,7 +17,8 @@ from relive.games.facts import GameFacts, turn_seconds
 from relive.games.groups import AgentGroups
 from relive.learners.ppo import PPO
 from relive.policies.policy import Spaces
-from relive.runs.config import DEFAULT_STEPS, Config
+from relive.runs.config import Config
+from relive.runs.layers import Layer, found, recommended
 from relive.runs.settings import RunSettings
 
 _AGENTS, _AGENTS_IF_SLOW = 128, 16
@@ -27,48 +27,42 @@ _TURN_FOR_ACTORS = 1e-4
 """Seconds. From here on, a batch of turns is worth sending to another process."""
 _SMALLEST_ROLLOUT, _LARGEST_ROLLOUT, _FEWEST_ROLLOUTS = 256, 2_048, 50
 _MATCH_GAMES = 100
+_PAST_SHARE = 0.2
 
 
-def choose_for_game(
-    env_factory: EnvFactory, run: RunSettings, *, fixed_envs: int | None, cores: int
-) -> Choice:
+def choose_for_game(env_factory: EnvFactory, run: RunSettings, cores: int) -> Choice:
     """The algorithm and the machine. `for_game` adds the rest, as it does for a named PPO."""
     with seeded_globals(0), env_factory.opened(1, seed=0, training=False) as turns:
-        games = GameBatch(turns)
-        seconds = turn_seconds(games) if run.minutes else 0  # Steps must repeat exactly.
-    if not env_factory.repeatable or games.count > 1:
-        fixed_envs = games.count
-    return _choice(len(games.spec.agents), seconds, fixed_envs, cores)
-
-
-def recommend_for_game(profile: Any, run: RunSettings, cores: int) -> Choice:  # OLD NAME
-    return _choice(profile.game[0], profile.game[1], profile.fixed_envs, cores)
-
-
-def _choice(players: int, seconds: float, fixed_envs: int | None, cores: int) -> Choice:
+        batch = GameBatch(turns)
+        seconds = turn_seconds(batch) if run.minutes else 0  # Steps must repeat exactly.
+    fixed = batch.count if not env_factory.repeatable or batch.count > 1 else run.num_envs
     agents = _AGENTS_IF_SLOW if seconds >= SLOW_STEP else _AGENTS
-    games = fixed_envs or max(agents // players, 2)
+    games = fixed or run.actors or max(agents // len(batch.spec.agents), 2)
     settings = {"num_envs": games}
-    if seconds >= _TURN_FOR_ACTORS and cores > 1 and not fixed_envs:
+    if seconds >= _TURN_FOR_ACTORS and cores > 1 and not fixed:
         actors = min(cores, MOST_ACTORS, games)
         settings = {"num_envs": games - games % actors, "actors": actors}
-    return Choice(PPO(), settings)
+    return Choice(PPO, [recommended("to suit the time of a turn", run=settings)])
 
 
 def for_game(
-    config: Config, facts: GameFacts, groups: AgentGroups, spaces: Spaces, agents: int
-) -> Config:
-    """`config`, with a game's defaults for whatever nobody chose. `agents` is over all games."""
-    run, algorithm = config.run, config.algorithm
-    if groups.competitive and "eval_episodes" not in run.chosen():
-        run = replace(run, eval_episodes=_MATCH_GAMES)
-    if isinstance(algorithm, PPO):
-        budget = run.steps or DEFAULT_STEPS
-        rollout = min(max(budget // _FEWEST_ROLLOUTS, _SMALLEST_ROLLOUT), _LARGEST_ROLLOUT)
-        defaults = _ppo_settings(facts, groups, spaces)
-        defaults["rollout_steps"] = max((_LARGEST_ROLLOUT if run.minutes else rollout) // agents, 2)
-        algorithm = replace(algorithm, **defaults | algorithm.chosen())
-    return replace(config, run=run, algorithm=algorithm)
+    draft: Config, facts: GameFacts, groups: AgentGroups, spaces: Spaces, agents: int
+) -> list[Layer]:
+    """A game's defaults. `agents` is over all games."""
+    run, reason = draft.run, f"the agents {'compete' if groups.competitive else 'cooperate'}"
+    matches = {"eval_episodes": _MATCH_GAMES} if groups.competitive else {}
+    layers = [found(reason, run={"past_share": _PAST_SHARE * groups.competitive, **matches})]
+    if isinstance(draft.algorithm, PPO):
+        budget = run.steps // _FEWEST_ROLLOUTS if run.steps else _LARGEST_ROLLOUT
+        rollout = min(max(budget, _SMALLEST_ROLLOUT), _LARGEST_ROLLOUT)
+        layers += [
+            found(f"for a game in which {reason}", algorithm=_ppo_settings(facts, groups, spaces)),
+            found(
+                f"{agents} agents play at once",
+                algorithm={"rollout_steps": max(rollout // agents, 2)},
+            ),
+        ]
+    return layers
 
 
 def _ppo_settings(facts: GameFacts, groups: AgentGroups, spaces: Spaces) -> dict[str, Any]:

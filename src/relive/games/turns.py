@@ -96,9 +96,6 @@ def game_spec(observation: Space[Any]) -> GameSpec | None:
     return found if isinstance(found, GameSpec) else None
 
 
-seating_of = game_spec  # OLD NAME
-
-
 class _Kind:
     """The spaces that some agents share, and how their observations are put together."""
 

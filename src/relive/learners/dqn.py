@@ -1,8 +1,7 @@
 """Deep Q-learning (Mnih et al., 2015), with options that all combine."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, ClassVar
 
 import numpy as np
 import torch
@@ -37,13 +36,6 @@ class DQN(EpsilonGreedy, OffPolicy):
     """Deep Q-learning, for a Discrete action space."""
 
     name: ClassVar[str] = "dqn"
-    when_absent: ClassVar[Mapping[str, Any]] = {
-        **OffPolicy.when_absent,
-        "normalize_rewards": False,
-        "layer_norm": False,
-        "bins": 0,
-        "noise_hold": 1,
-    }
 
     hidden: tuple[Count, ...] = (128, 128)
     """The widths of the layers after the encoder."""

@@ -89,8 +89,6 @@ class Algorithm(PartialSettings):
     """Whether it learns from `Context.log`."""
     takes_goals: ClassVar[bool] = False
     """Whether it has the setting `hindsight`, and relabels with `Context.goals`."""
-    when_absent: ClassVar[Mapping[str, Any]] = {}
-    """What a stored run that lacks a setting was trained with, where that is not the default."""
 
     encoder: tyro.conf.Suppress[nn.Module | None] = None
     """Your own module, from a batch of float observations to features. It is trained in place."""

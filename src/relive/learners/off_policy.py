@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from torch import nn
@@ -90,7 +90,6 @@ class OffPolicy(Replayed):
     """A replay buffer with prioritised sampling, hindsight (HER) and recurrent memory (R2D2)."""
 
     takes_goals = True
-    when_absent: ClassVar[Mapping[str, Any]] = {"hindsight": 0.0, "priority_aging": 0.0}
 
     memory: Annotated[Natural, Architecture(0)] = 0
     """The size of a GRU's state, for partially observed tasks. 0 is none."""

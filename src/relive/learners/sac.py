@@ -43,13 +43,6 @@ class SAC(OffPolicy):
     """Soft actor-critic, for a bounded Box of actions."""
 
     name: ClassVar[str] = "sac"
-    when_absent: ClassVar[Mapping[str, Any]] = {
-        **OffPolicy.when_absent,
-        "normalize_rewards": False,
-        "layer_norm": False,
-        "bins": 0,
-        "actor_every": 1,
-    }
 
     hidden: tuple[Count, ...] = (128, 128)
     """The widths of the actor's layers after the encoder, and of each critic's."""

@@ -10,11 +10,9 @@ from relive.base.log import Log
 from relive.base.nested import Array
 from relive.base.peers import Peers
 from relive.base.text import blaming
-from relive.collect.environments import EnvFactory
 from relive.learners.learner import Algorithm
-from relive.offline.logs.dataset import Dataset, LoggedSource, fitted
+from relive.offline.logs.dataset import Dataset, fitted
 from relive.offline.logs.settings import Data
-from relive.offline.seen import note_episodes as note_episodes
 from relive.policies.policy import Spaces
 from relive.runs.config import Config
 from relive.runs.folder import RunFolder
@@ -53,13 +51,8 @@ def dataset_for(
 def data_of(run: PathLike) -> Data | None:
     """How a run, or the run around a weights file, read its log, if it had one."""
     folder = RunFolder.around(run)
-    return folder.read_config().data if folder.episodes.is_file() else None
-
-
-def without_env(config: Config, dataset: Dataset | None) -> EnvFactory | None:
-    """The log in place of an environment, for a run that never needs one."""
-    needs_none = dataset and config.offline and not config.run.eval_episodes
-    return EnvFactory(LoggedSource(dataset.log)) if dataset and needs_none else None
+    stored = folder.read_env_config().data if folder.episodes.is_file() else None
+    return Data(**stored) if stored else None
 
 
 def log_for(dataset: Dataset, config: Config, spaces: Spaces, peers: Peers) -> Log:

@@ -2,34 +2,26 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from gymnasium.spaces import Discrete
 
-from relive.base import plugins
 from relive.base.errors import UsageError
 from relive.base.files import PathLike
-from relive.base.text import warn
 from relive.base.wording import counted, listed
 from relive.collect.environments import EnvLike
-from relive.learners.sac import SAC
 from relive.offline.assembly import data_of
-from relive.offline.learners.bcq import BCQ
-from relive.offline.learners.cloning import Cloning
-from relive.offline.learners.iql import IQL
 from relive.offline.learners.learner import Offline
 from relive.offline.logs.dataset import Dataset, LoggedSource
 from relive.offline.logs.minari_files import find_dataset, registered_env
-from relive.runs.config import algorithm_in, read_layer
-from relive.runs.weights import Weights
+from relive.offline.task import OfflineTask
 from relive.tables.files import Frame
 from relive.tables.reading import DateOrder, Decimal
 from relive.training import run
 from relive.training.progress import announce
+from relive.training.request import Request
 
 HOLDOUT = 0.2
-_FEWEST_UPDATES, _MOST_UPDATES = 20_000, 100_000
 
 
 def train(
@@ -83,17 +75,14 @@ def train(
         holdout=holdout,
         offline=True,
     )
-    algorithm = algorithm or _choose(dataset, options.get("config"), options.get("init_from"))
     for line in describe(dataset):
         announce(line)
-    stated = read_layer(options["config"], type(algorithm))["run"] if options.get("config") else {}
-    if not any(options.get(name) or stated.get(name) for name in ("steps", "minutes")):
-        options["steps"] = min(max(len(dataset.log) // 5, _FEWEST_UPDATES), _MOST_UPDATES)
     if env is None:
         options["eval_episodes"] = 0
         if (folder := find_dataset(dataset.settings.path)) and (named := registered_env(folder)):
             env, options["env_args"] = named  # It is only noted, for `relive eval`.
-    return run.train(env or LoggedSource(dataset.log), algorithm, data=dataset, **options)
+    request = Request.from_options(env or LoggedSource(dataset.log), options, algorithm=algorithm)
+    return run.train(OfflineTask(dataset), request)
 
 
 def describe(dataset: Dataset) -> list[str]:
@@ -124,22 +113,3 @@ def describe(dataset: Dataset) -> list[str]:
         if labels := settings.labels(settings.actions[0]):
             action += f", which stand for {listed(labels)}"
     return [*lines, f"The agent sees {listed(seen)}. Its action {action}."]
-
-
-def _choose(dataset: Dataset, config: PathLike | None, init_from: PathLike | None) -> Offline:
-    """The algorithm of `config` or of `init_from`, or else the one for the log's actions."""
-    chosen = None
-    if config and (name := algorithm_in(config)):
-        chosen = plugins.load("algorithm", name)()
-        if not isinstance(chosen, Offline):
-            raise UsageError(f"{Path(config)} is for {name}, which needs an environment.")
-    elif init_from is not None:
-        chosen = Weights.read(init_from).algorithm()
-    if isinstance(chosen, Offline):
-        return chosen
-    if isinstance(space := dataset.log.action_space, Discrete):
-        return BCQ()
-    if SAC.takes(space):
-        return IQL()
-    warn(f"Only cloning takes actions in {space}, so the agent will imitate the log, not beat it.")
-    return Cloning()

@@ -11,7 +11,7 @@ import numpy as np
 from relive.base.errors import UsageError
 from relive.base.nested import Array
 from relive.report.estimates import Curve, thinned
-from relive.runs.config import read_document, require_whole
+from relive.runs.config_file import read_document, require_whole
 from relive.runs.folder import RunFolder
 from relive.runs.metrics import read_metrics
 from relive.runs.weights_file import read_description

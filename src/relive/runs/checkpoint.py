@@ -19,8 +19,8 @@ from relive.base.errors import UsageError
 from relive.base.files import atomic_write, remove_partial_files
 from relive.base.nested import Array
 from relive.base.state import State, decode, encode
+from relive.runs import migrate
 
-FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
 BLOCK = 4 << 20
 _SMALL = 256 << 10
@@ -60,7 +60,12 @@ def write_checkpoint(folder: Path, states: Iterable[State], header: Header | Non
     try:
         encoded = [encode(state, store) for state in states]
         joined = write_blocks(memoryview(small))
-        manifest = {"format": FORMAT_VERSION, "ranks": encoded, "small": joined, "header": header}
+        manifest = {
+            "format": migrate.FORMAT_VERSION,
+            "ranks": encoded,
+            "small": joined,
+            "header": header,
+        }
         content = json.dumps(manifest | {"checksum": _checksum(manifest)}).encode()
         with atomic_write(folder / MANIFEST) as file:
             file.write(content)
@@ -80,8 +85,9 @@ def read_checkpoint(folder: Path) -> Iterator[State]:
         small = b"".join(_read_block(folder, name) for name in manifest["small"])
         if not manifest["ranks"]:
             raise ValueError("it holds no state")
-        for state in manifest["ranks"]:
-            yield decode(state, lambda entry: _load(folder, small, entry))
+        for encoded in manifest["ranks"]:
+            state = decode(encoded, lambda entry: _load(folder, small, entry))
+            yield migrate.rank_state(state) if migrate.is_earlier(manifest, folder) else state
 
 
 def read_header(folder: Path) -> Header | None:
@@ -94,13 +100,8 @@ def read_header(folder: Path) -> Header | None:
 
 def _read_manifest(folder: Path) -> dict[str, Any]:
     manifest = dict(json.loads((folder / MANIFEST).read_bytes()))
-    if manifest["format"] != FORMAT_VERSION:
-        raise UsageError(
-            f"{folder} has format {manifest['format']}, so it is damaged or newer than this "
-            "relive. Upgrade relive to read a newer one."
-        )
-    has_checksum = "checksum" in manifest or "header" in manifest
-    if has_checksum and manifest.pop("checksum") != _checksum(manifest):
+    migrate.is_earlier(manifest, folder)
+    if migrate.has_checksum(manifest) and manifest.pop("checksum") != _checksum(manifest):
         raise UsageError(f"{folder / MANIFEST} is damaged: part of it is missing or altered.")
     return manifest
 

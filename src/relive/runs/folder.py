@@ -3,11 +3,11 @@
 import itertools
 import re
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import filelock
 
@@ -16,7 +16,9 @@ from relive.base.files import PathLike, atomic_write, remove_partial_files
 from relive.collect.actors.factory import ActorEnvFactory
 from relive.collect.environments import EnvFactory, EnvLike
 from relive.collect.wrappers import Wrapper, as_wrappers
-from relive.runs.config import Config
+from relive.runs import config_file
+from relive.runs.algorithms import AlgorithmLike
+from relive.runs.config import Config, EnvConfig
 
 _LOCK, _STARTING, _LAUNCH = ".lock", ".starting", ".launch"
 _RUNS = Path("runs")
@@ -29,13 +31,12 @@ class RunFolder:
     path: Path
 
     @classmethod
-    def unused(cls, config: Config) -> Self:
+    def unused(cls, config: EnvConfig, algorithm: str) -> Self:
         """A new folder under `runs/`, named for the environment and the algorithm."""
-        env = re.sub(
-            r"[^\w.-]+", "-", config.env or (Path(config.data.path).stem if config.data else "env")
-        )
+        log = Path(config.data["path"]).stem if config.data else None
+        env = re.sub(r"[^\w.-]+", "-", config.env or log or "env")
         for number in itertools.count(1):
-            path = _RUNS / f"{env}-{config.algorithm.name}-{number}"
+            path = _RUNS / f"{env}-{algorithm}-{number}"
             try:
                 path.mkdir(parents=True)
             except FileExistsError:
@@ -96,10 +97,16 @@ class RunFolder:
         if not self.config.is_file():
             raise UsageError(f"There is no run at {self.path}: it has no {self.config.name}.")
 
-    def read_config(self) -> Config:
+    def read_config(self, algorithm: AlgorithmLike | None = None) -> Config:
         """The run's config, checked against its checksum."""
         self.require_run()
-        return Config.read(self.config)
+        return Config.read(self.config, algorithm)
+
+    def read_env_config(self) -> EnvConfig:
+        """All of that but the algorithm."""
+        self.require_run()
+        config_file.require_whole(self.config)
+        return EnvConfig.without_algorithm(config_file.read_text(self.config), self.config)
 
     def write_config(self, config: Config) -> None:
         """Replace the run's config."""
@@ -107,13 +114,16 @@ class RunFolder:
             file.write(config.to_toml().encode())
 
     def env_factory(
-        self, env: EnvLike | None, wrappers: Sequence[Wrapper] | None = None
+        self,
+        env: EnvLike | None,
+        wrappers: Sequence[Wrapper] | None = None,
+        env_args: Mapping[str, Any] | None = None,
     ) -> EnvFactory:
         """The environment to evaluate in, in actor processes if it trained in them."""
         if env is not None and not self.config.is_file():
-            return EnvFactory(env, wrappers=as_wrappers(wrappers or ()))
-        config = self.read_config()
-        env_factory = config.env_factory(env, self.path, wrappers)
+            return EnvFactory(env, env_args or {}, as_wrappers(wrappers or ()))
+        config = self.read_env_config()
+        env_factory = config.env_factory(env, self.path, wrappers, env_args)
         if config.run.actors and env_factory.repeatable:
             return ActorEnvFactory.around(env_factory, plan=config.run.actor_plan(1))
         return env_factory
@@ -165,3 +175,11 @@ class RunFolder:
         with lock:
             remove_partial_files(self.path)
             yield
+
+
+def set_aside(path: Path) -> str:
+    """Give a damaged file another name, and say which."""
+    names = (f"{path.name}.damaged{number or ''}" for number in itertools.count())
+    free = next(name for name in names if not path.with_name(name).exists())
+    path.rename(path.with_name(free))
+    return f"the file is kept as {free}"

@@ -16,7 +16,7 @@ from relive.base.experience import Episode
 from relive.base.files import atomic_write
 from relive.base.state import State
 from relive.runs.checkpoint import read_header
-from relive.runs.folder import RunFolder
+from relive.runs.folder import RunFolder, set_aside
 
 logger = logging.getLogger("relive")
 
@@ -61,7 +61,8 @@ class MetricsLog:
         kept = self._path.read_bytes()[: self._length] if self._path.exists() else b""
         whole = b"".join(text + b"\n" for text in kept.split(b"\n")[:-1] if _parse(text))
         if len(whole) != self._length or self._checksum not in (None, zlib.crc32(whole)):
-            logger.warning(f"{self._path} is damaged. Going on with the lines that can be read.")
+            kept_as = f"; {set_aside(self._path)}" if self._path.exists() else ""
+            logger.warning(f"{self._path} is damaged. Going on with its readable lines{kept_as}.")
             with atomic_write(self._path) as file:
                 file.write(whole)
         self._file = self._path.open("ab")
@@ -107,7 +108,7 @@ class MetricsLog:
 
     def load_state_dict(self, state: State) -> None:
         self._length, self._pending = state["length"], defaultdict(list, state["pending"])
-        self._checksum, self._has_success = state.get("checksum"), state.get("has_success", False)
+        self._checksum, self._has_success = state["checksum"], state["has_success"]
 
     def close(self) -> None:
         self._file.close()

@@ -1,43 +1,61 @@
 """Reading a run in order to go on with it. Its checkpoint stands in for a damaged file."""
 
-import itertools
 import logging
 import shlex
-import tomllib
+from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from relive.base.errors import UsageError
+from relive.runs import config_file, migrate
+from relive.runs.algorithms import AlgorithmLike, class_name
 from relive.runs.checkpoint import read_header
-from relive.runs.config import Config, read_document
-from relive.runs.folder import RunFolder
+from relive.runs.config import Config, EnvConfig
+from relive.runs.folder import RunFolder, set_aside
 from relive.runs.weights import Weights
 
 logger = logging.getLogger("relive")
+
+_IN_CHECKPOINT = "seed", "num_envs"
 
 
 class StoredRun(NamedTuple):
     """What it takes to build a run again."""
 
+    folder: RunFolder
     config: Config
     weights: Weights
     """The latest. If their file is damaged, a description without tensors."""
+    faults: Mapping[Path, object]
+
+    def repair(self, config: Config) -> None:
+        """Set the damaged files aside, which the run will write again, and record its settings."""
+        for path, fault in self.faults.items():
+            if path.exists():
+                logger.warning(f"{fault} Going on from the checkpoint; {set_aside(path)}.")
+        if config != self.config or not self.folder.config.exists():
+            self.folder.write_config(config)
 
 
-def recover(folder: RunFolder) -> StoredRun:
-    """A damaged file is set aside with a warning, and the run will write it again."""
-    header = read_header(folder.checkpoint)
-    if not header or "config" not in header:
+def recover(folder: RunFolder, algorithm: AlgorithmLike | None) -> StoredRun:
+    """Read a run, and change nothing yet."""
+    header = read_header(folder.checkpoint) or {}
+    if "config" not in header:
         folder.require_run()
-    found, faults = {}, {}
+    found: dict[Path, Weights] = {}
+    faults: dict[Path, object] = {}
     for path in folder.latest, folder.best:
         try:
-            found[path] = Weights.read(path)
+            found[path] = Weights.read(path, algorithm=algorithm)
         except UsageError as error:
             faults[path] = error
-    description = (header or {}).get("weights") or next((w.description for w in found.values()), {})
-    if not description or (header is None and folder.latest in faults):
-        raise faults[folder.latest]
+    if "weights" in header:
+        description = migrate.weights(header["weights"], folder.checkpoint)
+    elif found and (folder.latest in found or folder.checkpoint.is_dir()):
+        description = next(iter(found.values())).description
+    else:
+        raise UsageError(faults[folder.latest])
     if source := description.get("imported_from"):
         raise UsageError(
             f"{folder.path} holds an imported {source} model, which has no checkpoint to go on "
@@ -45,31 +63,60 @@ def recover(folder: RunFolder) -> StoredRun:
             f"{folder.read_config().env or 'ENV'} --init-from {shlex.quote(str(folder.path))}"
         )
 
-    config = _config(folder, (header or {}).get("config"), description)
-    for path, fault in faults.items():
-        if path.exists():
-            logger.warning(f"{fault} Going on from the checkpoint; {_set_aside(path)}.")
-    return StoredRun(config, found.get(folder.latest) or Weights(folder.latest, {}, description))
+    if "config" in header and _is_wrecked(folder.config, header["config"]):
+        faults[folder.config] = f"{folder.config} is damaged."
+        config = Config.from_toml(header["config"], folder.checkpoint, algorithm)
+    else:
+        config = _as_edited(folder, algorithm, description["settings"], header.get("config"))
+    stored, given = description["algorithm_class"], class_name(type(config.algorithm))
+    if stored and stored.partition(":")[2] != type(config.algorithm).__qualname__:
+        raise UsageError(
+            f"{folder.path} was trained by {stored}, and cannot go on by {given or 'another class'}"
+            ". A new run can start from its weights, with init_from."
+        )
+    latest = found.get(folder.latest) or Weights(folder.latest, {}, description, algorithm)
+    return StoredRun(folder, config, latest, faults)
 
 
-def _config(folder: RunFolder, copy: str | None, description: dict[str, Any]) -> Config:
+def stored_inputs(folder: RunFolder) -> EnvConfig | None:
+    """What a run depends on. None if that cannot be read, which `recover` will explain."""
+    with suppress(UsageError):
+        return folder.read_env_config()
+    with suppress(UsageError, KeyError):
+        copy = (read_header(folder.checkpoint) or {})["config"]
+        return EnvConfig.without_algorithm(copy, folder.checkpoint)
+    return None
+
+
+def _is_wrecked(path: Path, copy: str) -> bool:
+    """Whether the file is missing, cut short or binary, as no edit leaves it."""
+    content = path.read_bytes().replace(b"\r\n", b"\n") if path.is_file() else b""
+    whole = copy.encode()
+    is_binary = b"\0" in content and not content.startswith((b"\xff\xfe", b"\xfe\xff"))
+    return is_binary or (whole.startswith(content) and content != whole)
+
+
+def _as_edited(
+    folder: RunFolder, algorithm: AlgorithmLike | None, had: Mapping[str, object], copy: str | None
+) -> Config:
+    """The file's settings: an edit is used or refused, and never passed over."""
+    undo = " To go on with the settings that the checkpoint holds, delete the file." if copy else ""
     try:
-        config = folder.read_config()
-        section = read_document(folder.config).get(config.algorithm.name, {})
-        if lost := sorted(description["settings"].keys() - section.keys()):
+        config_file.require_whole(folder.config)
+        document = config_file.read_document(folder.config)
+        section = document.get(str(document.get("algorithm")), {})
+        if lost := sorted(name for name in had.keys() - section.keys() if had[name] is not None):
             raise UsageError(f"{folder.config} is damaged: it has lost {', '.join(lost)}.")
-    except UsageError as fault:
-        if copy is None:
-            raise
-        kept = f"; {_set_aside(folder.config)}" if folder.config.exists() else ""
-        logger.warning(f"{fault} Going on with the settings that the checkpoint holds{kept}.")
-        config = Config.from_document(tomllib.loads(copy))
-        folder.write_config(config)
+    except UsageError as error:
+        raise UsageError(f"{error}{undo}") from error
+    config = folder.read_config(algorithm)
+    if copy:
+        before = Config.from_toml(copy, folder.checkpoint, algorithm)
+        old, new = ({**one.run.values(), **one.algorithm.values()} for one in (before, config))
+        if fixed := [name for name in _IN_CHECKPOINT if old.get(name) != new.get(name)]:
+            raise UsageError(
+                f"{folder.config} has another {fixed[0]} than the checkpoint was made with, and "
+                f"that cannot change within a run. A new one can start from its weights, with "
+                f"init_from.{undo}"
+            )
     return config
-
-
-def _set_aside(path: Path) -> str:
-    names = (f"{path.name}.damaged{number or ''}" for number in itertools.count())
-    free = next(name for name in names if not path.with_name(name).exists())
-    path.rename(path.with_name(free))
-    return f"the file is kept as {free}"

@@ -9,6 +9,8 @@ from relive.base.spaces import MAX_ITEMS
 from relive.collect.actors.pool import Plan
 from relive.collect.stepper import ObservationOptions
 
+GAME_SETTINGS = "groups", "competitive", "identify", "past_share"
+
 
 @dataclass(frozen=True, kw_only=True)
 class RunSettings(Settings):
@@ -76,6 +78,10 @@ class RunSettings(Settings):
         super().__post_init__()
         if self.steps and self.minutes:
             raise UsageError("Give a budget in steps or in minutes, not both.")
+        if self.asynchronous and not self.actors:
+            raise UsageError("asynchronous is a mode of actors. Say how many: --actors N.")
+        if self.max_lag and not self.asynchronous:
+            raise UsageError("max_lag is a limit for asynchronous actors. Add --asynchronous.")
 
     @property
     def observation_options(self) -> ObservationOptions:

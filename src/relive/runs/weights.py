@@ -16,7 +16,6 @@ import torch
 from torch import nn
 
 from relive.actions.spaces import from_json, to_json
-from relive.base import plugins
 from relive.base.errors import UsageError
 from relive.base.files import PathLike, atomic_write
 from relive.base.nested import Array
@@ -24,9 +23,10 @@ from relive.games.groups import AgentGroups
 from relive.games.policies import GroupPolicies, spaces_by_group
 from relive.learners.learner import Algorithm
 from relive.policies.policy import Policy, Spaces
-from relive.runs.config import stored_settings
+from relive.runs.algorithms import AlgorithmLike, class_name, stored_class, stored_settings
 from relive.runs.folder import RunFolder
-from relive.runs.weights_file import FORMAT_VERSION, RawTensor, checked, checksum, naming_damage
+from relive.runs.migrate import FORMAT_VERSION
+from relive.runs.weights_file import RawTensor, checked, checksum, naming_damage
 
 _KNOWN_MASKS = "relive.known_masks"
 
@@ -78,6 +78,7 @@ class PolicyFactory:
         return {
             "format": FORMAT_VERSION,
             "algorithm": self.algorithm.name,
+            "algorithm_class": class_name(type(self.algorithm)),
             "settings": stored_settings(self.algorithm),
             "own_encoder": self.algorithm.encoder is not None,
             "observation_space": to_json(self.spaces.observation),
@@ -140,9 +141,13 @@ class Weights:
     path: Path
     tensors: dict[str, torch.Tensor]
     description: dict[str, Any]
+    given_class: AlgorithmLike | None = None
+    """The algorithm's class, if the user has passed it."""
 
     @classmethod
-    def read(cls, source: PathLike, *, best: bool = True) -> Self:
+    def read(
+        cls, source: PathLike, *, best: bool = True, algorithm: AlgorithmLike | None = None
+    ) -> Self:
         """From a file, or from a run folder: its best weights, or its latest."""
         if not isinstance(source, str | os.PathLike):
             raise UsageError(
@@ -163,7 +168,7 @@ class Weights:
         with naming_damage(path), safetensors.safe_open(path, "pt") as file:
             tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
             description = checked(path, file.metadata(), _raw(tensors))
-        return cls(path, tensors, description)
+        return cls(path, tensors, description, algorithm)
 
     def write(self, path: Path) -> None:
         """Write them as a weights file."""
@@ -197,23 +202,24 @@ class Weights:
         """What the file holds besides the policy."""
         table, described = self.tensors.get(_KNOWN_MASKS), self.description.get
         masks = None if table is None else table.numpy().copy()
-        stated = self.description["settings"]  # `self.settings` needs an entry point.
-        scales = described("reward_scale", 1.0), 1 - stated.get("advantage_learning", 0.0)
+        scales = self.description["reward_scale"], 1 - self.settings.get("advantage_learning", 0.0)
         lineup = AgentGroups.from_json(described("lineup", {})) if described("lineup") else None
         game = lineup, described("group_scales", ())
-        return Traits(described("info_mask", False), masks, *scales, *game)
+        return Traits(self.description["info_mask"], masks, *scales, *game)
 
     @property
     def settings(self) -> dict[str, Any]:
-        """The algorithm's settings, with those that an older file does not list."""
-        kind = plugins.load("algorithm", self.description["algorithm"])
-        return {**kind.when_absent, **self.description["settings"]}
+        """The algorithm's settings."""
+        return dict(self.description["settings"])
 
     def algorithm(self) -> Algorithm:
         """The algorithm, with the settings that it had."""
-        kind = plugins.load("algorithm", self.description["algorithm"])
+        name, stored = self.description["algorithm"], self.description["algorithm_class"]
+        kind, settings = stored_class(name, stored, self.given_class), self.settings
+        if stored and self.given_class and class_name(kind) is None:  # It stands in for a subclass.
+            settings = {name: settings[name] for name in settings.keys() & kind.names()}
         try:
-            algorithm: Algorithm = kind(**self.settings)
+            algorithm = kind(**settings)
         except (TypeError, UsageError) as error:
             raise UsageError(f"{self.path} is damaged, or from a newer relive. {error}") from error
         return algorithm

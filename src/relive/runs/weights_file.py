@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import safetensors
 
 from relive.base.errors import UsageError
+from relive.runs import migrate
 
-FORMAT_VERSION = 1
 _DESCRIBED = {"algorithm", "settings", "own_encoder", "observation_space", "action_space"}
 _KINDS = {"BF": "bfloat", "BOOL": "bool", "C": "complex", "F": "float", "I": "int", "U": "uint"}
 
@@ -39,22 +39,14 @@ def checksum(description: dict[str, Any], tensors: Iterable[RawTensor]) -> str:
 def checked(path: Path, metadata: Any, tensors: Iterable[RawTensor]) -> dict[str, Any]:
     """The description in a file's metadata, once the file is known to be whole."""
     description: dict[str, Any] = json.loads((metadata or {})["relive"])
-    if (version := description["format"]) != FORMAT_VERSION:
-        raise UsageError(
-            f"{path} has format {version}, so it is damaged or newer than this relive. "
-            "Upgrade relive to read a newer one."
-        )
+    migrate.is_earlier(description, path)
     if missing := {*_DESCRIBED, "step", "score"} - description.keys():
         raise KeyError(*missing)
-    _require_checksum(description, tensors)
-    return description
-
-
-def _require_checksum(description: dict[str, Any], tensors: Iterable[RawTensor]) -> None:
-    """Files from before `info_mask` have none."""
-    has_checksum = "checksum" in description or "info_mask" in description
-    if has_checksum and description.pop("checksum") != checksum(description, tensors):
+    if migrate.has_checksum(description) and description.pop("checksum") != checksum(
+        description, tensors
+    ):
         raise ValueError("it fails its checksum")
+    return migrate.weights(description, path)
 
 
 @contextmanager
@@ -77,9 +69,7 @@ def read_description(path: Path) -> dict[str, Any]:
             for name, tensor in safetensors.deserialize(content)  # type: ignore[no-untyped-call]
         ]
         header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
-        description: dict[str, Any] = json.loads(header["__metadata__"]["relive"])
-        _require_checksum(description, tensors)
-        return description
+        return checked(path, header["__metadata__"], tensors)
 
 
 def _torch_name(dtype: str) -> str:

@@ -9,6 +9,7 @@ from typing import Annotated, Any, TypeAlias, TypeVar
 
 import tyro
 
+from relive.base import plugins
 from relive.base.errors import UsageError, suggest
 from relive.base.sb3_names import renamed
 
@@ -28,6 +29,10 @@ Best: TypeAlias = Annotated[
 ]
 RunWrappers: TypeAlias = Annotated[
     Wrappers, tyro.conf.arg(help="The run's wrappers again, each as module:Name.")
+]
+AlgorithmClass: TypeAlias = Annotated[
+    str | None,
+    tyro.conf.arg(metavar="MODULE:CLASS", help="The run's algorithm again, if it is your own."),
 ]
 
 
@@ -50,6 +55,37 @@ def parse(kind: type[Parsed], argv: Sequence[str], prog: str, about: str | None 
     """Nested settings give plain flags: `--steps`, not `--run.steps`."""
     config = tyro.conf.OmitArgPrefixes, tyro.conf.DisallowNone
     return tyro.cli(kind, args=argv, prog=prog, description=about, config=config)
+
+
+def as_switches(argv: Sequence[str], switches: Collection[str]) -> list[str]:
+    """The words, with `--name true` as `--name` and `--name=false` as `--no-name`."""
+    words: list[str] = []
+    for word in argv:
+        joined = word.startswith("--") or not words
+        flag, _, value = word.partition("=") if joined else (words[-1], "", word)
+        is_switch = flag.startswith("--") and flag[2:].replace("-", "_") in switches
+        if is_switch and value.lower() in ("true", "false"):
+            words = words if joined else words[:-1]
+            word = flag if value.lower() == "true" else f"--no-{flag[2:]}"
+        words.append(word)
+    return words
+
+
+def algorithm_class(name: str | None) -> Any:
+    """The class that the user names as `module:Class`."""
+    if name is None:
+        return None
+    from relive.collect.wrappers import import_named
+    from relive.learners.learner import Algorithm
+
+    module, _, attribute = name.rpartition(":")
+    if not module:
+        return plugins.load("algorithm", name.lower())
+    find_local_modules(name)
+    kind = getattr(import_named(module, name), attribute, None)
+    if not (isinstance(kind, type) and issubclass(kind, Algorithm) and hasattr(kind, "name")):
+        raise UsageError(f"{name} is no subclass of relive's Algorithm with a name.")
+    return kind
 
 
 def given(settings: Any, argv: Sequence[str]) -> dict[str, Any]:

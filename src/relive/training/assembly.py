@@ -1,142 +1,131 @@
 """Building everything that a run needs and that can fail, without touching its folder."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
-from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
-from relive.agents.known_masks import MaskRecorder, empty_table
 from relive.agents.matching import require_key_order, require_spaces
 from relive.base.errors import UsageError, import_extra
-from relive.base.masks import as_given
 from relive.base.peers import Peers
 from relive.capture import Capture
 from relive.collect.actors.factory import ActorEnvFactory
-from relive.collect.actors.source import Asynchronous, Lockstep
+from relive.collect.actors.source import Asynchronous
 from relive.collect.collector import Collector, Overlapped
 from relive.collect.environments import EnvFactory, EnvLike
 from relive.collect.global_random import seeded_globals
-from relive.collect.masks import fits_a_table
 from relive.collect.source import Source
-from relive.games import assembly as games
-from relive.games.evaluator import GameEvaluator
-from relive.games.opponents import Opponent
-from relive.games.turns import seating_of
-from relive.learners.learner import Context, Learner, restore, reward_scale_of, snapshot
-from relive.offline.assembly import log_for
-from relive.offline.logs.dataset import Dataset, LoggedSource
-from relive.policies.policy import Policy, Spaces
+from relive.learners.learner import Algorithm, Context, restore, snapshot
+from relive.policies.policy import Policy
 from relive.policies.seeding import private_torch
 from relive.runs.config import Config
-from relive.runs.weights import PolicyFactory, Traits, Weights
+from relive.runs.layers import Layer, Rank, found, winners
+from relive.runs.weights import PolicyFactory, Weights
 from relive.training.allocation import explaining_allocation, refusing_huge_networks
 from relive.training.devices import one_thread, place, reproducible_on
 from relive.training.evaluator import Evaluator
-from relive.training.goals import with_hindsight
 from relive.training.initial import start_from
 from relive.training.loop import Parts
-from relive.training.normalization import is_undecided, needs_normalization, normalizing, watched
 from relive.training.rounds import RoundLearner, RoundSource
+from relive.training.task import Opened, Task
 
 _ON_POLICY_LAG, _OFF_POLICY_LAG = 4, 1_000
+
+
+class RunPlan(NamedTuple):
+    """All that is known of a run before its environments are open."""
+
+    kind: type[Algorithm]
+    layers: Sequence[Layer]
+    dependencies: Mapping[str, Any]
+    env_factory: EnvFactory
+    eval_env: EnvLike | None
+    initial: Weights | None
+    """Only rank 0 has them."""
+    resuming: bool = False
+
+    def config(self, *evidence: Layer) -> Config:
+        """Its settings, with what has been found out so far."""
+        return Config.resolve(self.kind, [*self.layers, *evidence], **self.dependencies)
 
 
 class Assembly(NamedTuple):
     """A run that is ready to start."""
 
     config: Config
-    """With the settings that depended on the environment or the machine filled in."""
     parts: Parts
     policy_factory: PolicyFactory
     evaluator: Evaluator | None
 
 
-class RunInputs(NamedTuple):
-    """What a run is given beside its settings."""
-
-    env_factory: EnvFactory
-    eval_env: EnvLike | None
-    initial: Weights | None
-    """Only rank 0 has them."""
-    dataset: Dataset | None
-    opponents: Opponent | Sequence[Opponent]
-
-
 @contextmanager
-def assembled(
-    config: Config, inputs: RunInputs, peers: Peers, *, resuming: bool = False
-) -> Iterator[Assembly]:
-    """Open the environments and build the learner."""
-    env_factory, eval_env, initial, dataset, opponents = inputs
-    settings = config.run
-    if settings.tensorboard:
+def assembled(task: Task, plan: RunPlan, peers: Peers) -> Iterator[Assembly]:
+    """Open the environments, settle the settings that depend on them, and build the learner."""
+    draft, initial = plan.config(), plan.initial
+    draft.to_toml()  # Whatever cannot be stored is refused before any work.
+    if draft.run.tensorboard:
         import_extra("tensorboard", "tensorboard")
-    _require_shareable(config, peers)
-    sequence = np.random.SeedSequence(settings.seed, spawn_key=(peers.rank,) if peers.rank else ())
+    _require_shareable(draft, peers)
+    sequence = np.random.SeedSequence(draft.run.seed, spawn_key=(peers.rank,) if peers.rank else ())
     env_seed, torch_seed, learner_seed, eval_seed = sequence.generate_state(4).tolist()
 
     with ExitStack() as stack:
         stack.enter_context(explaining_allocation())
         stack.enter_context(private_torch(peers.broadcast(torch_seed)))
         stack.enter_context(seeded_globals(env_seed))
-        training = _for_training(games.with_state(env_factory, config), config, peers.rank)
-        source = stack.enter_context(training.opened(settings.num_envs or 1, env_seed))
+        given = replace(
+            plan.env_factory, args=draft.env_args, options=draft.run.observation_options
+        )
+        env_factory = task.env_factory(replace(given, adapter=None), draft)
+        training = _for_training(env_factory, draft, peers.rank)
+        source = stack.enter_context(training.opened(draft.run.num_envs or 1, env_seed))
+        _require_count(source, plan)
         lagging = source if isinstance(source, Asynchronous) else None
-        # Only a run that evaluates in further copies is known to be able to make them.
-        copies = env_factory.repeatable and settings.eval_episodes and eval_env is None
-        lineup = goals = None
-        if seating_of(source.observation_space) is None:
-            games.require_no_game_settings(config, initial)
-            config = _fitted(config, source, env_factory if copies else None, peers)
-            config, goals = with_hindsight(config, source, env_factory, stack)
-            source = _overlapped(source, config, stack)
-        else:
-            source = _overlapped(source, config, stack)
-            config, source, lineup = games.seated(config, source, initial, env_seed, peers)
-        players = games.opposing_players(opponents, lineup, config, copies or eval_env)
-        spaces = Spaces.of(source)
-        log = log_for(dataset, config, spaces, peers) if dataset else None
-        if log is not None and config.offline:
-            source = LoggedSource(log)
-        traits = replace(_traits(spaces, bool(config.run.info_mask), initial), lineup=lineup)
-        if traits.known_masks is not None:
-            source = MaskRecorder(source, traits.known_masks)
-        if lineup is None:
-            source = watched(source, config.algorithm)
 
-        policy_factory = PolicyFactory(config.algorithm, spaces, traits)
-        policy = _first_policy(policy_factory, source, initial, resuming=resuming)
+        has_copies = bool(given.repeatable and draft.run.eval_episodes and plan.eval_env is None)
+        opened = Opened(
+            source, env_factory, has_copies, initial, plan.resuming, env_seed, peers, stack
+        )
+        evidence = [*task.examine(draft, opened)]
+        config = plan.config(*evidence)
+        opened = opened._replace(source=_overlapped(source, config, stack))
+        source, policy_factory = task.prepare(config, opened)
+        if config.run.steps and not (plan.resuming or config.offline or config.init_from):
+            evidence += _warm_up_within(config.run.steps // peers.count, source, plan, evidence)
+            policy_factory = replace(policy_factory, algorithm=plan.config(*evidence).algorithm)
+
+        policy = _first_policy(policy_factory, source, initial, resuming=plan.resuming)
         if peers.count > 1:
             _start_alike(policy, source.num_envs, peers)
             torch.default_generator.manual_seed(torch_seed + 1)
-        place(policy, settings)
+        place(policy, config.run)
         stack.enter_context(reproducible_on(policy.device, torch_seed))
-        config = replace(config, run=replace(config.run, threads=torch.get_num_threads()))
-        capture = Capture(enabled=settings.capture)
+        threads = found("for the network's size", run={"threads": torch.get_num_threads()})
+        config = plan.config(*evidence, threads)
+
+        spaces, capture = policy_factory.spaces, Capture(enabled=config.run.capture)
         context = Context(
             *(spaces, source.num_envs, learner_seed, peers, capture),
-            goals=goals,
-            log=log,
-            offline=config.offline,
             fine_tuning=config.init_from is not None,
             reward_scale=peers.broadcast(initial and initial.traits.reward_scale),
         )
-        learner, policy_factory = _learner_for(config, policy_factory, policy, context)
+        learner, policy_factory = task.make_learner(config, policy_factory, policy, context)
         if peers.count > 1:
             source, learner = RoundSource(source, peers), RoundLearner(learner, policy, peers)
 
         evaluator = None
-        env_factory = replace(env_factory, options=config.run.observation_options)
+        options = replace(env_factory.options, info_mask=config.run.info_mask)
+        env_factory = replace(env_factory, options=options)
         if peers.rank == 0 and (
-            eval_factory := _for_evaluation(env_factory, eval_env, config, peers, stack)
+            eval_factory := _for_evaluation(env_factory, plan.eval_env, config, peers, stack)
         ):
-            kind = partial(GameEvaluator, lineup, players) if lineup else Evaluator
-            evaluator = kind(policy, capture, spaces, eval_factory, config.run, eval_seed)
-            if eval_env is not None:
+            evaluator = task.make_evaluator(
+                policy, capture, spaces, eval_factory, config.run, eval_seed
+            )
+            if plan.eval_env is not None:
                 with (
                     seeded_globals(eval_seed),
                     eval_factory.opened(1, eval_seed, training=False) as trial,
@@ -144,6 +133,36 @@ def assembled(
                     evaluator.require_fit(trial)
         parts = Parts(source, learner, policy, peers, lagging, capture)
         yield Assembly(config, parts, policy_factory, evaluator)
+
+
+def _require_count(source: Source, plan: RunPlan) -> None:
+    """An instance or a vector environment has its own number of environments."""
+    holder = winners(plan.layers, "run").get("num_envs")
+    own = isinstance(source, Collector) and not isinstance(plan.env_factory.env, str)
+    if own and holder and holder.rank == Rank.CALLER and holder.run["num_envs"] != source.num_envs:
+        raise UsageError(
+            f"num_envs is {holder.run['num_envs']}, but the environment that was given is "
+            f"{source.num_envs}. Leave num_envs out, or give a function that makes a single one."
+        )
+
+
+def _warm_up_within(
+    steps: int, source: Source, plan: RunPlan, evidence: Sequence[Layer]
+) -> list[Layer]:
+    """A run that never updated would pass its first weights off as trained."""
+    algorithm, count = plan.config(*evidence).algorithm, source.num_envs
+    taken = max(-(-steps // count), 1) * count
+    if algorithm.first_update(count) <= taken:
+        return []
+    fitting = algorithm.shorter_warm_up(taken, count)
+    shorter = Layer(Rank.APPLICATION, "chosen: to fit the budget", algorithm=fitting)
+    if (needed := plan.config(*evidence, shorter).algorithm.first_update(count)) > taken:
+        lower = f", or lower {' or '.join(fitting)}" if fitting else ""
+        raise UsageError(
+            f"{algorithm.name} first updates after {needed:,} steps, so it would learn nothing in "
+            f"{steps:,}. Raise steps{lower}."
+        )
+    return [shorter]
 
 
 def _overlapped(source: Source, config: Config, stack: ExitStack) -> Source:
@@ -165,40 +184,6 @@ def _first_policy(
     elif initial:
         start_from(initial, policy, factory.algorithm, factory.spaces)
     return policy
-
-
-def _learner_for(
-    config: Config, factory: PolicyFactory, policy: Policy, context: Context
-) -> tuple[Learner, PolicyFactory]:
-    """The learner, and the factory that knows its reward scale."""
-    if factory.traits.lineup:
-        return games.learner_for(config, factory, policy, context)
-    learner: Learner = config.algorithm.make_learner(policy, context)
-    return learner, replace(factory, reward_scale=reward_scale_of(learner))
-
-
-def _fitted(config: Config, source: Source, spare: EnvFactory | None, peers: Peers) -> Config:
-    """Settle what was left to the first observations."""
-    algorithm, info_mask = config.algorithm, False
-    if isinstance(source, Collector | Lockstep):
-        info_mask = source.masks_from_info
-        spaces = Spaces.of(source)
-        options = replace(config.run.observation_options, info_mask=info_mask)
-        here = peers.rank == 0 and not config.run.actors
-        spare = replace(spare, options=options) if spare and here else None
-        if is_undecided(algorithm) and peers.broadcast(
-            needs_normalization(spaces, source.obs, spare)
-        ):
-            algorithm = normalizing(algorithm)
-    return replace(config, algorithm=algorithm, run=replace(config.run, info_mask=info_mask))
-
-
-def _traits(spaces: Spaces, info_mask: bool, initial: Weights | None) -> Traits:
-    traits = Traits(info_mask)
-    if info_mask and fits_a_table(as_given(spaces.observation), spaces.action):
-        known = initial.traits.known_masks if initial else None
-        traits.known_masks = empty_table(spaces) if known is None else known
-    return traits
 
 
 def _for_training(env_factory: EnvFactory, config: Config, rank: int) -> EnvFactory:

@@ -1,7 +1,5 @@
 """Starting a run from another's weights, so that it first acts as they did."""
 
-from typing import Any
-
 from relive.agents.matching import require_key_order, require_meaning
 from relive.base.errors import UsageError
 from relive.base.masks import as_given
@@ -9,54 +7,43 @@ from relive.learners.learner import Algorithm
 from relive.policies.actor_critic import ActorCritic
 from relive.policies.policy import Policy, Spaces
 from relive.policies.scaling import ActionScale
-from relive.runs.config import Layer
+from relive.runs.layers import Layer, Rank
 from relive.runs.weights import Weights
 
-_ARCHITECTURE: dict[str, Any] = {
-    "network": "auto",
-    "hidden": None,
-    "activation": "tanh",
-    "memory": 0,
-    "autoregressive": False,
-    "dueling": False,
-    "quantiles": 0,
-    "layer_norm": False,
-    "bins": 0,
-    "advantage_learning": 0.0,
-    "normalize_observations": False,
-    "normalize_rewards": None,
-    "goal_offset": False,
-}
-"""The settings that shape a network or its outputs, with what holds where one is lacking."""
 
-
-def inherited(source: Weights, kind: type[Algorithm]) -> Layer:
-    """The settings that a run takes from `source`, unless it is given others."""
+def inherited(source: Weights, kind: type[Algorithm]) -> list[Layer]:
+    """What a run takes from `source`: its network, and all settings if it goes on alike."""
     if _is_imported(source) and (needed := source.description["algorithm"]) != kind.name:
         raise UsageError(f"Only {needed} can train on from the imported model in {source.path}.")
-    names = kind.names()
-    shared = {name: value for name, value in _architecture(source).items() if name in names}
-    return {
-        kind.name: {name: value for name, value in shared.items() if value is not None}
-        | kind.fine_tuning(source.settings),
-        "run": {"info_mask": source.traits.info_mask or None},
-    }
+    stored = source.settings
+    network = {name: stored.get(name, usual) for name, usual in kind.architecture().items()}
+    settings = stored
+    if source.description["algorithm"] != kind.name:
+        successor = source.algorithm().continued()
+        settings = successor.chosen() if isinstance(successor, kind) else {}
+    settings = {name: settings[name] for name in settings.keys() & kind.names()}
+    return [
+        Layer(Rank.SOURCE, "init_from", algorithm=settings),
+        Layer(
+            Rank.SOURCE, "chosen: to explore as init_from did", algorithm=kind.fine_tuning(stored)
+        ),
+        Layer(
+            Rank.NETWORK,
+            "init_from",
+            {"info_mask": source.traits.info_mask or None},
+            {name: value for name, value in network.items() if value is not None},
+        ),
+    ]
 
 
 def _is_imported(source: Weights) -> bool:
     """Its `network` then describes every layer, for one algorithm and one pair of spaces."""
-    return ":" in _architecture(source)["network"]
-
-
-def _architecture(source: Weights) -> dict[str, Any]:
-    stored = source.settings
-    return {name: stored.get(name, otherwise) for name, otherwise in _ARCHITECTURE.items()}
+    return ":" in source.settings["network"]
 
 
 def start_from(source: Weights, policy: Policy, algorithm: Algorithm, spaces: Spaces) -> None:
     """Give `policy` the weights, or refuse if they would mean something else in it."""
     source.load_into(policy)
-    algorithm.start_exploring(policy)
     found, expected = (
         Spaces(as_given(one.observation), one.action) for one in (spaces, source.spaces)
     )
@@ -64,13 +51,13 @@ def start_from(source: Weights, policy: Policy, algorithm: Algorithm, spaces: Sp
     # An application's network may serve problems of any size.
     if algorithm.network == "auto" or _is_imported(source):
         require_meaning(found, expected)
-    hidden = _architecture(source)["hidden"]
+    hidden = source.settings.get("hidden")
     if _is_imported(source) and list(getattr(algorithm, "hidden", hidden)) != hidden:
         raise UsageError(f"The model in {source.path} has hidden={hidden}. Leave hidden unset.")
     if not isinstance(policy, ActorCritic):
         return
-    activation = _architecture(source)["activation"]
-    if getattr(algorithm, "activation", _ARCHITECTURE["activation"]) != activation:
+    activation = source.settings.get("activation", "tanh")
+    if getattr(algorithm, "activation", "tanh") != activation:
         raise UsageError(f"The weights in {source.path} need the activation {activation}.")
     if source.description["algorithm"] != algorithm.name:
         _match_action_scale(source, policy, algorithm)

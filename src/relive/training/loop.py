@@ -304,10 +304,10 @@ class Loop:
             )
         state = self._peers.scatter(itertools.chain([first], states))
         try:
-            restore(self._stateful(), {"capture": Capture().state_dict()} | state)
-            self.clock = Clock(**{"updated": True} | state["clock"])
+            restore(self._stateful(), state)
+            self.clock = Clock(**state["clock"])
         except KeyError as error:  # Only a checkpoint without a checksum gets this far.
             raise UsageError(f"{self.folder.checkpoint} is damaged: it lacks {error}.") from error
-        if self._evaluator and state.get("evaluator"):
+        if self._evaluator and state["evaluator"]:
             self._evaluator.load_state_dict(state["evaluator"])
         return True

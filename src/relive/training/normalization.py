@@ -1,6 +1,5 @@
 """Turning normalisation on for observations that a network could not learn from as they are."""
 
-import dataclasses
 import logging
 from contextlib import suppress
 from copy import deepcopy
@@ -13,6 +12,7 @@ from relive.base import nested
 from relive.base.experience import Act, Decision, Transitions, Waiting
 from relive.base.masks import as_given, mask_of
 from relive.base.nested import Array, Nested
+from relive.base.peers import Peers
 from relive.base.spaces import leaf_spaces
 from relive.collect.checks import BadValueError
 from relive.collect.environments import EnvFactory
@@ -22,6 +22,7 @@ from relive.learners.learner import Algorithm, has_own_network
 from relive.learners.off_policy import OffPolicy
 from relive.policies.inputs import holds_bytes, is_image
 from relive.policies.policy import Spaces
+from relive.runs.layers import Layer, found
 
 logger = logging.getLogger("relive")
 
@@ -37,10 +38,14 @@ def is_undecided(algorithm: Algorithm) -> bool:
     return not (own_network or _SETTING in algorithm.chosen() or getattr(algorithm, _SETTING, True))
 
 
-def normalizing(algorithm: Algorithm) -> Algorithm:
-    """`algorithm` with normalisation on."""
+def normalization_for(
+    algorithm: Algorithm, spaces: Spaces, first: Nested, spare: EnvFactory | None, peers: Peers
+) -> list[Layer]:
+    """Normalisation, if nobody has decided and the observations need it."""
+    if not (is_undecided(algorithm) and peers.broadcast(needs_normalization(spaces, first, spare))):
+        return []
     logger.info("The observations are far from unit size, so they will be normalised.")
-    return dataclasses.replace(algorithm, **{_SETTING: True})  # type: ignore[arg-type]
+    return [found("observations are far from unit size", algorithm={_SETTING: True})]
 
 
 def needs_normalization(spaces: Spaces, first: Nested, spare: EnvFactory | None) -> bool:

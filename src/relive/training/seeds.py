@@ -13,12 +13,13 @@ from typing import Any, TypeAlias
 import cloudpickle
 import torch
 
+from relive.auto.recommendation import Choice
 from relive.base.errors import ReliveError, UsageError
 from relive.base.files import PathLike
 from relive.base.peers import launched_as
 from relive.collect.environments import EnvLike
 from relive.learners.learner import Algorithm
-from relive.runs.config import Config
+from relive.runs.config import EnvConfig
 from relive.runs.folder import RunFolder
 from relive.runs.metrics import Line
 from relive.runs.settings import RunSettings
@@ -53,7 +54,7 @@ def seed_list(seeds: int | Iterable[int], first: int | None = None) -> list[int]
 def run_seeds(
     train: Train,
     env: EnvLike,
-    algorithm: Algorithm,
+    algorithm: Algorithm | Choice,
     seeds: Sequence[int],
     *,
     out: PathLike | None = None,
@@ -70,8 +71,9 @@ def run_seeds(
     if launched_as()[1] > 1:
         raise UsageError("Under torchrun, all ranks train one run. Launch each seed on its own.")
     workers = Workers(jobs, graceful=True)
+    kind = algorithm.kind if isinstance(algorithm, Choice) else type(algorithm)
     name = env if isinstance(env, str) else None
-    parent = Path(out or RunFolder.unused(Config(name, algorithm, RunSettings())).path)
+    parent = Path(out or RunFolder.unused(EnvConfig(env=name, run=RunSettings()), kind.name).path)
     folders = _free_folders(parent, seeds, overwrite=overwrite)
     threads = max(1, torch.get_num_threads() // min(len(seeds), workers.most))
     ends: dict[int, bytes | ReliveError] = {}
@@ -157,7 +159,7 @@ def _finished(seeds: Sequence[int], ends: Mapping[int, bytes | ReliveError]) -> 
 def _train_one(
     train: Train,
     env: EnvLike,
-    algorithm: Algorithm,
+    algorithm: Algorithm | Choice,
     options: Mapping[str, Any],
     threads: int,
     report: Report,
@@ -171,7 +173,7 @@ def _train_one(
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     """Refers to the caller's own class and encoder. A copy of a class would redefine it there."""
 
-    def __init__(self, file: io.BytesIO, algorithm: Algorithm) -> None:
+    def __init__(self, file: io.BytesIO, algorithm: Algorithm | Choice) -> None:
         super().__init__(file)
         self._own = {id(value): index for index, value in enumerate(_own_parts(algorithm))}
 
@@ -180,7 +182,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 
 class _Unpickler(pickle.Unpickler):
-    def __init__(self, content: bytes, algorithm: Algorithm) -> None:
+    def __init__(self, content: bytes, algorithm: Algorithm | Choice) -> None:
         super().__init__(io.BytesIO(content))
         self._own = _own_parts(algorithm)
 
@@ -188,19 +190,7 @@ class _Unpickler(pickle.Unpickler):
         return self._own[index]
 
 
-def _own_parts(algorithm: Algorithm) -> tuple[Any, ...]:
+def _own_parts(algorithm: Algorithm | Choice) -> tuple[Any, ...]:
+    if isinstance(algorithm, Choice):
+        return (algorithm.kind,)
     return type(algorithm), algorithm.encoder
-
-
-def train_seeds(  # OLD NAME
-    env: str, algorithm: Any, seeds: Sequence[int], *, jobs: Any, callback: Any, **options: Any
-) -> dict[int, Run]:
-    from relive.auto.choice import choose_for_options
-    from relive.training.run import train
-
-    seeds = seed_list(seeds)
-    if algorithm is None:
-        algorithm, options = choose_for_options(env, options)
-    shown = summing(callback, len(seeds))
-    runs = run_seeds(train, env, algorithm, seeds, jobs=jobs, callback=shown, **options)
-    return dict(zip(seeds, runs, strict=True))

@@ -31,17 +31,18 @@ class RunWriter:
     policy: Policy
     policy_factory: PolicyFactory
     evaluator: Evaluator | None
-    callback: Callback | None
+    callbacks: Sequence[Callback]
     show: Show
 
     def write_line(self, head: Line, episodes: Sequence[Episode]) -> bool:
         """Returns whether the callback ends the run."""
         line = self.log.write(head, episodes)
         self.show(line)
-        verdict = self.callback(line) if self.callback and line["step"] else None
+        verdicts = [callback(line) for callback in self.callbacks if line["step"]]
         # A comparison of NumPy or torch numbers gives their own kind of False.
-        return (
-            bool(getattr(verdict, "shape", None) in ((), (1,)) and not verdict) or verdict is False
+        return any(
+            verdict is False or (getattr(verdict, "shape", None) in ((), (1,)) and not verdict)
+            for verdict in verdicts
         )
 
     def score(self, step: int, stopped: Callable[[], bool], *, last: bool = False) -> Line:

@@ -11,8 +11,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-import tomli_w
-
 from relive.base.errors import UsageError
 from relive.base.files import atomic_write
 from relive.runs.config import Config
@@ -88,7 +86,7 @@ class SearchFolder:
     def write_config(self, config: Config, record: Record) -> None:
         """Write the result. The record hears of it first, so that a kill cannot disown the file."""
         self._require_own_config(record)
-        content = tomli_w.dumps(config.to_document()).encode()
+        content = config.to_toml().partition("\n")[2].encode()
         record.checksums = sorted({*record.checksums, zlib.crc32(content)})
         self.save(record)
         with atomic_write(self.config) as file:

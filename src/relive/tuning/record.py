@@ -3,7 +3,6 @@
 import dataclasses
 import math
 import statistics
-import tomllib
 from dataclasses import dataclass, field
 from typing import Any, Literal, Self
 
@@ -82,7 +81,7 @@ class Record:
 
     def config(self, changes: dict[str, Any]) -> Config:
         """The default, with these changes."""
-        default = Config.from_document(tomllib.loads(self.default))
+        default = Config.from_toml(self.default, "search.json")
         algorithm = dataclasses.replace(default.algorithm, **changes)
         return dataclasses.replace(default, algorithm=algorithm)
 

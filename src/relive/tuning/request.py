@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from relive.learners.learner import Algorithm
-from relive.runs.config import read_document, read_layer
+from relive.runs.config_file import read_document, read_layer
 
 
 @dataclass(frozen=True)
@@ -27,8 +27,8 @@ class Request:
     def named(self, kind: type[Algorithm]) -> dict[str, Any]:
         """All that the user gave by name, in the config file too."""
         config = self.options.get("config")
-        layer = read_layer(config, kind) if config else {}
-        from_file = {**layer.get("run", {}), **layer.get(kind.name, {})}
+        layer = config and read_layer(config, kind)
+        from_file = {**layer.run, **layer.algorithm} if layer else {}
         return {**from_file, **self.options, **self._chosen()}
 
     def describe(self) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from relive.domains.routing.instances import add_loads, generate
 from relive.domains.routing.search.budget import Budget
 from relive.domains.routing.search.improve import search_routes
 from relive.runs.config import Config
+from relive.runs.layers import Layer, Rank, preset_layers
 
 RELEASED = FIXTURES / "pointer.safetensors"
 
@@ -168,7 +169,13 @@ def test_training_takes_the_view_that_its_maps_and_first_weights_need(
     learner, chosen, source, expected, monkeypatch
 ):
     def maps_of(env, algorithm, env_args, preset, init_from):
-        config = Config.resolve(env, type(algorithm), {"env_args": env_args}, preset=preset)
+        config = Config.resolve(
+            type(algorithm),
+            [
+                *preset_layers(env, algorithm.name, preset),
+                Layer(Rank.CALLER, "", env_args=env_args),
+            ],
+        )
         return Maps(**config.env_args)
 
     monkeypatch.setattr(training, "train", maps_of)

@@ -4,13 +4,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
 
+from relive.api import train
 from relive.base.errors import UsageError
 from relive.domains.routing.application import ENV_ID
 from relive.domains.routing.network import has_full_view
 from relive.learners.imitation import Imitation
 from relive.learners.reinforce import Reinforce
 from relive.runs.weights import Weights
-from relive.training.run import Run, train
+from relive.training.run import Run
 
 Learner = Literal["imitation", "reinforce", "reinforce-critic"]
 

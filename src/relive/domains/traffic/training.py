@@ -7,6 +7,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
+from relive.api import train
 from relive.base.errors import UsageError
 from relive.base.files import PathLike
 from relive.domains.traffic import SIGNALS
@@ -22,10 +23,12 @@ from relive.domains.traffic.verdicts import is_clear_gain
 from relive.learners.dqn import DQN
 from relive.learners.meta import MetaLight
 from relive.policies.policy import Policy
-from relive.runs.config import Config, read_layer
+from relive.runs.config import Config
+from relive.runs.config_file import read_layer
 from relive.runs.folder import RunFolder
+from relive.runs.layers import Layer, Rank, preset_layers
 from relive.runs.weights import PolicyFactory, Weights
-from relive.training.run import Run, train
+from relive.training.run import Run
 
 EPISODES = {"train": 40, "adapt": 1, "meta-train": 10, "published": 100, "published-adapt": 1}
 TRIALS, TRIAL_EVERY = 3, 4
@@ -53,14 +56,21 @@ def fit(
     if episodes is not None and budgets & options.keys():
         raise UsageError("Give one budget: episodes, steps or minutes.")
     kind = DQN if preset in PRESETS["dqn"] else MetaLight
-    from_file = read_layer(config, kind) if config else {"run": {}, kind.name: {}}
+    from_file = read_layer(config, kind) if config else Layer(Rank.FILE, "")
     # A run names its files absolutely, so that it resumes from any folder.
     arguments = {"scenarios": [_absolute(name) for name in scenarios], **(control or {})}
     more = {"flow": flow and _absolute(flow), "end": end, "draw": draw}
-    if "published" not in preset and "margin" not in {*arguments, *from_file.get("env_args", ())}:
+    if "published" not in preset and "margin" not in {*arguments, *from_file.env_args}:
         more["margin"] = sensing_of(options.get("init_from")).get("margin")
     arguments |= {name: value for name, value in more.items() if value is not None}
-    resolved = Config.resolve(SIGNALS, kind, from_file, {"env_args": arguments}, preset=preset)
+    resolved = Config.resolve(
+        kind,
+        [
+            *preset_layers(SIGNALS, kind.name, preset),
+            from_file,
+            Layer(Rank.CALLER, "", env_args=arguments),
+        ],
+    )
     with closing(Signals(**resolved.env_args)) as env:
         signals, episode_steps = env.num_envs, env.episode_steps
         for notice in env.notices:
@@ -69,7 +79,7 @@ def fit(
     copies = options.get("actors", resolved.run.actors) or 1
     options |= {"num_envs": copies} if copies > 1 else {}
 
-    if episodes is not None or not budgets & {*options, *from_file["run"]}:
+    if episodes is not None or not budgets & {*options, *from_file.run}:
         episodes = EPISODES[preset] if episodes is None else episodes
         if episodes < 1:
             raise UsageError(f"episodes must be at least 1, not {episodes}.")
@@ -80,9 +90,9 @@ def fit(
             "eval_episodes": TRIALS * signals,
             "eval_every": TRIAL_EVERY * episode_steps * signals,
         }
-        options = {name: trials[name] for name in trials.keys() - from_file["run"].keys()} | options
+        options = {name: trials[name] for name in trials.keys() - from_file.run.keys()} | options
     # One update for each step of the simulation, however many signals it has.
-    scaled = kind is DQN and "train_every" not in from_file[kind.name]
+    scaled = kind is DQN and "train_every" not in from_file.algorithm
     algorithm = DQN(train_every=signals) if scaled else kind()
     return train(SIGNALS, algorithm, env_args=arguments, preset=preset, config=config, **options)
 

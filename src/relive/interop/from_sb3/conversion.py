@@ -30,6 +30,8 @@ from relive.learners.ppo import PPO
 from relive.learners.sac import SAC
 from relive.policies.policy import Policy, Spaces
 
+_LACKING = {"normalize_rewards": False, "layer_norm": False, "bins": 0, "actor_every": 1}
+"""The parts of relive's DQN and SAC that SB3's lack."""
 # SB3's settings that mean the same as one of relive's.
 _COMMON = {name: name for name in ("gamma", "learning_rate", "batch_size", "max_grad_norm")}
 _OFF_POLICY = _COMMON | {"buffer_size": "capacity", "n_steps": "n_step"}
@@ -139,7 +141,7 @@ def _algorithm(model: Model, architecture: Architecture, normalization: Normaliz
     kinds: dict[str, type[Algorithm]] = {"ppo": PPO, "dqn": DQN, "sac": SAC}
     kind = kinds[architecture.algorithm]
     settings: dict[str, Any] = {
-        **kind.when_absent,  # SB3's networks have none of those parts either.
+        **{name: off for name, off in _LACKING.items() if kind.off_policy and name in kind.names()},
         "network": architecture.to_setting(),
         "hidden": architecture.shared + architecture.actor,
         "normalize_observations": bool(normalization.observations),

@@ -1,6 +1,5 @@
 """Writing an SB3 model as a run folder."""
 
-import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,7 +11,7 @@ from relive.base.errors import UsageError
 from relive.base.files import PathLike
 from relive.base.masks import as_given
 from relive.collect.environments import EnvFactory, EnvLike
-from relive.collect.wrappers import Wrapper, as_wrappers, name_of
+from relive.collect.wrappers import Wrapper, as_wrappers
 from relive.interop.from_sb3.archive import Model
 from relive.interop.from_sb3.conversion import convert
 from relive.interop.from_sb3.spaces import (
@@ -25,7 +24,9 @@ from relive.interop.from_sb3.spaces import (
 from relive.interop.from_sb3.vecnormalize import Normalization
 from relive.policies.policy import Spaces
 from relive.runs.config import Config
+from relive.runs.dependencies import name_of
 from relive.runs.folder import RunFolder
+from relive.runs.layers import Layer, Rank
 from relive.runs.weights import PolicyFactory
 
 
@@ -82,14 +83,13 @@ def import_model(
         spaces = Spaces(with_either_layout(saved.observation, spaces.observation), spaces.action)
         algorithm, policy = convert(source, normalization, saved, spaces)
 
-    settings = {
-        "run": {"steps": source.steps or None, "info_mask": False},
-        "env_args": env_args or {},
-        algorithm.name: algorithm.chosen(),
-    }
-    name = env if isinstance(env, str) else None
-    config = Config.resolve(name, type(algorithm), settings, preset=None)
-    config = dataclasses.replace(config, wrappers=tuple(map(name_of, wrappers)))
+    run = {"steps": source.steps or None, "info_mask": False}
+    config = Config.resolve(
+        type(algorithm),
+        [Layer(Rank.CALLER, "imported", run, algorithm.chosen(), env_args or {})],
+        env=env if isinstance(env, str) else None,
+        wrappers=tuple(map(name_of, wrappers)),
+    )
     policy_factory = PolicyFactory(
         algorithm,
         spaces,

@@ -7,7 +7,7 @@ import numpy as np
 from relive.base.errors import UsageError
 from relive.base.settings import Count, Fraction, NonNegative
 from relive.learners.batch_learner import Batches
-from relive.learners.learner import Algorithm, Context
+from relive.learners.learner import Context
 from relive.learners.normalizers import FixedNormalizer
 from relive.learners.off_policy import Replayed, TemporalDifference
 from relive.learners.replay_batches import LogBatches, ReplayBatches
@@ -32,10 +32,6 @@ class Offline(TemporalDifference):
     """Clip the gradient to this norm. 0 turns that off."""
     batch_size: Count = 128
     """Transitions in one gradient step."""
-
-    def for_online(self) -> Algorithm:
-        """What goes on from these weights in an environment."""
-        return self.continued()
 
     def make_batches(self, policy: Policy, context: Context, rng: np.random.Generator) -> Batches:
         """Batches of the log."""

@@ -1,0 +1,190 @@
+"""A game of several agents as what a run trains on."""
+
+from collections.abc import Sequence
+from copy import deepcopy
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from relive.auto.recommendation import Choice
+from relive.base.errors import UsageError
+from relive.capture import Capture
+from relive.collect.environments import EnvFactory
+from relive.collect.source import Source
+from relive.games.agent import game_agent
+from relive.games.batch import GameBatch
+from relive.games.evaluator import GameEvaluator
+from relive.games.facts import GameFacts, probe_game
+from relive.games.groups import AgentGroups, grouped
+from relive.games.opponents import Opponent, named_players, require_sides
+from relive.games.policies import by_group
+from relive.games.rivalry import ENOUGH_GAMES, SAY_WHICH, RivalryCheck
+from relive.games.self_play import Averaging, GroupLearners, SelfPlay
+from relive.games.settings import choose_for_game, for_game
+from relive.games.source import AgentSource
+from relive.games.turns import ADAPTER, game_spec
+from relive.learners.learner import Algorithm, Context, Learner, reward_scale_of
+from relive.learners.ppo import PPO
+from relive.policies.policy import Policy, Spaces
+from relive.runs.config import Config
+from relive.runs.dependencies import name_of
+from relive.runs.layers import Layer, found
+from relive.runs.settings import RunSettings
+from relive.runs.weights import PolicyFactory, Traits
+from relive.training.evaluator import Evaluator
+from relive.training.progress import announce
+from relive.training.task import Opened, Task
+
+_ANONYMOUS = 0.5
+
+
+class GameTask(Task):
+    """Self-play, with a learner for each group of agents."""
+
+    agent_of = staticmethod(game_agent)
+
+    def __init__(self, opponents: Opponent | Sequence[Opponent] = ()) -> None:
+        self._opponents = list(opponents) if isinstance(opponents, list | tuple) else [opponents]
+
+    def recommend(self, env_factory: EnvFactory, run: RunSettings, cores: int) -> Choice:
+        """PPO, on as many games as suit the time of a turn."""
+        return choose_for_game(replace(env_factory, adapter=ADAPTER), run, cores)
+
+    def dependencies(self, kind: type[Algorithm]) -> dict[str, Any]:
+        """The opponents of its evaluations."""
+        return {"opponents": tuple(map(name_of, self._opponents))}
+
+    def env_factory(self, given: EnvFactory, config: Config) -> EnvFactory:
+        """Games as turns, with their state if the critic reads it."""
+        options = replace(given.options, state=config.algorithm.reads_state)
+        return replace(given, options=options, adapter=ADAPTER)
+
+    def examine(self, draft: Config, run: Opened) -> Sequence[Layer]:
+        """Settle who plays whom, and a game's defaults. First weights bring their own groups."""
+        if game_spec(run.source.observation_space) is None:
+            raise UsageError("opponents are for a PettingZoo environment, and this is none.")
+        if run.peers.count > 1:
+            raise UsageError("A game of several agents cannot train on several ranks. Use actors.")
+        games = GameBatch(run.source)
+        if stored := run.initial.traits.lineup if run.initial else None:
+            stored.require_agents(games.spec)
+        if stored and run.resuming:
+            self._groups, self._check = stored, _check(stored, draft.run, None)
+            return []
+        facts = probe_game(games, run.seed, draft.run)
+        self._groups = _groups(games, facts, draft.run, stored)
+        self._check = _check(self._groups, draft.run, None if stored else facts)
+        announce(_summary(self._groups))
+        agents = AgentSource(GameBatch(run.source), self._groups, run.seed)
+        masks = found("info has an action mask", run={"info_mask": games.spec.info_mask or None})
+        return [masks, *for_game(draft, facts, self._groups, Spaces.of(agents), agents.num_envs)]
+
+    def prepare(self, config: Config, run: Opened) -> tuple[Source, PolicyFactory]:
+        """Each agent's own transitions, and a policy for each group."""
+        self._players = named_players(self._opponents)
+        if self._players:
+            require_sides(self._groups)
+            if not (config.run.eval_episodes and (run.env_factory.repeatable or config.eval_env)):
+                raise UsageError(
+                    "Opponents play in evaluations, and this run has none. Pass a function that "
+                    "makes the environment, and leave eval_episodes above 0."
+                )
+        self._source = AgentSource(GameBatch(run.source), self._groups, run.seed, self._check)
+        traits = Traits(config.run.info_mask, lineup=self._groups)
+        return self._source, PolicyFactory(config.algorithm, Spaces.of(self._source), traits)
+
+    def make_learner(
+        self, config: Config, factory: PolicyFactory, policy: Policy, context: Context
+    ) -> tuple[Learner, PolicyFactory]:
+        """A learner for each group, and the factory that knows their reward scales."""
+        groups = self._groups
+        games = context.num_envs // len(groups.agents)
+        sizes = [games * len(agents) for agents in groups.members]
+        seeds = np.random.SeedSequence(context.seed).generate_state(len(sizes)).tolist()
+        learners, scales = [], []
+        for (own, spaces), size, seed in zip(
+            by_group(policy, context.spaces), sizes, seeds, strict=True
+        ):
+            within = replace(context, spaces=spaces, num_envs=size, seed=seed)
+            trained = deepcopy(own) if groups.mixed and isinstance(config.algorithm, PPO) else own
+            learner: Learner = config.algorithm.make_learner(trained, within)
+            scales.append(reward_scale_of(learner))
+            if share := config.run.past_share:
+                learner = SelfPlay(learner, trained, within, share)
+            if trained is not own:
+                learner = Averaging(learner, trained, own)
+            learners.append(learner)
+        names = [_names(groups, agents) for agents in groups.members]
+        factory = replace(factory, group_scales=lambda: [scale() for scale in scales])
+        return GroupLearners(learners, sizes, names), factory
+
+    def make_evaluator(
+        self,
+        policy: Policy,
+        capture: Capture,
+        spaces: Spaces,
+        env_factory: EnvFactory,
+        settings: RunSettings,
+        seed: int,
+    ) -> Evaluator:
+        """One that plays matches."""
+        common = policy, capture, spaces, env_factory, settings, seed
+        return GameEvaluator(
+            self._groups, self._players, *common, on_games=self._source.check_rivalry
+        )
+
+
+def _groups(
+    games: GameBatch, facts: GameFacts, run: RunSettings, stored: AgentGroups | None
+) -> AgentGroups:
+    """By the settings, or else as the first weights have them, or else by the facts."""
+    agents = games.spec.agents
+    if not (facts.rewarded or stored or len(agents) == 1) and run.competitive is None:
+        raise UsageError(
+            "Random play earned no reward, so it does not show whether the agents compete. "
+            f"Train with {SAY_WHICH}."
+        )
+    competitive = facts.opposed if run.competitive is None else run.competitive
+    sides = facts.teams if any(facts.teams) else tuple(range(len(agents)))
+    usual = 1.0 if facts.agent_shows else _ANONYMOUS
+    anonymous = usual if run.identify is None else float(not run.identify)
+    shown = AgentGroups(
+        agents,
+        grouped(games.spec, run.groups or ()),
+        sides if competitive else (0,) * len(agents),
+        anonymous_share=anonymous,
+        mixed=competitive and not facts.open_play,
+    )
+    if stored is None:
+        return shown
+    asked = {
+        "groups": run.groups,
+        "anonymous_share": run.identify,
+        "sides": run.competitive,
+        "mixed": run.competitive,
+    }
+    return replace(stored, **{key: getattr(shown, key) for key in asked if asked[key] is not None})
+
+
+def _check(groups: AgentGroups, run: RunSettings, facts: GameFacts | None) -> RivalryCheck | None:
+    """Rivalry needs showing only once, while cooperation can be disproved by any later game."""
+    earlier = facts.returns if facts else np.empty((0, len(groups.agents)))
+    shown = groups.competitive and (facts is None or len(earlier) >= ENOUGH_GAMES)
+    if shown or run.competitive is not None:
+        return None
+    return RivalryCheck(earlier, competitive=groups.competitive)
+
+
+def _summary(groups: AgentGroups) -> str:
+    names = [_names(groups, agents) for agents in groups.teams]
+    sides = " against ".join(names) if groups.competitive else f"{names[0]} on one side"
+    if len(names) > 4:
+        sides = f"{len(names)} sides"
+    count = len(groups.members)
+    return f"A game of {sides}, with {'one policy' if count == 1 else f'{count} policies'}."
+
+
+def _names(groups: AgentGroups, agents: Sequence[int]) -> str:
+    names = [groups.agents[index] for index in agents]
+    return "+".join(names) if len(names) <= 3 else f"{names[0]}..{names[-1]}"

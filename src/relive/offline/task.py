@@ -1,0 +1,118 @@
+"""A log as what a run learns from: beside an environment, or alone."""
+
+import dataclasses
+from typing import Any
+
+from gymnasium.spaces import Discrete
+
+from relive.auto.recommendation import Choice
+from relive.base.errors import UsageError
+from relive.base.files import PathLike
+from relive.base.text import warn
+from relive.collect.environments import EnvFactory, EnvLike
+from relive.collect.source import Source
+from relive.learners.learner import Algorithm, Context, Learner
+from relive.learners.sac import SAC
+from relive.offline.assembly import dataset_for, log_for
+from relive.offline.learners.bcq import BCQ
+from relive.offline.learners.cloning import Cloning
+from relive.offline.learners.iql import IQL
+from relive.offline.learners.learner import Offline
+from relive.offline.logs.dataset import Dataset, LoggedSource
+from relive.offline.logs.settings import Data
+from relive.offline.seen import note_episodes
+from relive.policies.policy import Policy
+from relive.runs.config import Config, EnvConfig
+from relive.runs.folder import RunFolder
+from relive.runs.layers import Layer, found
+from relive.runs.settings import RunSettings
+from relive.runs.weights import PolicyFactory
+from relive.training.task import Opened, Task
+
+_FEWEST_UPDATES, _MOST_UPDATES = 20_000, 100_000
+
+
+class LogTask(Task):
+    """An environment, with part of each batch drawn from a log."""
+
+    def __init__(self, data: PathLike | Dataset | None, init_from: PathLike | None = None) -> None:
+        self._data, self._init_from = data, init_from
+
+    def dependencies(self, kind: type[Algorithm]) -> dict[str, Any]:
+        """The log that was named, or else that of `init_from`, and how it is read."""
+        self._dataset = dataset_for(self._data, self._init_from, kind)
+        values = self._dataset.settings.values() if self._dataset else {}
+        return {"data": {name: one for name, one in values.items() if one is not None} or None}
+
+    def prepare(self, config: Config, run: Opened) -> tuple[Source, PolicyFactory]:
+        """Also fit the log to the environment's spaces."""
+        source, factory = super().prepare(config, run)
+        self._log = self._dataset and log_for(self._dataset, config, factory.spaces, run.peers)
+        return source, factory
+
+    def make_learner(
+        self, config: Config, factory: PolicyFactory, policy: Policy, context: Context
+    ) -> tuple[Learner, PolicyFactory]:
+        """One that has the log."""
+        context = dataclasses.replace(context, log=self._log, offline=config.offline)
+        return super().make_learner(config, factory, policy, context)
+
+    def start(self, folder: RunFolder, init_from: PathLike | None) -> None:
+        """Note which episodes the weights learn from."""
+        note_episodes(folder, self._dataset, init_from)
+
+
+class OfflineTask(LogTask):
+    """A log alone. An environment, if there is one, only evaluates."""
+
+    def __init__(self, dataset: Dataset) -> None:
+        super().__init__(dataset)
+        self._whole = dataset.log
+
+    def successor(self, source: Algorithm) -> type[Algorithm] | None:
+        """The same algorithm, if it needs no environment."""
+        return type(source) if isinstance(source, Offline) else None
+
+    def takes_presets(self) -> bool:
+        """An environment's presets are for training in it."""
+        return False
+
+    def recommend(self, env_factory: EnvFactory, run: RunSettings, cores: int) -> Choice:
+        """The algorithm for the log's actions."""
+        if isinstance(space := self._whole.action_space, Discrete):
+            return Choice(BCQ, ())
+        if SAC.takes(space):
+            return Choice(IQL, ())
+        warn(f"Only cloning takes actions in {space}, so the agent will imitate the log.")
+        return Choice(Cloning, ())
+
+    def defaults(self) -> list[Layer]:
+        """The budget."""
+        updates = min(max(len(self._whole) // 5, _FEWEST_UPDATES), _MOST_UPDATES)
+        return [found(f"the log has {len(self._whole):,} steps", run={"steps": updates})]
+
+    def dependencies(self, kind: type[Algorithm]) -> dict[str, Any]:
+        """The log."""
+        if not issubclass(kind, Offline):
+            raise UsageError(f"{kind.name} needs an environment. Use BCQ, IQL or Cloning.")
+        return super().dependencies(kind)
+
+    def stand_in(self, stored: Config) -> EnvLike | None:
+        """The log, for a run that does not evaluate."""
+        return None if stored.run.eval_episodes or stored.env else LoggedSource(self._whole)
+
+    def env_factory(self, given: EnvFactory, config: Config) -> EnvFactory:
+        """The log, for a run that does not evaluate."""
+        return given if config.run.eval_episodes else EnvFactory(LoggedSource(self._whole))
+
+    def prepare(self, config: Config, run: Opened) -> tuple[Source, PolicyFactory]:
+        """A source whose steps count the updates."""
+        _, factory = super().prepare(config, run)
+        assert self._log is not None
+        return LoggedSource(self._log), factory
+
+
+def resumed_task(stored: EnvConfig, data: Any) -> Task:
+    """For a run that had a log. `data` is where that is now, if it has moved."""
+    dataset = Dataset.read(Data(**(stored.data or {})), data)
+    return OfflineTask(dataset) if stored.offline else LogTask(dataset)

@@ -1,0 +1,144 @@
+"""What a run trains on. This is a Gymnasium environment; games and logs are subclasses."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from torch import nn
+
+from relive.agents.agent import Agent
+from relive.agents.known_masks import MaskRecorder, empty_table
+from relive.auto.profile import profile_env
+from relive.auto.recommendation import Choice, recommend
+from relive.base.errors import UsageError
+from relive.base.files import PathLike
+from relive.base.goals import GoalFunctions
+from relive.base.masks import as_given
+from relive.base.peers import Peers
+from relive.capture import Capture
+from relive.collect.actors.source import Lockstep
+from relive.collect.collector import Collector
+from relive.collect.environments import EnvFactory, EnvLike
+from relive.collect.masks import fits_a_table
+from relive.collect.source import Source
+from relive.learners.learner import Algorithm, Context, Learner, reward_scale_of
+from relive.policies.policy import Policy, Spaces
+from relive.runs.config import Config
+from relive.runs.folder import RunFolder
+from relive.runs.layers import Layer, found
+from relive.runs.settings import GAME_SETTINGS, RunSettings
+from relive.runs.weights import PolicyFactory, Traits, Weights
+from relive.training.evaluator import Evaluator
+from relive.training.goals import hindsight_for
+from relive.training.normalization import normalization_for, watched
+
+
+class Opened(NamedTuple):
+    """A run whose environments are open, before its settings are final."""
+
+    source: Source
+    env_factory: EnvFactory
+    has_copies: bool
+    """Whether it evaluates in further copies, and so is known to be able to make them."""
+    initial: Weights | None
+    """Only rank 0 has them."""
+    resuming: bool
+    seed: int
+    peers: Peers
+    stack: ExitStack
+    """Closed when the run ends."""
+
+
+class Task:
+    """The steps of setting up a run that differ between kinds of task, in the order of their use.
+
+    An instance serves one run, and may keep what one step finds for a later one.
+    """
+
+    _goals: GoalFunctions | None = None
+
+    def successor(self, source: Algorithm) -> type[Algorithm] | None:
+        """The algorithm that goes on from `source`'s weights, when none is named."""
+        return type(source.continued())
+
+    def takes_presets(self) -> bool:
+        """Whether an environment's preset may choose the algorithm."""
+        return True
+
+    def recommend(self, env_factory: EnvFactory, run: RunSettings, cores: int) -> Choice:
+        """The algorithm and its settings, when nothing else names one."""
+        return recommend(profile_env(env_factory, timed=bool(run.minutes)), run, cores)
+
+    def defaults(self) -> list[Layer]:
+        """Settings that are known before any environment is open."""
+        return []
+
+    def dependencies(self, kind: type[Algorithm]) -> dict[str, Any]:
+        """Further fields of the run's `Config`: what it must be given again to go on."""
+        return {}
+
+    def stand_in(self, stored: Config) -> EnvLike | None:
+        """What a resumed run has in place of an environment, if it needs none."""
+        return None
+
+    def env_factory(self, given: EnvFactory, config: Config) -> EnvFactory:
+        """What makes the environments that train and evaluate."""
+        return given
+
+    def examine(self, draft: Config, run: Opened) -> Sequence[Layer]:
+        """The settings that follow from the environment itself."""
+        for name in GAME_SETTINGS:
+            if getattr(draft.run, name) is not None:
+                raise UsageError(f"{name} is for a PettingZoo environment, and this is none.")
+        if run.initial and run.initial.traits.lineup:
+            raise UsageError(f"{run.initial.path} is for a game, and this is none.")
+        source, spaces, info_mask = run.source, Spaces.of(run.source), False
+        layers: list[Layer] = []
+        if isinstance(source, Collector | Lockstep):
+            info_mask = source.masks_from_info
+            options = replace(draft.run.observation_options, info_mask=info_mask)
+            here = run.has_copies and run.peers.rank == 0 and not draft.run.actors
+            spare = replace(run.env_factory, options=options) if here else None
+            layers += normalization_for(draft.algorithm, spaces, source.obs, spare, run.peers)
+        if info_mask:
+            layers.append(found("info has an action mask", run={"info_mask": True}))
+        hindsight, self._goals = hindsight_for(draft.algorithm, spaces, run.env_factory, run.stack)
+        return [*layers, *hindsight]
+
+    def prepare(self, config: Config, run: Opened) -> tuple[Source, PolicyFactory]:
+        """The source that the learner sees, and what builds and saves the policy."""
+        source, spaces = run.source, Spaces.of(run.source)
+        traits = Traits(config.run.info_mask)
+        if traits.info_mask and fits_a_table(as_given(spaces.observation), spaces.action):
+            known = run.initial.traits.known_masks if run.initial else None
+            traits.known_masks = empty_table(spaces) if known is None else known
+            source = MaskRecorder(source, traits.known_masks)
+        return watched(source, config.algorithm), PolicyFactory(config.algorithm, spaces, traits)
+
+    def make_learner(
+        self, config: Config, factory: PolicyFactory, policy: Policy, context: Context
+    ) -> tuple[Learner, PolicyFactory]:
+        """The learner, and the factory that knows its reward scale."""
+        learner = config.algorithm.make_learner(policy, replace(context, goals=self._goals))
+        return learner, replace(factory, reward_scale=reward_scale_of(learner))
+
+    def make_evaluator(
+        self,
+        policy: Policy,
+        capture: Capture,
+        spaces: Spaces,
+        env_factory: EnvFactory,
+        settings: RunSettings,
+        seed: int,
+    ) -> Evaluator:
+        """What scores the policy during the run."""
+        return Evaluator(policy, capture, spaces, env_factory, settings, seed)
+
+    def start(self, folder: RunFolder, init_from: PathLike | None) -> None:
+        """Write any further files of a new run."""
+
+    @staticmethod
+    def agent_of(weights: Weights, algorithm: Algorithm, encoder: nn.Module | None) -> Agent:
+        """The agent of a run that has ended."""
+        return Agent(weights.build(algorithm, encoder), weights.spaces, weights.traits)
