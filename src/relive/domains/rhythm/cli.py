@@ -7,6 +7,7 @@ from typing import Literal
 import tyro
 
 from relive.base.errors import UsageError
+from relive.base.files import require_replaceable
 from relive.domains.rhythm import ENV_ID, Chart, generate_chart, messages
 from relive.domains.rhythm.playability import survey
 from relive.domains.rhythm.readers import read_quietly
@@ -29,6 +30,8 @@ class Play:
     """A run folder or weights file, in place of the shipped player."""
     out: Path | None = None
     """Write an animation to this .gif or .mp4 file."""
+    overwrite: Flag = False
+    """Let --out replace a file that relive did not write."""
     difficulty: str | None = None
     """A chart's name in the file, by default the first; or 0 to 1 (0.7) for a generated chart."""
     seed: int = 0
@@ -79,6 +82,7 @@ def _play(argv: list[str]) -> None:
         raise UsageError("--run is for the learned player. Leave out that or --player scripted.")
     if out:
         require_format(out)
+        require_replaceable(out, overwrite=arguments.overwrite)
     chart = _chart(arguments)
     found = survey(chart, fingers)
     for line in messages.warnings(found, fingers):

@@ -201,4 +201,4 @@ def _scores(network: Pointer, obs: Observation) -> Array:
 @lru_cache(maxsize=1)  # The solver's rehearsal makes the recording, before the clock starts.
 def _replayed(network: Pointer) -> Callable[[Observation], Array]:
     """As `_scores`, and far faster on one view, where torch's dispatch takes the time."""
-    return Capture().inference(lambda obs: network.logits(network.encode(obs)), network)
+    return Capture(private=True).inference(lambda obs: network.logits(network.encode(obs)), network)

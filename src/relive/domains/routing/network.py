@@ -119,7 +119,7 @@ class Pointer(ActorCriticPolicy):
         which rows it puts on the route under way.
         """
         table, following = table_of(features), obs["successors"].long()
-        forwards: Tensor = cross_entropy(table.mT, following, ignore_index=-1)
+        forwards: Tensor = cross_entropy(table.flatten(0, 1), following.flatten(), ignore_index=-1)
         links = following[:, :, None] == torch.arange(ROWS, device=table.device)
         present = obs["view"][:, :, CROWD, None] > 0
         backwards: Tensor = (

@@ -1,13 +1,17 @@
 """Traffic-signal control on SUMO networks. Importing this package registers its environments."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import gymnasium as gym
 
 from relive.collect.env_list import Env
-from relive.collect.environments import Application
+from relive.collect.environments import Application, Preset
 from relive.collect.vector import Vector
 from relive.domains.traffic.presets import PRESETS
+
+if TYPE_CHECKING:
+    from relive.policies.policy import Policy
+    from relive.runs.config import Config
 
 SIGNALS = "relive/Traffic-v0"
 
@@ -23,4 +27,16 @@ def _make(env_id: str, num_envs: int, training: bool, **args: Any) -> Vector | l
     return [gym.make(env_id, disable_env_checker=True, **args) for _ in range(num_envs)]
 
 
-APPLICATION = Application(_make, PRESETS)
+def _fit(env_id: str, algorithm: str, settings: Preset) -> Preset:
+    from relive.domains.traffic.hooks import fitted_settings
+
+    return fitted_settings(algorithm, settings) if env_id == SIGNALS else {}
+
+
+def _confirm_best(config: "Config", best: "Policy", first: "Policy") -> bool:
+    from relive.domains.traffic.hooks import causes_less_delay
+
+    return config.env != SIGNALS or causes_less_delay(config.env_args, best, first)
+
+
+APPLICATION = Application(_make, PRESETS, fit=_fit, confirm_best=_confirm_best)

@@ -30,6 +30,7 @@ Observation: TypeAlias = dict[str, Array]
 TRAINING_SEEDS = 10**6, 2**31
 """Episodes draw SUMO's seed from this range, so `compare`, which counts from 0, sees new ones."""
 TOWN_SECONDS = 1200
+_TOWN = re.compile(r"(towns|jams|cities):([1-9]\d{0,2})")
 _DRAWING: dict[str, Any] = {"render_modes": ["rgb_array"], "render_fps": 5}
 
 
@@ -41,6 +42,18 @@ def spaces(lanes: int, phases: int) -> tuple[gym.Space[Any], gym.Space[Any]]:
     }
     parts["action_mask"] = gym.spaces.MultiBinary(phases)
     return gym.spaces.Dict(parts), gym.spaces.Discrete(phases)
+
+
+def scenario_maker(
+    name: PathLike, flow: PathLike | None, end: float | None
+) -> Callable[[int], Scenario]:
+    """A function from a seed to the scenario, which is a new one only for a generated town."""
+    if town := _TOWN.fullmatch(str(name)):
+        if flow or end is not None:
+            raise UsageError(f"'{name}' brings its own traffic, and takes no flow or end.")
+        return lambda seed: generator.FOR_TRAINING[town[1]](seed, int(town[2]), TOWN_SECONDS)
+    scenario = load_scenario(name, flow, end)
+    return lambda _: scenario
 
 
 class _Source(NamedTuple):
@@ -58,13 +71,11 @@ class _Source(NamedTuple):
     def named(
         cls, name: PathLike, flow: PathLike | None, end: float | None, control: Control
     ) -> Self:
-        if town := re.fullmatch(r"(towns|jams|cities):([1-9]\d{0,2})", str(name)):
-            if flow or end is not None:
-                raise UsageError(f"'{name}' brings its own traffic, and takes no flow or end.")
-            generate, size = generator.FOR_TRAINING[town[1]], int(town[2])
+        make = scenario_maker(name, flow, end)
+        if town := _TOWN.fullmatch(str(name)):
             most = generator.MOST_LANES, generator.MOST_PHASES
-            return cls(lambda seed: generate(seed, size, TOWN_SECONDS), size, TOWN_SECONDS, *most)
-        scenario = load_scenario(name, flow, end)
+            return cls(make, int(town[2]), TOWN_SECONDS, *most)
+        scenario = make(0)
         with Remote(scenario, control, seed=0) as simulation:
             signals: list[Signal] = simulation.call("signals")
             seconds, notices = simulation.call("duration"), simulation.call("notices")
@@ -72,7 +83,7 @@ class _Source(NamedTuple):
             raise UsageError(f"{scenario.name}: No signal can be controlled. {notices[0]}")
         lanes = max(len(signal.lanes) for signal in signals)
         phases = max(len(signal.phases) for signal in signals)
-        return cls(lambda _: scenario, len(signals), seconds, lanes, phases, notices)
+        return cls(make, len(signals), seconds, lanes, phases, notices)
 
 
 class _Network:

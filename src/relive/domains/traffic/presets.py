@@ -1,4 +1,4 @@
-"""Training settings. `train_every` is for one signal; `training.py` scales it to the scenario."""
+"""Training settings. They are for one signal, and `hooks.py` scales them to the scenario."""
 
 from typing import Any
 
@@ -6,6 +6,8 @@ from relive.collect.environments import Preset
 
 # Episodes end by the clock and are long, so runs are judged afterwards, by `compare`.
 _RUN = {"eval_episodes": 0, "log_every": 2_000}
+# One unlucky jam can spoil good weights, so an adaptation keeps those that evaluate best.
+_ADAPTING = _RUN | {"eval_episodes": 3}
 _RETURNS = {"network": "frap", "gamma": 0.96, "n_step": 4}
 _DQN = _RETURNS | {
     "double": False,
@@ -59,7 +61,7 @@ PRESETS: dict[str, dict[str, Preset]] = {
             },
         },
         "adapt": {
-            "run": _RUN,
+            "run": _ADAPTING,
             "dqn": _DQN
             | {
                 "learning_rate": 4e-5,
@@ -85,7 +87,7 @@ PRESETS: dict[str, dict[str, Preset]] = {
         "published": {"run": _RUN, "env_args": _PAPER_TASK, "metalight": _PAPER},
         # With no individual level left, the global update is the paper's update of one task.
         "published-adapt": {
-            "run": _RUN,
+            "run": _ADAPTING,
             "env_args": _PAPER_TASK,
             "metalight": _PAPER
             | {

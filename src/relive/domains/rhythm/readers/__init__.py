@@ -4,10 +4,9 @@ import logging
 import re
 from pathlib import Path, PurePosixPath
 
-import charset_normalizer
-
 from relive.base.errors import UsageError
 from relive.base.files import PathLike
+from relive.base.text import decode
 from relive.domains.rhythm.chart import Chart
 from relive.domains.rhythm.readers.bestdori import bestdori_chart
 from relive.domains.rhythm.readers.fields import as_name, blame
@@ -17,7 +16,6 @@ from relive.domains.rhythm.readers.song import Song, Source
 from relive.domains.rhythm.readers.stepmania import simfile_charts
 
 MAX_BYTES = 16 * 2**20
-_UNMARKED = ["utf_16_le", "utf_16_be", "utf_7"]  # Plain ASCII can pass for these.
 _ZIP_MAGIC = b"PK\x03\x04"
 
 logger = logging.getLogger("relive")
@@ -54,7 +52,7 @@ def _sources(file: Path) -> list[Source]:
         return [_packed_beatmap(*member) for member in unpack_charts(file)]
     if len(content) > MAX_BYTES:
         raise UsageError(f"A chart may have at most {MAX_BYTES // 2**20} MiB.")
-    text = _text(content)
+    text = decode(content, None, [])
     if suffix == ".osu" or text.lstrip().startswith("osu file format"):
         beatmap = Beatmap(text)
         return [(beatmap.name, beatmap.chart)]
@@ -65,13 +63,5 @@ def _sources(file: Path) -> list[Source]:
 
 def _packed_beatmap(name: str, content: bytes) -> Source:
     with blame(name):
-        beatmap = Beatmap(_text(content))
+        beatmap = Beatmap(decode(content, None, []))
     return beatmap.name or as_name(PurePosixPath(name).stem), beatmap.chart
-
-
-def _text(content: bytes) -> str:
-    # A chart is mostly digits and punctuation, which the default threshold takes for noise.
-    decoded = charset_normalizer.from_bytes(content, threshold=1, cp_exclusion=_UNMARKED).best()
-    if decoded is None:
-        raise UsageError("This is no text, so it is no chart.")
-    return re.sub(r"\r\n?", "\n", str(decoded))
