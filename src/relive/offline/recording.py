@@ -19,13 +19,14 @@ from torch import nn
 
 from relive.actions.spaces import to_env
 from relive.agents import estimates
+from relive.agents.acting import inference, require_no_nan
 from relive.agents.agent import Agent, load
 from relive.agents.evaluation import environment_for
 from relive.agents.matching import require_spaces
-from relive.agents.playing import LONGEST_EPISODE
+from relive.agents.playing import LONGEST_EPISODE, Limits, Solo, play
 from relive.base import nested
 from relive.base.errors import ReliveError, UsageError, import_extra
-from relive.base.experience import Decision, Transitions, Waiting
+from relive.base.experience import Act, Decision, Transitions, Waiting
 from relive.base.files import PARTIAL_SUFFIX, PathLike
 from relive.base.masks import mask_of
 from relive.base.nested import Array, Nested
@@ -34,7 +35,6 @@ from relive.base.settings import Count, Fraction, Natural, Settings
 from relive.capture import Capture
 from relive.collect.environments import EnvFactory, EnvLike
 from relive.collect.global_random import seeded_globals
-from relive.collect.source import Source
 from relive.collect.wrappers import Wrapper
 from relive.offline.logs.minari_files import METADATA, PROBABILITY, dataset_id, write_minari
 from relive.policies.memory import EpisodeMemories
@@ -119,8 +119,6 @@ def record(
             returns.append(episode["rewards"].sum())
             steps_played += len(episode["rewards"])
             yield episode
-            if steps_played >= steps if steps else len(returns) == episodes:
-                return
 
     with seeded_globals(seed), private_torch(seed), one_thread():
         with env_factory.opened(1, seed, training=False) as source:
@@ -181,37 +179,35 @@ def _spec(env_factory: EnvFactory) -> EnvSpec | None:
 def _episodes(
     agents: Sequence[Agent], env_factory: EnvFactory, settings: _Recording
 ) -> Generator[dict[str, Any], None, None]:
-    """Episodes without end. The agent with the fewest steps so far plays the next one."""
+    """The agent with the fewest steps, or episodes, so far plays the next one."""
     rng = np.random.default_rng(settings.seed)
     players = [_Player(agent, settings, rng) for agent in agents]
-    shares = np.zeros(len(players))
-    while True:
-        with env_factory.opened(1, int(rng.integers(2**30)), training=False) as source:
-            if source.num_envs > 1:
-                raise UsageError("Recording needs a single environment, not a vector of them.")
-            ended = True
-            while ended:  # An environment that was cut off has to be made anew.
-                steps = _play(source, players[turn := shares.argmin()], settings.max_steps)
-                shares[turn] += len(steps) if settings.steps else 1
-                ended = bool(steps[-1].terminated[0] or steps[-1].truncated[0])
-                yield _as_episode(steps, source)
+    shares, steps = np.zeros(len(players)), list[Transitions]()
+
+    def next_player(num_envs: int) -> Act:
+        if num_envs > 1:
+            raise UsageError("Recording needs a single environment, not a vector of them.")
+        return players[shares.argmin()]
+
+    solo = Solo(next_player, agents[0].spaces, most_envs=1, on_step=steps.append)
+    first_seed = int(rng.integers(2**30))  # Logs with the seeds 0 and 1 must share no episodes.
+    count, limits = settings.steps or settings.episodes, Limits(settings.max_steps)
+    with closing(play(solo, env_factory, count, first_seed, limits)) as played:
+        for episode in played:
+            shares[shares.argmin()] += len(steps) if settings.steps else 1
+            yield _as_episode(steps, agents[0].action_space) | {"seed": episode.seed}
+            steps.clear()
+            if shares.sum() >= count:
+                return
 
 
-def _play(source: Source, player: "_Player", max_steps: int) -> list[Transitions]:
-    steps = [source.collect(player)]
-    while not (steps[-1].terminated[0] or steps[-1].truncated[0] or len(steps) == max_steps):
-        steps.append(source.collect(player))
-    source.pop_episodes()
-    return steps
-
-
-def _as_episode(steps: list[Transitions], source: Source) -> dict[str, Any]:
+def _as_episode(steps: list[Transitions], action_space: gym.Space[Any]) -> dict[str, Any]:
     terminated, truncated = np.zeros((2, len(steps)), bool)
     terminated[-1] = steps[-1].terminated[0]
     truncated[-1] = not terminated[-1]
     episode = {
         "observations": nested.concatenate([step.obs for step in steps] + [steps[-1].next_obs]),
-        "actions": to_env(source.action_space, nested.concatenate([step.action for step in steps])),
+        "actions": to_env(action_space, nested.concatenate([step.action for step in steps])),
         "rewards": np.concatenate([step.reward for step in steps], dtype=float),
         "terminations": terminated,
         "truncations": truncated,
@@ -246,7 +242,9 @@ class _Player:
         return estimates.probabilities(policy, self._agent.spaces, obs, memory), following
 
     def __call__(self, waiting: Waiting) -> Decision:
-        chosen, memory = self._decide(waiting.obs, self._memories.of(waiting))
+        with inference():
+            chosen, memory = self._decide(waiting.obs, self._memories.of(waiting))
+        require_no_nan(chosen)
         self._memories.keep(waiting, memory)
         epsilon = self._settings.epsilon
         if not isinstance(self._space, Discrete):

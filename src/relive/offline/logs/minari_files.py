@@ -213,5 +213,5 @@ def _require_room(path: Path, arrays: Sequence[Array]) -> None:
     with path.open("ab") as file:
         size = file.tell()
         for array in arrays:
-            file.write(bytes(2 * array.nbytes + _OVERHEAD))
+            file.write(bytes(2 * np.asarray(array).nbytes + _OVERHEAD))
         file.truncate(size)
