@@ -34,7 +34,7 @@ def column(cells, heading="load", beside="1", separator=";", pack=None, **flags)
         (["1,200,000", "1,250", "12,34,567.5"], {}, [1.2e6, 1250, 1234567.5]),
         (["1.250", "800"], {"beside": "2,5"}, [1250, 800]),
         (["1.250", "2"], {"separator": ","}, [1.25, 2]),
-        (["1,250", "800"], {"separator": ","}, [1250, 800]),
+        (["1,250", "800"], {"separator": ",", "beside": "2.5"}, [1250, 800]),
         (["1.250", "800"], {"decimal": "comma"}, [1250, 800]),
         (["1.250", "800"], {"decimal": "point"}, [1.25, 800]),
         (["800 kg", "1.2 t", "500kg"], {}, [800, 1200, 500]),
@@ -58,6 +58,7 @@ def test_numbers_are_read_as_their_owner_means_them(cells, how, expected, pack):
     [
         (["800", "1.250"], {}, "Row 3: 'load' is '1.250'.*--decimal"),
         (["800", "1.250"], {"separator": ","}, "--decimal"),
+        (["0", "1,250"], {"separator": ","}, "--decimal"),
         (["800", "1.2 t"], {}, "others have no unit"),
         (["3 kg", "4 kg", "2 m3"], {}, "Use one unit"),
         (["$3", "4 €"], {}, "Use one unit"),

@@ -323,7 +323,9 @@ class Column:
         table = self._table
         marks = set(table.reading.decimal_mark) or self.decimal_marks
         if not marks:
-            marks = table.decimal_marks or ({"."} if table.separator == "," else set())
+            marks = table.decimal_marks or (
+                {"."} if (table.separator, mark) == (",", ".") else set()
+            )
             # Beside 800, 1.250 may well be grouped, whatever other columns do.
             marks = set() if mark in marks and self._has_hundreds else marks
         if len(marks) != 1:

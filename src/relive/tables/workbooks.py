@@ -7,6 +7,7 @@ import zipfile
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 from xml.etree import ElementTree
+from xml.parsers import expat
 
 from relive.base.errors import UsageError, import_extra
 from relive.base.text import MAX_BYTES, tidy
@@ -39,7 +40,7 @@ def read_grids(content: bytes, extra: str) -> list[Grid]:
             hidden = about.visible != calamine.SheetVisibleEnum.Visible
             if any(map(any, rows)):
                 grids.append(Grid(tidy(about.name), rows, hidden, hides_errors))
-    except (calamine.CalamineError, zipfile.BadZipFile, ElementTree.ParseError, KeyError) as error:
+    except (calamine.CalamineError, zipfile.BadZipFile, expat.ExpatError, KeyError) as error:
         raise UsageError(f"This is not a workbook that can be read ({error}).") from None
     return sorted(grids, key=lambda grid: grid.hidden)
 
@@ -76,15 +77,27 @@ def _sheet_parts(content: bytes) -> tuple[dict[str, bytes], bool]:
         if "xl/workbook.xml" not in (names := archive.namelist()):
             is_ods = "content.xml" in names
             return {}, not is_ods or bool(_ODS_HIDDEN.search(archive.read("content.xml")))
-        links = ElementTree.fromstring(archive.read("xl/_rels/workbook.xml.rels"))
+        links = _parsed(archive.read("xl/_rels/workbook.xml.rels"))
         targets = {link.get("Id"): posixpath.join("/xl", link.get("Target", "")) for link in links}
-        sheets = ElementTree.fromstring(archive.read("xl/workbook.xml")).iterfind(".//{*}sheet")
-        return {
-            sheet.get("name", ""): archive.read(posixpath.normpath(targets[link])[1:])
-            for sheet in sheets
-            for attribute, link in sheet.items()
-            if attribute.endswith("}id")
-        }, False
+        sheets = _parsed(archive.read("xl/workbook.xml")).iter("sheet")
+        paths = {one.get("name", ""): posixpath.normpath(targets[one.get("id")]) for one in sheets}
+        return {name: archive.read(path[1:]) for name, path in paths.items()}, False
+
+
+def _parsed(xml: bytes) -> ElementTree.Element:
+    """Without namespaces, which writers of workbooks spell in several ways or leave undeclared."""
+    builder, parser = ElementTree.TreeBuilder(), expat.ParserCreate()
+
+    def local(name: str) -> str:
+        return name.rpartition(":")[2]
+
+    def start(tag: str, attributes: dict[str, str]) -> None:
+        builder.start(local(tag), {local(name): value for name, value in attributes.items()})
+
+    parser.StartElementHandler, parser.CharacterDataHandler = start, builder.data
+    parser.EndElementHandler = lambda tag: builder.end(local(tag))
+    parser.Parse(xml, True)
+    return builder.close()
 
 
 def _marked_cells(xml: bytes, name: str) -> Iterator[tuple[int, int, str]]:
@@ -93,17 +106,14 @@ def _marked_cells(xml: bytes, name: str) -> Iterator[tuple[int, int, str]]:
     if not re.search(rb"""t=["']e["']|[<:]f[ >]""", xml):
         return
     row = -1
-    for _, element in ElementTree.iterparse(io.BytesIO(xml)):
-        if element.tag.rpartition("}")[2] != "row":
-            continue
+    for element in _parsed(xml).iter("row"):
         row, column = int(element.get("r", row + 2)) - 1, -1
         for cell in element:
             letters = reversed(cell.get("r", "").rstrip("0123456789"))
             stated = sum((ord(letter) - 64) * 26**at for at, letter in enumerate(letters))
             column = stated - 1 if stated else column + 1
-            result, kind = cell.findtext("{*}v"), cell.get("t")
+            result, kind = cell.findtext("v"), cell.get("t")
             if kind == "e":
                 yield row, column, result or "#N/A"
-            elif cell.find("{*}f") is not None and not result and (kind, result) != ("str", ""):
+            elif cell.find("f") is not None and not result and (kind, result) != ("str", ""):
                 yield row, column, UNCOMPUTED
-        element.clear()

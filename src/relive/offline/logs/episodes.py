@@ -64,12 +64,12 @@ def arrange(
     else:
         episode = _marked_episodes(rows, step, leads, "truncated" in roles)
     if step is None:
-        order = np.argsort(episode, kind="stable").astype(np.int32)
+        order = _sorting(episode)
         with suppress(*[UsageError] * checked):
             times = [roles[role] for role in ("date", "time") if role in roles]
             order = _in_time(table, times, episode, order)
     else:
-        order = np.lexsort((step, episode)).astype(np.int32)
+        order = _sorting(episode, step)
     rows, episode = Rows(*(column[order] for column in rows)), episode[order]
     goes_on = np.r_[episode[1:] == episode[:-1], False]
     closing = ~goes_on & ~rows.acted & rows.observed & np.roll(goes_on, 1)
@@ -95,6 +95,16 @@ def arrange(
     missing = np.add.reduceat(lost + incomplete, starts, dtype=np.int32)[lengths > 0]
     left_out = np.sort(order[incomplete])
     return Steps(order, kept, following, terminated[kept], lengths[lengths > 0], missing, left_out)
+
+
+def _sorting(*keys: Array) -> Array:
+    """A stable sort by the first key, then the next. Most logs need none, which saves memory."""
+    tied, falls = np.ones(len(keys[0]) - 1, bool), np.zeros(len(keys[0]) - 1, bool)
+    for key in keys:
+        tied, falls = tied & (key[1:] == key[:-1]), falls | (tied & (key[1:] < key[:-1]))
+    if falls.any():
+        return np.lexsort(keys[::-1]).astype(np.int32)
+    return np.arange(len(keys[0]), dtype=np.int32)
 
 
 def _required(column: Column, values: Array) -> Array:
@@ -135,7 +145,9 @@ def _clock(column: Column) -> Array:
     if column.kind != "time":
         return _required(column, numbers_in(column))
     moments = column.moments()
-    return _required(column, moments.seconds - moments.offset)
+    return _required(
+        column, moments.seconds - moments.offset if moments.offset.any() else moments.seconds
+    )
 
 
 def _in_time(table: Table, indices: list[int], episode: Array, filed: Array) -> Array:
@@ -155,7 +167,7 @@ def _in_time(table: Table, indices: list[int], episode: Array, filed: Array) -> 
             raise UsageError(f"{error} {advice}") from None
         finally:
             table.reading = given
-        order = np.lexsort((*reversed(clocks), episode)).astype(np.int32)
+        order = _sorting(episode, *clocks)
         if (order == filed).all():
             return filed
         is_clock = columns[0].kind == "time" and np.abs(clocks[0]).max() < 2 * _DAY

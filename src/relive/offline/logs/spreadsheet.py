@@ -31,6 +31,7 @@ from relive.tables.files import Frame, Sheet, read_sheets
 MAX_BYTES, MAX_CELLS = 4 * 2**30, 500_000_000
 MAX_ONE_HOT = 200_000_000
 MAX_ACTIONS = 1_000
+_ROWS_AT_ONCE = 2**16
 
 
 def read_spreadsheet(data: Data, frame: Frame = None) -> tuple[Log, Data]:
@@ -244,7 +245,9 @@ def _observations(
     for place in range(len(seen)):
         feature = seen.pop(0)
         part = table[:, stop : (stop := stop + feature.width)]
-        part[: len(steps.order)] = feature.numbers(steps.order)
+        for start in range(0, len(steps.order), _ROWS_AT_ONCE):
+            rows = steps.order[start : start + _ROWS_AT_ONCE]
+            part[start : start + len(rows)] = feature.numbers(rows)
         if len(further):
             part[len(steps.order) :] = following[place].numbers(further)
     return table
