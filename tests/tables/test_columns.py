@@ -200,6 +200,9 @@ def test_a_workbook_shows_its_merged_cells_errors_and_uncomputed_formulas(tmp_pa
 
 
 def test_quantities_flags_and_times_need_explaining_and_codes_do_not():
-    text = "name,phone,order no,contact,chilled,max height,due\nA,5551,17,0171 555,yes,2.4,08:00"
+    text = "name,phone,order no,contact,chilled,max height,due,week\n"
+    text += "A,5551,17,0171 555,yes,2.4,08:00,2031-W09"
     table = sheets_in(text, Reading())[0].table(lambda row, _: "name" in row, 10)
-    assert table.ignore_line(table.unexplained(range(7))) == "--ignore chilled 'max height' due"
+    assert (
+        table.ignore_line(table.unexplained(range(8))) == "--ignore chilled 'max height' due week"
+    )

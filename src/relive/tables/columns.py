@@ -4,34 +4,35 @@ import re
 import shlex
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import cached_property
-from typing import Literal, NamedTuple, NoReturn, Self, TypeAlias
+from typing import NamedTuple, NoReturn, Self
 
 import numpy as np
 
 from relive.base.errors import UsageError, suggest
 from relive.base.nested import Array
-from relive.base.text import key, tidy, words
+from relive.base.text import key, words
 from relive.base.wording import quoted
 from relive.tables import cells as cell
-from relive.tables.cells import FLAGS, MISSING, Number, Quantity
+from relive.tables.cells import FLAGS, MISSING, Quantity
 from relive.tables.reading import Reading
+from relive.tables.storage import Kind, Storage
 
 MAX_CELLS = 5_000_000  # of a table that is held as text
-Kind: TypeAlias = Literal["empty", "flag", "number", "time", "array", "text"]
 
 _TOTALS = {"total", "totals", "total:", "grand total", "sum"}
+_DIALLED = re.compile(r"[0+][0-9 ]{4,}")
+# Times that are seen but not read: 2031-03, 2031-W09, Q1 2031, Mar 2031, 3 avril 2031
+_PERIOD = re.compile(
+    r"(19|20)\d\d[-/ ]?[wqm]?\d\d?|(\d\d?[-/.]|q\d |[a-z]{3}[- ]|\d\d?\.? \D{3,16} )(19|20)\d\d",
+    re.IGNORECASE,
+)
 _IDENTIFIER = re.compile(
     r"(^| )(ids?|nr|index|idx|code|ref|reference|seed|uuid|sku|tel|mobile|fax|zip|plz)( |$)"
     r"|(^| )(no|number|num|order|account|invoice)$|phone|post ?code|^unnamed|^$"
 )
-_SURE_DECIMAL = re.compile(
-    r"[.,](?![0-9]{3}(?![0-9eE]))|[.,](?<=[0-9]{4}.)|[.,](?<![1-9].)(?<!\d\d.)"
-)
-_ISO = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}([T ][0-9:.]+Z?)?")
 
 
 class Moments(NamedTuple):
@@ -44,68 +45,14 @@ class Moments(NamedTuple):
     """From UTC, in seconds."""
 
 
-class Column:
-    """Cells, of which each distinct text is held and parsed once.
-
-    A long column can be *packed*: its plain numbers or ISO times become floats as they arrive.
-    """
+class Column(Storage):
+    """Cells as numbers, flags, categories, arrays or times. `place` names a row in a message."""
 
     def __init__(
         self, table: "Table", heading: str, place: Callable[[int], str], capacity: int
     ) -> None:
+        super().__init__(capacity, table.reading.decimal_mark)
         self.heading, self.place, self._table = heading, place, table
-        self.packed: Kind | None = None
-        self._texts: dict[str, int] = {"": 0}
-        self._codes = np.zeros(capacity, np.int32)  # Untouched pages take no memory.
-        self._values: Array = np.zeros(capacity, np.float32)
-        self._marks: set[str] = set()
-        self._size, self._has_text = 0, False
-
-    def add(self, cells: Sequence[str], pack: type | None = None) -> None:
-        """Take further cells. With `pack` float32, precision goes where the spread allows it."""
-        if not cells:
-            return
-        if pack and (values := self._pack(cells)) is not None:
-            self.add_packed(values, self.packed or "number", pack)
-            return
-        rows, self._has_text = slice(self._size, self._size + len(cells)), True
-        if pack and self.packed != "time" and (plain := self._plain_among(cells)):
-            self.add_packed(np.array([plain.get(text, np.nan) for text in cells]), "number", pack)
-            cells = ["" if text in plain else text for text in cells]
-        else:
-            self._size = rows.stop
-            if self.packed:
-                self._values[rows] = np.nan
-        for text in dict.fromkeys(cells):
-            self._texts.setdefault(text, len(self._texts))
-        self._codes[rows] = list(map(self._texts.__getitem__, cells))
-
-    def add_packed(self, values: Array, kind: Kind, precision: type = np.float64) -> None:
-        """Take further numbers, or seconds since 1970, that need no parsing."""
-        if not self.packed:
-            self._values[: self._size], self.packed = np.nan, kind
-        if self._values.dtype == np.float32 and not fits_float32(values, precision is np.float32):
-            self._values, narrow = np.zeros(len(self._values)), self._values
-            self._values[: self._size] = narrow[: self._size]
-        self._values[self._size : self._size + len(values)] = values
-        self._size += len(values)
-
-    @property
-    def plain_type(self) -> type:
-        """What further cells can be parsed as, with no doubt about a decimal mark."""
-        if self.packed != "number" or self._has_text or "," in self._marks:
-            return object
-        return np.float64 if self._marks else np.int64
-
-    @property
-    def raw(self) -> list[str]:
-        """The cells as the file has them."""
-        return list(map(list(self._texts).__getitem__, self._codes[: self._size].tolist()))
-
-    @cached_property
-    def cells(self) -> list[str]:
-        """The cells, each on one line with single spaces."""
-        return list(map(self._distinct.__getitem__, self._codes[: self._size].tolist()))
 
     @cached_property
     def kind(self) -> Kind:
@@ -134,13 +81,6 @@ class Column:
     def is_boolean(self) -> bool:
         """Whether its flags are spelled true and false, as a program writes them."""
         return {"true", "false"} >= set(map(key, self._distinct)) - MISSING
-
-    @property
-    def is_counting(self) -> bool:
-        """Whether it is packed, with nothing but whole numbers from 0 that a float holds."""
-        values = self._values[: self._size]
-        is_whole = (values >= 0) & (values < 2**53) & (values == values.round())
-        return self.packed == "number" and bool(is_whole.all())
 
     @property
     def unit(self) -> str | None:
@@ -244,50 +184,8 @@ class Column:
         return headed if cell.UNITS[headed][0] in dimensions else None
 
     @cached_property
-    def _distinct(self) -> list[str]:
-        return [text if isinstance(text, Number) else tidy(text) for text in self._texts]
-
-    @cached_property
     def _quantities(self) -> list[Quantity | None]:
         return list(map(cell.quantity, self._distinct))
-
-    @property
-    def _counts(self) -> list[int]:
-        if len(self._texts) == 1:
-            return [self._size]
-        return list(map(int, np.bincount(self._codes[: self._size], minlength=len(self._texts))))
-
-    def _plain(self, cells: Sequence[str]) -> Array | None:
-        """The numbers, if all cells are bare ones and their decimal mark is beyond doubt."""
-        text, given = "\n".join(cells), self._table.reading.decimal_mark
-        marks = {mark for mark in ".," if mark in text}
-        if len(marks) > 1 or "_" in text or (given and marks - {given}):
-            return None
-        typed = bool(marks) and all(isinstance(one, Number) for one in cells)
-        if marks - self._marks and not (given or typed or _SURE_DECIMAL.search(text)):
-            return None
-        with suppress(ValueError):
-            values = np.array(text.replace(",", ".").split("\n") if "," in marks else cells, float)
-            if len(values) == len(cells):
-                self._marks |= set() if typed else marks
-                return values
-        return None
-
-    def _pack(self, cells: Sequence[str]) -> Array | None:
-        if self.packed != "time" and (values := self._plain(cells)) is not None:
-            return values
-        if self.packed != "number" and all(map(_ISO.fullmatch, cells)):
-            with suppress(ValueError):
-                ticks = np.array([text.rstrip("Z") for text in cells], "datetime64[us]")
-                if not self.packed:
-                    self.add_packed(np.zeros(0), "time")
-                return np.asarray(ticks.astype(np.int64) / 1e6)
-        return None
-
-    def _plain_among(self, cells: Sequence[str]) -> dict[str, float]:
-        plain = [text for text in set(cells) if text[-1:].isdigit()]
-        values = self._plain(plain)
-        return {} if values is None else dict(zip(plain, values.tolist(), strict=True))
 
     def _parse_numbers(self, values: Array, unit: str | None, lenient: bool) -> None:
         bare: list[int] = []
@@ -461,27 +359,21 @@ class Table:
     def unexplained(self, indices: Iterable[int]) -> list[int]:
         """Those of some columns that hold flags, quantities or times, and not names or codes."""
 
-        def is_code(index: int) -> bool:
-            column = self[index]
-            by_heading = _IDENTIFIER.search(" ".join(words(self.header[index])))
-            dialled = any(re.fullmatch(r"(0|\+)[0-9 ]{4,}", text) for text in column._distinct)
-            return column.kind in ("number", "array") and bool(by_heading or dialled)
+        def matters(column: Column) -> bool:
+            texts = column._distinct[1:]
+            if column.kind in ("flag", "time", "empty"):
+                return column.kind != "empty"
+            if _IDENTIFIER.search(" ".join(words(column.heading))):
+                return False
+            if column.kind == "text":
+                return 2 * sum(map(bool, map(_PERIOD.fullmatch, texts))) > len(texts)
+            return not any(map(_DIALLED.fullmatch, texts))
 
-        return [at for at in indices if self[at].kind not in ("empty", "text") and not is_code(at)]
+        return [index for index in indices if matters(self[index])]
 
     def ignore_line(self, indices: Iterable[int], already: Iterable[str] = ()) -> str:
         """The flag that leaves these columns out, ready to paste."""
         return shlex.join(["--ignore", *already, *map(self.heading, indices)])
-
-
-def fits_float32(values: Array, roughly: bool) -> bool:
-    """Whether float32 holds them exactly or, if `roughly`, to a ten-thousandth of their range."""
-    with np.errstate(all="ignore"):
-        error = np.fmax.reduce(np.abs(values - values.astype(np.float32)), initial=0)
-        if not (error and roughly):
-            return not error
-        low, high = np.nanmin(values), np.nanmax(values)
-        return bool(error <= 1e-4 * max(high - low, 1e-2))
 
 
 def _kind_of(text: str, quantity: Quantity | None) -> Kind:

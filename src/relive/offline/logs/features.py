@@ -13,7 +13,8 @@ from relive.base.text import words
 from relive.base.wording import quoted
 from relive.offline.logs.settings import Data
 from relive.tables.cells import same_name
-from relive.tables.columns import Column, fits_float32
+from relive.tables.columns import Column
+from relive.tables.storage import fits_float32
 
 MAX_CATEGORIES = 100
 
@@ -63,14 +64,19 @@ def feature_of(column: Column, data: Data, *, categorical: bool) -> Feature:
     """With the categories and the unit of the log that a run was trained on, if it was."""
     if categorical:
         return _categories(column, data.labels(column.heading), strict=True)
-    units = {tuple(words(heading)): unit for heading, unit in data.units.items()}
     try:
-        return _quantities(column, units.get(tuple(words(column.heading)), column.unit))
+        return quantities_of(column, data)
     except UsageError as error:
         if data.actions or not str(error).endswith("not a plain number."):
             raise
         flag = shlex.quote(f"category={column.heading}")
         raise UsageError(f"{error} If the column holds categories: --columns {flag}") from None
+
+
+def quantities_of(column: Column, data: Data) -> Feature:
+    """A column that cannot hold categories."""
+    units = {tuple(words(heading)): unit for heading, unit in data.units.items()}
+    return _quantities(column, units.get(tuple(words(column.heading)), column.unit))
 
 
 def feature_like(column: Column, other: Feature) -> Feature:

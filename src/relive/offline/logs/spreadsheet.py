@@ -22,6 +22,7 @@ from relive.offline.logs.features import (
     feature_of,
     holds_categories,
     numbers_in,
+    quantities_of,
 )
 from relive.offline.logs.headings import FORM, Columns, find_columns, is_header
 from relive.offline.logs.settings import Data
@@ -53,7 +54,7 @@ def read_spreadsheet(data: Data, frame: Frame = None) -> tuple[Log, Data]:
         for place, at in enumerate(found.observations)
         if at in found.following
     }
-    reward = feature_of(table[found.roles["reward"]], data, categorical=False)
+    reward = quantities_of(table[found.roles["reward"]], data)
     if reward.width > 1:
         raise UsageError(f"{quoted(reward.heading)} must hold one number for each step.")
     steps = _steps(table, found, seen, [*acted, reward], following, data)
