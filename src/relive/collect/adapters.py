@@ -1,13 +1,17 @@
 """Vector environments of other libraries, made to keep Gymnasium's interface."""
 
 import sys
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
 from gymnasium.vector.utils import batch_space
 
+from relive.base import nested
 from relive.base.errors import UsageError
+from relive.collect.infos import info_of
+from relive.collect.layers import layers
 
 
 def is_vector(env: Any) -> bool:
@@ -25,8 +29,49 @@ def adapted(env: Any) -> Any:
     if _is_sb3(env):
         return FromSB3(env)
     if isinstance(env, VectorEnv) and type(env.unwrapped).__module__.startswith("ale_py"):
-        return FromALE(env)
+        return env if any(isinstance(one, FromALE) for one in layers(env)) else FromALE(env)
     return env
+
+
+def autoreset_mode(env: VectorEnv[Any, Any, Any]) -> AutoresetMode:
+    """When the vector environment resets a member whose episode has ended."""
+    if any(isinstance(one, WithoutAutoreset) for one in layers(env)):
+        return AutoresetMode.DISABLED
+    # Vector environments can share one `metadata` dict, so that a second one changes what the
+    # first reports. The attribute is each one's own.
+    declared = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
+    return AutoresetMode(getattr(env.unwrapped, "autoreset_mode", declared))
+
+
+class WithoutAutoreset(VectorWrapper):
+    """A same-step environment as one that waits for `reset_mask`, for wrappers that need that.
+
+    A step shows the final observations, and the partial reset shows those that were held back.
+    """
+
+    def __init__(self, env: VectorEnv[Any, Any, Any]) -> None:
+        super().__init__(env)
+        self.metadata = env.metadata | {"autoreset_mode": AutoresetMode.DISABLED}
+        self._held: tuple[Any, Any] | None = None
+
+    def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> Any:
+        held, self._held = self._held, None
+        # Gymnasium's RecordEpisodeStatistics takes `reset_mask` out of the options.
+        return held if held and options is not None else self.env.reset(seed=seed, options=options)
+
+    def step(self, actions: Any) -> Any:
+        obs, reward, terminated, truncated, info = self.env.step(actions)
+        ended = np.flatnonzero(terminated | truncated).tolist()
+        if not ended:
+            return obs, reward, terminated, truncated, info
+        self._held, final, final_infos = (obs, info), deepcopy(obs), dict[str, Any]()
+        for index in range(self.num_envs):
+            own = info_of(info, index)
+            own.pop("final_obs", None)
+            if index in ended:
+                nested.put(final, index, nested.take(info["final_obs"], index))
+            self.unwrapped._add_info(final_infos, own.pop("final_info", own), index)
+        return final, reward, terminated, truncated, final_infos
 
 
 class FromSB3(VectorEnv[Any, Any, Any]):
@@ -39,8 +84,6 @@ class FromSB3(VectorEnv[Any, Any, Any]):
         self.single_observation_space = env.observation_space
         self.single_action_space = env.action_space
         self.action_space = batch_space(env.action_space, env.num_envs)
-        if hasattr(env, "has_attr") and env.has_attr("action_masks"):
-            self.action_masks = lambda: np.stack(env.env_method("action_masks"))
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, Any]:
         self.venv.seed(seed)

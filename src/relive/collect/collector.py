@@ -14,13 +14,15 @@ from gymnasium.vector import SyncVectorEnv, VectorEnv
 from relive.actions.spaces import to_env
 from relive.base.errors import UsageError
 from relive.base.experience import Act, Episode, Transitions, Waiting
+from relive.base.masks import MASK, mask_of
 from relive.base.nested import Nested
 from relive.base.spaces import MAX_ITEMS
 from relive.base.state import State
 from relive.collect.adapters import adapted
 from relive.collect.checks import BadValueError
 from relive.collect.env_list import Env, EnvList
-from relive.collect.layers import episode_limit
+from relive.collect.layers import episode_limit, members
+from relive.collect.legality import require_legal
 from relive.collect.observations import warn_of_bounds
 from relive.collect.source import EpisodeTracker
 from relive.collect.stepper import NotRestorableError, ObservationOptions, Stepper
@@ -40,7 +42,8 @@ class Collector:
 
     Every observation and reward is checked. Text arrives hashed, and a `Sequence` padded to
     `max_items`. With `info_mask`, the mask in `info` joins the observation. If `numbered`,
-    environment j is first reset with the seed `seed + j`.
+    environment j is first reset with the seed `seed + j`. An action that its mask forbids is
+    refused. See `ObservationOptions` for `final_masks`.
     """
 
     def __init__(
@@ -51,8 +54,10 @@ class Collector:
         info_mask: bool | None = False,
         max_items: int = MAX_ITEMS,
         numbered: bool = False,
+        final_masks: bool = False,
     ) -> None:
-        self._stepper = _stepper_for(adapted(env), ObservationOptions(info_mask, max_items))
+        options = ObservationOptions(info_mask, max_items, final_masks=final_masks)
+        self._stepper = _stepper_for(adapted(env), options)
         self.action_space = self._stepper.action_space
         self.num_envs = self._stepper.num_envs
         self._episodes = EpisodeTracker(self.num_envs)
@@ -63,6 +68,7 @@ class Collector:
         self._restart(seed if numbered else None)
         self.observation_space = self._stepper.observation_space
         self.masks_from_info = self._stepper.masks_from_info
+        self._masked = mask_of(self.observation_space) is not None
         warn_of_bounds(self.observation_space, self.obs)
 
     def _restart(self, seed: int | None = None) -> None:
@@ -109,8 +115,11 @@ class Collector:
     def step(self, action: Nested, extras: Nested = None) -> Transitions:
         """Take one action for each row of `obs`. The environment gets it clipped to its space."""
         obs, env_ids, _ = self._stepper.waiting
+        taken = to_env(self.action_space, action)
+        if self._masked:
+            require_legal(self.action_space, taken, obs[MASK])
         try:
-            outcome = self._stepper.step(to_env(self.action_space, action))
+            outcome = self._stepper.step(taken)
         except BadValueError as error:
             self._failed, env = True, error.row or 0
             where = f"step {self._episodes.length(env) + 1:,} of an episode"
@@ -202,6 +211,11 @@ class Overlapped:
 
 
 def _stepper_for(env: Env | Sequence[Env] | Vector, options: ObservationOptions) -> Stepper:
+    if len({id(member.unwrapped) for member in members(env)}) < len(members(env)):
+        raise UsageError(
+            "Several slots hold the same environment, so each step would advance it several times. "
+            "Make a new one for each: [make] * n, not [lambda: env] * n."
+        )
     if type(env) is SyncVectorEnv:  # Its members can be restored one by one; the whole cannot.
         return EnvList(env.envs, options)
     if isinstance(env, VectorEnv):

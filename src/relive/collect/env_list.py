@@ -10,11 +10,12 @@ from gymnasium.vector.utils import batch_space, iterate
 from relive.base import nested
 from relive.base.errors import UsageError
 from relive.base.experience import Waiting
-from relive.base.masks import MASK, join_mask
+from relive.base.masks import join_mask
 from relive.base.nested import Nested
 from relive.base.state import State
 from relive.collect import checks
 from relive.collect.infos import numbers_in
+from relive.collect.masks import mask_in
 from relive.collect.open_episode import OpenEpisode, own_copy
 from relive.collect.stepper import NotRestorableError, ObservationOptions, Outcome, Stepper
 
@@ -56,7 +57,7 @@ class EnvList(Stepper):
             if self._envs[0].has_wrapper_attr("action_masks"):
                 self._read_masks_like(self._mask(0, infos[0]))
             else:
-                self._look_for_info_mask(infos[0])
+                self._look_for_info_mask(self._envs, infos)
         obs = self._observe(range(count), obs, infos)
         self.waiting = Waiting(obs, self._ids[:count], np.ones(count, bool))
         numbered = list(seeds) == list(range(seeds[0], seeds[0] + count))
@@ -117,6 +118,9 @@ class EnvList(Stepper):
     ) -> Nested:
         batch = self._reader.stack(obs)
         if not self._masks:
+            for row, info in enumerate(infos) if self._expects_no_mask and any(infos) else ():
+                if mask_in(info) is not None and (over is None or not over[row]):
+                    raise self._late_mask(row)
             return batch
         # Nothing reads a finished game's mask, and the game may be unable to give one.
         masks = [
@@ -127,7 +131,7 @@ class EnvList(Stepper):
 
     def _mask(self, index: int, info: Any) -> Nested:
         if self.masks_from_info:
-            return info.get(MASK)
+            return mask_in(info)
         return self._envs[index].get_wrapper_attr("action_masks")()
 
     def state_dict(self) -> State:

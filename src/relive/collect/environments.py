@@ -177,6 +177,7 @@ class EnvFactory:
             info_mask=info_mask,
             max_items=max_items,
             numbered=not training,
+            final_masks=training and self.options.final_masks,
         )
 
     def build(self, num_envs: int, *, training: bool = True) -> Built | list[Env]:

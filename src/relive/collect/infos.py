@@ -1,14 +1,17 @@
 """Reading an environment's `info`."""
 
+import functools
+import logging
 import numbers
 from collections.abc import Iterator, Mapping
-from itertools import islice
 from typing import Any
 
 from relive.base.masks import MASK
 from relive.collect.checks import has_length
 
-MOST_NUMBERS = 64
+logger = logging.getLogger("relive")
+
+MOST_NUMBERS = 1_024
 _LARGEST = 1e300
 """Beyond it, a number or its sum over episodes may not fit a float."""
 _NOT_OF_THE_TASK = {MASK, "final_obs", "final_info", "terminal_observation", "TimeLimit.truncated"}
@@ -16,7 +19,19 @@ _NOT_OF_THE_TASK = {MASK, "final_obs", "final_info", "terminal_observation", "Ti
 
 def numbers_in(info: Any) -> dict[str, float]:
     """The finite numbers and flags of an `info`. Those of a dict in it are named `outer/inner`."""
-    return dict(islice(_numbers(info, ""), MOST_NUMBERS)) if info else {}
+    found = dict(_numbers(info, "")) if info else {}
+    if len(found) <= MOST_NUMBERS:
+        return found
+    names = sorted(found, key=lambda name: not name.endswith("success"))
+    _say_left_out(names[MOST_NUMBERS])
+    return {name: found[name] for name in names[:MOST_NUMBERS]}
+
+
+@functools.cache
+def _say_left_out(first: str) -> None:
+    logger.warning(
+        f"The metrics keep {MOST_NUMBERS:,} numbers of an info. '{first}' and the rest are not."
+    )
 
 
 def _numbers(info: Any, prefix: str) -> Iterator[tuple[str, float]]:

@@ -1,6 +1,8 @@
 """The wrappers around an environment, be they Gymnasium's, its vector ones or SB3's."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
 
 import gymnasium as gym
@@ -33,6 +35,20 @@ def down_to_first(env: Any) -> list[Any]:
     """The layers of `env`, followed by those of its first member."""
     own = [] if isinstance(env, list | tuple) else list(layers(env))
     return own + [layer for first in members(env)[:1] for layer in layers(first)]
+
+
+@contextmanager
+def intercepted(envs: Iterable[Any], name: str, replacement: Callable[..., Any]) -> Iterator[None]:
+    """Meanwhile, `env.name(*args)` calls `replacement(env, the method, *args)` for each of them."""
+    with ExitStack() as stack:
+        for env in envs:
+            own = vars(env)
+            if name in own:
+                stack.callback(own.__setitem__, name, own[name])
+            else:
+                stack.callback(own.pop, name)
+            own[name] = partial(replacement, env, getattr(env, name))
+        yield
 
 
 def episode_limit(env: Any) -> int | None:

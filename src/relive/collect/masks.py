@@ -1,6 +1,5 @@
 """Action masks that an environment gives beside its observation."""
 
-import logging
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -8,15 +7,14 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from relive.base import nested
-from relive.base.errors import UsageError
-from relive.base.masks import MASK, join_mask, mask_of
+from relive.base.masks import MASK, join_mask
 from relive.base.nested import Nested
 from relive.collect.checks import BadValueError
 from relive.collect.observations import ObservationReader
 
-logger = logging.getLogger("relive")
-
 _LARGEST_TABLE = 1 << 22
+_MAPPINGS = dict, Mapping  # The first is much quicker to test.
+OR_IGNORE = "or ignore it with info_mask=False (--info-mask False)."
 
 
 def as_mask(mask: Nested) -> Nested:
@@ -32,7 +30,7 @@ def as_mask(mask: Nested) -> Nested:
 
 def mask_in(info: Any) -> Nested:
     """The mask in an environment's `info`, or None."""
-    return info.get(MASK) if info and isinstance(info, Mapping) else None
+    return info.get(MASK) if info and isinstance(info, _MAPPINGS) else None
 
 
 class MaskReader:
@@ -52,7 +50,11 @@ class MaskReader:
         """A checked batch of boolean arrays."""
         for row, mask in enumerate(masks):
             if mask is None:
-                raise BadValueError(f"The environment gave an {MASK} at first, but not now.", row)
+                raise BadValueError(
+                    f"The environment gave an {MASK} at first, but not now. Give one with every "
+                    f"observation, a truncated episode's last too, {OR_IGNORE}",
+                    row,
+                )
         return self._reader.stack([as_mask(mask) for mask in masks])
 
 
@@ -71,21 +73,3 @@ def fits_a_table(observation: Space[Any], action: Space[Any]) -> bool:
         and isinstance(action, spaces.Discrete)
         and int(observation.n) * int(action.n) <= _LARGEST_TABLE
     )
-
-
-def uses_info_mask(
-    wanted: bool | None, info: Any, observation: Space[Any], action: Space[Any]
-) -> bool:
-    """Whether to read masks from `info`, given the first one. See `RunSettings.info_mask`."""
-    if wanted is False or mask_of(observation) is not None:
-        return False
-    offered = mask_in(info) is not None
-    if wanted and not offered:
-        raise UsageError(f"info_mask is on, but the info from reset() has no '{MASK}'.")
-    if offered and not wanted and not fits_a_table(observation, action):
-        logger.warning(
-            f"The mask in info['{MASK}'] is not used, so the agent may take illegal actions. To "
-            "use it, train with info_mask=True (--info-mask True) and pass it to act() as mask=."
-        )
-        return False
-    return offered

@@ -1,17 +1,23 @@
 """What the collector asks of a group of environments, however they are vectorised."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import Space
+from gymnasium.spaces import Box
 
+from relive.base.errors import UsageError
 from relive.base.experience import Waiting
+from relive.base.masks import MASK, mask_of
 from relive.base.nested import Array, Nested
 from relive.base.spaces import MAX_ITEMS, array_space, require_shallow
 from relive.base.state import State
-from relive.collect.masks import MaskReader, mask_in, uses_info_mask
+from relive.collect.checks import BadValueError
+from relive.collect.layers import down_to_first
+from relive.collect.masks import OR_IGNORE, MaskReader, mask_in
 from relive.collect.observations import ObservationReader
 
 
@@ -23,6 +29,8 @@ class ObservationOptions:
     max_items: int = MAX_ITEMS
     state: bool = False
     """Whether a game's `state()` comes with them."""
+    final_masks: bool = False
+    """Whether the learner bootstraps through the mask of a truncated episode's last observation."""
 
     def array_space(self, observation: Space[Any], action: Space[Any]) -> Space[Any]:
         """The observation space as arrays, once both spaces are known to be usable."""
@@ -64,15 +72,40 @@ class Stepper(ABC):
         self._info_mask, self._ids = options.info_mask, np.arange(count)
         self._reader = ObservationReader(self.observation_space)
         self._masks: MaskReader | None = None
+        self._expects_no_mask = False
 
     def _read_masks_like(self, first: Nested) -> None:
         self._masks = MaskReader(first)
         self.observation_space = self._masks.joined_space(self.observation_space)
 
-    def _look_for_info_mask(self, info: Any) -> None:
-        if uses_info_mask(self._info_mask, info, self.observation_space, self.action_space):
+    def _look_for_info_mask(self, env: Any, infos: Sequence[Any]) -> None:
+        """Settle by the first `infos` whether masks are read from there."""
+        wanted = self._info_mask
+        if wanted is False or mask_of(self.observation_space) is not None:
+            return
+        if wanted is None and isinstance(self.action_space, Box):
+            return
+        if offered := [mask for mask in map(mask_in, infos) if mask is not None]:
             self.masks_from_info = True
-            self._read_masks_like(mask_in(info))
+            self._read_masks_like(offered[0])
+        elif wanted:
+            raise UsageError(f"info_mask is on, but the info from reset() has no '{MASK}'.")
+        elif any(mask_of(_observation_space(layer)) is not None for layer in down_to_first(env)):
+            raise UsageError(
+                f"A wrapper takes the observation's '{MASK}' away, so forbidden actions would be "
+                "taken. Leave the wrapper out (relive reads Dict observations as they are), keep "
+                f"the key, {OR_IGNORE}"
+            )
+        else:
+            self._expects_no_mask = True
+
+    @staticmethod
+    def _late_mask(row: int) -> BadValueError:
+        return BadValueError(
+            f"The environment's info has an '{MASK}' now, but had none after the first reset(). "
+            f"Return one from every reset() too, and train anew, {OR_IGNORE}",
+            row,
+        )
 
     @abstractmethod
     def reset(self, seed: int, *, numbered: bool = False) -> None:
@@ -95,3 +128,7 @@ class Stepper(ABC):
 
     @abstractmethod
     def close(self) -> None: ...
+
+
+def _observation_space(layer: Any) -> Any:
+    return getattr(layer, "observation_space", None)

@@ -1,6 +1,7 @@
 """A Gymnasium vector environment in any of its three autoreset modes."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,10 +13,15 @@ from relive.base.masks import MASK, join_mask
 from relive.base.nested import Array, Nested
 from relive.base.state import State, Stateful
 from relive.collect import checks
+from relive.collect.adapters import FromSB3, autoreset_mode
 from relive.collect.infos import info_of, numbers_in
+from relive.collect.layers import intercepted, layers, members
+from relive.collect.masks import as_mask, mask_in
 from relive.collect.stepper import NotRestorableError, ObservationOptions, Outcome, Stepper
 
 Vector = VectorEnv[Any, Any, Any]
+
+_METHOD = "action_masks"
 
 
 class VectorStepper(Stepper):
@@ -24,7 +30,11 @@ class VectorStepper(Stepper):
     def __init__(self, env: Vector, options: ObservationOptions) -> None:
         spaces = env.single_observation_space, env.single_action_space
         super().__init__(*spaces, env.num_envs, options)
-        self._env, self._mode, self._mask_method = env, autoreset_mode(env), _mask_method(env)
+        self._env, self._mode = env, autoreset_mode(env)
+        self._mask_method, masked_members = _mask_method(env)
+        self._needs_final_masks = options.final_masks and self._mode is AutoresetMode.SAME_STEP
+        self._watched = masked_members if self._needs_final_masks else []
+        self._final_masks: dict[int, Nested] = {}
         self._last_action: Nested = None
 
     def begin(self, seed: int, count: int) -> int:
@@ -39,7 +49,8 @@ class VectorStepper(Stepper):
             if self._mask_method:
                 self._read_masks_like(self._mask_method()[0])
             else:
-                self._look_for_info_mask(info_of(info, 0))
+                self._look_for_info_mask(self._env, self._each(info))
+            self._reset_keys = {key for own in self._each(info) for key in own}
         self.waiting = Waiting(self._observe(obs, info), self._ids, np.ones(self.num_envs, bool))
 
     def step(self, action: Nested) -> Outcome:
@@ -49,7 +60,7 @@ class VectorStepper(Stepper):
             nested.put(action, live, chosen)
         self._last_action, self._unused_seed = action, None
         count, same_step = self.num_envs, self._mode is AutoresetMode.SAME_STEP
-        obs, reward, terminated, truncated, info = checks.step_result(self._env.step(action))
+        obs, reward, terminated, truncated, info = checks.step_result(self._step(action))
         terminated = checks.flags(terminated, count, "terminated")
         truncated = checks.flags(truncated, count, "truncated")
         obs = self._observe(obs, info, None if same_step else terminated)
@@ -59,19 +70,44 @@ class VectorStepper(Stepper):
         self.last_infos = {}
         for index in ended.nonzero()[0].tolist():
             own = infos[index] = info_of(info, index)
-            self.last_infos[index] = numbers_in(own.get("final_info", own))
+            self.last_infos[index] = numbers_in(self._final_info(own))
 
         if self._mode is AutoresetMode.NEXT_STEP:
             if infos or len(live) < count:
                 return self._without_resets(outcome, ended)
         elif infos and same_step:
-            outcome = outcome._replace(next_obs=self._with_final(obs, info, infos))
+            outcome = outcome._replace(next_obs=self._with_final(obs, info, infos, terminated))
         elif infos:
             obs = nested.apply(np.copy, obs)
             fresh = self._observe(*self._env.reset(options={"reset_mask": ended.copy()}), ~ended)
             nested.put(obs, ended, nested.take(fresh, ended))
         self.waiting = Waiting(obs, self._ids, ended)
         return outcome
+
+    def _step(self, action: Nested) -> Any:
+        action = nested.apply(np.copy, action)  # The environment may change it in place.
+        if not self._watched:
+            return self._env.step(action)
+        with intercepted(self._watched, "step", self._noting_final_mask):
+            return self._env.step(action)
+
+    def _noting_final_mask(self, member: Any, step: Callable[[Any], Any], action: Any) -> Any:
+        """A member's step. Its reset follows at once, and takes the last mask with it."""
+        _, _, terminated, truncated, _ = result = step(action)
+        if truncated and not terminated:
+            mask = as_mask(member.get_wrapper_attr(_METHOD)())
+            self._final_masks[self._watched.index(member)] = mask
+        return result
+
+    def _each(self, info: Any) -> list[dict[Any, Any]]:
+        return [info_of(info, index) for index in range(self.num_envs)]
+
+    def _final_info(self, own: dict[Any, Any]) -> Any:
+        """After a same-step reset, what lies beside `final_info` is the reset's or a wrapper's."""
+        if "final_info" not in own:
+            return own
+        added = {key: value for key, value in own.items() if key not in self._reset_keys}
+        return added | dict(own["final_info"] or {})
 
     def _without_resets(self, outcome: Outcome, ended: Array) -> Outcome:
         """Drop the rows that only reset, and leave out of `waiting` those that will."""
@@ -81,13 +117,15 @@ class VectorStepper(Stepper):
         ended = ended & ~first
         self.waiting = Waiting(outcome.next_obs, self._ids, first)
         if ended.all():
-            obs, *_, info = self._env.step(self._last_action)
+            obs, *_, info = self._step(self._last_action)
             self.waiting = Waiting(self._observe(obs, info), self._ids, ended)
         elif ended.any():
             self.waiting = Waiting(*nested.take(self.waiting, ~ended))
         return outcome if len(live) == self.num_envs else Outcome(*nested.take(outcome, live))
 
-    def _with_final(self, obs: Nested, info: Any, ended: dict[int, Any]) -> Nested:
+    def _with_final(
+        self, obs: Nested, info: Any, ended: dict[int, Any], terminated: Array
+    ) -> Nested:
         """`obs` with the final observations of the environments whose own infos are `ended`."""
         indices = list(ended)
         try:
@@ -103,11 +141,25 @@ class VectorStepper(Stepper):
             ) from None
         except checks.BadValueError as error:
             raise checks.BadValueError(str(error), indices[error.row or 0]) from None
-        if self._masks:  # The final mask went with the reset, so it forbids nothing.
-            final = join_mask(final, self._masks.everything_legal)
+        if self._masks:
+            masks = [None if terminated[i] else self._final_mask(i, ended[i]) for i in indices]
+            legal = self._masks.everything_legal
+            final = join_mask(final, self._masks.stack([legal if m is None else m for m in masks]))
         next_obs = nested.apply(np.copy, obs)
         nested.put(next_obs, indices, final)
         return next_obs
+
+    def _final_mask(self, index: int, own: dict[Any, Any]) -> Nested:
+        """That of a truncated episode, or None if it is neither known nor needed."""
+        mask = self._final_masks.pop(index, mask_in(own.get("final_info")))
+        if mask is None and self._needs_final_masks:
+            raise checks.BadValueError(
+                "An episode was truncated, and its last mask went with the same-step reset, so "
+                f"values would be bootstrapped from forbidden actions. Put '{MASK}' in the last "
+                "step's info (final_info), or give a function that makes a single environment.",
+                index,
+            )
+        return mask
 
     def _observe(self, obs: Nested, info: Any, unread: Array | None = None) -> Nested:
         """A checked copy, since many environments reuse their buffers.
@@ -116,6 +168,10 @@ class VectorStepper(Stepper):
         """
         obs = self._reader.copy(obs, self.num_envs)
         if not self._masks:
+            if self._expects_no_mask and (MASK in info if isinstance(info, dict) else any(info)):
+                for index, own in enumerate(self._each(info)):
+                    if mask_in(own) is not None and (unread is None or not unread[index]):
+                        raise self._late_mask(index)
             return obs
         masks = list(self._given_masks(info))
         for index in () if unread is None else unread.nonzero()[0]:
@@ -125,7 +181,9 @@ class VectorStepper(Stepper):
     def _given_masks(self, info: Any) -> Sequence[Nested]:
         if self._mask_method:
             return self._mask_method()
-        return [info_of(info, index).get(MASK) for index in range(self.num_envs)]
+        if isinstance(info, dict):  # The other entries need not be taken apart.
+            info = {key: info[key] for key in (MASK, f"_{MASK}") if key in info}
+        return list(map(mask_in, self._each(info)))
 
     def state_dict(self) -> State:
         if not isinstance(self._env, Stateful):
@@ -143,26 +201,28 @@ class VectorStepper(Stepper):
         self._env.close()
 
 
-def autoreset_mode(env: Vector) -> AutoresetMode:
-    """When the vector environment resets a member whose episode has ended."""
-    # Vector environments can share one `metadata` dict, so that a second one changes what the
-    # first reports. The attribute is each one's own.
-    declared = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
-    return AutoresetMode(getattr(env.unwrapped, "autoreset_mode", declared))
+def _mask_method(env: Vector) -> tuple[Callable[[], Sequence[Nested]] | None, list[Any]]:
+    """A function that gives each environment's mask, if they come from `action_masks()`.
+
+    The outermost layer that has the method counts. If it is the members' own, those of them that
+    are in this process are returned too.
+    """
+    *_, core = chain = list(layers(env))
+    for layer in chain:
+        # SB3's wrappers forward attributes, but hide one that two layers have.
+        if hasattr(type(layer), _METHOD) or _METHOD in vars(layer):
+            return partial(_rows, getattr(layer, _METHOD), env.num_envs), []
+    if isinstance(core, SyncVectorEnv | AsyncVectorEnv):
+        if all(core.call("has_wrapper_attr", _METHOD)):
+            return partial(core.call, _METHOD), members(env)
+    elif sb3 := next((layer.venv for layer in chain if isinstance(layer, FromSB3)), None):
+        if hasattr(sb3, "has_attr") and sb3.has_attr(_METHOD):
+            return partial(sb3.env_method, _METHOD), members(env)
+    elif method := getattr(core, _METHOD, None):
+        return partial(_rows, method, env.num_envs), []
+    return None, []
 
 
-def _mask_method(env: Vector) -> Callable[[], Sequence[Nested]] | None:
-    """A function that gives each environment's mask, if they come from `action_masks()`."""
-    inner = env.unwrapped
-    if method := getattr(env, "action_masks", None) or getattr(inner, "action_masks", None):
-
-        def rows() -> Sequence[Nested]:
-            masks = nested.apply(np.asarray, method())
-            return [nested.take(masks, index) for index in range(env.num_envs)]
-
-        return rows
-    if isinstance(inner, SyncVectorEnv | AsyncVectorEnv) and all(
-        inner.call("has_wrapper_attr", "action_masks")
-    ):
-        return lambda: inner.call("action_masks")
-    return None
+def _rows(method: Callable[[], Nested], count: int) -> Sequence[Nested]:
+    masks = nested.apply(np.asarray, method())
+    return [nested.take(masks, index) for index in range(count)]

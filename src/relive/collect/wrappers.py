@@ -9,9 +9,11 @@ from types import ModuleType
 from typing import Any, TypeAlias
 
 import gymnasium as gym
-from gymnasium.vector import VectorEnv
+from gymnasium.vector import AutoresetMode, VectorEnv
 
 from relive.base.errors import UsageError
+from relive.collect.adapters import WithoutAutoreset, adapted, autoreset_mode
+from relive.collect.layers import layers
 
 logger = logging.getLogger("relive")
 
@@ -55,12 +57,21 @@ def wrapped(built: Any, wrappers: Sequence[Wrapper]) -> Any:
     """Each environment of a list, or a whole vector environment, inside the wrappers in turn."""
     if wrappers and isinstance(built, list):
         return [wrapped(env, wrappers) for env in built]
-    for wrapper in wrappers:
-        built = _apply(wrapper, built)
-    return built
+    try:
+        return functools.reduce(_apply, wrappers, built)
+    except (AssertionError, ValueError) as error:
+        # Gymnasium's vector observation wrappers cannot reach a same-step final observation.
+        same_step = (
+            isinstance(built, VectorEnv) and autoreset_mode(built) is AutoresetMode.SAME_STEP
+        )
+        if "autoreset" not in str(error).lower():
+            raise
+        if not same_step or any(hasattr(layer, "action_masks") for layer in layers(built)):
+            raise UsageError(f"A wrapper does not fit this vector environment: {error}") from error
+    return wrapped(WithoutAutoreset(adapted(built)), wrappers)
 
 
-def _apply(wrapper: Wrapper, env: Any) -> Any:
+def _apply(env: Any, wrapper: Wrapper) -> Any:
     function, name = _load(wrapper) if isinstance(wrapper, str) else wrapper, name_of(wrapper)
     kind = function.func if isinstance(function, functools.partial) else function
     if isinstance(env, VectorEnv) and isinstance(kind, type) and issubclass(kind, gym.Wrapper):
