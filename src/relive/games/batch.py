@@ -34,10 +34,6 @@ class Result(NamedTuple):
         """With the mean return of those of `agents` that took part."""
         return Episode(self.game, float(np.nanmean(self.returns[agents])), self.moves, self.info)
 
-    @property
-    def table(self) -> int:  # OLD NAME
-        return self.game
-
 
 class GameBatch:
     """A source of `TurnEnv`s, each a game. A game already under way is not scored."""
@@ -46,7 +42,6 @@ class GameBatch:
         if (spec := game_spec(turns.observation_space)) is None:
             raise UsageError("The agent was made for a game of several agents, and this is none.")
         self.spec, self.count, self.turns = spec, turns.num_envs, turns
-        self.seating = spec  # OLD NAME
         kinds = range(len(spec.keys))
         self._action_spaces = [spec.of_kind(turns.action_space, kind) for kind in kinds]
         self._idle: Nested = create_empty_array(turns.action_space, self.count)

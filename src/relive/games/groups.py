@@ -57,8 +57,6 @@ class AgentGroups:
             raise UsageError(f"There is no agent '{agent}'. {suggest(str(agent), self.agents)}")
         return self.agents.index(str(agent))
 
-    seat_of = index_of  # OLD NAME
-
     def identity(self, agent: int) -> Array | None:
         """The one-hot ID by which a shared policy knows an agent, if it is told."""
         group = self.members[self.groups[agent]]

@@ -62,7 +62,7 @@ class GroupPolicies(Policy):
 
 
 class WithIdentity(Policy):
-    """A shared policy that plays one seat and needs no telling, for export."""
+    """A shared policy that plays one agent and needs no telling, for export."""
 
     identity: Tensor
 

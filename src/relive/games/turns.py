@@ -56,10 +56,6 @@ class Header(NamedTuple):
         return cls(agent, number, columns[2], *(columns[3:] != 0))
 
     @property
-    def seat(self) -> Array:  # OLD NAME
-        return self.agent
-
-    @property
     def ended(self) -> Array:
         """Whether it is the agent's final turn, in which it does not act."""
         ended: Array = self.terminated | self.truncated
