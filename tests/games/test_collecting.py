@@ -248,6 +248,16 @@ def test_an_agent_that_is_away_keeps_what_it_earns(game):
     assert own[:2] == [(1 + 2 + 3, False), (4 + 5 + 6, True)]
 
 
+def test_an_agent_that_is_paid_on_returning_from_its_end_is_named():
+    class Truncated(Cab):
+        def step(self, actions):
+            return *super().step(actions)[:3], {"right": self.time == 1}, {}
+
+    source = source_of(Truncated)
+    with pytest.raises(UsageError, match="right had ended"):
+        [source.collect(first_action) for _ in range(8)]
+
+
 @pytest.mark.parametrize("spelling", ["own/door_v0", "own/door-v0", "own/door"])
 def test_every_id_that_pettingzoo_takes_is_found(spelling):
     pettingzoo.register("parallel", "own/door_v0", entry_point=Doorway)

@@ -1,4 +1,4 @@
-"""Networks for several agents: a critic that sees the whole game, and a policy for each group."""
+"""The policies of a game: one for each group of agents."""
 
 from collections.abc import Sequence
 from typing import Any, cast
@@ -8,49 +8,9 @@ from gymnasium import Space
 from gymnasium.spaces import Dict
 from torch import Tensor, nn
 
-from relive.base.errors import UsageError
 from relive.base.masks import IDENTITY, MASK, STATE, WRAPPED, as_given, extended, mask_of
 from relive.base.nested import Array, Nested
-from relive.base.peers import Peers
-from relive.policies.actor_critic import ActorCritic
-from relive.policies.encoders import Activation, Encoder, initialize_orthogonally, mlp
-from relive.policies.inputs import Inputs
 from relive.policies.policy import Policy, Spaces
-
-
-class CentralActorCritic(ActorCritic):
-    """Its critic also reads the game's state (Yu et al., 2022). Acting needs no state."""
-
-    def __init__(
-        self,
-        observation: Space[Any],
-        normalize: bool,
-        encoder: Encoder,
-        action: Space[Any],
-        hidden: Sequence[int],
-        activation: Activation,
-        **actor: Any,
-    ) -> None:
-        if not isinstance(observation, Dict) or STATE not in observation.spaces:
-            raise UsageError("central_critic is for a PettingZoo environment that has a state().")
-        super().__init__(encoder, action, hidden, activation, **actor)
-        self.state_encoder = Encoder(observation[STATE])
-        self.state_encoder.inputs = _StateInputs(observation[STATE], normalize=normalize)
-        features = encoder.size + self.memory_size + self.state_encoder.size
-        self.critic = mlp(features, hidden, activation)
-        initialize_orthogonally(nn.ModuleList([self.state_encoder, self.critic]))
-        self.critic.append(nn.Linear((features, *hidden)[-1], 1))
-        initialize_orthogonally(self.critic[-1], gain=1.0)
-
-    def assess(self, features: Tensor, obs: Nested) -> Tensor:
-        if STATE not in obs:
-            raise UsageError("This agent's critic reads the game's state, so it gives no values.")
-        return self.value(torch.cat([features, self.state_encoder(obs[STATE])], 1))
-
-
-class _StateInputs(Inputs):
-    def update(self, obs: Nested, peers: Peers) -> None:
-        super().update(obs[STATE], peers)
 
 
 class GroupPolicies(Policy):

@@ -81,7 +81,9 @@ class ReturnStatistics:
         """By agent; 0 where chance could explain it. The test holds for heavy tails too."""
         products, squares, own, others = self._moments
         clear = np.abs(products) > _STANDARD_ERRORS * np.sqrt(squares)
-        return np.divide(products, np.sqrt(own * others), out=np.zeros(len(own)), where=clear)
+        found: Array = np.zeros(len(own))
+        np.divide(products, np.sqrt(own * others), out=found, where=clear)
+        return found
 
 
 class _Range:

@@ -209,6 +209,8 @@ class TurnEnv(gym.Env[Any, Any]):
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         self._playing: dict[Any, tuple[int, Nested]] = {}
         """The index and the latest observation of each agent that has had a turn and not ended."""
+        self._cut_off: set[Any] = set()
+        """The agents whose trajectories were closed, though the game may not have ended them."""
         self._number, self._final_infos = 0, list[dict[str, float]]()
         return self._show(self._begin(seed)[0]), {}
 
@@ -236,6 +238,13 @@ class TurnEnv(gym.Env[Any, Any]):
         if not any(flags):
             self._playing[turn.agent] = index, obs
         reward = turn.reward if type(turn.reward) is int else checks.rewards((turn.reward,), 1)[0]
+        if known is None and reward and turn.agent in self._cut_off:
+            raise checks.BadValueError(
+                f"{turn.agent} had ended, and came back with a reward that belongs to no action. "
+                "List it in possible_agents, and do not terminate or truncate it while it is away."
+            )
+        if turn.truncated or (turn.terminated and not self._listed):
+            self._cut_off.add(turn.agent)
         header = index, self._number, reward, known is None, *flags
         self._shown = {**self._blank, HEADER: np.array(header, float), key: obs}
         if self._options.state:

@@ -55,7 +55,7 @@ class _Server:
                 if self._closed:
                     break
                 try:
-                    self._send(unpack(packed).env(self._report), ended=True)
+                    self._send(unpack(packed)(self._report), ended=True)
                 except Exception as error:
                     self._send(_in_words(error), ended=True)
                 finally:

@@ -17,7 +17,6 @@ import torch
 from relive.base.cores import usable_cores
 from relive.base.errors import ReliveError, UsageError
 from relive.collect.actors.pickling import pack
-from relive.collect.environments import EnvFactory
 from relive.training.worker import Message, received
 
 Report: TypeAlias = Callable[[Any], Any]
@@ -81,7 +80,7 @@ class Workers:
 
     def _start(self, task: Task) -> None:
         try:
-            packed = pack(EnvFactory(task.work))
+            packed = pack(task.work)
         except Exception as error:
             raise UsageError(
                 f"The run cannot be sent to another process ({error}). Pass a function that makes "
