@@ -353,8 +353,9 @@ def _player(
 ) -> tuple[Player, EnvFactory]:
     if _groups(agent):
         from relive.games.opponents import match_of
+        from relive.games.turns import ADAPTER
 
-        return match_of(agent, opponent), env_factory
+        return match_of(agent, opponent), replace(env_factory, adapter=ADAPTER)
     if opponent is not None:
         raise UsageError("Opponents are for a PettingZoo environment, and this run had none.")
     return player_of(agent), env_factory

@@ -6,11 +6,13 @@ import pytest
 import torch
 from gymnasium import spaces
 from stranger_envs import TINY, Cue, tiny
+from torch import nn
 from toy_envs import Aim, Match, Recall
 
 import relive
-from relive.agents.known_masks import WithKnownMasks
 from relive.base.errors import UsageError
+from relive.policies.policy import Spaces
+from relive.runs.weights import Weights
 
 
 @pytest.mark.parametrize("algorithm", [TINY, relive.DQN(hidden=(8,), quantiles=2)])
@@ -61,13 +63,84 @@ def test_an_agent_remembers_the_masks_of_discrete_observations(tmp_path, caplog)
     assert agent.act(3, mask=[0, 1]) == 1
     assert relive.evaluate(agent, make, episodes=1) == [4]
     assert not caplog.messages
-    exported = WithKnownMasks(agent.policy, agent.spaces, agent.traits.known_masks)
+    exported = agent.standalone()[0]
     action, _ = exported.decide(torch.tensor([4, 3]), torch.zeros(2, 0), deterministic=False)
     assert action.tolist() == [1, 0]
 
 
-@pytest.mark.parametrize("info_mask", [None, True])
-def test_other_observations_use_the_mask_when_asked_and_warn_otherwise(info_mask, tmp_path, caplog):
-    run = tiny(partial(Cue, info=only_the_cue), tmp_path, info_mask=info_mask)
-    assert (run.metrics[-1]["return"] == 4) is bool(info_mask)
-    assert len(caplog.messages) == (not info_mask)
+@pytest.mark.parametrize(
+    ("space", "show", "unknown"),
+    [
+        (None, None, np.float32([1])),
+        (spaces.Discrete(3), lambda cue, _: cue, 2),
+        (spaces.Discrete(2), lambda cue, total: total % 2, 0),
+    ],
+    ids=["no table", "never seen", "seen with two masks"],
+)
+def test_an_agent_that_cannot_know_the_mask_needs_it(space, show, unknown, tmp_path):
+    make = partial(Cue, space, show, info=only_the_cue)
+    agent = tiny(make, tmp_path, info_mask=True).agent
+    with pytest.raises(UsageError, match=r"mask=info\['action_mask'\]"):
+        agent.act(unknown)
+    assert [agent.act(unknown, mask) for mask in ([1, 0], [0, 1])] == [0, 1]
+    assert "action_mask" in agent.standalone()[1].observation.spaces
+
+
+def test_best_weights_from_before_a_second_mask_was_seen_need_masks_too(tmp_path):
+    def info(env):
+        return {"action_mask": np.int8([1, env.total < 12])}
+
+    make, lengths = partial(Cue, spaces.Discrete(1), lambda *_: 0, info=info), iter([1, 5, 1])
+    paid = partial(gym.wrappers.TransformReward, func=lambda _: 1)
+    options = {"eval_episodes": 1, "steps": 128, "wrappers": [paid]}
+    run = tiny(make, tmp_path, eval_env=lambda: make(length=next(lengths)), **options)
+    assert Weights.read(tmp_path).step == 64
+    with pytest.raises(UsageError, match="mask="):
+        run.agent.act(0)
+
+
+class Attends(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.attend = nn.TransformerEncoderLayer(2, 2, 4, 0.0, batch_first=True)
+
+    def forward(self, rows):
+        return self.attend(rows, src_key_padding_mask=rows[..., 0] == 0).mean(1)
+
+
+class Log(nn.Module):
+    def forward(self, values):
+        return values.log()
+
+
+def untrained(algorithm, observation, action):
+    both = Spaces(observation, action)
+    return relive.Agent(algorithm.make_policy(both).eval(), both)
+
+
+def test_attention_over_no_entities_gives_what_it_gave_in_training():
+    algorithm = relive.PPO(encoder=Attends(), normalize_observations=False)
+    agent = untrained(algorithm, spaces.Box(0, 1, (3, 2)), spaces.Box(-1, 1, (1,)))
+    trained, _ = agent.policy.decide(torch.zeros(1, 3, 2), torch.zeros(1, 0), deterministic=True)
+    assert agent.act(np.zeros((3, 2))) == pytest.approx(trained.detach()[0].numpy())
+
+
+@pytest.mark.parametrize("kind", [relive.PPO, relive.DQN, relive.SAC])
+def test_nan_is_never_played(kind):
+    action = spaces.Box(-1, 1, (1,)) if kind is relive.SAC else spaces.Discrete(2)
+    algorithm = kind(encoder=Log(), hidden=(4,), normalize_observations=False)
+    agent = untrained(algorithm, spaces.Box(-1, 1, (1,)), action)
+    assert agent.act([0.5]) in action
+    for ask in agent.act, agent.values:
+        with pytest.raises(UsageError, match="NaN"):
+            ask([-0.5])
+
+
+@pytest.mark.parametrize("lost", [["best.safetensors"], ["best.safetensors", "metrics.jsonl"]])
+def test_the_latest_weights_do_not_stand_in_for_lost_best_ones(lost, tmp_path):
+    tiny(Cue, tmp_path)
+    for name in lost:
+        (tmp_path / name).unlink()
+    with pytest.raises(UsageError, match="best=False"):
+        relive.load(tmp_path)
+    assert relive.load(tmp_path, best=False).act([0.0]) in (0, 1)

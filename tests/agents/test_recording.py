@@ -86,3 +86,14 @@ def test_an_environment_that_cannot_draw_is_refused(tmp_path):
     with pytest.raises(UsageError, match="cannot draw itself"):
         record(run, tmp_path / "a.gif")
     assert list(tmp_path.iterdir()) == [run]
+
+
+@pytest.mark.parametrize("name", ["a.gif", "a.mp4"])
+def test_only_an_earlier_recording_is_replaced_unasked(name, tmp_path):
+    run, out = barely_trained(DrawnMatch, tmp_path), tmp_path / name
+    out.write_bytes(b"a holiday")
+    with pytest.raises(UsageError, match="--overwrite"):
+        record(run, out, DrawnMatch)
+    assert out.read_bytes() == b"a holiday"
+    record(run, out, DrawnMatch, overwrite=True)
+    assert record(run, out, DrawnMatch, episodes=2).steps == 2

@@ -1,5 +1,6 @@
 import json
 import zlib
+from types import SimpleNamespace
 
 import numpy as np
 import onnxruntime
@@ -18,7 +19,8 @@ from relive.base.masks import MASK, as_given, join_mask, mask_of
 from relive.base.peers import Peers
 from relive.base.spaces import array_space
 from relive.cli.main import main
-from relive.interop.onnx import export
+from relive.interop import onnx_check
+from relive.interop.onnx import export, require_writable
 from relive.policies.inputs import update_statistics
 from relive.policies.policy import Spaces
 from relive.runs.weights import PolicyFactory
@@ -137,6 +139,10 @@ def test_the_command_exports_sac_and_lists_inputs_and_outputs(tmp_path, capsys):
     assert_acts_alike(out, relive.load(weights), FAR_FROM_ZERO)
     assert list(out.parent.iterdir()) == [out]
     assert b"policies/" not in out.read_bytes(), "paths of this machine are in the file"
+    require_writable(out, overwrite=False)
+    out.write_bytes(b"another model")
+    assert main(["export", str(weights), "--out", str(out)]) == 2
+    assert out.read_bytes() == b"another model"
 
 
 class Flat(nn.Module):
@@ -192,3 +198,19 @@ def test_text_and_sequences_go_in_as_the_documented_arrays(tmp_path):
     (found,) = session.run(None, {"observation.mission": flags, "observation.orders": rows})
     obs = {"mission": "go on!", "orders": ({"place": np.float32([4, -2]), "kind": 1},)}
     np.testing.assert_allclose(found[0], relive.load(file).act(obs), rtol=1e-4)
+
+
+@pytest.mark.parametrize("fault", ["ignores the mask", "wrong for one row", "never samples"])
+def test_the_check_finds_a_graph_that_acts_otherwise(fault, monkeypatch):
+    def agent(arrays):
+        scores = np.random.rand(*arrays[0].shape) if fault == "never samples" else 1
+        return {"action": (arrays[0] * scores).argmax(1)}
+
+    def run(_, inputs):
+        wrong = fault == "ignores the mask" or (len(inputs[MASK]) == 1 and "row" in fault)
+        return [inputs[MASK].argmax(1) * (not wrong)]
+
+    monkeypatch.setattr(onnxruntime, "InferenceSession", lambda *_: SimpleNamespace(run=run))
+    (masks,) = onnx_check.examples({MASK: MultiBinary(4)}, 0, [], agent)
+    with pytest.raises(UsageError, match="another 'action'"):
+        onnx_check.check(b"", {MASK: masks}, agent, deterministic=fault != "never samples")

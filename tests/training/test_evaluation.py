@@ -26,8 +26,32 @@ def scores(run):
 
 
 def test_endless_episodes_are_evaluated_in_proportion_to_the_budget(tmp_path, caplog):
-    assert scores(relive.train(Endless, TINY, steps=200, out=tmp_path)) == [1000, 1000]
+    run = relive.train(Endless, TINY, steps=200, out=tmp_path)
+    assert (scores(run), run.metrics[-1]["eval_cut_episodes"]) == ([1000, 1000], 1)
     assert ["eval_max_steps" in message for message in caplog.messages] == [True]
+
+
+def test_an_episode_is_played_to_its_declared_time_limit(tmp_path):
+    line = tiny(lambda: gym.wrappers.TimeLimit(Endless(), 1200), tmp_path, eval_episodes=1).metrics[
+        -1
+    ]
+    assert (line["eval_return"], line.get("eval_cut_episodes", 0)) == (1200, 0)
+
+
+@pytest.mark.parametrize("length", [1, 30, 200])
+def test_evaluation_takes_a_small_share_of_the_simulators_steps(length, tmp_path):
+    env = Cue(length=length)
+    run = relive.train(Cue, relive.PPO(hidden=(8,)), steps=1000, eval_env=env, out=tmp_path)
+    assert len(scores(run)) >= 2
+    assert env.total <= 500
+
+
+def test_a_resumed_run_scores_its_best_weights_in_the_new_conditions(tmp_path):
+    tiny(Cue, tmp_path, eval_env=partial(Endless), eval_max_steps=9, eval_episodes=1)
+    assert Weights.read(tmp_path).score == 9
+    halved = partial(gym.wrappers.TransformReward, func=lambda reward: reward / 2)
+    relive.resume(tmp_path, env=Cue, steps=128, eval_env=lambda: halved(Endless()))
+    assert (Weights.read(tmp_path).step, Weights.read(tmp_path).score) == (128, 4.5)
 
 
 def test_the_clock_fixes_the_cap_in_a_budget_of_minutes(tmp_path, monkeypatch):

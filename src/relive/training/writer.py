@@ -54,9 +54,7 @@ class RunWriter:
             evaluator.adopt(stored)
         with GLOBAL_GENERATORS:  # An overlapped step may still be under way.
             scores = evaluator.challenge(self.policy_factory, step, stopped, last=last)
-            if last and (
-                confirm := getattr(application_for(self.config.env or ""), "confirm_best", None)
-            ):
+            if last and (confirm := application_for(self.config.env or "").confirm_best):
                 evaluator.confirm(self.policy_factory, partial(confirm, self.config))
         best = evaluator.best
         assert best is not None
