@@ -45,11 +45,10 @@ def test_the_interval_holds_the_exact_return(log, shop):
     assert found.low < problem.value(problem.policy_of(shop.agent)) < found.high
 
 
-def test_an_estimate_warns_where_the_log_lacks_the_agents_actions(shop, tmp_path):
+def test_there_is_no_estimate_where_the_log_lacks_the_agents_actions(shop, tmp_path):
     narrow = inventory(epsilon=0.002).write(tmp_path / "narrow.csv", episodes=40, seed=5)
-    found = offline.estimate(shop.folder, narrow)
-    assert found.unsupported > 0.3
-    assert found.warnings
+    with pytest.raises(UsageError, match="too little to tell"):
+        offline.estimate(shop.folder, narrow)
 
 
 def test_an_estimate_never_uses_episodes_that_were_learned_from(tmp_path):
@@ -160,22 +159,10 @@ def test_states_that_were_hardly_seen_do_not_trap_the_estimate(tmp_path):
     )
     path = problem.write(tmp_path / "log.csv", episodes=1_000)
     run = offline.train(path, offline.BCQ(**SMALL), steps=10, out=tmp_path / "run")
+    with pytest.raises(UsageError, match="too little to tell"):
+        offline.estimate(run.folder, path)
+    path = problem.write(tmp_path / "longer.csv", episodes=2_500, seed=1)
     assert offline.estimate(run.folder, path).fitted_q.estimate == pytest.approx(1, abs=0.03)
-
-
-@pytest.mark.parametrize("length", [40, 150])
-def test_long_episodes_widen_the_interval_to_the_logs_own_return(length, tmp_path):
-    """One of two actions earns 1, whatever is seen."""
-    rng, steps = np.random.default_rng(0), 100 * length
-    actions = rng.integers(2, size=steps)
-    columns = np.arange(steps) // length, rng.normal(size=steps), actions, actions, 0 * actions
-    header = ["episode", "obs", "action", "reward", "terminated"]
-    path = write_rows(tmp_path / "log.csv", [header, *zip(*columns, strict=True)])
-    run = offline.train(path, offline.BCQ(**SMALL), steps=300, out=tmp_path / "run")
-    found = offline.estimate(run.folder, path)
-    assert found.estimate == pytest.approx(length, rel=0.02)
-    warned = any("errors add up" in warning for warning in found.warnings)
-    assert warned == (found.low == found.logged) == (length > 100)
 
 
 def test_an_action_loses_the_penalty_over_its_chance():

@@ -1,21 +1,21 @@
-"""An agent's expected return, from logged episodes that it has not learned from."""
+"""Off-policy evaluation: an agent's expected return, from episodes that it has not learned from."""
 
-import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from torch import nn
 
 from relive.agents.agent import Agent, load
+from relive.base import statistics
 from relive.base.errors import UsageError
 from relive.base.files import PathLike
 from relive.base.log import UNKNOWN, Log
 from relive.base.nested import Array
+from relive.base.statistics import Interval
 from relive.base.text import blaming, warn
-from relive.base.wording import counted
-from relive.offline.assembly import data_of, seen_by
+from relive.offline.assembly import data_of
 from relive.offline.evidence import evidence_of
 from relive.offline.fitted_q import (
     LENGTH,
@@ -30,23 +30,33 @@ from relive.offline.fitted_q import (
     in_parts,
 )
 from relive.offline.logs.dataset import Dataset, fitted
-from relive.offline.logs.settings import Data
+from relive.offline.seen import seen_by, unseen_episodes
+from relive.tables.files import Frame
 
 _GROUPS = 20
-_FEWEST_EPISODES, _FEW_EPISODES = 2, 20
 _MOST_LANDMARKS, _STEPS_A_LANDMARK, _MOST_PRODUCTS = 512, 8, 3e8
-_FEWEST_EFFECTIVE = 30
+_ROUNDING = 1e-4
 _NOTABLE = 0.05
-_LONG_EPISODE = 100
-"""Steps. Over more, an interpolated model's errors add up to more than its interval shows."""
+
+# The rule for declining. benchmarks/offline_estimates.py measures it.
+_FEWEST_EPISODES, _FEWEST_EFFECTIVE = 10, 30
+_MOST_UNSUPPORTED = 0.03
+_LONG_EPISODE, _LAG, _MOST_EXPLAINED = 50, 20, 0.3
+"""Episodes over 50 steps are too long if a state explains 30% of the variance 20 steps later."""
+_RECENT_STEPS = 4
+_SMOOTHING_ERROR = 0.05
+"""The bias of an interpolated fit, as a share of its distance from the log's own return."""
+_BETTER_LOG = (
+    "A log of the agent's own episodes would allow one, and so would a log with a probability "
+    f"column in which {_FEWEST_EFFECTIVE} or more episodes take the agent's actions throughout."
+)
 
 
-class Interval(NamedTuple):
-    """A figure, with a 95% interval."""
+class DeclinedError(UsageError):
+    """The log cannot support an estimate. The message says what log would."""
 
-    estimate: float
-    low: float
-    high: float
+    def __init__(self, reason: str) -> None:
+        super().__init__(f"There is no estimate. {reason}")
 
 
 @dataclass(frozen=True)
@@ -54,15 +64,16 @@ class Estimate:
     """Undiscounted returns of an episode that is cut off as the log's are."""
 
     estimate: float
-    """The agent's, when it takes its best actions."""
+    """The agent's, when it acts greedily."""
     low: float
     high: float
     """The ends of a 95% interval."""
     logged: float
-    """The mean of all the log's episodes."""
+    """The mean of all the log's episodes that have all their rewards."""
     episodes: int
     """Those that the estimate rests on."""
-    fitted_q: Interval
+    fitted_q: Interval | None
+    """If it can be trusted, and the log is not the agent's own."""
     doubly_robust: Interval | None
     """If the log has probabilities, and enough of its episodes go as the agent's would."""
     unsupported: float
@@ -72,48 +83,33 @@ class Estimate:
 
 def estimate(
     run: PathLike,
-    data: PathLike,
+    data: PathLike | Frame,
     *,
     observations: Sequence[str] = (),
-    sheet: str | None = None,
-    encoding: str | None = None,
-    skip_incomplete: bool = False,
     encoder: nn.Module | None = None,
     best: bool = True,
+    **reading: Any,
 ) -> Estimate:
     """What a run's agent would earn, beside what the log's policy did.
 
     Args:
-        run: A run folder or a weights file, trained offline or not.
+        run: A run folder, or a weights file in one, trained offline or not.
         data: A log. Episodes that the run has learned from are left out.
         observations: The columns that the agent sees; by default those that it was trained on.
-        sheet: As for `train`.
-        encoding: As for `train`.
-        skip_incomplete: As for `train`.
         encoder: A module like the one that the run was given, if any.
         best: The weights that evaluated best, or else the latest.
+        **reading: How to read the log, as for `train`: `sheet`, `encoding` and so on.
+
+    Raises:
+        UsageError: If the log cannot support an estimate. It says what log would.
     """
-    agent, trained_on = load(run, encoder=encoder, best=best), data_of(run)
-    settings = trained_on.like(data) if trained_on else Data(path=os.fspath(data))
-    given: dict[str, Any] = {
-        "sheet": sheet,
-        "encoding": encoding,
-        "skip_incomplete": skip_incomplete,
-    }
-    given |= {"observations": tuple(observations)}
-    dataset = Dataset.read(replace(settings, **{k: v for k, v in given.items() if v}))
-    if trained_on and dataset.settings.checksum == trained_on.checksum and trained_on.holdout:
-        unseen = dataset.held_out
-    else:
-        unseen = ~np.isin(dataset.log.fingerprints(), seen_by(run))
-    if unseen.sum() < _FEWEST_EPISODES:
-        raise UsageError(
-            f"An estimate needs episodes that training left out, and {data} has {unseen.sum()}. "
-            "Give a newer log, or train on one of at least 10 episodes with a holdout above 0."
-        )
-    with blaming(data):
+    agent, seen = load(run, encoder=encoder, best=best), seen_by(run)
+    dataset = Dataset.of(data, data_of(run), observations=observations, **reading)
+    with blaming(dataset.settings.path):
+        unseen = unseen_episodes(dataset.log, seen)
         log = fitted(dataset.log, *agent.spaces)
-    found = estimate_from(agent, log, unseen)
+    _require_few_gaps(log)
+    found = estimate_from(agent, log.episodes(log.whole), unseen[log.whole])
     for message in found.warnings:
         warn(message)
     return found
@@ -121,40 +117,141 @@ def estimate(
 
 def estimate_from(agent: Agent, log: Log, unseen: Array) -> Estimate:
     """The estimate from the episodes that a mask picks, of a log in the agent's spaces."""
-    evidence, ending = evidence_of(agent, log.episodes(unseen)), Ending.of(log)
-    count = int(unseen.sum())
-    groups = np.arange(count) % _GROUPS
+    if (count := int(unseen.sum())) < _FEWEST_EPISODES:
+        raise DeclinedError(
+            f"It takes {_FEWEST_EPISODES} or more episodes that training left out, and this log "
+            f"has {count}. Give a newer log, or train with a larger --holdout."
+        )
+    evidence = evidence_of(agent, log.episodes(unseen))
+    logged, notes = float(log.returns.mean()), tuple(_notes(log))
+    if (evidence.weight > 1 - _ROUNDING).all():  # On-policy: the returns are the agent's own.
+        return Estimate(*statistics.mean(evidence.log.returns), logged, count, None, None, 0, notes)
+
+    ending, groups = Ending.of(log), np.arange(count) % _GROUPS
     landmarks, is_exact = _landmarks(evidence, len(ending.goes_on))
+    weights = _usable_weights(evidence)
+    doubt = None if is_exact else _compounding_errors(evidence)
+    if doubt and weights is None:
+        raise DeclinedError(doubt)
     model = FittedQ(evidence, ending, landmarks, groups)
-    totals = model.whole.totals
-    weights = importance_weights(evidence)
+    unsupported = _unsupported_share(log, model.whole)
+    unknown = unsupported * np.ptp(log.returns)
+
     others, corrected = [], np.zeros(count)
     for group, fit in enumerate(model.without_each_group()):
         others.append(fit.totals[RETURN])
         if weights is not None:
             corrected += _doubly_robust(evidence, weights, model, fit, groups == group)
-
-    unsupported = float(np.clip(totals[THIN] / max(totals[LENGTH], 1), 0, 1))
-    unknown = unsupported * np.ptp(log.returns)
-    margin = student_quantile(len(others) - 1) * np.std(others) * np.sqrt(len(others) - 1)
+    robust = None if weights is None else _widened(statistics.mean(corrected), unknown)
+    fitted_q = _widened(_jackknife(model.whole.totals[RETURN], np.array(others)), unknown)
     if not is_exact:  # What a coarser model gets differently shows how far this one may be off.
         coarse = FittedQ(evidence, ending, landmarks[: len(landmarks) // 4 + 1], groups % 4)
-        margin += abs(coarse.whole.totals[RETURN] - totals[RETURN])
-    chosen = fitted_q = _around(totals[RETURN], margin + unknown)
-    doubly_robust = None
-    if weights is not None and effective_size(weights[evidence.log.ends]) >= _FEWEST_EFFECTIVE:
-        margin = student_quantile(count - 1) * corrected.std(ddof=1) / np.sqrt(count)
-        doubly_robust = _around(corrected.mean(), margin + unknown)
-        chosen = _more_credible(fitted_q, doubly_robust)
-    warnings = tuple(_warnings(log, count, unsupported, totals[OUTLASTING]))
-    logged, length = float(log.returns.mean()), max(totals[LENGTH], log.lengths.mean())
-    if not is_exact and doubly_robust is None and length > _LONG_EPISODE:
-        chosen = Interval(chosen.estimate, min(chosen.low, logged), max(chosen.high, logged))
-        warnings += (
-            f"Over episodes of about {length:,.0f} steps, small errors add up, and tend to flatter "
-            "the agent. The interval therefore takes in the log's own return.",
+        gap, gain = (abs(fitted_q.estimate - x) for x in (coarse.whole.totals[RETURN], logged))
+        fitted_q = _widened(fitted_q, gap + _SMOOTHING_ERROR * gain)
+
+    doubt = doubt or _hidden_state(evidence, model, fitted_q)
+    if doubt and robust is None:
+        raise DeclinedError(doubt)
+    # An exact model is the more precise. An interpolated one has a bias, which the other has not.
+    chosen = (
+        fitted_q
+        if robust is None or (is_exact and not doubt and _agree(fitted_q, robust))
+        else robust
+    )
+    return Estimate(*chosen, logged, count, None if doubt else fitted_q, robust, unsupported, notes)
+
+
+def _agree(fitted_q: Interval, robust: Interval) -> bool:
+    return bool(robust.low <= fitted_q.estimate <= robust.high)
+
+
+def _require_few_gaps(log: Log) -> None:
+    """Episodes with gaps are left out. Where lengths vary, those would be the longer ones."""
+    lengths = log.lengths[log.whole]
+    if (share := 1 - log.whole.mean()) > _NOTABLE and (not len(lengths) or np.ptp(lengths)):
+        raise DeclinedError(
+            f"{share:.0%} of the episodes lack some of their steps, and the others are not "
+            "typical. A log without gaps would allow one."
         )
-    return Estimate(*chosen, logged, count, fitted_q, doubly_robust, unsupported, warnings)
+
+
+def _compounding_errors(evidence: Evidence) -> str | None:
+    """Why an interpolated model is not to be trusted, if its errors add up over an episode."""
+    log = evidence.log
+    if (length := np.average(log.lengths, weights=log.lengths)) <= _LONG_EPISODE:
+        return None
+    steps = np.flatnonzero(log.times >= _LAG)
+    before, after = (evidence.points[log.obs_row[at]].astype(float) for at in (steps - _LAG, steps))
+    before, after = before - before.mean(0), after - after.mean(0)
+    explained = (before @ np.linalg.lstsq(before, after)[0]).var(0)
+    if (explained <= _MOST_EXPLAINED * after.var(0)).all():
+        return None
+    return (
+        f"Episodes last about {length:,.0f} steps and a state persists through many of them, so "
+        f"a fitted model's errors add up, as a rule in the agent's favour. {_BETTER_LOG} So would "
+        f"episodes of up to {_LONG_EPISODE} steps."
+    )
+
+
+def _unsupported_share(log: Log, fit: Fit) -> float:
+    """The share of the agent's steps about which the log says nothing. It must be small."""
+    share = float(np.clip(fit.totals[THIN] / max(fit.totals[LENGTH], 1), 0, 1))
+    if share > _MOST_UNSUPPORTED or not fit.is_stable:
+        where = f"In {share:.0%} of its steps the" if fit.is_stable else "The"
+        raise DeclinedError(
+            f"{where} agent acts where the log has too little to tell what follows. A longer log "
+            "that explores more would allow one, and so would a log of the agent's own episodes."
+        )
+    longest = log.lengths == log.lengths.max()
+    shows_time_limit = longest.sum() >= 3 or not log.terminated[log.ends[longest]].all()
+    if fit.totals[OUTLASTING] > _NOTABLE and not shows_time_limit:
+        raise DeclinedError(
+            f"About {min(fit.totals[OUTLASTING], 1):.0%} of the agent's episodes would outlast the "
+            f"log's longest, of {log.lengths.max():,} steps. A log in which some episodes reach "
+            "the time limit would allow one, and so would a log of the agent's own episodes."
+        )
+    return share
+
+
+def _hidden_state(evidence: Evidence, model: FittedQ, fitted_q: Interval) -> str | None:
+    """Why the fit is not to be trusted, if its TD errors depend on the actions before a step.
+
+    With Markov observations they do not. The regression's slope gives what the agent would earn
+    beyond the fit, since its earlier actions are all its own.
+    """
+    log, errors = evidence.log, model.residuals()
+    steps = np.flatnonzero(~np.isnan(errors) & (log.times > 0))
+    if not len(steps):
+        return None
+    lags, running = np.minimum(log.times[steps], _RECENT_STEPS), np.r_[0, evidence.weight.cumsum()]
+    recent, weight = (running[steps] - running[steps - lags]) / lags, evidence.weight[steps]
+    usual = np.average(recent, weights=weight)
+    owner = np.repeat(np.arange(len(log.lengths)), log.lengths)[steps]
+    sums = np.bincount(owner, weight * (recent - usual) * errors[steps], len(log.lengths))
+    slopes = sums * len(sums) / max((weight * (recent - usual) ** 2).sum(), 1e-12)
+    bias = statistics.mean(slopes * (1 - usual) * model.whole.totals[LENGTH])
+    if bias.low <= 0 <= bias.high or abs(bias.estimate) <= (fitted_q.high - fitted_q.low) / 2:
+        return None
+    return (
+        "What follows a step depends on earlier actions in a way that the observations do not "
+        "show, or that the log is too small to fit. Add columns for what is missing, such as "
+        f"orders on their way, or give a longer log. {_BETTER_LOG}"
+    )
+
+
+def _jackknife(whole: float, others: Array) -> Interval:
+    """From the estimates that each leave out one group of episodes, by Tukey's pseudo-values."""
+    return statistics.mean(whole + (len(others) - 1) * (others.mean() - others))
+
+
+def _usable_weights(evidence: Evidence) -> Array | None:
+    """The importance weights, if enough episodes go as the agent's would to their end."""
+    if (weights := importance_weights(evidence)) is None:
+        return None
+    final = weights[evidence.log.ends]
+    # Their mean is 1 only if the probabilities are right and allow all of the agent's episodes.
+    _, low, high = _widened(statistics.mean(final), _NOTABLE)
+    return weights if effective_size(final) >= _FEWEST_EFFECTIVE and low <= 1 <= high else None
 
 
 def importance_weights(evidence: Evidence) -> Array | None:
@@ -175,12 +272,6 @@ def importance_weights(evidence: Evidence) -> Array | None:
 def effective_size(weights: Array) -> float:
     """The number of equally weighted episodes that would tell as much."""
     return float(weights.sum() ** 2 / max((weights**2).sum(), 1e-300))
-
-
-def student_quantile(freedom: int) -> float:
-    """The 97.5% quantile of Student's t, to within 0.3%."""
-    few = {1: 12.706, 2: 4.303, 3: 3.182}
-    return few.get(freedom, 1.96 + 2.372 / freedom + 2.823 / freedom**2 + 2.556 / freedom**3)
 
 
 def _doubly_robust(
@@ -209,34 +300,14 @@ def _landmarks(evidence: Evidence, horizon: int) -> tuple[Array, bool]:
     return rng.permutation(distinct)[:count], False
 
 
-def _around(middle: float, margin: float) -> Interval:
-    return Interval(float(middle), float(middle - margin), float(middle + margin))
+def _widened(interval: Interval, margin: float) -> Interval:
+    return Interval(interval.estimate, float(interval.low - margin), float(interval.high + margin))
 
 
-def _more_credible(fitted_q: Interval, doubly_robust: Interval) -> Interval:
-    """The second has no bias, so it wins unless it is much less precise and bears the first out."""
-    margin = doubly_robust.high - doubly_robust.estimate
-    agrees = abs(fitted_q.estimate - doubly_robust.estimate) <= 1.5 * margin
-    is_vague = margin > 1.5 * (fitted_q.high - fitted_q.estimate)
-    return fitted_q if agrees and is_vague else doubly_robust
-
-
-def _warnings(log: Log, episodes: int, unsupported: float, outlasting: float) -> Iterator[str]:
-    if unsupported > _NOTABLE:
-        yield (
-            f"In {unsupported:.0%} of its steps the agent acts where the log has too little to "
-            "tell what follows. The estimate is a guess there, and the interval may be too narrow."
-        )
-    if episodes < _FEW_EPISODES:
-        yield f"The estimate rests on only {counted(episodes, 'episode')}."
+def _notes(log: Log) -> Iterator[str]:
     longest, cut = log.lengths.max(), ~log.terminated[log.ends]
     if (early := (cut & (log.lengths < longest)).mean()) > _NOTABLE:
         yield (
             f"{early:.0%} of the episodes are cut off before the length of the longest. Both "
             "returns are those of episodes that are cut off as often."
-        )
-    if outlasting > _NOTABLE and (log.lengths == longest).sum() == 1 and not cut.any():
-        yield (
-            f"About {min(outlasting, 1):.0%} of the agent's episodes would outlast the log's "
-            f"longest, of {longest:,} steps. The estimate stops there."
         )

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 from gymnasium.spaces import Box
+from torch import Tensor, nn
 
 from relive.agents.agent import Agent
 from relive.base import nested
@@ -22,6 +23,12 @@ from relive.policies.policy import to_tensors
 MOST_FEATURES = 2_000
 _OTHER_ACTION = 1e-3
 """The weight of a step with another discrete action: it counts only where there is nothing else."""
+_HARDLY_EVER = 0.005
+_FEWEST_AVOIDED = 30
+"""Steps. Fewer without the agent's action are no evidence that the logging policy avoids it."""
+_FARTHEST = 3
+"""Standard deviations of the logging policy's noise, beyond which a continuous action is unseen."""
+_HIDDEN, _UPDATES, _BATCH = 64, 200, 128
 
 
 def evidence_of(agent: Agent, log: Log) -> Evidence:
@@ -31,10 +38,13 @@ def evidence_of(agent: Agent, log: Log) -> Evidence:
     log = _compact(log)
 
     def act(obs: Nested) -> Nested:
-        return agent.act(as_given(obs), mask_of(obs) if WRAPPED in _keys(obs) else None)
+        return agent.act(
+            as_given(obs), mask_of(obs) if WRAPPED in _keys(obs) else None, deterministic=True
+        )
 
-    own = nested.take(_for_all(act, log.observations), log.obs_row)
-    return Evidence(log, _points(agent, log), *_closeness(log, own))
+    own, points = _for_all(act, log.observations), _points(agent, log)
+    weight, offset = _closeness(log, nested.take(own, log.obs_row))
+    return Evidence(log, points, weight, offset, _propensity(log, points, own))
 
 
 def _keys(obs: Nested) -> list[str]:
@@ -100,3 +110,68 @@ def _closeness(log: Log, own: Nested) -> tuple[Array, Array]:
     squares = (offset**2).sum(1)
     nearness = (1 + squares / max(np.quantile(squares, 0.25), 0.01)) ** -2
     return nearness * np.where(same, 1, _OTHER_ACTION), offset
+
+
+def _propensity(log: Log, points: Array, own: Nested) -> Array:
+    """From a model of the logging policy.
+
+    Neighbours cannot tell it in many dimensions, where most lie across some boundary of the rule.
+    """
+    chance = np.ones(len(points))
+    if len(np.unique(points, axis=0)) <= len(points) // 10:  # Counting each state does better.
+        return chance
+    parts = map(nested.leaves, (leaf_spaces(log.action_space), log.action, own))
+    for space, taken, wanted in zip(*parts, strict=True):
+        logged, chosen = taken.reshape(len(log), -1), wanted.reshape(len(points), -1)
+        if isinstance(space, Box):
+            chance *= ~_beyond_noise(log, points, logged, chosen)
+        else:
+            for column in range(logged.shape[1]):
+                chance *= _chance_of(log, points, logged[:, column], chosen[:, column])
+    return chance
+
+
+def _beyond_noise(log: Log, points: Array, logged: Array, chosen: Array) -> Array:
+    middle, spread = logged.mean(0), np.where(logged.std(0) > 0, logged.std(0), 1)
+    logged, chosen = (((x - middle) / spread).astype(np.float32) for x in (logged, chosen))
+    usual = _cross_fitted(log, points, logged, logged.shape[1], nn.functional.mse_loss).numpy()
+    noise = (logged - usual[log.obs_row]).std(0)
+    return np.asarray((np.abs(chosen - usual) > _FARTHEST * noise + 0.05).any(1))
+
+
+def _chance_of(log: Log, points: Array, logged: Array, chosen: Array) -> Array:
+    """It is 0 for the largest set of least likely observations that hardly has the action."""
+    actions, numbers = np.unique(np.r_[logged, chosen], return_inverse=True)
+    logged, chosen = numbers[: len(log)], numbers[len(log) :]
+    logits = _cross_fitted(log, points, logged, len(actions), nn.functional.cross_entropy)
+    likelihood = logits.log_softmax(1).numpy()[np.arange(len(points)), chosen]
+    order = np.argsort(likelihood[log.obs_row])
+    rows, counts = log.obs_row[order], np.arange(1, len(log) + 1)
+    is_rare = np.cumsum(logged[order] == chosen[rows]) <= _HARDLY_EVER * counts
+    largest = (counts * is_rare).max()
+    is_avoided = (likelihood <= likelihood[rows[largest - 1]]) & (largest >= _FEWEST_AVOIDED)
+    return np.where(is_avoided, 0, np.exp(likelihood.clip(-20)))
+
+
+def _cross_fitted(
+    log: Log, points: Array, targets: Array, outputs: int, loss: Callable[[Tensor, Tensor], Tensor]
+) -> Tensor:
+    """A small network's predictions, each from the half of the steps that it is not in."""
+    inputs, wanted = torch.as_tensor(_standardized(points)), torch.as_tensor(targets)
+    predictions, rng = torch.zeros(len(points), outputs), np.random.default_rng(0)
+    half = rng.permutation(len(points)) % 2
+    for side in 0, 1:
+        if not len(steps := np.flatnonzero(half[log.obs_row] != side)):
+            continue
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(0)
+            layers = nn.Linear(inputs.shape[1], _HIDDEN), nn.ReLU(), nn.Linear(_HIDDEN, outputs)
+        network = nn.Sequential(*layers)
+        optimizer = torch.optim.Adam(network.parameters(), 0.01)
+        with torch.enable_grad():
+            for batch in rng.choice(steps, (_UPDATES, _BATCH)):
+                optimizer.zero_grad()
+                torch.autograd.backward(loss(network(inputs[log.obs_row[batch]]), wanted[batch]))
+                optimizer.step()
+        predictions[half == side] = network(inputs[half == side]).detach()
+    return predictions

@@ -21,6 +21,8 @@ _JITTER = 1e-6
 _SLOPE_LANDMARKS = 24
 _RIDGES = 0.01 * 4.0 ** np.arange(12)
 _FOLDS = 4
+_LEAST_PROPENSITY = 0.1
+_STEPS_A_CELL, _FEWEST_MATCHING = 60, 2
 _ROWS_AT_ONCE = 4_096
 
 
@@ -34,6 +36,11 @@ class Evidence(NamedTuple):
     """[steps]: how nearly the logged action is the agent's, from 0 to 1."""
     offset: Array
     """[steps, quantities]: how far the continuous parts of the logged action are from its own."""
+    propensity: Array
+    """[observations]: the logging policy's modelled chance of the agent's discrete action.
+
+    It is 0 where that policy hardly ever acts as the agent would, and 1 where there is no model.
+    """
 
 
 class Ending(NamedTuple):
@@ -78,10 +85,10 @@ class Basis:
         weights: Array = (kernel @ self.roughness + self._level)[places]
         return weights
 
-    def nearest(self, points: Array) -> Array:
-        """The landmark that each point is closest to."""
-        parts = in_parts(np.arange(len(points)))
-        return np.concatenate([_distances(points[at], self.landmarks).argmin(1) for at in parts])
+    def nearest(self, points: Array, count: int) -> Array:
+        """Which of the first `count` landmarks each point is closest to."""
+        parts, landmarks = in_parts(np.arange(len(points))), self.landmarks[:count]
+        return np.concatenate([_distances(points[at], landmarks).argmin(1) for at in parts])
 
 
 class Sums(NamedTuple):
@@ -103,6 +110,8 @@ class Fit(NamedTuple):
     """[4], over an episode."""
     values: Array
     """[time, landmarks]: the rewards still to come."""
+    slopes: Array
+    """[time, features beyond the landmarks]: what a continuous action's offset adds to those."""
     is_stable: bool
 
 
@@ -115,6 +124,9 @@ class FittedQ:
         self._slopes = Basis(landmarks[:_SLOPE_LANDMARKS])
         self._thin = self._thin_points()
         log = evidence.log
+        # Otherwise the states in which both policies agree would outweigh their neighbours.
+        emphasis = 1 / evidence.propensity[log.obs_row].clip(_LEAST_PROPENSITY)
+        self._weights = evidence.weight * emphasis / np.average(emphasis, weights=evidence.weight)
         self._terminal_weight = ending.followed[log.times]
         self._sums = [self._sums_of(groups == group) for group in range(groups.max() + 1)]
         self._total = Sums(*(np.sum(part, 0) for part in zip(*self._sums, strict=True)))
@@ -154,32 +166,49 @@ class FittedQ:
         for sums in self._sums:
             yield self._fit(Sums(*map(np.subtract, self._total, sums)))
 
+    def residuals(self) -> Array:
+        """Each step's TD error under the whole fit, or NaN where what followed is not known."""
+        log, points = self._evidence.log, self._evidence.points
+        times, goes_on = log.times, self._ending.goes_on
+        coefficients = np.hstack([self.whole.values, self.whole.slopes])
+        errors = log.reward.astype(float)
+        for steps in in_parts(np.arange(len(log))):
+            errors[steps] -= (self._features(steps) * coefficients[times[steps]]).sum(1)
+        is_open = ~log.terminated & (goes_on[times] > 0) & (times + 1 < len(goes_on))
+        for steps in in_parts(np.flatnonzero(is_open & (log.next_row != UNKNOWN))):
+            ahead = self.basis(points[log.next_row[steps]]) * self.whole.values[times[steps] + 1]
+            errors[steps] += goes_on[times[steps]] * ahead.sum(1)
+        return np.where(is_open & (log.next_row == UNKNOWN), np.nan, errors)
+
     def _thin_points(self) -> Array:
         """Whether the log, around each observation, hardly has the agent's action."""
-        log, points, weight, offset = self._evidence
-        cells, count = self.basis.nearest(points), len(self.basis.landmarks)
+        log, points, weight, offset, propensity = self._evidence
+        count = len(self.basis.landmarks)
+        if len(np.unique(points, axis=0)) > count:  # A small cell would be thin by chance.
+            count = min(count, len(log) // _STEPS_A_CELL + 1)
+        cells = self.basis.nearest(points, count)
 
         def mean(values: Array) -> Array:
             totals = np.bincount(cells[log.obs_row], values, count)
             return totals / np.maximum(np.bincount(cells[log.obs_row], minlength=count), 1)
 
-        thin = np.ones(count, bool)
-        thin[cells[log.obs_row[(weight == 1) | (offset.shape[1] > 0)]]] = False
+        matching = cells[log.obs_row[(weight == 1) | (offset.shape[1] > 0)]]
+        thin = np.bincount(matching, minlength=count) < _FEWEST_MATCHING
         for quantity in offset.T:  # The agent's action lies well outside the logged ones.
             variance = mean(quantity**2) - mean(quantity) ** 2
             thin |= mean(quantity) ** 2 > 4 * variance + 0.01
-        flags: Array = thin[cells]
+        flags: Array = thin[cells] | (propensity == 0)
         return flags
 
     def _features(self, steps: Array) -> Array:
         """The basis, and beside it terms that vanish where the action is the agent's."""
-        log, points, _, offsets = self._evidence
+        log, points, _, offsets, _ = self._evidence
         here, offset = points[log.obs_row[steps]], offsets[steps]
         slopes = (offset[:, :, None] * self._slopes(here)[:, None]).reshape(len(steps), -1)
         return np.hstack([self.basis(here), slopes, offset**2])
 
     def _sums_of(self, episodes: Array) -> Sums:
-        log, points, weights, _ = self._evidence
+        log, points, weights = self._evidence.log, self._evidence.points, self._weights
         sums: list[Array | float] = [0.0] * 4
         for steps in in_parts(np.flatnonzero(np.repeat(episodes, log.lengths))):
             features, weight, after = self._features(steps), weights[steps], log.next_row[steps]
@@ -201,19 +230,19 @@ class FittedQ:
     def _fit(self, sums: Sums) -> Fit:
         count = len(self.basis.landmarks)
         ridge = self._ridge * self._penalty
-        gains = np.linalg.solve(sums.gram + ridge, sums.gains)[:count]
-        moves = np.linalg.solve(sums.followed_gram + ridge, sums.following)[:count]
+        gains = np.linalg.solve(sums.gram + ridge, sums.gains)
+        moves = np.linalg.solve(sums.followed_gram + ridge, sums.following)
         horizon = len(self._ending.goes_on)
-        ahead, values = np.zeros((count, 4)), np.zeros((horizon, count))
+        ahead, values = np.zeros((count, 4)), np.zeros((horizon, len(gains)))
         ahead[:, OUTLASTING], is_stable = 1, True
         for time in reversed(range(horizon)):
             ahead = gains + self._ending.goes_on[time] * (moves @ ahead)
-            values[time] = ahead[:, RETURN]
+            ahead, values[time] = ahead[:count], ahead[:, RETURN]
             if np.abs(ahead[:, LENGTH]).max() > 2 * (horizon - time) + 10:
                 ahead, is_stable = ahead / 2, False
         totals = sums.starts @ ahead
         totals[THIN] += sums.thin_starts
-        return Fit(totals / sums.episodes, values, is_stable)
+        return Fit(totals / sums.episodes, values[:, :count], values[:, count:], is_stable)
 
 
 def in_parts(rows: Array) -> list[Array]:
