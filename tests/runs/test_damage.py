@@ -46,10 +46,14 @@ DAMAGE = {
 def test_resume_warns_and_goes_on_from_the_checkpoint(name, damage, run, whole, caplog):
     damaged = DAMAGE[damage]((run / name).read_bytes())
     (run / name).write_bytes(damaged)
+    if (name, damage) == ("config.toml", "digit"):  # It may be an edit, which is never passed over.
+        with pytest.raises(UsageError, match="delete the file"):
+            relive.resume(run, env=Cue, steps=128)
+        return
     assert relive.resume(run, env=Cue, steps=128).metrics[-1]["step"] == 128
     assert [name in message for message in caplog.messages] == [True]
     assert (run / "weights.safetensors").read_bytes() == whole[1]
-    assert name == "metrics.jsonl" or (run / f"{name}.damaged").read_bytes() == damaged
+    assert (run / f"{name}.damaged").read_bytes() == damaged
 
 
 @pytest.mark.parametrize(
@@ -96,7 +100,7 @@ def test_weights_of_any_dtype_pass_their_checksum_without_torch(run):
 
 def test_a_run_in_place_of_its_folder_is_told_apart(tmp_path):
     with pytest.raises(UsageError, match=r"not a Run\..*\.folder"):
-        relive.evaluate(tiny(Cue, tmp_path, steps=1, eval_episodes=0))
+        relive.evaluate(tiny(Cue, tmp_path, eval_episodes=0))
 
 
 def test_a_config_is_changed_by_deleting_its_checksum(run):

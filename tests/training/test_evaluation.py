@@ -80,7 +80,8 @@ def test_a_signal_ends_an_evaluation_which_resume_then_does(steps, tmp_path):
     with pytest.raises(KeyboardInterrupt):
         tiny(Cue, tmp_path / "stopped", steps=steps, eval_env=env)
     assert env.total == 3
-    resumed, whole = relive.resume(tmp_path / "stopped", env=Cue), tiny(Cue, tmp_path, steps=steps)
+    resumed = relive.resume(tmp_path / "stopped", env=Cue, eval_env=lambda: Cue())
+    whole = tiny(Cue, tmp_path, steps=steps)
     assert scores(resumed) == scores(whole)
     assert [line["episodes"] for line in resumed.metrics] == [16] * (steps // 64)
 
@@ -88,11 +89,6 @@ def test_a_signal_ends_an_evaluation_which_resume_then_does(steps, tmp_path):
 @pytest.mark.parametrize("false", [np.False_, np.array([False])])
 def test_numpys_false_ends_a_run(false, tmp_path):
     assert tiny(Cue, tmp_path, log_every=32, callback=lambda _: false).steps == 32
-
-
-def test_a_run_that_never_updated_says_so(tmp_path, caplog):
-    tiny(Cue, tmp_path, steps=8)
-    assert "without an update" in caplog.text
 
 
 @pytest.mark.parametrize("actors", [0, 1])

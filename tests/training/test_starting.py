@@ -38,9 +38,9 @@ def test_init_from_takes_the_layers_and_reports_its_source_and_score(tmp_path):
 
 
 def test_init_from_keeps_the_action_scale_or_refuses(tmp_path):
-    start = partial(tiny, Aim, steps=1, eval_episodes=0)
+    start = partial(tiny, Aim, eval_episodes=0)
     first = start(tmp_path / "first", Reinforce())
-    second = start(tmp_path / "second", relive.PPO(), init_from=first.folder)
+    second = start(tmp_path / "second", relive.PPO(), init_from=first.folder, steps=1)
     obs = np.float32([1500, 2500])
     assert second.agent.act(obs).tolist() == first.agent.act(obs).tolist()
     scaled = start(tmp_path / "scaled", relive.PPO(normalize_observations=False))

@@ -101,7 +101,9 @@ def test_a_run_is_overwritten_only_when_asked_and_other_files_stay(tmp_path):
     with pytest.raises(UsageError, match="Unknown environment"):
         tiny("Nothing-v0", tmp_path, overwrite=True)
     assert Weights.read(tmp_path).description["step"] == 64
-    assert [line["step"] for line in tiny(Match, tmp_path, steps=8, overwrite=True).metrics] == [8]
+    assert [line["step"] for line in tiny(Match, tmp_path, steps=32, overwrite=True).metrics] == [
+        32
+    ]
     assert (tmp_path / "notes.txt").read_text() == "mine"
 
 
