@@ -211,6 +211,7 @@ def test_a_long_log_is_judged_on_all_of_its_rows(tmp_path):
 
     assert read(tmp_path, rows("38", "S")).settings.labels("obs_stock") == ["38", "s"]
     assert read(tmp_path, rows("NA", "EU")).settings.labels("obs_stock") == ["eu", "na"]
+    assert np.signbit(read(tmp_path, rows("1", "-0")).log.observations[9_000:]).all()
     with pytest.raises(UsageError, match=r"Row 9002.*--decimal"):
         read(tmp_path, rows("800", "1.000"))
 

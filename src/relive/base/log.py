@@ -1,7 +1,6 @@
 """Logged episodes as flat arrays, whatever file they came from."""
 
 import hashlib
-import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -14,8 +13,6 @@ from relive.base.experience import Transitions
 from relive.base.nested import Array, Nested
 
 UNKNOWN = -1
-_TELLING_STEPS = 32
-"""Fewer steps in a row than this may be the same in two logs by chance."""
 
 
 @dataclass(frozen=True)
@@ -110,23 +107,6 @@ class Log:
                 last[steps] & ~self.terminated[steps],
                 np.arange(len(steps)),
             )
-
-    def fingerprints(self) -> Array:
-        """A number for each episode, by which it can be recognised in another file.
-
-        A short episode is told by the steps that follow it as well.
-        """
-        stops = np.minimum(self.starts + np.maximum(self.lengths, _TELLING_STEPS), len(self))
-        found = np.empty(len(self.lengths), np.uint64)
-        for episode, steps in enumerate(
-            itertools.starmap(slice, np.c_[self.starts, stops].tolist())
-        ):
-            digest = hashlib.blake2b(digest_size=8)
-            parts = self.obs(steps), nested.take(self.action, steps), self.reward[steps]
-            for leaf in nested.leaves(parts):
-                digest.update(leaf.astype(np.float32).tobytes())
-            found[episode] = int.from_bytes(digest.digest())
-        return found
 
     def checksum(self) -> str:
         """The same for two files exactly if they hold the same log."""

@@ -89,7 +89,8 @@ def unseen_episodes(log: Log, seen: Array) -> Array:
     _, kinds = np.unique(np.r_[old, own], return_inverse=True)
     before, now = _counts(kinds, len(old))
     if not len(old) or _repeated(before) < _RARE:
-        return np.asarray(is_new & ~np.isin(own, old))
+        # One that repeats may have come again by chance, so only as many as were seen are out.
+        return np.asarray(is_new & (before[kinds[len(old) :]] != 1) & _beyond(own, old))
     if (now >= before).all():  # The old log is within this one: take it out, copy for copy.
         return _beyond(own, old)
     if not is_new.all() or _share_more_than_chance(kinds, len(old)):

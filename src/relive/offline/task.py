@@ -8,25 +8,28 @@ from gymnasium.spaces import Discrete
 from relive.auto.recommendation import Choice
 from relive.base.errors import UsageError
 from relive.base.files import PathLike
-from relive.base.text import warn
+from relive.base.log import Log
+from relive.base.peers import Peers
+from relive.base.text import blaming, warn
 from relive.collect.environments import EnvFactory, EnvLike
 from relive.collect.source import Source
 from relive.learners.learner import Algorithm, Context, Learner
 from relive.learners.sac import SAC
-from relive.offline.assembly import dataset_for, log_for
 from relive.offline.learners.bcq import BCQ
 from relive.offline.learners.cloning import Cloning
 from relive.offline.learners.iql import IQL
 from relive.offline.learners.learner import Offline
-from relive.offline.logs.dataset import Dataset, LoggedSource
+from relive.offline.logs.dataset import Dataset, LoggedSource, fitted
 from relive.offline.logs.settings import Data
 from relive.offline.seen import note_episodes
-from relive.policies.policy import Policy
+from relive.policies.policy import Policy, Spaces
 from relive.runs.config import Config, EnvConfig
 from relive.runs.folder import RunFolder
 from relive.runs.layers import Layer, found
 from relive.runs.settings import RunSettings
 from relive.runs.weights import PolicyFactory
+from relive.tables.files import Frame
+from relive.training.progress import announce
 from relive.training.task import Opened, Task
 
 _FEWEST_UPDATES, _MOST_UPDATES = 20_000, 100_000
@@ -40,14 +43,14 @@ class LogTask(Task):
 
     def dependencies(self, kind: type[Algorithm]) -> dict[str, Any]:
         """The log that was named, or else that of `init_from`, and how it is read."""
-        self._dataset = dataset_for(self._data, self._init_from, kind)
+        self._dataset = _dataset_for(self._data, self._init_from, kind)
         values = self._dataset.settings.values() if self._dataset else {}
         return {"data": {name: one for name, one in values.items() if one is not None} or None}
 
     def prepare(self, config: Config, run: Opened) -> tuple[Source, PolicyFactory]:
         """Also fit the log to the environment's spaces."""
         source, factory = super().prepare(config, run)
-        self._log = self._dataset and log_for(self._dataset, config, factory.spaces, run.peers)
+        self._log = self._dataset and _log_for(self._dataset, config, factory.spaces, run.peers)
         return source, factory
 
     def make_learner(
@@ -116,3 +119,51 @@ def resumed_task(stored: EnvConfig, data: Any) -> Task:
     """For a run that had a log. `data` is where that is now, if it has moved."""
     dataset = Dataset.read(Data(**(stored.data or {})), data)
     return OfflineTask(dataset) if stored.offline else LogTask(dataset)
+
+
+def _dataset_for(
+    data: PathLike | Frame | Dataset | None, init_from: PathLike | None, kind: type[Algorithm]
+) -> Dataset | None:
+    """The data that was named, or else that of the run which this one goes on from."""
+    if isinstance(data, Dataset):
+        return data
+    if isinstance(data, str) and data == "none":
+        return None
+    if data is not None and not kind.takes_data:
+        raise UsageError(f"{kind.name} learns from its own steps only. dqn and sac take data.")
+    earlier = None if init_from is None else data_of(init_from)
+    if earlier:
+        earlier = dataclasses.replace(earlier, holdout=0.0, offline=False)
+    if data is not None:
+        return Dataset.of(data, earlier)
+    if earlier is None or not kind.takes_data:
+        return None
+    try:
+        dataset = Dataset.read(earlier)
+    except UsageError as error:
+        raise UsageError(
+            f"{error} {init_from} learned from this log. Name a log with --data, or go on without "
+            "one with --data none."
+        ) from None
+    announce(f"Part of each batch comes from the log {earlier.path}.")
+    return dataset
+
+
+def data_of(run: PathLike) -> Data | None:
+    """How a run, or the run around a weights file, read its log, if it had one."""
+    folder = RunFolder.around(run)
+    stored = folder.read_env_config().data if folder.episodes.is_file() else None
+    return Data(**stored) if stored else None
+
+
+def _log_for(dataset: Dataset, config: Config, spaces: Spaces, peers: Peers) -> Log:
+    """The episodes to learn from, in the run's spaces."""
+    if config.offline and (peers.count > 1 or config.run.actors):
+        raise UsageError("An offline run has one process: no actors, and no torchrun.")
+    log = dataset.for_training
+    if not len(log.complete):
+        raise UsageError("No step is left to learn from. Lower holdout.")
+    if (log.observation_space, log.action_space) == spaces:
+        return log
+    with blaming(dataset.settings.path):
+        return fitted(log, *spaces)

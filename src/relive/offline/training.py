@@ -10,11 +10,10 @@ from relive.base.errors import UsageError
 from relive.base.files import PathLike
 from relive.base.wording import counted, listed
 from relive.collect.environments import EnvLike
-from relive.offline.assembly import data_of
 from relive.offline.learners.learner import Offline
 from relive.offline.logs.dataset import Dataset, LoggedSource
 from relive.offline.logs.minari_files import find_dataset, registered_env
-from relive.offline.task import OfflineTask
+from relive.offline.task import OfflineTask, data_of
 from relive.tables.files import Frame
 from relive.tables.reading import DateOrder, Decimal
 from relive.training import run

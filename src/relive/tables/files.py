@@ -3,6 +3,7 @@
 import csv
 import io
 import itertools
+import re
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -36,6 +37,7 @@ SEPARATORS = ",;\t|"
 MAX_TITLE_ROWS = 50
 _ROWS_AHEAD = 3  # how many of the rows below a header help to recognise it
 _CELLS_AT_ONCE = 30_000
+_MINUS_ZERO = re.compile(r"-0(?![.0-9])")
 
 Frame: TypeAlias = Any  # a pandas DataFrame; pandas is not a dependency
 Row: TypeAlias = tuple[int, list[str]]  # the number of a line, and its cells
@@ -211,7 +213,9 @@ def _parsed_by_numpy(table: Table, lines: list[str]) -> list[Any] | None:
     types: list[type] = [object] * len(table.header)
     for index, column in table.columns.items():
         types[index] = column.plain_type
-    if set(types) == {object} or not table.header[-1] or ' "' in "".join(lines):
+    text = "".join(lines)
+    # numpy keeps a quote that follows a space, and an integer loses the sign of -0.
+    if set(types) == {object} or not table.header[-1] or ' "' in text or _MINUS_ZERO.search(text):
         return None
     with suppress(ValueError, Warning), warnings.catch_warnings(action="error"):
         dtype = np.dtype([("", kind) for kind in types])
