@@ -163,6 +163,7 @@ def resume(
     callback: Callback | Sequence[Callback] | None = None,
     wrappers: Sequence[Wrapper] | None = None,
     device: str | None = None,
+    capture: bool | None = None,
     opponents: Opponent | Sequence[Opponent] = (),
     progress: bool = True,
 ) -> Run:
@@ -184,6 +185,7 @@ def resume(
         callback: As for `train`.
         wrappers: The run's wrappers again, if it had any.
         device: Another device than the run had.
+        capture: False goes on without record and replay.
         opponents: The run's opponents again, if it had any.
         progress: As for `train`.
     """
@@ -193,7 +195,7 @@ def resume(
 
     request = Resumption(
         run=run,
-        settings={"steps": steps, "device": device},
+        settings={"steps": steps, "device": device, "capture": capture},
         env=env,
         env_args=env_args,
         algorithm=algorithm,

@@ -28,6 +28,8 @@ class Arguments:
     """A new total budget."""
     device: str | None = None
     """Another device than the run had: cpu, cuda or cuda:N."""
+    capture: bool | None = None
+    """Record and replay, if that is to differ from before."""
     env: str | None = None
     """Your own environment again, as module:factory or module:Id-v0."""
     env_args: tuple[str, ...] = ()
@@ -61,6 +63,7 @@ def main(argv: list[str]) -> None:
             callback=callback,
             wrappers=wrapper_names(arguments.wrapper),
             device=arguments.device,
+            capture=arguments.capture,
             opponents=arguments.opponents,
         )
     report_run(run, as_json=arguments.json)

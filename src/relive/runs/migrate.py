@@ -66,6 +66,8 @@ def config(document: dict[str, Any], path: object) -> dict[str, Any]:
     name, run = str(document.get("algorithm")), dict(document.get("run", {}))
     if "max_items" not in run:
         run = {"info_mask": False, "eval_max_steps": 100_000} | run
+    if run.get("precision") == "auto":
+        run["precision"] = "native"
     if not run.get("asynchronous"):
         run.pop("max_lag", None)
     own = {name: _settings(name, document.get(name, {}))} if "algorithm" in document else {}

@@ -51,8 +51,8 @@ class RunSettings(Settings):
     """Step the environments in a thread during updates. Pays if they release the GIL."""
     device: str = "auto"
     """cpu, cuda or cuda:N. auto takes a GPU for convolutions or over a million weights."""
-    precision: Literal["auto", "fp32", "bf16"] = "auto"
-    """Of the built-in CNNs in training. auto takes bf16 on processors that have it."""
+    precision: Literal["auto", "fp32", "bf16", "native"] = "auto"
+    """Of the built-in CNNs in training. auto is fp32; native is bf16 on a CPU that has it."""
     threads: Count | None = None
     """Threads for torch: one for a small network, or else all. The run records the count."""
     capture: bool = True

@@ -106,7 +106,7 @@ def assembled(task: Task, plan: RunPlan, peers: Peers) -> Iterator[Assembly]:
         threads = found("for the network's size", run={"threads": torch.get_num_threads()})
         config = plan.config(*evidence, threads)
 
-        spaces, capture = policy_factory.spaces, Capture(enabled=config.run.capture)
+        spaces, capture = policy_factory.spaces, _capture_for(config)
         context = Context(
             *(spaces, source.num_envs, learner_seed, peers, capture),
             fine_tuning=config.init_from is not None,
@@ -163,6 +163,13 @@ def _warm_up_within(
             f"{steps:,}. Raise steps{lower}."
         )
     return [shorter]
+
+
+def _capture_for(config: Config) -> Capture:
+    """No user holds relive's own learners and networks, so nothing can change them midway."""
+    algorithm = config.algorithm
+    own = type(algorithm).__module__.startswith("relive.") and algorithm.network == "auto"
+    return Capture(enabled=config.run.capture, private=own, encoder=algorithm.encoder)
 
 
 def _overlapped(source: Source, config: Config, stack: ExitStack) -> Source:

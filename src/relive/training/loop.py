@@ -113,11 +113,18 @@ class Loop:
                 logger.warning(self._how_to_resume())
             raise KeyboardInterrupt
         if self._writer and not self.clock.updated:
-            logger.warning(
-                f"The run ended after {self.clock.steps:,} steps without an update, so it has "
-                "learned nothing. Give it a larger budget: DQN and SAC first update after "
-                "learning_starts steps, and PPO after rollout_steps times num_envs."
-            )
+            self._report_no_update(self._writer)
+
+    def _report_no_update(self, writer: RunWriter) -> None:
+        """A budget in minutes cannot be checked beforehand against the algorithm's warm-up."""
+        message = (
+            f"The run ended after {self.clock.steps:,} steps without an update, so it has learned "
+            "nothing. Lower learning_starts or rollout_steps, or go on with: relive resume "
+            f"{self.folder.path} --steps N"
+        )
+        if self._spent() >= 1 and writer.config.init_from is None:
+            raise UsageError(message)
+        logger.warning(message)
 
     def _how_to_resume(self) -> str:
         return f"Saved at step {self.clock.steps:,}. To go on: relive resume {self.folder.path}"
