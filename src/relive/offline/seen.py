@@ -14,6 +14,7 @@ from relive.base.files import PathLike, atomic_write
 from relive.base.log import Log
 from relive.base.nested import Array, Nested
 from relive.offline.logs.dataset import Dataset
+from relive.offline.logs.settings import Data
 from relive.runs.folder import RunFolder
 
 _NONE = np.zeros((0, 3), np.uint64)
@@ -62,12 +63,12 @@ def seen_by(run: PathLike) -> Array:
         content = folder.episodes.read_bytes()
         if hashlib.sha256(content[:-_DIGEST_BYTES]).digest() == content[-_DIGEST_BYTES:]:
             return np.asarray(np.load(io.BytesIO(content)))
-    config = folder.read_config()
+    config = folder.read_env_config()
     if config.data is None and not folder.episodes.exists():
         return _NONE
     try:
         inherited = _NONE if config.init_from is None else seen_by(config.init_from)
-        return _joined(inherited, Dataset.read(config.data) if config.data else None)
+        return _joined(inherited, Dataset.read(Data(**config.data)) if config.data else None)
     except (UsageError, RecursionError) as error:
         raise UsageError(
             f"{folder.episodes} is missing or fails its checksum, and the episodes that the run "
