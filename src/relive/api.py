@@ -333,7 +333,7 @@ def scored(
     elif opponent is not None:
         raise UsageError("In a game, score a rule as the opponent of an agent.")
     else:
-        env_factory = replace(environment_for(None, None, env, wrappers, env_args), adapter=None)
+        env_factory = environment_for(None, None, env, wrappers, env_args)
         player, env_factory = rule_player(agent, env_factory)
     groups = _groups(agent)
     if groups and groups.competitive:
@@ -453,14 +453,12 @@ def export(
 
     require_writable(out, overwrite=overwrite)
     weights = Weights.read(run, best=best, algorithm=algorithm)
-    if weights.description["own_encoder"] and encoder is None and algorithm is None:
+    if weights.description["own_encoder"] and encoder is None:
         raise UsageError(
             f"{run} was trained with an encoder of your own, so export it from Python: "
             "relive.interop.onnx.export(run, out, encoder=a_module_like_it)."
         )
-    own, seen = agent_of(weights, encoder=encoder).for_agent(agent), []
-    if not weights.of_a_game:
-        with suppress(UsageError):  # Only the user can name an environment of their own.
-            seen = observations_seen(own, environment_for(own, run, None, None))
+    own = agent_of(weights, encoder=encoder).for_agent(agent)
+    seen = [] if weights.of_a_game else observations_seen(own, run)
     deterministic = own.deterministic if deterministic is None else deterministic
     return write_onnx(own, out, weights.description, seen, deterministic=deterministic)

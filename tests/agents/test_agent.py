@@ -34,7 +34,7 @@ def test_values_are_in_the_units_of_the_reward(tmp_path):
 
 
 def test_asking_does_not_move_the_memory_on(tmp_path):
-    agent = tiny(Recall, tmp_path, relive.PPO(memory=4), steps=1, eval_episodes=0).agent
+    agent = tiny(Recall, tmp_path, relive.PPO(memory=4), steps=16, eval_episodes=0).agent
     obs, _ = Recall().reset(seed=0)
     before, chances = agent.values(obs), agent.probabilities(obs)
     assert (chances["door"][2], chances["push"], agent.values(obs)) == (0, None, before)
@@ -43,7 +43,7 @@ def test_asking_does_not_move_the_memory_on(tmp_path):
 
 
 def test_continuous_actions_have_a_value_and_no_probabilities(tmp_path):
-    agent = tiny(Aim, tmp_path, relive.SAC(hidden=(8,)), steps=1, eval_episodes=0).agent
+    agent = tiny(Aim, tmp_path, relive.SAC(hidden=(8,)), steps=16, eval_episodes=0).agent
     assert np.isfinite(agent.values([1500, 2500]).item())
     with pytest.raises(UsageError, match="discrete actions"):
         agent.probabilities([1500, 2500])

@@ -5,6 +5,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from PIL import Image, ImageSequence
+from stranger_envs import tiny
 from toy_envs import Counter, Match
 
 import relive
@@ -29,9 +30,7 @@ def make(length):
 
 
 def barely_trained(env, folder, **options):
-    """Too short for an update."""
-    algorithm = relive.DQN(hidden=(4,), capacity=100)
-    return relive.train(env, algorithm, steps=2, eval_episodes=0, out=folder, **options).folder
+    return tiny(env, folder, steps=4, num_envs=1, eval_episodes=0, **options).folder
 
 
 def frames_of(path):

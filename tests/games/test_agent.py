@@ -21,7 +21,7 @@ def small(**settings):
 
 
 def test_a_mixed_strategy_is_loaded_and_exported(tmp_path):
-    agent = relive.train(Pennies, small(), steps=1, out=tmp_path, **SHORT).agent
+    agent = relive.train(Pennies, small(), steps=100, out=tmp_path, **SHORT).agent
     chance = agent.probabilities(ZERO, agent="left")[1]
     many = np.tile(ZERO, (4_000, 1))
     assert 0.3 < chance < 0.7
@@ -35,7 +35,7 @@ def test_a_mixed_strategy_is_loaded_and_exported(tmp_path):
 
 
 def test_recurrent_agents_never_share_a_state(tmp_path):
-    agent = relive.train(Pennies, small(memory=4), steps=1, out=tmp_path, **SHORT).agent
+    agent = relive.train(Pennies, small(memory=4), steps=100, out=tmp_path, **SHORT).agent
     blank = agent.values(ZERO + 1, agent="right")
     agent.act(ZERO + 1, agent="left")
     assert agent.values(ZERO + 1, agent="right") == blank
@@ -60,4 +60,4 @@ def test_a_resumed_run_does_not_play_against_weights_from_after_its_checkpoint(t
     for line, again in zip(run.metrics, resumed.metrics, strict=True):
         assert all(again[key] == line[key] for key in line if "second" not in key.split("/")[0])
     assert Weights.read(crashed).description == Weights.read(whole).description
-    assert len(steps) >= 3
+    assert min(steps) == ahead

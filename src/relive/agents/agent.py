@@ -96,9 +96,10 @@ class Agent:
         with inference():
             obs, state = to_tensors((obs, memory), self.policy.device)
             scaled = estimates.values(self.policy, obs, state, self.traits.gap_scale)
-        values: Array = to_arrays(scaled * self.traits.reward_scale)
-        require_no_nan(values)
-        return values[0 if single else ...]  # type: ignore[no-any-return,unused-ignore]
+        found = to_arrays(scaled * self.traits.reward_scale)
+        require_no_nan(found)
+        values: Array = found[0 if single else ...]
+        return values
 
     def reset(self, which: Any = None) -> None:
         """Forget the episode, or in a batch the episodes that the indices or flags pick."""
@@ -188,12 +189,3 @@ def load(run: PathLike, *, encoder: nn.Module | None = None, best: bool = True) 
     if weights.of_a_game:
         raise UsageError(f"{run} was trained on a game of several agents. This needs a single one.")
     return Agent(weights.build(encoder=encoder), weights.spaces, weights.traits)
-
-
-def agent_of(weights: Weights, policy: Policy) -> Agent:
-    """The agent of a policy that was built from these weights."""
-    if weights.of_a_game:
-        from relive.games.agent import GameAgent, game_traits
-
-        return GameAgent(policy, weights.spaces, game_traits(weights))
-    return Agent(policy, weights.spaces, weights.traits)

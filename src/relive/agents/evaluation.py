@@ -3,13 +3,14 @@
 import dataclasses
 import logging
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from relive.agents.agent import Agent, player_of
-from relive.agents.playing import Limits, PlayedEpisode, Player, play
+from relive.agents.playing import Limits, PlayedEpisode, Player, Solo, play
 from relive.base import nested
 from relive.base.errors import UsageError
-from relive.base.experience import Transitions
+from relive.base.experience import Act, Decision, Waiting
 from relive.base.files import PathLike
 from relive.base.nested import Nested
 from relive.base.spaces import MAX_ITEMS, PaddedSequence, leaf_spaces
@@ -37,12 +38,23 @@ def evaluated(
     return episodes
 
 
-def observations_seen(agent: Agent, env_factory: EnvFactory) -> list[Nested]:
-    """Batches of the observations from the agent's first few steps."""
-    steps: list[Transitions] = []
-    player = dataclasses.replace(player_of(agent), most_envs=1, on_step=steps.append)
-    list(play(player, env_factory, 1, 0, Limits(_STEPS_SEEN)))
-    return [nested.take(step.obs, slice(1)) for step in steps]
+def observations_seen(agent: Agent, run: PathLike) -> list[Nested]:
+    """Batches of one, from the agent's first steps in the run's environment, if that opens."""
+    seen: list[Nested] = []
+
+    def noting(num_envs: int) -> Act:
+        act = player_of(agent).make_act(num_envs)
+
+        def note(waiting: Waiting) -> Decision:
+            seen.append(nested.take(waiting.obs, slice(1)))
+            return act(waiting)
+
+        return note
+
+    with suppress(Exception):  # It may be the user's own code, or a simulator that is not here.
+        env_factory = EnvFactory(**environment_for(agent, run, None, None).own_fields())
+        list(play(Solo(noting, agent.spaces), env_factory, 1, 0, Limits(_STEPS_SEEN)))
+    return seen
 
 
 def require_counts(episodes: int, max_steps: int, seed: int) -> None:
@@ -63,10 +75,7 @@ def environment_for(
 ) -> EnvFactory:
     """The run's environment or `env`, with observations put together as the agent knows them."""
     if run is not None:
-        env_factory = RunFolder.around(run).env_factory(env, wrappers)
-        env_factory = dataclasses.replace(
-            env_factory, args={**env_factory.args, **(env_args or {})}
-        )
+        env_factory = RunFolder.around(run).env_factory(env, wrappers, env_args)
     elif env is not None:
         env_factory = EnvFactory(env, env_args or {}, as_wrappers(wrappers or ()))
     else:
@@ -79,10 +88,3 @@ def environment_for(
     lengths = (leaf.shape[0] for leaf in leaves if isinstance(leaf, PaddedSequence))
     options = ObservationOptions(agent.traits.info_mask, next(lengths, MAX_ITEMS))
     return dataclasses.replace(env_factory, options=options)
-
-
-def evaluate(*arguments: Any, **options: Any) -> list[float]:
-    """`relive.evaluate`."""
-    from relive import api
-
-    return api.evaluate(*arguments, **options)

@@ -2,15 +2,16 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, TypeAlias
+from typing import Annotated, TypeAlias
 
 import tyro
 
-from relive.base.errors import UsageError
 from relive.terminal.flags import (
+    AlgorithmClass,
     Best,
     Json,
     RunWrappers,
+    algorithm_class,
     find_local_modules,
     keyword_arguments,
     parse,
@@ -21,10 +22,6 @@ from relive.terminal.output import emit
 EnvArgs: TypeAlias = Annotated[
     tyro.conf.UseAppendAction[tuple[tuple[str, ...], ...]],
     tyro.conf.arg(metavar="KEY=VALUE ...", help="Environment arguments, which win over the run's."),
-]
-OwnAlgorithm: TypeAlias = Annotated[
-    str | None,
-    tyro.conf.arg(metavar="MODULE:CLASS", help="The run's algorithm, if it is not installed."),
 ]
 
 
@@ -47,21 +44,8 @@ class Arguments:
     wrapper: RunWrappers = ()
     opponent: str | None = None
     """In a competitive game: random, which is the default, a run folder or module:function."""
-    algorithm: OwnAlgorithm = None
+    algorithm: AlgorithmClass = None
     json: Json = False
-
-
-def own_algorithm(name: str | None) -> Any:
-    """The class that `--algorithm` names, if it was given."""
-    if name is None:
-        return None
-    from relive.collect.wrappers import import_named
-
-    find_local_modules(name)
-    module, _, attribute = name.rpartition(":")
-    if not module or (found := getattr(import_named(module, name), attribute, None)) is None:
-        raise UsageError(f"--algorithm names a class as module:Class, and '{name}' is none.")
-    return found
 
 
 def main(argv: list[str]) -> None:
@@ -81,7 +65,7 @@ def main(argv: list[str]) -> None:
         max_steps=arguments.max_steps,
         opponent=arguments.opponent,
         env_args=keyword_arguments([pair for group in arguments.env_args for pair in group]),
-        algorithm=own_algorithm(arguments.algorithm),
+        algorithm=algorithm_class(arguments.algorithm),
     )
     cut = sum(episode.cut for episode in episodes)
     against = f" against {arguments.opponent or 'random'}" if seats else ""

@@ -5,8 +5,7 @@ from pathlib import Path
 
 import tyro
 
-from relive.cli.eval import OwnAlgorithm, own_algorithm
-from relive.terminal.flags import Best, Flag, Json, parse
+from relive.terminal.flags import AlgorithmClass, Best, Flag, Json, algorithm_class, parse
 from relive.terminal.output import emit
 
 
@@ -23,7 +22,7 @@ class Arguments:
     """In a game, the agent to export. It may be left out if they all share a policy."""
     deterministic: Flag = False
     """Take the most likely action, even where evaluation sampled one."""
-    algorithm: OwnAlgorithm = None
+    algorithm: AlgorithmClass = None
     overwrite: Flag = False
     """Replace a file that relive did not write."""
     json: Json = False
@@ -40,7 +39,7 @@ def main(argv: list[str]) -> None:
         best=arguments.best,
         agent=arguments.agent,
         deterministic=arguments.deterministic or None,
-        algorithm=own_algorithm(arguments.algorithm),
+        algorithm=algorithm_class(arguments.algorithm),
         overwrite=arguments.overwrite,
     )
     rows = [

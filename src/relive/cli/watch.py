@@ -6,12 +6,14 @@ from pathlib import Path
 
 import tyro
 
-from relive.cli.eval import EnvArgs, OwnAlgorithm, own_algorithm
+from relive.cli.eval import EnvArgs
 from relive.terminal.flags import (
+    AlgorithmClass,
     Best,
     Flag,
     Json,
     RunWrappers,
+    algorithm_class,
     find_local_modules,
     keyword_arguments,
     parse,
@@ -31,7 +33,7 @@ class Arguments:
     episodes: int = 1
     """How many to play, one after another."""
     seed: int = 0
-    """Decides the episodes."""
+    """Episode i begins with reset(seed=seed + i)."""
     max_steps: int = 10_000
     """The video ends after this many steps in all."""
     fps: float | None = None
@@ -43,7 +45,7 @@ class Arguments:
     wrapper: RunWrappers = ()
     opponent: str | None = None
     """In a competitive game: random, a run folder or module:function. By default, itself."""
-    algorithm: OwnAlgorithm = None
+    algorithm: AlgorithmClass = None
     overwrite: Flag = False
     """Replace a file that relive did not write."""
     json: Json = False
@@ -70,7 +72,7 @@ def main(argv: list[str]) -> None:
             wrappers=wrapper_names(arguments.wrapper),
             opponent=arguments.opponent,
             env_args=keyword_arguments([pair for group in arguments.env_args for pair in group]),
-            algorithm=own_algorithm(arguments.algorithm),
+            algorithm=algorithm_class(arguments.algorithm),
             overwrite=arguments.overwrite,
         )
     summary = f"Recorded {steps:,} steps in {arguments.out}."

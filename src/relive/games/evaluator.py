@@ -1,9 +1,8 @@
 """The evaluations within a run on a game. With sides, they are matches against opponents."""
 
 from collections.abc import Callable, Mapping, Sequence
+from statistics import fmean
 from typing import Any
-
-import numpy as np
 
 from relive.agents.playing import PlayedEpisode
 from relive.base.statistics import unpaired_difference
@@ -38,6 +37,7 @@ class GameEvaluator(Evaluator):
     ) -> None:
         self._groups, self._opponents = groups, {RANDOM: RandomPlayer(), **opponents}
         self._matches = len(self._opponents) + 1 if groups.competitive else 1
+        self.ranks_by_score = not groups.competitive
         super().__init__(policy, capture, *others)
         self._own = PolicyPlayer(policy, self._spaces, groups, capture)
         self._sampling = PolicyPlayer(policy, self._spaces, groups, capture, samples=True)
@@ -85,7 +85,7 @@ class GameEvaluator(Evaluator):
         sampling = PolicyPlayer(rival, self._spaces, self._groups, samples=True)
         duel = self._play(Match(self._sampling, sampling, self._groups), stopped)
         scores |= self._shares(EARLIER, duel)
-        worst = min([*self._own_returns, _returns(duel)], key=np.mean)  # type: ignore[arg-type,unused-ignore]
+        worst = min([*self._own_returns, _returns(duel)], key=fmean)
 
         def is_below(returns: Sequence[float]) -> bool:
             return len(returns) > 0 and unpaired_difference(worst, returns).high < 0

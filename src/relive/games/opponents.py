@@ -40,8 +40,9 @@ def _named_player(opponent: Any) -> tuple[str, Player]:
     if isinstance(opponent, str | os.PathLike) and Path(opponent).exists():
         return Path(opponent).resolve().name, player_of(_loaded(opponent))
     module, _, name = opponent.rpartition(":") if isinstance(opponent, str) else ("", "", "")
-    if module and is_rule(function := getattr(import_named(module, opponent), name, None)):
-        return name, RulePlayer(function)
+    rule: Any = module and getattr(import_named(module, opponent), name, None)
+    if is_rule(rule):
+        return name, RulePlayer(rule)
     raise UsageError(
         f"An opponent is {RANDOM}, a run folder, an agent, or a function from an observation to "
         f"an action, which may be named as module:function. {opponent!r} is none of these."

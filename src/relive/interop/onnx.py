@@ -71,7 +71,7 @@ def write_onnx(
         agent: One agent, not a game's several.
         out: The file.
         stored: The description of its weights.
-        seen: Batches of real observations in the agent's `spaces`, to check on beside random ones.
+        seen: Real observations, as batches of one in the agent's `spaces`, for the check.
         deterministic: Whether the graph takes the most likely action, or samples one.
     """
     policy, spaces = agent.standalone()

@@ -46,12 +46,13 @@ def examples(
 
     usable = np.zeros(rows, bool)
     with private_torch(0):
-        for row in range(rows - 1):
+        for row in range(len(seen)):
+            usable[row] = bool(expected([array[row : row + 1] for array in arrays]))
+        for row in range(len(seen), rows):
             with suppress(UsageError):  # A random mask may leave no legal action.
                 usable[row] = bool(expected([array[row : row + 1] for array in arrays]))
         if not usable.any():
-            expected([array[-1:] for array in arrays])
-            usable[-1] = True
+            expected([array[-1:] for array in arrays])  # It raises the error that is to be shown.
     return [array[usable] for array in arrays]
 
 

@@ -53,6 +53,8 @@ class Evaluator:
     first evaluation fixes the number of episodes, and the first cut fixes that length.
     """
 
+    ranks_by_score = True
+    """Whether weights with a higher score are always better."""
     _matches = 1
     """How many times `eval_episodes` one evaluation plays."""
 

@@ -62,7 +62,7 @@ class RunWriter:
             changed = True
         elif stored.step > step or (stored.step == step and not last):
             # It was written between the checkpoint and a crash, and the run has yet to catch up.
-            changed = best.score > stored.score
+            changed = evaluator.ranks_by_score and best.score > stored.score
         else:
             changed = (best.step, best.score) != (stored.step, stored.score)
         if changed:
