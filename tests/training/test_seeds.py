@@ -12,7 +12,7 @@ from relive.base.errors import UsageError
 from relive.cli.main import main
 from relive.runs.metrics import read_metrics
 from relive.runs.weights import Weights
-from relive.training.seeds import run_seeds, seed_list
+from relive.training.seeds import seed_list
 
 TRAIN = ["train", "ppo", "CartPole-v1", "--steps", "48", "--eval-episodes", "1"]
 
@@ -63,7 +63,6 @@ SCRIPT = """
 import dataclasses
 import gymnasium as gym, numpy as np, torch
 import relive
-from relive.training.seeds import run_seeds
 
 class Lever(gym.Env):
     observation_space, action_space = gym.spaces.Box(0, 1, (2,)), gym.spaces.Discrete(2)
@@ -87,10 +86,10 @@ print("the script runs", flush=True)
 options = dict(jobs=1, log_every=16, eval_episodes=0, capture=False)
 options["callback"] = lambda line: print("seed", line["seed"], flush=True)
 algorithm, marker = Mine(encoder=Own(), rollout_steps=2, epochs=1), Mine.marker
-runs = run_seeds(relive.train, Lever, algorithm, [3, 5], steps=16, out="short", **options)
+runs = relive.train_seeds(Lever, algorithm, seeds=[3, 5], steps=16, out="short", **options)
 assert Mine.marker is marker
 print([(run.folder.name, run.steps, int(run.agent.act(np.ones(2, "f"))) < 2) for run in runs])
-run_seeds(relive.train, Lever, algorithm, [7, 8], steps=10**9, out="endless", **options)
+relive.train_seeds(Lever, algorithm, seeds=[7, 8], steps=10**9, out="endless", **options)
 """
 
 
@@ -112,7 +111,7 @@ def test_ctrl_c_saves_the_runs_under_way_and_starts_no_more(tmp_path):
     options = {"out": tmp_path, "jobs": 1, "log_every": 16, "eval_episodes": 0, "steps": 10**9}
     options["callback"] = lambda line: line["step"] > 16 or signal.raise_signal(signal.SIGINT)
     with pytest.raises(KeyboardInterrupt):
-        run_seeds(relive.train, "CartPole-v1", relive.PPO(), [0, 1], **options)
+        relive.train_seeds("CartPole-v1", relive.PPO(), seeds=2, **options)
     assert [folder.name for folder in tmp_path.iterdir()] == ["seed-0"]
     assert Weights.read(tmp_path / "seed-0").description["step"] >= 16
 

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from relive.base.errors import import_extra
 from relive.cli.arguments import TrainingArguments, parse_training
+from relive.runs.algorithms import class_name
 from relive.terminal.flags import Flag, Json
 from relive.terminal.output import console, emit
 
@@ -106,7 +107,8 @@ def _summary(result: "Result", figures: dict[str, Any]) -> Iterator[str]:
         if value != (usual := getattr(default.algorithm, name)):
             yield f"  {name}: {value:g}, from {usual:g}"
     wrappers = ["--wrapper", *default.wrappers] if default.wrappers else []
-    words = [default.algorithm.name, str(default.env), *wrappers, "--config", str(result.config)]
+    algorithm = class_name(type(default.algorithm)) or default.algorithm.name
+    words = [algorithm, str(default.env), *wrappers, "--config", str(result.config)]
     yield f"To train with these settings: relive train {shlex.join(words)}"
 
 

@@ -12,7 +12,7 @@ from relive.base.errors import UsageError
 from relive.capture import Capture
 from relive.collect.environments import EnvFactory
 from relive.collect.source import Source
-from relive.games.agent import game_agent
+from relive.games.agent import GamePolicyFactory, GameTraits, game_agent, game_traits
 from relive.games.batch import GameBatch
 from relive.games.evaluator import GameEvaluator
 from relive.games.facts import GameFacts, probe_game
@@ -31,7 +31,7 @@ from relive.runs.config import Config
 from relive.runs.dependencies import name_of
 from relive.runs.layers import Layer, found
 from relive.runs.settings import RunSettings
-from relive.runs.weights import PolicyFactory, Traits
+from relive.runs.weights import PolicyFactory
 from relive.training.evaluator import Evaluator
 from relive.training.progress import announce
 from relive.training.task import Opened, Task
@@ -67,7 +67,8 @@ class GameTask(Task):
         if run.peers.count > 1:
             raise UsageError("A game of several agents cannot train on several ranks. Use actors.")
         games = GameBatch(run.source)
-        if stored := run.initial.traits.lineup if run.initial else None:
+        stored = game_traits(run.initial).lineup if run.initial and run.initial.of_a_game else None
+        if stored:
             stored.require_agents(games.spec)
         if stored and run.resuming:
             self._groups, self._check = stored, _check(stored, draft.run, None)
@@ -91,8 +92,8 @@ class GameTask(Task):
                     "makes the environment, and leave eval_episodes above 0."
                 )
         self._source = AgentSource(GameBatch(run.source), self._groups, run.seed, self._check)
-        traits = Traits(config.run.info_mask, lineup=self._groups)
-        return self._source, PolicyFactory(config.algorithm, Spaces.of(self._source), traits)
+        traits = GameTraits(config.run.info_mask, lineup=self._groups)
+        return self._source, GamePolicyFactory(config.algorithm, Spaces.of(self._source), traits)
 
     def make_learner(
         self, config: Config, factory: PolicyFactory, policy: Policy, context: Context
@@ -116,6 +117,7 @@ class GameTask(Task):
                 learner = Averaging(learner, trained, own)
             learners.append(learner)
         names = [_names(groups, agents) for agents in groups.members]
+        assert isinstance(factory, GamePolicyFactory)
         factory = replace(factory, group_scales=lambda: [scale() for scale in scales])
         return GroupLearners(learners, sizes, names), factory
 

@@ -25,6 +25,7 @@ from relive.runs.metrics import Line
 from relive.runs.settings import RunSettings
 from relive.training.interrupts import deferred_signals
 from relive.training.progress import Show, progress_display
+from relive.training.request import Request
 from relive.training.run import Run
 from relive.training.workers import DiedError, Report, Task, Workers
 from relive.training.writer import Callback
@@ -59,7 +60,7 @@ def run_seeds(
     *,
     out: PathLike | None = None,
     jobs: int | None = None,
-    callback: Callback | None = None,
+    callback: Callback | Sequence[Callback] | None = None,
     overwrite: bool = False,
     progress: bool = True,
     **options: Any,
@@ -70,6 +71,7 @@ def run_seeds(
     """
     if launched_as()[1] > 1:
         raise UsageError("Under torchrun, all ranks train one run. Launch each seed on its own.")
+    callbacks = Request(env=env, algorithm=algorithm, callback=callback).callbacks
     workers = Workers(jobs, graceful=True)
     kind = algorithm.kind if isinstance(algorithm, Choice) else type(algorithm)
     name = env if isinstance(env, str) else None
@@ -79,9 +81,9 @@ def run_seeds(
     ends: dict[int, bytes | ReliveError] = {}
 
     def task(seed: int, display: Callback) -> Task:
-        def hear(line: Line) -> Any:
-            display(line | {"seed": seed})
-            return _as_answer(callback and callback(line | {"seed": seed}))
+        def hear(line: Line) -> bool:
+            verdicts = [one(line | {"seed": seed}) for one in (display, *callbacks)]
+            return not any(map(_is_false, verdicts))
 
         own = options | {"seed": seed, "out": folders[seed], "overwrite": overwrite}
         work = partial(_train_one, train, env, algorithm, own, threads)
@@ -135,9 +137,9 @@ def _free_folders(parent: Path, seeds: Sequence[int], *, overwrite: bool) -> dic
     return folders
 
 
-def _as_answer(verdict: Any) -> Any:
-    """Only False, or NumPy's or torch's, means anything, and the rest might not pickle."""
-    return verdict if verdict is False or hasattr(verdict, "shape") else None
+def _is_false(verdict: Any) -> bool:
+    """Python's False, or NumPy's or torch's."""
+    return verdict is False or (getattr(verdict, "shape", None) in ((), (1,)) and not verdict)
 
 
 def _finished(seeds: Sequence[int], ends: Mapping[int, bytes | ReliveError]) -> list[bytes]:

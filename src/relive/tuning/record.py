@@ -83,7 +83,8 @@ class Record:
         """The default, with these changes."""
         default = Config.from_toml(self.default, "search.json")
         algorithm = dataclasses.replace(default.algorithm, **changes)
-        return dataclasses.replace(default, algorithm=algorithm)
+        origins: Any = {**default.origins, **{("algorithm", name): "tuned" for name in changes}}
+        return dataclasses.replace(default, algorithm=algorithm, origins=origins)
 
     @property
     def complete(self) -> list[Trial]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from relive.learners.learner import Algorithm
+from relive.runs.algorithms import class_name
 from relive.runs.config_file import read_document, read_layer
 
 
@@ -37,6 +38,7 @@ class Request:
         described = {
             "env": self.env,
             "algorithm": self.algorithm.name if self.algorithm else None,
+            "algorithm_class": self.algorithm and class_name(type(self.algorithm)),
             **self._chosen(),
             **self.options,
             "config": config and read_document(config),
