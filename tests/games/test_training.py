@@ -141,7 +141,7 @@ def test_only_a_central_critic_can_explain_a_partners_error(tmp_path):
     ],
 )
 def test_random_play_shows_the_lineup(game, sides, anonymous_share, mixed, tmp_path):
-    lineup = train(game, QUICK, tmp_path, 1, num_envs=4, eval_episodes=0).agent.traits.lineup
+    lineup = train(game, PPO(), tmp_path, 1, num_envs=4, eval_episodes=0).agent.traits.lineup
     assert (lineup.sides, lineup.anonymous_share, lineup.mixed) == (sides, anonymous_share, mixed)
 
 
@@ -169,14 +169,14 @@ def test_one_instance_trains_and_an_endless_game_is_cut(tmp_path, caplog):
         def move(self, agent, action):
             self.rewards[agent] = 1
 
-    agent = train(Nim(), QUICK, tmp_path, 100).agent
+    agent = train(Nim(), QUICK, tmp_path, 100, num_envs=1).agent
     assert len(relive.evaluate(agent, Endless, episodes=2, max_steps=20)) == 2
     assert "without an end" in caplog.text
 
 
 def test_watch_films_each_position_once(tmp_path):
     run = train(
-        "classic/tictactoe-v3", QUICK, tmp_path, 1, eval_episodes=0, env_args={"screen_height": 60}
+        "classic/tictactoe-v3", PPO(), tmp_path, 1, eval_episodes=0, env_args={"screen_height": 60}
     )
     film = relive.record(run.folder, tmp_path / "game.gif", opponent="random")
     assert len(film.returns) == 1

@@ -45,7 +45,7 @@ def test_seeds_train_as_they_would_alone_and_make_one_group(tmp_path, capsys, mo
 @pytest.mark.parametrize(
     ("flags", "cause"),
     [
-        ("--seeds 0", "how many seeds"),
+        ("--seeds 0", "from 1 to"),
         ("--seeds 1 2 --seed 3", "a list without --seed"),
         ("--seeds 1 1", "must differ"),
         ("--seeds 5000", "1,000 seeds"),

@@ -7,10 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from relive.agents.known_masks import MaskRecorder, empty_table
 from relive.auto.recommendation import Choice
 from relive.base.errors import UsageError
+from relive.base.masks import as_given
 from relive.capture import Capture
 from relive.collect.environments import EnvFactory
+from relive.collect.masks import fits_a_table
 from relive.collect.source import Source
 from relive.games.agent import GamePolicyFactory, GameTraits, game_agent, game_traits
 from relive.games.batch import GameBatch
@@ -93,7 +96,13 @@ class GameTask(Task):
                 )
         self._source = AgentSource(GameBatch(run.source), self._groups, run.seed, self._check)
         traits = GameTraits(config.run.info_mask, lineup=self._groups)
-        return self._source, GamePolicyFactory(config.algorithm, Spaces.of(self._source), traits)
+        source: Source = self._source
+        spaces = Spaces.of(source)
+        if traits.info_mask and fits_a_table(as_given(spaces.observation), spaces.action):
+            known = run.initial.traits.known_masks if run.initial else None
+            traits.known_masks = empty_table(spaces) if known is None else known
+            source = MaskRecorder(source, traits.known_masks)
+        return source, GamePolicyFactory(config.algorithm, spaces, traits)
 
     def make_learner(
         self, config: Config, factory: PolicyFactory, policy: Policy, context: Context

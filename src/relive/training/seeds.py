@@ -39,7 +39,10 @@ def seed_list(seeds: int | Iterable[int], first: int | None = None) -> list[int]
     given: Sequence[Any]
     if isinstance(seeds, Iterable):
         if first is not None:
-            raise UsageError("Give how many seeds, counting from seed, or a list without seed.")
+            raise UsageError(
+                "Give how many seeds (--seeds 5, counting from --seed), or a list without --seed "
+                "(--seeds 3 7 11)."
+            )
         given = seeds if isinstance(seeds, range) else list(seeds)
     elif hasattr(seeds, "__index__"):
         given = range(first or 0, (first or 0) + seeds)
