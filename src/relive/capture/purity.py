@@ -245,11 +245,12 @@ class _Inspection:
         elif isinstance(value, types.FunctionType):
             self._admit_function(name, value)
         elif isinstance(value, type):
-            if not (known.is_inspected(value.__module__) or known.is_pure(value)):
+            in_python = all(map(_is_python_class, _inspected_classes(value)))
+            if not (_is_admitted_class(value) and (in_python or issubclass(value, enum.Enum))):
                 raise ImpureError(f"it uses {name}, which is not known to be pure")
         elif _is_object(value):
             self._admit_library_state(value)
-        elif not (isinstance(value, types.ModuleType) or known.is_pure(value)):
+        elif not (inspect.ismodule(value) or (callable(value) and known.is_pure(value))):
             verb = "uses" if callable(value) else "reads"
             raise ImpureError(f"it {verb} {name}, which is not known to be pure")
 
