@@ -291,6 +291,10 @@ CHANGES = [
     ),
     (lambda self, x: x / self.temperature, lambda layer, to: setattr(layer, "temperature", to)),
     (lambda self, x: x / self.temperature, lambda layer, to: setattr(Layer, "temperature", to)),
+    (
+        lambda self, x: x / self.__class__.temperature,
+        lambda layer, value: setattr(Layer, "temperature", value),
+    ),
     (lambda self, x: x * getattr(self, "new", 1), lambda layer, to: setattr(layer, "new", to)),
     (lambda self, x: x * self.config.double, lambda layer, to: setattr(layer.config, "scale", to)),
     (

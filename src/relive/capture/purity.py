@@ -176,12 +176,15 @@ class _Inspection:
             raise ImpureError(f"it uses {name}")
         if isinstance(owner, types.ModuleType) and not known.is_inspected(owner.__name__):
             return vars(owner).get(key, MISSING)
+        if key == "__class__":
+            return type(owner)
         if key == "__dict__" and not isinstance(owner, type):
             return vars(owner)
         kind = owner if isinstance(owner, type) else type(owner)
         defined = self._class_attribute(name, owner, kind, key)
         if owner is kind:
-            return MISSING if inspect.ismemberdescriptor(defined) else defined
+            is_field = inspect.ismemberdescriptor(defined) or inspect.isgetsetdescriptor(defined)
+            return MISSING if is_field else defined
         if inspect.ismemberdescriptor(defined):
             return self.guards.attribute(name, owner, key)
         if (namespace := getattr(owner, "__dict__", None)) is not None:
