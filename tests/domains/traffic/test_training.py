@@ -1,14 +1,17 @@
 import itertools
+import signal
 from dataclasses import replace
 
 import pytest
 import torch
 
 import relive
-from relive.domains.traffic.learned import MARGIN, SHIPPED, compare, sensing_of
+from relive.domains.traffic.hooks import causes_less_delay
+from relive.domains.traffic.learned import MARGIN, SHIPPED, compare, policy_of, sensing_of
 from relive.domains.traffic.scores import Score
 from relive.domains.traffic.training import adapt, fit
 from relive.domains.traffic.verdicts import is_clear_gain, judge, verdict
+from relive.runs.folder import RunFolder
 from relive.training.evaluator import Evaluator
 
 
@@ -20,7 +23,7 @@ def weights(run):
 def test_training_resumes_exactly_in_mid_episode(preset, sumocfg, tmp_path):
     config = tmp_path / "short.toml"
     config.write_text("learning_starts = 10\nbatch_size = 8\ntrain_every = 5\nlog_every = 45")
-    options = {"steps": 120, "config": config, "init_from": SHIPPED}
+    options = {"steps": 120, "config": config, "init_from": SHIPPED, "eval_episodes": 0}
     whole = fit(preset, [sumocfg()], out=tmp_path / "whole", **options)
     cut = fit(preset, [sumocfg()], out=tmp_path / "cut", callback=lambda _: False, **options)
     assert cut.steps == 45
@@ -92,13 +95,39 @@ def test_a_gain_at_the_pedestrians_expense_is_none():
     assert "loses to the existing plan, the best baseline: 30.0 s" in text
 
 
-def test_weights_that_won_their_trials_by_luck_are_not_kept(sumocfg, tmp_path, monkeypatch):
+@pytest.mark.parametrize("interrupted", [False, True])
+def test_weights_that_won_their_trials_by_luck_are_not_kept(
+    interrupted, sumocfg, tmp_path, monkeypatch
+):
     rising = itertools.count()
-    monkeypatch.setattr(Evaluator, "__call__", lambda *_: {"eval_return": float(next(rising))})
+    monkeypatch.setattr(Evaluator, "_score", lambda *_: {"eval_return": float(next(rising))})
     config = tmp_path / "ruinous.toml"
-    config.write_text("learning_rate = 1\nbatch_size = 8")
-    run = adapt(sumocfg(end=100), config=config, out=tmp_path / "run", control={"margin": 100})
-    torch.testing.assert_close(weights(run.folder), weights(SHIPPED), rtol=0, atol=0)
+    config.write_text("learning_rate = 1\nbatch_size = 8\nlog_every = 60")
+    options = {"config": config, "out": tmp_path / "run", "control": {"margin": 100}}
+    if interrupted:
+        with pytest.raises(KeyboardInterrupt):
+            adapt(
+                sumocfg(end=100), callback=lambda _: signal.raise_signal(signal.SIGINT), **options
+            )
+        relive.resume(tmp_path / "run")
+    else:
+        adapt(sumocfg(end=100), **options)
+    torch.testing.assert_close(weights(tmp_path / "run"), weights(SHIPPED), rtol=0, atol=0)
+
+
+def test_the_final_check_runs_on_generated_towns(monkeypatch):
+    monkeypatch.setattr("relive.domains.traffic.env.TOWN_SECONDS", 40)
+    shipped = policy_of(None)
+    assert not causes_less_delay({"scenarios": ["towns:1"]}, shipped, shipped)
+
+
+def test_python_gets_the_settings_of_the_command(sumocfg, tmp_path):
+    options = {"steps": 30, "env_args": {"scenarios": [str(sumocfg())]}}
+    direct = relive.train("relive/Traffic-v0", out=tmp_path / "direct", **options)
+    command = fit("train", [sumocfg()], steps=30, out=tmp_path / "command")
+    ours, theirs = (RunFolder(run.folder).read_config() for run in (direct, command))
+    assert (ours.algorithm, ours.env_args) == (theirs.algorithm, theirs.env_args)
+    assert (ours.algorithm.train_every, ours.env_args["margin"]) == (3, MARGIN)
 
 
 def test_a_gain_must_stand_out_from_the_seeds_spread():
@@ -117,11 +146,11 @@ def test_an_extended_run_learns(stored, sumocfg, tmp_path):
 
 
 def test_a_run_from_before_the_margin_keeps_its_free_choice(sumocfg, tmp_path):
-    run = fit("train", [sumocfg()], steps=9, out=tmp_path / "run")
+    run = fit("train", [sumocfg()], steps=30, out=tmp_path / "run")
     assert sensing_of(run.folder) == sensing_of(None) == {"margin": MARGIN}
     config = run.folder / "config.toml"
     config.write_text(config.read_text().partition("\n")[2].replace(f"margin = {MARGIN}", ""))
-    further = fit("train", [sumocfg()], steps=9, init_from=run.folder, out=tmp_path / "further")
+    further = fit("train", [sumocfg()], steps=30, init_from=run.folder, out=tmp_path / "further")
     assert sensing_of(run.folder) == sensing_of(further.folder) == {}
 
 

@@ -26,17 +26,16 @@ def fitted_settings(algorithm: str, settings: Preset) -> Preset:
     """The presets are for one signal. This scales them to all, and adds the margin."""
     if algorithm not in PRESETS:
         return {}
-    with closing(Signals(**settings["env_args"])) as env:
+    run, start = settings["run"], settings["init_from"]
+    sensing = {} if settings[algorithm].get("network") == "frap-published" else sensing_of(start)
+    # Weights that a run starts from go on seeing as often and as far as they are used to.
+    with closing(Signals(**sensing | settings["env_args"])) as env:
         signals, episode_steps = env.num_envs, env.episode_steps
         for notice in env.notices:
             logger.warning(notice)
-    run, start = settings["run"], settings["init_from"]
-    layer: dict[str, dict[str, Any]] = {"run": {}, "env_args": {}}
+    layer: dict[str, dict[str, Any]] = {"run": {}, "env_args": sensing}
     if algorithm == "dqn":  # One update for each step of the simulation.
         layer["dqn"] = {"train_every": signals}
-    if settings[algorithm].get("network") != "frap-published":
-        margin = sensing_of(start).get("margin")
-        layer["env_args"] = {} if margin is None else {"margin": margin}
     if (run.get("actors") or 0) > 1:  # Each simulates all scenarios, with traffic of its own.
         layer["run"]["num_envs"] = run["actors"]
     if start and run.get("eval_episodes"):

@@ -35,6 +35,7 @@ SPAN = re.compile(
 LONGEST_CELL = 80
 SAMPLE = 1000  # cells by which a column is judged to hold times
 DAY = 24 * 60
+SERIAL_1970 = 25569  # the day's number in a spreadsheet
 UNIX_YEARS = 1e9, 2.2e9  # in seconds: 2001 to 2039
 
 Place = Callable[[int], str]  # names a cell in a message
@@ -174,6 +175,10 @@ def _windows(
     numbers = {end: float(end.replace(",", ".")) for end in ends if re.fullmatch(DECIMAL, end)}
     if any(map(unix_seconds, numbers.values())):
         return _unix_windows(pairs, numbers, place)
+    if numbers and _are_serial_dates(list(numbers.values())):
+        times = {end: round((days - SERIAL_1970) * 86400) for end, days in numbers.items()}
+        found = _unix_windows(pairs, times, place)
+        return found._replace(remark="as a spreadsheet's dates", is_unix=False)
     read, clock, remark = _notation(ends, heading)
     moments = {end: read(end) for end in ends}
     bounds = np.empty((len(pairs), 2))
@@ -188,6 +193,12 @@ def _windows(
         if clock and bounds[at, 1] == 0:
             bounds[at, 1] = DAY  # until midnight
     return Windows(bounds, clock, remark)
+
+
+def _are_serial_dates(numbers: list[float]) -> bool:
+    """A spreadsheet's dates that have lost their format are days since 1900, with fractions."""
+    is_recent = all(unix_seconds((days - SERIAL_1970) * 86400) for days in numbers)
+    return is_recent and max(numbers) - min(numbers) < 31 and any(days % 1 for days in numbers)
 
 
 def _unix_windows(
@@ -279,6 +290,11 @@ def _notation(ends: set[str], heading: str) -> tuple[Callable[[str], float | Non
         if all(_clock(end) is not None for end in ends):
             return _clock, True, "as times of day"
         return lambda end: numbers[end] * 60, True, "as hours of the day, so 8.5 is 08:30"
+    if unit is None and np.median(list(filter(None, numbers.values()))) > 7 * DAY:
+        raise UsageError(
+            f"A time such as {latest:g} could be seconds or minutes. "
+            "Add (s) or (min) to the heading."
+        )
     could_be_hhmm = all(e.isdecimal() and int(e) % 100 < 60 and int(e) <= 2400 for e in ends)
     if could_be_hhmm and any(re.fullmatch("0[0-9]{3}", end) for end in ends):
         return lambda end: int(end) // 100 * 60 + int(end) % 100, True, "as hhmm"
