@@ -7,6 +7,7 @@ from gymnasium.spaces import Discrete
 from torch import Tensor, nn
 
 from relive.actions.masks import flags, require_legal
+from relive.base.errors import UsageError
 from relive.base.masks import MASK, mask_of
 from relive.base.nested import Nested
 from relive.policies.encoders import Encoder, mlp
@@ -23,6 +24,8 @@ class QPolicy(Policy):
 
     def __init__(self, action_space: Discrete) -> None:
         super().__init__()
+        if not isinstance(action_space, Discrete):
+            raise UsageError(f"A Q-network needs a Discrete action space, not {action_space}.")
         self.first_action = int(action_space.start)
         self.action_count = int(action_space.n)
 
