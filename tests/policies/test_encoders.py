@@ -5,11 +5,12 @@ from gymnasium import spaces
 from gymnasium.vector.utils import batch_space
 from torch import nn
 
+import relive
 from relive.base.errors import UsageError
 from relive.base.peers import Peers
 from relive.policies.encoders import CNN, Encoder, use_bfloat16
 from relive.policies.inputs import Inputs
-from relive.policies.policy import to_tensors
+from relive.policies.policy import Spaces, to_tensors
 
 CPU = torch.device("cpu")
 
@@ -83,3 +84,26 @@ def test_bfloat16_is_close_and_keeps_float32_outside():
 def test_a_misfit_is_named(space, module, message):
     with pytest.raises(UsageError, match=message):
         Encoder(space, module)
+
+
+def unseen_pixels(encoder, shape):
+    """With positive weights no ReLU is off, so a pixel without a gradient is never read."""
+    (network,) = (module for module in encoder.modules() if isinstance(module, CNN))
+    layers = [layer for layer in network.convolutions if isinstance(layer, nn.Conv2d)]
+    pixels = maps = torch.ones(1, *shape, requires_grad=True)
+    for layer in layers:
+        maps = nn.functional.conv2d(
+            maps, torch.ones(1, 1, *layer.kernel_size), None, layer.stride, layer.padding
+        )
+    assert maps.numel() * layers[-1].out_channels == network.linear.in_features
+    return int((torch.autograd.grad(maps.sum(), pixels)[0] == 0).sum())
+
+
+@pytest.mark.parametrize(("network", "least"), [("auto", 8), ("atari-small", 18), ("atari-normalized", 18)])
+def test_every_pixel_is_seen_at_every_size(network, least):
+    def unseen(shape, **settings):
+        given = Spaces(image(*shape), spaces.Discrete(2))
+        return unseen_pixels(relive.DQN(network=network, **settings).make_encoder(given), shape)
+
+    assert [side for side in range(least, 46) if unseen((1, side, side + 3))] == []
+    assert unseen((1, 39, 39), pad_images=False) > 0

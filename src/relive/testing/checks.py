@@ -16,6 +16,7 @@ from relive.base.goals import ACHIEVED, DESIRED
 from relive.base.nested import Nested
 from relive.base.settings import unknown_setting
 from relive.learners.learner import Algorithm
+from relive.optim.orthogonal import SMALLEST_SIDE
 from relive.testing.problems import NUM_ENVS, ROUNDS, Problem, Trial
 
 _NUMBERS, _IMAGE = Box(-3, 5, (3,)), Box(0, 255, (1, 23, 23), np.uint8)
@@ -43,9 +44,10 @@ _NEEDS: Mapping[str, Mapping[str, Any]] = {
     "priority_alpha": {"sampler": "proportional"},
     "priority_beta": {"sampler": "proportional"},
     "priority_aging": {"sampler": "greedy"},
+    "optimizer": {"hidden": (SMALLEST_SIDE, SMALLEST_SIDE)},
 }
 _PROBLEMS: Mapping[str, Mapping[str, Any]] = {
-    "network": {"observation": _IMAGE},
+    "network": {"observation": _IMAGE, "masked": False},
     "pad_images": {"observation": _IMAGE},
     "hindsight": {"observation": _GOALS},
     "goal_offset": {"observation": _GOALS},

@@ -1,14 +1,20 @@
 """Starting a run from another's weights, so that it first acts as they did."""
 
+import numpy as np
+from gymnasium.spaces import Box
+
 from relive.agents.matching import require_key_order, require_meaning
+from relive.base import nested
 from relive.base.errors import UsageError
 from relive.base.masks import as_given
+from relive.base.spaces import leaf_spaces
 from relive.learners.learner import Algorithm
 from relive.policies.actor_critic import ActorCritic
 from relive.policies.policy import Policy, Spaces
-from relive.policies.scaling import ActionScale
+from relive.policies.scaling import ActionScale, BoxScale
 from relive.runs.layers import Layer, Rank
 from relive.runs.weights import Weights
+from relive.training.progress import announce
 
 
 def inherited(source: Weights, kind: type[Algorithm]) -> list[Layer]:
@@ -44,6 +50,7 @@ def _is_imported(source: Weights) -> bool:
 def start_from(source: Weights, policy: Policy, algorithm: Algorithm, spaces: Spaces) -> None:
     """Give `policy` the weights, or refuse if they would mean something else in it."""
     source.load_into(policy)
+    algorithm.start_exploring(policy)
     found, expected = (
         Spaces(as_given(one.observation), one.action) for one in (spaces, source.spaces)
     )
@@ -54,6 +61,7 @@ def start_from(source: Weights, policy: Policy, algorithm: Algorithm, spaces: Sp
     hidden = source.settings.get("hidden")
     if _is_imported(source) and list(getattr(algorithm, "hidden", hidden)) != hidden:
         raise UsageError(f"The model in {source.path} has hidden={hidden}. Leave hidden unset.")
+    _keep_action_ranges(source, policy)
     if not isinstance(policy, ActorCritic):
         return
     activation = source.settings.get("activation", "tanh")
@@ -61,6 +69,21 @@ def start_from(source: Weights, policy: Policy, algorithm: Algorithm, spaces: Sp
         raise UsageError(f"The weights in {source.path} need the activation {activation}.")
     if source.description["algorithm"] != algorithm.name:
         _match_action_scale(source, policy, algorithm)
+
+
+def _keep_action_ranges(source: Weights, policy: Policy) -> None:
+    """Weights without a stored map scale actions to their own bounds, not to the new ones."""
+    scales = {name: one for name, one in policy.named_modules() if isinstance(one, BoxScale)}
+    boxes = [
+        one for one in nested.leaves(leaf_spaces(source.spaces.action)) if isinstance(one, Box)
+    ]
+    for (name, scale), box in zip(scales.items(), boxes, strict=False):
+        if f"{name}.map" not in source.tensors and box.shape == scale.center.shape:
+            theirs = BoxScale(box)
+            theirs.load_state_dict({})
+            if not np.array_equal(theirs.arrays, scale.arrays):
+                scale.set(*theirs.arrays)
+                announce(f"Actions keep the scale that they have in {source.path}: {box}.")
 
 
 def _match_action_scale(source: Weights, policy: ActorCritic, algorithm: Algorithm) -> None:
