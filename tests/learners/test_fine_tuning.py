@@ -8,7 +8,7 @@ import pytest
 from gymnasium.spaces import Box, Discrete
 
 import relive
-from relive import DQN, PPO, SAC
+from relive import DQN, PPO, SAC, offline
 
 OBS = np.zeros(1, np.float32)
 SMALL = {"hidden": (8,), "batch_size": 8}
@@ -63,10 +63,13 @@ def test_initial_std_overrules_the_weights_only_if_it_is_set(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "algorithm", [SAC(**SMALL, learning_starts=199), PPO(**SMALL, rollout_steps=25, epochs=1)]
+    ("kind", "waiting"), [(offline.IQL, SAC(learning_starts=500)), (offline.Cloning, PPO())]
 )
-def test_actions_keep_their_scale_under_wider_bounds(algorithm, tmp_path):
-    first, _ = trained(tmp_path / "a", Box(30, 40, (1,)), algorithm)
-    frozen = type(algorithm)(learning_rate=1e-9)
-    second, _ = trained(tmp_path / "b", Box(0, 100, (1,)), frozen, init_from=first.folder)
-    assert relive.load(second.folder).act(OBS) == pytest.approx(first.agent.act(OBS), abs=1e-3)
+def test_actions_keep_the_scale_of_a_log_within_wider_bounds(kind, waiting, tmp_path):
+    rows = [f"{i},{x},{35 + 5 * x},0,1" for i, x in enumerate(np.linspace(-1, 1, 20))]
+    log = tmp_path / "log.csv"
+    log.write_text("\n".join(["episode,obs_x,action_u,reward,terminated", *rows]))
+    first = offline.train(log, kind(**SMALL), steps=2, out=tmp_path / "a")
+    second, sent = trained(tmp_path / "b", Box(0, 100, (1,)), waiting, init_from=first.folder)
+    assert second.agent.act(OBS) == pytest.approx(first.agent.act(OBS), abs=1e-4)
+    assert 30 < sent.mean() < 40

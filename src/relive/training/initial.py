@@ -83,7 +83,10 @@ def _keep_action_ranges(source: Weights, policy: Policy) -> None:
             theirs.load_state_dict({})
             if not np.array_equal(theirs.arrays, scale.arrays):
                 scale.set(*theirs.arrays)
-                announce(f"Actions keep the scale that they have in {source.path}: {box}.")
+                announce(
+                    f"Actions keep the range that they have in {source.path}, {box}. For the "
+                    "environment's whole range, train on the log with --env."
+                )
 
 
 def _match_action_scale(source: Weights, policy: ActorCritic, algorithm: Algorithm) -> None:
