@@ -99,7 +99,9 @@ def unseen_pixels(encoder, shape):
     return int((torch.autograd.grad(maps.sum(), pixels)[0] == 0).sum())
 
 
-@pytest.mark.parametrize(("network", "least"), [("auto", 8), ("atari-small", 18), ("atari-normalized", 18)])
+@pytest.mark.parametrize(
+    ("network", "least"), [("auto", 8), ("atari-small", 18), ("atari-normalized", 18)]
+)
 def test_every_pixel_is_seen_at_every_size(network, least):
     def unseen(shape, **settings):
         given = Spaces(image(*shape), spaces.Discrete(2))

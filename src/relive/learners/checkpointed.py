@@ -19,7 +19,7 @@ from relive.optim import Target
 
 _PLAIN = np.ndarray | np.generic | bool | int | float | str | None
 _PART = nn.Module | np.random.Generator
-_CONSTANT = Settings | Context | Peers | Space | torch.device | torch.dtype
+_CONSTANT = Settings, Context, Peers, Space, torch.device, torch.dtype
 _TENSOR = "torch.Tensor"
 
 

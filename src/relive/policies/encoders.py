@@ -86,7 +86,7 @@ class CNN(nn.Module):
             field, step = field + (size - 1) * step, step * stride
         lacking = [(field - side) % step for side in self._sides]
         if any(lacking):
-            self.convolutions[0].padding = tuple(-(-pixels // 2) for pixels in lacking)  # type: ignore[assignment]
+            self.convolutions[0].padding = tuple(-(-pixels // 2) for pixels in lacking)
             height, width = (-(-(side - field) // step) + 1 for side in self._sides)
             self.linear = nn.Linear(self._layers[-1][0] * height * width, self.linear.out_features)
 

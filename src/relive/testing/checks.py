@@ -22,7 +22,7 @@ from relive.testing.problems import NUM_ENVS, ROUNDS, Problem, Trial
 _NUMBERS, _IMAGE = Box(-3, 5, (3,)), Box(0, 255, (1, 23, 23), np.uint8)
 _GOALS = Dict(dict.fromkeys((ACHIEVED, DESIRED), _NUMBERS))
 _CONTINUOUS = Box(0, 2, (2,))
-_SMALL = {
+_SMALL: Mapping[str, Any] = {
     "hidden": (8,),
     "batch_size": 8,
     "learning_rate": 0.05,

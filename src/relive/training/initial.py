@@ -59,7 +59,7 @@ def start_from(source: Weights, policy: Policy, algorithm: Algorithm, spaces: Sp
     if algorithm.network == "auto" or _is_imported(source):
         require_meaning(found, expected)
     hidden = source.settings.get("hidden")
-    if _is_imported(source) and list(getattr(algorithm, "hidden", hidden)) != hidden:
+    if _is_imported(source) and list(algorithm.values().get("hidden", ())) != hidden:
         raise UsageError(f"The model in {source.path} has hidden={hidden}. Leave hidden unset.")
     _keep_action_ranges(source, policy)
     if not isinstance(policy, ActorCritic):
