@@ -44,7 +44,7 @@ def trained(log, updates, out):
 
 
 def written_cases(name, folder, logs, first_seed):
-    """Two agents, each estimated from fresh logs of two sizes, with and without probabilities."""
+    """Two agents, each estimated from fresh logs, with and without probabilities."""
     problem = (EXACT | SIMULATED)[name]()
     if not (source := folder / "source.csv").exists():
         # The agent of strict-loans learns from a log that explores, and so departs from the rule.
@@ -56,7 +56,7 @@ def written_cases(name, folder, logs, first_seed):
         truth = (
             (problem.value(problem.policy_of(agent)), 0) if name in EXACT else problem.score(agent)
         )
-        for episodes in (400, 4_000) if name == "sepsis" or problem.horizon == 1 else (40, 300):
+        for episodes in (400, 4_000) if name == "sepsis" or problem.horizon == 1 else (8, 40, 300):
             for number in range(logs):
                 rows = problem.rows(episodes, first_seed + updates + 10 * episodes + number)
                 if number % 2 and "probability" in rows[0]:

@@ -15,7 +15,6 @@ from relive.base.log import UNKNOWN, Log
 from relive.base.nested import Array
 from relive.base.statistics import Interval
 from relive.base.text import blaming, warn
-from relive.offline.assembly import data_of
 from relive.offline.evidence import evidence_of
 from relive.offline.fitted_q import (
     LENGTH,
@@ -30,7 +29,8 @@ from relive.offline.fitted_q import (
     in_parts,
 )
 from relive.offline.logs.dataset import Dataset, fitted
-from relive.offline.seen import seen_by, unseen_episodes
+from relive.offline.seen import folder_of, seen_by, unseen_episodes
+from relive.offline.task import data_of
 from relive.tables.files import Frame
 
 _GROUPS = 20
@@ -39,7 +39,7 @@ _ROUNDING = 1e-4
 _NOTABLE = 0.05
 
 # The rule for declining. benchmarks/offline_estimates.py measures it.
-_FEWEST_EPISODES, _FEWEST_EFFECTIVE = 10, 30
+_FEWEST_EPISODES, _FEWEST_EFFECTIVE = 5, 30
 _MOST_UNSUPPORTED = 0.03
 _LONG_EPISODE, _LAG, _MOST_EXPLAINED = 50, 20, 0.3
 """Episodes over 50 steps are too long if a state explains 30% of the variance 20 steps later."""
@@ -103,8 +103,9 @@ def estimate(
     Raises:
         UsageError: If the log cannot support an estimate. It says what log would.
     """
-    agent, seen = load(run, encoder=encoder, best=best), seen_by(run)
-    dataset = Dataset.of(data, data_of(run), observations=observations, **reading)
+    agent, folder = load(run, encoder=encoder, best=best), folder_of(run).path
+    dataset = Dataset.of(data, data_of(folder), observations=observations, **reading)
+    seen = seen_by(folder, dataset)
     with blaming(dataset.settings.path):
         unseen = unseen_episodes(dataset.log, seen)
         log = fitted(dataset.log, *agent.spaces)

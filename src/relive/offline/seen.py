@@ -51,14 +51,23 @@ def note_episodes(folder: RunFolder, dataset: Dataset | None, init_from: PathLik
             file.write(content.getvalue() + hashlib.sha256(content.getvalue()).digest())
 
 
-def seen_by(run: PathLike) -> Array:
-    """The fingerprints of the episodes that the weights of a run have learned from."""
+def folder_of(run: PathLike) -> RunFolder:
+    """That of a run or of one of its weights files, which alone is refused."""
     folder = RunFolder.around(run)
     if not folder.config.is_file() or Path(run) not in (folder.path, folder.best, folder.latest):
         raise UsageError(
             f"A weights file does not tell which episodes it has learned from. In place of {run}, "
             "name its run's folder."
         )
+    return folder
+
+
+def seen_by(run: PathLike, at_hand: Dataset | None = None) -> Array:
+    """The fingerprints of the episodes that the weights of a run have learned from.
+
+    Without a whole record of them, they come from the run's log again, which may be `at_hand`.
+    """
+    folder = folder_of(run)
     if folder.episodes.is_file():
         content = folder.episodes.read_bytes()
         if hashlib.sha256(content[:-_DIGEST_BYTES]).digest() == content[-_DIGEST_BYTES:]:
@@ -67,8 +76,13 @@ def seen_by(run: PathLike) -> Array:
     if config.data is None and not folder.episodes.exists():
         return _NONE
     try:
-        inherited = _NONE if config.init_from is None else seen_by(config.init_from)
-        return _joined(inherited, Dataset.read(Data(**config.data)) if config.data else None)
+        inherited = _NONE if config.init_from is None else seen_by(config.init_from, at_hand)
+        if config.data is None:
+            return inherited
+        data = Data(**config.data)
+        if at_hand and at_hand.settings.checksum == data.checksum:
+            return _joined(inherited, Dataset(at_hand.log, data))
+        return _joined(inherited, Dataset.read(data))
     except (UsageError, RecursionError) as error:
         raise UsageError(
             f"{folder.episodes} is missing or fails its checksum, and the episodes that the run "
