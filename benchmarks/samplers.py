@@ -19,7 +19,7 @@ import numpy as np
 import tyro
 
 import relive
-from relive.report.estimates import interquartile_mean
+from relive.base.statistics import interquartile_mean
 
 LINES = 40
 SAMPLERS = {name: {"sampler": name} for name in ("uniform", "shuffled", "proportional", "rank")}

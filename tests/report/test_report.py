@@ -1,3 +1,4 @@
+import csv
 import json
 import re
 import subprocess
@@ -11,17 +12,21 @@ import tomli_w
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from relive.base.statistics import interquartile_mean
 from relive.cli.main import main
 from relive.report import write_report
 
 
-def make_run(folder, scores=(1, 2), *, seed=0, env="Toy-v0", algorithm="ppo", of=None, **own):
+def make_run(
+    folder, scores=(1, 2), *, seed=0, env="Toy-v0", algorithm="ppo", of=None, top=(), **own
+):
     """A run with one evaluation for each score, out of `of` in all."""
     folder.mkdir(parents=True)
     config = {
         "format": 1,
         "algorithm": algorithm,
-        "env": env,
+        **({"env": env} if env else {}),
+        **dict(top),
         "run": {"seed": seed},
         algorithm: own,
     }
@@ -36,6 +41,13 @@ def make_run(folder, scores=(1, 2), *, seed=0, env="Toy-v0", algorithm="ppo", of
 
 def write_metrics(folder, lines):
     (folder / "metrics.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))
+
+
+def write_weights(folder, **described):
+    names = "own_encoder", "observation_space", "action_space", "step", "score"
+    description = dict.fromkeys(names) | {"format": 1, "algorithm": "ppo", "settings": {}}
+    metadata = {"relive": json.dumps(description | described)}
+    safetensors.numpy.save_file({}, folder / "best.safetensors", metadata)
 
 
 def report(folder):
@@ -63,11 +75,12 @@ def test_seeds_are_pooled_and_only_the_settings_that_differ_are_shown(tmp_path):
         ("b", 1),
         ("c", 1),
     ]
-    assert groups[0]["eval_return"] == {"iqm": 15, "interval": [0, 1000], "seeds": 4}
+    _, low, high = interquartile_mean([0, 10, 20, 1000])
+    assert groups[0]["eval_return"] == {"iqm": 15, "interval": [low, high], "seeds": 4}
 
     toy, other = parsed(page).findall("section")
     results, differing = toy.findall("div/table")
-    assert rows(results)[1][:2] == ["a", "15 [0, 1,000]"]
+    assert rows(results)[1][:2] == ["a", f"15 [{low:.4g}, {high:,.0f}]"]
     assert rows(differing) == [
         ["", "a", "b"],
         ["algorithm", "ppo", "dqn"],
@@ -79,8 +92,7 @@ def test_seeds_are_pooled_and_only_the_settings_that_differ_are_shown(tmp_path):
 def test_the_score_of_the_weights_that_load_gives_comes_first(tmp_path):
     make_run(tmp_path / "a", [1, 9, 4])
     started_well = make_run(tmp_path / "b", [1, 9, 4], clip=0.1)
-    description = {"relive": json.dumps({"score": 12.0})}
-    safetensors.numpy.save_file({}, started_well / "best.safetensors", description)
+    write_weights(started_well, score=12.0)
     assert [row[:3] for row in rows(parsed(report(tmp_path)[1]).find(".//table"))] == [
         ["Group", "Best evaluation (load)", "Final evaluation"],
         ["a", "9", "4"],
@@ -274,3 +286,85 @@ def test_the_command_needs_no_torch(tmp_path):
     )
     subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True)
     assert (tmp_path / "report.html").exists()
+
+
+def test_secrets_are_hidden_in_every_file_and_still_tell_runs_apart(tmp_path):
+    for seed, key in enumerate(["k-1f9a77c2", "k-55e0b1d3"]):
+        arguments = {"level": "hard", "feed": {"url": f"https://example.org/?k={key}"}}
+        top = {"env_args": arguments, "wrappers": [f"mine:Signed('{key}')"]}
+        make_run(tmp_path / "runs" / str(seed), seed=seed, top=top)
+    out = tmp_path / "out"
+    groups = write_report([tmp_path / "runs"], out / "report.html", csv=out)
+    assert len(groups) == 2
+    assert not re.search(
+        "1f9a77c2|55e0b1d3", str(groups) + str([f.read_bytes() for f in out.iterdir()])
+    )
+    shown = rows(parsed((out / "report.html").read_text(encoding="utf-8")))
+    assert ["env_args.level", "hard", "hard"] in shown
+    assert any(row[0] == "env_args.feed" and row[1] != row[2] for row in shown)
+
+
+def test_other_environments_and_algorithm_classes_are_not_pooled(tmp_path):
+    tops = [{"env_name": "mine:shop"}, {"env_name": "mine:plant"}]
+    tops += [tops[0] | {"algorithm_class": "mine:Mine"}, tops[0], tops[0]]
+    for seed, top in enumerate(tops):
+        run = make_run(tmp_path / str(seed), seed=seed, env=None, top=top)
+        write_weights(run, action_space=3 if seed == 4 else 2)
+    groups, page = report(tmp_path)
+    assert sorted([run[-1] for run in group["runs"]] for group in groups) == [
+        ["0", "3"],
+        ["1"],
+        ["2"],
+        ["4"],
+    ]
+    assert [title.text for title in parsed(page).iter("h1")] == ["mine:shop", "mine:plant"]
+
+
+def test_scores_of_cut_episodes_are_marked(tmp_path):
+    lines = [{"step": 1, "eval_return": 9, "eval_cut_episodes": 2}, {"step": 2, "eval_return": 4}]
+    write_metrics(make_run(tmp_path / "a"), lines)
+    (group,), page = report(tmp_path)
+    assert [remark["kind"] for remark in group["remarks"]] == ["cut_evaluation"]
+    assert rows(parsed(page))[1][1:3] == ["9 (cut)", "4"]
+
+
+@pytest.mark.parametrize("updates", [1, 8])
+def test_unequal_work_is_said_first(updates, tmp_path, capsys):
+    make_run(tmp_path / "mine", algorithm="mine", train_every=4, updates=1)
+    config = (
+        make_run(tmp_path / "dqn", algorithm="dqn", train_every=4, updates=updates) / "config.toml"
+    )
+    config.write_text(config.read_text().replace("every = 4", "every = 4  # preset tuned"))
+    out = tmp_path / "r.html"
+    assert main(["report", str(tmp_path), "--out", str(out), "--json"]) == 0
+    notices = json.loads(capsys.readouterr().out)["unequal_work"]
+    first = parsed(out.read_text(encoding="utf-8"))[0]
+    assert notices == ([first.text] if updates > 1 else [])
+    assert all("400 for dqn, 50 for mine. A preset chose settings for dqn" in n for n in notices)
+
+
+def test_figures_and_spreadsheets_hold_the_pages_curves_and_keep_names_as_text(tmp_path):
+    name, out = "=$a^$+<b>", tmp_path / "out"
+    for seed in range(3):
+        make_run(tmp_path / name / f"seed-{seed}", [-1 - seed, 5 + seed], seed=seed, env="../Toy")
+    for kind in "svg", "pdf", "svg", "pdf":
+        options = {"figures": out, "figure_format": kind, "csv": out}
+        (group,) = write_report([tmp_path / name], out / "report.html", **options)
+    assert group["curves"]["eval_return"]["iqm"] == [-2, 6]
+    assert name in ElementTree.parse(out / "Toy-eval_return.svg").getroot().itertext()
+    assert (out / "Toy-eval_return.pdf").read_bytes().startswith(b"%PDF")
+    with (out / "curves.csv").open(encoding="utf-8-sig") as file:
+        found = [(row["group"], row["step"], row["iqm"]) for row in csv.DictReader(file)]
+    assert found == [(f"'{name}", "100.0", "-2.0"), (f"'{name}", "200.0", "6.0")]
+
+
+@pytest.mark.parametrize("name", ["report.html", "results.csv", "Toy-v0-eval_return.svg"])
+def test_a_users_file_is_kept_and_nothing_is_written(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    make_run(tmp_path / "a")
+    (tmp_path / name).write_text("mine")
+    words = ["report", "a", "--csv", ".", "--figures", "."]
+    assert main(words) == 2
+    assert {path.name for path in tmp_path.iterdir()} == {"a", name}
+    assert main([*words, "--overwrite"]) == 0
+    assert (tmp_path / name).read_bytes() != b"mine"

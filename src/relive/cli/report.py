@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import tyro
 
-from relive.terminal.flags import Json, parse
+from relive.terminal.flags import Flag, Json, parse
 from relive.terminal.output import emit
 
 
@@ -18,19 +18,37 @@ class Arguments:
     """Run folders, or folders that hold runs. They may still be training."""
     out: Path = Path("report.html")
     """The page to write."""
+    figures: Path | None = None
+    """A folder in which to write each chart as a file too."""
+    figure_format: Literal["svg", "pdf"] = "svg"
+    """Of those files."""
+    csv: Path | None = None
+    """A folder in which to write the tables and curves as CSV."""
+    overwrite: Flag = False
+    """Replace files that are not from an earlier report."""
     json: Json = False
 
 
 def main(argv: list[str]) -> None:
     """Write the page, and print a line for each group of runs."""
     arguments = parse(Arguments, argv, "relive report")
-    from relive.report import write_report
+    from relive.report import unequal_work, write_report
 
-    groups = write_report(arguments.dirs, arguments.out)
+    groups = write_report(
+        arguments.dirs,
+        arguments.out,
+        figures=arguments.figures,
+        figure_format=arguments.figure_format,
+        csv=arguments.csv,
+        overwrite=arguments.overwrite,
+    )
+    notices = unequal_work(groups)
+    written = dict.fromkeys(filter(None, (arguments.out, arguments.figures, arguments.csv)))
     emit(
-        {"out": str(arguments.out), "groups": groups},
+        {"out": str(arguments.out), "unequal_work": notices, "groups": groups},
+        *(notice.encode(errors="replace").decode() for notice in notices),
         *map(_describe, groups),
-        f"Wrote {arguments.out}",
+        f"Wrote {', '.join(map(str, written))}",
         as_json=arguments.json,
     )
 
@@ -41,6 +59,7 @@ def _describe(group: dict[str, Any]) -> str:
         text = f"{group['name']}: imported after {group['steps']:,.0f} steps"
     if estimate := group["eval_return"] or group["return"]:
         text += f", {'evaluation' if group['eval_return'] else 'return'} {estimate['iqm']:.5g}"
+        text += " of cut episodes" * ("cut" in estimate)
         if estimate["interval"]:
             text += " (95% interval {:.5g} to {:.5g})".format(*estimate["interval"])
     if best := group["best_return"]:

@@ -8,8 +8,9 @@ from xml.etree.ElementTree import Element
 import numpy as np
 
 from relive.base.nested import Array
-from relive.report.estimates import Curve, across_seeds
-from relive.report.markup import number, tag, tick_label
+from relive.base.statistics import Interval
+from relive.report.estimates import Curve, Range, across_seeds
+from relive.report.markup import group_style, number, tag, tick_label
 
 _UNITS = 1000
 _MOST_INTERVALS = 6
@@ -22,8 +23,43 @@ class Series(NamedTuple):
     """One group's curves, by the name of each run."""
 
     name: str
-    style: str
+    place: int
+    """The group's place in its section, which gives its style."""
     curves: dict[str, Curve]
+    known: Range | None
+
+    @property
+    def common(self) -> tuple[Array, Interval] | None:
+        """The interquartile mean, if there are several runs with a stretch in common."""
+        curves = list(self.curves.values())
+        return across_seeds(curves, self.known) if len(curves) > 1 else None
+
+
+class Plot(NamedTuple):
+    """What one chart shows."""
+
+    name: str
+    """For its file."""
+    title: str
+    axis: str
+    series: list[Series]
+    may_be_log: bool
+    covers: Sequence[float]
+    """The vertical axis reaches these values, whether or not a curve does."""
+
+    @property
+    def curves(self) -> list[Curve]:
+        """Of every run."""
+        return [curve for one in self.series for curve in one.curves.values()]
+
+    @property
+    def scale(self) -> "Scale":
+        """The vertical axis. It follows the curves, since a band of few seeds can be very wide."""
+        values = np.concatenate([self.covers, *(curve.y for curve in self.curves)])
+        low, high = values.min(), values.max()
+        if self.may_be_log and low > 0 and high > low * _LOGARITHMIC_FROM:
+            return Scale.in_decades(low, high)
+        return Scale.linear(low, high, margin=0.04)
 
 
 class Scale(NamedTuple):
@@ -55,34 +91,24 @@ class Scale(NamedTuple):
         powers = range(math.ceil(low), math.floor(high) + 1, stride)
         return cls(low, high, [10.0**power for power in powers], logarithmic=True)
 
+    @property
+    def ends(self) -> tuple[float, float]:
+        """As values."""
+        return (10**self.low, 10**self.high) if self.logarithmic else (self.low, self.high)
+
     def share(self, values: Array | float) -> Array:
         """How far along the axis the values lie, from 0 to 1."""
         placed = np.log10(values) if self.logarithmic else np.asarray(values)
         return (placed - self.low) / (self.high - self.low)
 
 
-def chart(
-    title: str,
-    axis: str,
-    series: Sequence[Series],
-    *,
-    may_be_log: bool,
-    covers: Sequence[float] = (),
-) -> Element:
-    """Thin lines for seeds, a thick one for their interquartile mean, a band for its interval.
-
-    The vertical axis reaches the values in `covers`, whether or not a curve does.
-    """
-    curves = [curve for one in series for curve in one.curves.values()]
-    values = np.concatenate([covers, *(curve.y for curve in curves)])
-    low, high = values.min(), values.max()
+def chart(shown: Plot) -> Element:
+    """Thin lines for seeds, a thick one for their interquartile mean, a band for its interval."""
+    curves, axis, y = shown.curves, shown.axis, shown.scale
     x = Scale.linear(0, max(curve.x[-1] for curve in curves) * 1.01, margin=0)
-    if may_be_log and low > 0 and high > low * _LOGARITHMIC_FROM:
-        y, title = Scale.in_decades(low, high), f"{title} (log scale)"
-    else:
-        y = Scale.linear(low, high, margin=0.04)
+    title = shown.title + (" (log scale)" if y.logarithmic else "")
 
-    drawings = [_draw(one, x, y, crowded=len(curves) > _MOST_THIN_LINES) for one in series]
+    drawings = [_draw(one, x, y, crowded=len(curves) > _MOST_THIN_LINES) for one in shown.series]
     area = tag("svg", *drawings, viewBox=f"0 0 {_UNITS} {_UNITS}", preserveAspectRatio="none")
     axis_label = tag("text", axis, x="50%", y="100%", dy=34, class_="x")
     plot = tag(
@@ -108,7 +134,7 @@ def _draw(series: Series, x: Scale, y: Scale, *, crowded: bool) -> Element:
     """A crowded chart shows only those seeds that are far ahead of their group."""
 
     def path(curve: Curve, kind: str, name: str) -> Element:
-        across, down = x.share(curve.x) * _UNITS, (1 - y.share(curve.y)) * _UNITS
+        across, down = x.share(curve.x) * _UNITS, (1 - y.share(curve.y)).clip(0, 1) * _UNITS
         points = " ".join(f"{a:.0f},{b:.0f}" for a, b in zip(across, down, strict=True))
         if kind != "band":
             name = f"{name}: {number(curve.y[-1])} at {number(curve.x[-1])}"
@@ -116,8 +142,8 @@ def _draw(series: Series, x: Scale, y: Scale, *, crowded: bool) -> Element:
             points, kind = f"{points}h0", f"{kind} dot"
         return tag("path", tag("title", name), d=f"M{points}", class_=kind)
 
-    drawing = tag("g", class_=series.style)
-    common = across_seeds(list(series.curves.values())) if len(series.curves) > 1 else None
+    drawing = tag("g", class_=group_style(series.place))
+    common = series.common
     for name, curve in series.curves.items():
         if common is None:
             drawing.append(path(curve, "mean", name))
@@ -125,7 +151,7 @@ def _draw(series: Series, x: Scale, y: Scale, *, crowded: bool) -> Element:
             drawing.append(path(curve, "seed", name))
     if common:
         along, (mean, low, high) = common
-        outline = Curve(np.r_[along, along[::-1]], np.r_[low, high[::-1]])
+        outline = Curve(np.r_[along, along[::-1]], np.r_[low, high[::-1]].clip(*y.ends))
         drawing.insert(0, path(outline, "band", series.name))
         drawing.append(path(Curve(along, mean), "mean", series.name))
     return drawing

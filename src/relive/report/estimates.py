@@ -1,26 +1,14 @@
-"""Figures across seeds, after Agarwal et al. (2021), "Deep RL at the edge of the statistical
-precipice": the interquartile mean, with a percentile bootstrap interval.
-"""
+"""Figures and curves across seeds."""
 
-import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from relive.base.nested import Array
+from relive.base.statistics import Interval, interquartile_mean
 
-RESAMPLES = 2_000
-CONFIDENCE = 0.95
 MOST_POINTS = 150
-
-
-class Estimate(NamedTuple):
-    """A figure and the ends of its confidence interval."""
-
-    value: Array
-    low: Array
-    high: Array
 
 
 class Curve(NamedTuple):
@@ -30,31 +18,31 @@ class Curve(NamedTuple):
     y: Array
 
 
-def interquartile_mean(values: Array) -> Estimate:
-    """Over the first axis of `[seeds, ...]`: the mean without the lowest and the highest quarter.
+class Range(NamedTuple):
+    """What is known of the values that a metric can take."""
 
-    A quarter is rounded down, so below four seeds this is the plain mean.
+    least: float
+    most: float
+    is_certain: bool = False
+    """Otherwise these are only the extremes that have been seen."""
+
+
+def over_seeds(values: Array, known: Range | None) -> Interval:
+    """The interquartile mean of `[seeds, points]`.
+
+    Seeds that tie at a ceiling or a floor have no variance, though the next might end anywhere.
     """
+    if known and known.is_certain:
+        return interquartile_mean(values, known[:2])
+    found = interquartile_mean(values)
     ranked = np.sort(values, axis=0)
-    resampled = np.tensordot(_resampled_weights(len(ranked)), ranked, 1)
-    low, high = np.quantile(resampled, [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2], axis=0)
-    return Estimate(ranked[_middle(len(ranked))].mean(0), low, high)
-
-
-def _middle(count: int) -> slice:
-    return slice(count // 4, count - count // 4)
-
-
-@functools.cache
-def _resampled_weights(count: int) -> Array:
-    """`[RESAMPLES, count]`: how much each rank counts in the interquartile mean of a resample.
-
-    Drawing ranks in place of values makes every resample of every point one matrix product.
-    """
-    ranks = np.sort(np.random.default_rng(0).integers(count, size=(RESAMPLES, count)))
-    kept = ranks[:, _middle(count)]
-    counts: Array = np.stack([np.bincount(row, minlength=count) for row in kept])
-    return counts / len(kept[0])
+    if known and len(values) > 1:
+        tied = (ranked[0] == ranked[1]) | (ranked[-1] == ranked[-2])
+        if tied.any():
+            _, low, high = interquartile_mean(values[:, tied], known[:2])
+            found.low[tied] = np.minimum(found.low[tied], low)
+            found.high[tied] = np.maximum(found.high[tied], high)
+    return found
 
 
 def thinned(curve: Curve, weights: Array) -> Curve:
@@ -66,7 +54,9 @@ def thinned(curve: Curve, weights: Array) -> Curve:
     return Curve(*(np.add.reduceat(axis * weights, starts) / totals for axis in curve))
 
 
-def across_seeds(curves: Sequence[Curve]) -> tuple[Array, Estimate] | None:
+def across_seeds(
+    curves: Sequence[Curve], known: Range | None = None
+) -> tuple[Array, Interval] | None:
     """The estimate along the stretch that every curve covers, if there is one."""
     start, end = max(curve.x[0] for curve in curves), min(curve.x[-1] for curve in curves)
     if start > end:
@@ -74,4 +64,4 @@ def across_seeds(curves: Sequence[Curve]) -> tuple[Array, Estimate] | None:
     x = np.unique(np.concatenate([curve.x for curve in curves]).clip(start, end))
     if len(x) > MOST_POINTS:
         x = np.linspace(start, end, MOST_POINTS)
-    return x, interquartile_mean(np.stack([np.interp(x, *curve) for curve in curves]))
+    return x, over_seeds(np.stack([np.interp(x, *curve) for curve in curves]), known)

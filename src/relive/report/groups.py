@@ -13,12 +13,15 @@ from typing import Any
 import numpy as np
 
 from relive.base.errors import UsageError
-from relive.report.estimates import interquartile_mean
-from relive.report.history import History, is_outcome
+from relive.base.secrets import masked
+from relive.report.estimates import Range, across_seeds, over_seeds
+from relive.report.history import History, is_outcome, is_share
 from relive.report.remarks import remarks_on
 from relive.runs.folder import RunFolder
 
 MOST_RUNS = 2_000
+RETURNS = {"eval_return": "Evaluation return", "return": "Training return"}
+_UNNAMED = "Your own environment"
 _SEED_FOLDER = re.compile(r"seed-\d+")
 
 
@@ -28,16 +31,43 @@ class Group:
 
     name: str
     runs: list[History]
+    settings: dict[str, Any]
+    """Those that its runs share, without secrets."""
 
     @property
-    def settings(self) -> dict[str, Any]:
-        """Those that its runs share."""
-        return self.runs[0].settings
+    def title(self) -> str:
+        """The name of its environment. Only groups that share it are compared."""
+        return str(self.settings.get("env") or self.settings.get("env_name") or _UNNAMED)
 
-    @property
-    def env(self) -> str | None:
-        """None for an environment that was passed as an object or a function."""
-        return str(self.settings["env"]) if "env" in self.settings else None
+    def range_of(self, metric: str) -> Range | None:
+        """For a score; a loss or a schedule has none."""
+        if not (metric in RETURNS or is_outcome(metric)):
+            return None
+        name = metric.removeprefix("eval_")
+        seen = np.concatenate([run.values(m) for run in self.runs for m in (name, f"eval_{name}")])
+        if not len(seen):
+            return None
+        if is_share(metric) and 0 <= seen.min() <= seen.max() <= 1:
+            return Range(0, 1, is_certain=True)
+        return Range(seen.min(), seen.max())
+
+    @functools.cached_property
+    def curves(self) -> dict[str, dict[str, Any]]:
+        """Of each score against steps, where all seeds have been."""
+        found = {}
+        for metric in (*RETURNS, *self._outcomes(self.runs)):
+            curves = [curve for run in self.runs if (curve := run.curve(metric, "step"))]
+            if curves and (common := across_seeds(curves, self.range_of(metric))):
+                steps, (iqm, low, high) = common
+                is_known = np.isfinite(low) & (low < high) & (len(curves) > 1)
+                ends = [np.where(is_known, end, np.array(None)).tolist() for end in (low, high)]
+                columns = steps.tolist(), iqm.tolist(), *ends
+                found[metric] = dict(zip(("step", "iqm", "low", "high"), columns, strict=True))
+        return found
+
+    @staticmethod
+    def _outcomes(runs: list[History]) -> list[str]:
+        return sorted({name for run in runs for name in run.columns if is_outcome(name)})
 
     @functools.cached_property
     def summary(self) -> dict[str, Any]:
@@ -45,26 +75,29 @@ class Group:
         finished = [run for run in self.runs if run.finished]
         counted = finished or self.runs
 
-        def estimate(values: Iterable[float | None]) -> dict[str, Any] | None:
-            known = np.array([value for value in values if value is not None])
+        def estimate(metric: str, *, best: bool = False) -> dict[str, Any] | None:
+            scores = [run.best if best else run.final(metric) for run in counted]
+            known = np.array([[score] for score in scores if score is not None])
             if not len(known):
                 return None
-            value, low, high = map(float, interquartile_mean(known))
-            interval = [low, high] if len(known) > 1 else None
-            return {"iqm": value, "interval": interval, "seeds": len(known)}
+            iqm, low, high = (float(end[0]) for end in over_seeds(known, self.range_of(metric)))
+            interval = [low, high] if len(known) > 1 and low < high else None
+            is_cut = metric == "eval_return" and any(map(History.is_cut, counted, scores))
+            found = {"iqm": iqm, "interval": interval, "seeds": len(known)}
+            return found | ({"cut": True} if is_cut else {})
 
-        outcomes = sorted({name for run in counted for name in run.columns if is_outcome(name)})
+        updates = [count for run in counted if (count := run.updates) is not None]
         return {
             "name": self.name,
-            "algorithm": str(self.settings.get("algorithm")),
-            "env": self.env,
+            "algorithm": str(self.settings.get("algorithm_class", self.settings.get("algorithm"))),
+            "env": None if self.title == _UNNAMED else self.title,
             "runs": [str(run.path) for run in self.runs],
             "finished": len(finished),
             "imported": sum(run.imported for run in self.runs),
-            "best_return": estimate(run.best for run in counted),
-            "eval_return": estimate(run.final("eval_return") for run in counted),
-            "return": estimate(run.final("return") for run in counted),
-            "outcomes": {name: estimate(run.final(name) for run in counted) for name in outcomes},
+            "best_return": estimate("eval_return", best=True),
+            "eval_return": estimate("eval_return"),
+            "return": estimate("return"),
+            "outcomes": {name: estimate(name) for name in self._outcomes(counted)},
             "remarks": [
                 {"run": run.name, **remark._asdict()}
                 for run in self.runs
@@ -72,7 +105,19 @@ class Group:
             ],
             "steps": float(np.mean([run.last("step") or 0 for run in counted])),
             "seconds": float(np.mean([run.last("seconds") or 0 for run in counted])),
+            "updates": float(np.mean(updates)) if updates else None,
+            "batch_size": self.runs[0].setting("batch_size", 0) or None,
+            "preset": self.runs[0].preset,
+            "curves": self.curves,
         }
+
+
+def by_environment(groups: Iterable[Group]) -> dict[str, list[Group]]:
+    """By title."""
+    sections = defaultdict(list)
+    for group in groups:
+        sections[group.title].append(group)
+    return dict(sections)
 
 
 def read_groups(folders: Sequence[Path]) -> list[Group]:
@@ -82,10 +127,9 @@ def read_groups(folders: Sequence[Path]) -> list[Group]:
     root = os.path.commonpath([home.parent for home in homes])
     runs = [History.read(path, path.relative_to(root).as_posix()) for path in paths]
 
-    # A config does not tell two encoders or two factories apart, but a seed that comes twice does.
-    groups = _split(
-        runs, lambda run: json.dumps([run.settings, run.imported], sort_keys=True, default=str)
-    )
+    groups = _split(runs, lambda run: _as_key([run.settings, run.imported]))
+    groups = [part for group in groups for part in _by_interface(group)]
+    # A config does not tell two encoders of the user's apart, but a seed that comes twice does.
     for key in (lambda run: run.path.parent, lambda run: run.path):
         groups = [
             part
@@ -94,10 +138,43 @@ def read_groups(folders: Sequence[Path]) -> list[Group]:
         ]
     patterns = [_pattern(group) for group in groups]
     uses = Counter(patterns)
-    return [
-        Group(pattern if pattern != "*" and uses[pattern] == 1 else _listed(group), group)
+    names = [
+        pattern if pattern != "*" and uses[pattern] == 1 else _listed(group)
         for pattern, group in zip(patterns, groups, strict=True)
     ]
+    hidden: list[Any] = []
+    return [
+        Group(name, group, _without_secrets(group[0].settings, hidden))
+        for name, group in zip(names, groups, strict=True)
+    ]
+
+
+def _as_key(value: Any) -> str:
+    return json.dumps(value, sort_keys=True, default=str)
+
+
+def _by_interface(runs: list[History]) -> list[list[History]]:
+    """A run that has no weights yet stays with the others, if they agree."""
+    if len({_as_key(run.interface) for run in runs if run.interface}) < 2:
+        return [runs]
+    return _split(runs, lambda run: _as_key(run.interface))
+
+
+def _without_secrets(settings: dict[str, Any], hidden: list[Any]) -> dict[str, Any]:
+    """An environment's arguments lie in `env_args`, or in parentheses after a name."""
+
+    def shown(key: str, value: Any) -> Any:
+        if key.startswith("env_args."):
+            name = key.removeprefix("env_args.")
+            return masked({name: value}, hidden)[name]
+        if key in ("wrappers", "opponents") and isinstance(value, list):
+            return [shown(key, part) for part in value]
+        if key in ("wrappers", "opponents", "env_name", "eval_env") and "(" in str(value):
+            name, _, arguments = str(value).removesuffix(")").partition("(")
+            return f"{name}({masked({'arguments': arguments}, hidden)['arguments']})"
+        return value
+
+    return {key: shown(key, value) for key, value in settings.items()}
 
 
 def _find_runs(folders: Sequence[Path]) -> list[Path]:

@@ -1,6 +1,7 @@
 """One run as a report sees it: its settings, its metrics and the score of its weights."""
 
 import logging
+import math
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +12,7 @@ import numpy as np
 from relive.base.errors import UsageError
 from relive.base.nested import Array
 from relive.report.estimates import Curve, thinned
-from relive.runs.config_file import read_document, require_whole
+from relive.runs.config_file import comments_in, loads, read_text, require_whole
 from relive.runs.folder import RunFolder
 from relive.runs.metrics import read_metrics
 from relive.runs.weights_file import read_description
@@ -27,6 +28,11 @@ def is_outcome(metric: str) -> bool:
     """Whether a metric is success, another number from `info`, or a share of a match's games."""
     name = metric.removeprefix("eval_")
     return name == "success" or name.startswith("info/") or is_match_share(metric)
+
+
+def is_share(metric: str) -> bool:
+    """Whether a metric lies between 0 and 1."""
+    return metric in ("success", "eval_success") or is_match_share(metric)
 
 
 def is_match_share(metric: str) -> bool:
@@ -48,12 +54,16 @@ class History:
     """The evaluation of the weights that `load` gives."""
     imported: bool = False
     """Whether it is another library's model, which relive has not trained."""
+    interface: tuple[Any, ...] = ()
+    """Its spaces, and whether it has the user's encoder. A config shows neither."""
+    preset: str | None = None
 
     @classmethod
     def read(cls, path: Path, name: str) -> Self:
         """From a run folder, which may still be written to."""
         folder = RunFolder(path)
-        settings = _flattened(read_document(folder.config))
+        text = read_text(folder.config)
+        settings = _flattened(loads(text, folder.config))
         try:
             require_whole(folder.config)
         except UsageError as fault:  # Its curves are still worth seeing.
@@ -64,7 +74,39 @@ class History:
         weights = read_description(folder.best) if folder.best.exists() else {}
         if imported := "imported_from" in weights:
             columns = {"step": np.array([weights["step"]], float)}
-        return cls(path, name, seed, kept, columns, _best_score(folder, weights, columns), imported)
+        best, interface = _best_score(folder, weights, columns), _interface(folder, weights)
+        origins = (origin.partition(" ") for origin in comments_in(text).values())
+        preset = next((name for kind, _, name in origins if kind == "preset"), None)
+        return cls(path, name, seed, kept, columns, best, imported, interface, preset)
+
+    def setting(self, name: str, default: float) -> float:
+        """A setting that is a number, or else the default."""
+        value = self.settings.get(name)
+        return float(value) if isinstance(value, int | float) and abs(value) < 1e18 else default
+
+    @property
+    def updates(self) -> float | None:
+        """About how many gradient steps it has taken, if its settings tell."""
+        steps = self.last("step") or 0
+        if self.imported:
+            return None
+        if self.settings.get("data.offline"):
+            return steps
+        if (every := self.setting("train_every", 0)) > 0:
+            learning = max(steps - self.setting("learning_starts", 0), 0)
+            return learning // every * self.setting("updates", 1)
+        rollout = self.setting("rollout_steps", 0) * self.setting("num_envs", 1)
+        if rollout >= 1 and (batch := self.setting("batch_size", 0)) >= 1:
+            return steps // rollout * self.setting("epochs", 1) * math.ceil(rollout / batch)
+        return None
+
+    def is_cut(self, score: float | None) -> bool:
+        """Whether an evaluation with this score had episodes that were cut before their end."""
+        if score is None or "eval_cut_episodes" not in self.columns:
+            return False
+        cut = self.columns["eval_cut_episodes"] > 0
+        lines = np.flatnonzero(self.columns.get("eval_return", np.empty(0)) == score)
+        return bool(cut[lines[-1]] if len(lines) else cut.any())
 
     def values(self, metric: str) -> Array:
         """Those of the lines that have the metric."""
@@ -99,6 +141,12 @@ class History:
         if metric.startswith("eval_") or (curve := self.curve(metric, "step")) is None:
             return self.last(metric)
         return float(curve.y[curve.x >= 0.9 * curve.x[-1]].mean())
+
+
+def _interface(folder: RunFolder, best: dict[str, Any]) -> tuple[Any, ...]:
+    weights = best or (read_description(folder.latest) if folder.latest.exists() else {})
+    names = "observation_space", "action_space", "own_encoder"
+    return tuple(weights[name] for name in names if name in weights)
 
 
 def _flattened(document: dict[str, Any]) -> dict[str, Any]:

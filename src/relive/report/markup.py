@@ -3,12 +3,13 @@
 import math
 from xml.etree.ElementTree import Element
 
-_COLOURS, _DASHES = 8, 3
+COLOURS = "#1f7fc4", "#e0650d", "#009e73", "#cc62a0", "#c9a100", "#7b61d9", "#3fbfd8", "#85807a"
+DASHES = "solid", "dashed", "dotted"
 
 
 def group_style(index: int) -> str:
     """The classes that give a section's group its colour and its dashes."""
-    return f"g{index} colour{index % _COLOURS} dash{index // _COLOURS % _DASHES}"
+    return f"g{index} colour{index % len(COLOURS)} dash{index // len(COLOURS) % len(DASHES)}"
 
 
 def tag(name: str, /, *children: Element | str, **attributes: object) -> Element:

@@ -39,14 +39,14 @@ def remarks_on(run: History) -> list[Remark]:
         return []
     if remark := _never_updated(run):
         return [remark]
-    checks = _constant_reward, _diverging_values, _entropy_gone, _late_collapse
+    checks = _cut_evaluation, _constant_reward, _diverging_values, _entropy_gone, _late_collapse
     return [remark for check in checks if (remark := check(run))]
 
 
 def _never_updated(run: History) -> Remark | None:
     steps = run.last("step") or 0
-    rollout = _setting(run, "rollout_steps", 0) * _setting(run, "num_envs", 1)
-    needed = max(rollout, _setting(run, "learning_starts", 0))
+    rollout = run.setting("rollout_steps", 0) * run.setting("num_envs", 1)
+    needed = max(rollout, run.setting("learning_starts", 0))
     if not run.finished or steps >= needed or any("loss" in name for name in run.columns):
         return None
     return Remark(
@@ -54,6 +54,17 @@ def _never_updated(run: History) -> Remark | None:
         "The agent never learned",
         f"The run ended after {steps:,.0f} steps, and its first update was due at {needed:,.0f}.",
         f"Give it more steps, or lower {'rollout_steps' if rollout else 'learning_starts'}.",
+    )
+
+
+def _cut_evaluation(run: History) -> Remark | None:
+    if not (run.is_cut(run.best) or run.is_cut(run.last("eval_return"))):
+        return None
+    return Remark(
+        "cut_evaluation",
+        "Evaluation cut episodes short",
+        "The scores marked as cut lack whatever rewards would have come later.",
+        "Give the environment a time limit, or score whole episodes with relive eval.",
     )
 
 
@@ -109,7 +120,7 @@ def _largest_plausible_value(run: History) -> float:
     returns = np.abs(np.r_[run.values("return"), run.values("eval_return")])
     if not len(returns):
         return np.inf
-    horizon = 1 / max(1 - _setting(run, "gamma", 0.99), 1 / _LONGEST_HORIZON)
+    horizon = 1 / max(1 - run.setting("gamma", 0.99), 1 / _LONGEST_HORIZON)
     per_step = 0.0
     if {"return", "length"} <= run.columns.keys():
         rates = np.abs(run.columns["return"]) / np.fmax(run.columns["length"], 1)
@@ -211,15 +222,10 @@ def _started_trained(run: History) -> bool:
     return "init_from" in run.settings
 
 
-def _setting(run: History, name: str, default: float) -> float:
-    value = run.settings.get(name)
-    return float(value) if isinstance(value, int | float) and abs(value) < 1e18 else default
-
-
 def _advice(run: History, aim: str, *changes: str) -> str:
     """Of changes such as `lower gamma`, those whose setting the run has, with its value."""
     known = [
-        f"{verb} {name} (now {_setting(run, name, 0):g})"
+        f"{verb} {name} (now {run.setting(name, 0):g})"
         for verb, name in map(str.split, changes)
         if name in run.settings
     ]

@@ -8,12 +8,14 @@ from xml.etree.ElementTree import Element
 from relive.report.groups import Group
 from relive.report.history import History, is_match_share
 from relive.report.markup import group_style, number, tag
+from relive.runs.config_file import HEADER
 
 _RETURNS = {
     "best_return": "Best evaluation (load)",
     "eval_return": "Final evaluation",
     "return": "Final training return",
 }
+_CUT = " (cut)"
 _EFFORT = ["Steps", "Seconds", "Steps/s"]
 
 
@@ -72,6 +74,8 @@ def _estimate(estimate: dict[str, Any] | None) -> Element:
     cell = tag("span", tag("b", number(estimate["iqm"]) if estimate else number(None)))
     if estimate and estimate["interval"]:
         cell.append(tag("small", f" [{', '.join(map(number, estimate['interval']))}]"))
+    if estimate and estimate.get("cut"):
+        cell.append(tag("small", _CUT, class_="warning"))
     return cell
 
 
@@ -90,8 +94,7 @@ def runs(histories: list[History]) -> Element:
         cells = [
             str(run.seed),
             _state(run),
-            number(run.best),
-            number(run.final("eval_return")),
+            *(number(s) + _CUT * run.is_cut(s) for s in (run.best, run.final("eval_return"))),
             number(run.final("return")),
             *_effort(run.last("step") or 0, run.last("seconds") or 0),
         ]
@@ -114,9 +117,9 @@ def differing_settings(groups: list[Group]) -> list[str]:
 
     def differs(name: str) -> bool:
         having = {group.summary["algorithm"] for group in groups if name in group.settings}
-        everyone = name.startswith("env_args.")
+        everyone = name.startswith("env_args.") or name in HEADER
         relevant = [group for group in groups if everyone or group.summary["algorithm"] in having]
-        return len({_shown(group.settings.get(name)) for group in relevant}) > 1
+        return len({as_text(group.settings.get(name)) for group in relevant}) > 1
 
     return list(filter(differs, _names(groups)))
 
@@ -126,13 +129,14 @@ def settings(groups: list[Group], names: list[str] | None = None) -> Element:
     names = names or _names(groups)
     grid = [["", *names]]
     grid += [
-        [group.name, *(_shown(group.settings.get(name)) for name in names)] for group in groups
+        [group.name, *(as_text(group.settings.get(name)) for name in names)] for group in groups
     ]
     heads, *rows = grid if len(groups) > len(names) else map(list, zip(*grid, strict=True))
     return _table(heads, [_row(head, cells) for head, *cells in rows], "settings")
 
 
-def _shown(value: Any) -> str:
+def as_text(value: Any) -> str:
+    """A setting's value."""
     if value is None:
         return number(None)
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
