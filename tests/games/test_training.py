@@ -141,7 +141,9 @@ def test_only_a_central_critic_can_explain_a_partners_error(tmp_path):
     ],
 )
 def test_random_play_shows_the_lineup(game, sides, anonymous_share, mixed, tmp_path):
-    lineup = train(game, PPO(), tmp_path, 1, num_envs=4, eval_episodes=0).agent.traits.lineup
+    lineup = train(
+        game, PPO(epochs=1), tmp_path, 32, num_envs=4, eval_episodes=0
+    ).agent.traits.lineup
     assert (lineup.sides, lineup.anonymous_share, lineup.mixed) == (sides, anonymous_share, mixed)
 
 
@@ -174,9 +176,15 @@ def test_one_instance_trains_and_an_endless_game_is_cut(tmp_path, caplog):
     assert "without an end" in caplog.text
 
 
+@pytest.mark.parametrize("steps", [10, 250, 300])
+def test_a_small_budget_still_updates(steps, tmp_path):
+    run = relive.train(Pennies, PPO(), steps=steps, eval_episodes=0, out=tmp_path)
+    assert any("entropy" in line for line in run.metrics)
+
+
 def test_watch_films_each_position_once(tmp_path):
     run = train(
-        "classic/tictactoe-v3", PPO(), tmp_path, 1, eval_episodes=0, env_args={"screen_height": 60}
+        "classic/tictactoe-v3", PPO(), tmp_path, 64, eval_episodes=0, env_args={"screen_height": 60}
     )
     film = relive.record(run.folder, tmp_path / "game.gif", opponent="random")
     assert len(film.returns) == 1

@@ -3,6 +3,7 @@
 The figures are set out in `docs/multi-agent.md`.
 """
 
+import math
 from typing import Any
 
 from gymnasium.spaces import Box, flatdim
@@ -51,16 +52,16 @@ def for_game(
     """A game's defaults. `agents` is over all games."""
     run, reason = draft.run, f"the agents {'compete' if groups.competitive else 'cooperate'}"
     matches = {"eval_episodes": _MATCH_GAMES} if groups.competitive else {}
-    layers = [found(reason, run={"past_share": _PAST_SHARE * groups.competitive, **matches})]
+    budget = run.steps or math.inf
+    # Past versions would take steps that so small a budget needs for its first update.
+    past = groups.competitive and budget >= 2 * max(_SMALLEST_ROLLOUT, 2 * agents)
+    layers = [found(reason, run={"past_share": _PAST_SHARE * past, **matches})]
     if isinstance(draft.algorithm, PPO):
-        budget = run.steps // _FEWEST_ROLLOUTS if run.steps else _LARGEST_ROLLOUT
-        rollout = min(max(budget, _SMALLEST_ROLLOUT), _LARGEST_ROLLOUT)
+        rollout = min(max(budget / _FEWEST_ROLLOUTS, _SMALLEST_ROLLOUT), _LARGEST_ROLLOUT)
+        steps = min(max(rollout // agents, 2), max(budget / (2 * agents), 1))
         layers += [
             found(f"for a game in which {reason}", algorithm=_ppo_settings(facts, groups, spaces)),
-            found(
-                f"{agents} agents play at once",
-                algorithm={"rollout_steps": max(rollout // agents, 2)},
-            ),
+            found(f"{agents} agents play at once", algorithm={"rollout_steps": int(steps)}),
         ]
     return layers
 
