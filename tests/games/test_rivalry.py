@@ -58,7 +58,7 @@ class Unpaid(Doorway):
 
 
 def test_a_game_without_rewards_names_flags_that_work(tmp_path, capsys):
-    words = f"train ppo {__name__}:Unpaid --steps 1 --num-envs 64 --eval-episodes 0".split()
+    words = f"train ppo {__name__}:Unpaid --steps 128 --num-envs 64 --eval-episodes 0".split()
     assert main([*words, "--out", str(tmp_path)]) == 2
     flags = re.findall(r"\((--.*?)\)", " ".join(capsys.readouterr().err.split()))
     for flag, competitive in zip(flags, (True, False), strict=True):
@@ -91,6 +91,6 @@ def test_a_crowd_is_probed_once_and_briefly(zero_sum, tmp_path):
             level = np.mean(list(actions.values())) * zero_sum
             return {agent: action - level for agent, action in actions.items()}
 
-    run = relive.train(Crowd, steps=1, eval_episodes=0, out=tmp_path)
-    assert Crowd.moves < 5_000
-    assert ("past_share = 0.2" in (run.folder / "config.toml").read_text("utf-8")) == zero_sum
+    run = relive.train(Crowd, steps=600, eval_episodes=0, out=tmp_path)
+    assert Crowd.moves < 5_000 + 600
+    assert run.agent.traits.lineup.competitive == zero_sum

@@ -191,12 +191,12 @@ def test_watch_films_each_position_once(tmp_path):
     assert Image.open(tmp_path / "game.gif").n_frames == film.steps + 1
 
 
-def test_export_plays_one_seat(tmp_path):
+def test_export_plays_one_agent(tmp_path):
     import onnxruntime
 
     from relive.interop.onnx import export
 
-    run = train(Aim, PPO(hidden=(8,), central_critic=True), tmp_path, 1, identify=True)
+    run = train(Aim, PPO(hidden=(8,), central_critic=True), tmp_path, 32, identify=True)
     with pytest.raises(UsageError, match="--agent"):
         export(run.folder, tmp_path / "any.onnx")
     signature = export(run.folder, tmp_path / "right.onnx", agent="right")
