@@ -44,8 +44,9 @@ class GameEvaluator(Evaluator):
         self._on_games, self._own_returns = on_games, list[list[float]]()
 
     def _player(self, policy: Policy, opponent: Player | None = None) -> Match:
-        own = policy is self._policy
-        player = self._own if own else PolicyPlayer(policy, self._spaces, self._groups)
+        player = self._own
+        if policy is not self._policy:
+            player = PolicyPlayer(policy, self._spaces, self._groups, self._capture)
         return Match(player, opponent, self._groups)
 
     def _score(self, policy: Policy, stopped: Callable[[], bool]) -> Line:

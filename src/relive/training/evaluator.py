@@ -69,7 +69,7 @@ class Evaluator:
     ) -> None:
         self._policy, self._spaces, self._env_factory = policy, spaces, env_factory
         self._settings, self._seed, self._actor = settings, seed % _SEEDS, Actor(policy, capture)
-        self._limits = _limits_for(settings, self._matches)
+        self._capture, self._limits = capture, _limits_for(settings, self._matches)
         self._count: int | None = None
         self._cut_at: int | None = None
         self._steps, self._seconds = self._last = 0, 0.0
@@ -158,7 +158,8 @@ class Evaluator:
         return 2 * _COMPARED * steps <= _SHARE_OF_STEPS * (settings.steps or 0)
 
     def _player(self, policy: Policy) -> Player:
-        actor = self._actor if policy is self._policy else Actor(policy)
+        """Earlier weights are replayed too, since torch would round their score differently."""
+        actor = self._actor if policy is self._policy else Actor(policy, self._capture)
         return Solo(actor.for_envs, self._spaces)
 
     def _score(self, policy: Policy, stopped: Callable[[], bool]) -> Line:
