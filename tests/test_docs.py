@@ -19,7 +19,6 @@ from relive.replay import Replay
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-LEARNER = "from dataclasses"  # How the one block begins that has a test of its own.
 
 
 def blocks_of(page):
@@ -121,11 +120,10 @@ def folder(tmp_path, monkeypatch):
     ids=lambda p: p.stem,
 )
 def test_a_pages_blocks_run_in_order(page, monkeypatch):
-    monkeypatch.setattr("relive.offline.training._FEWEST_UPDATES", 50)
+    monkeypatch.setattr("relive.offline.task._FEWEST_UPDATES", 50)
     names = getattr(Given, page.stem, dict)()
     for block in blocks_of(page):
-        if not block.startswith(LEARNER):
-            names = run(shortened(block), names)
+        names = run(shortened(block), names)
     assert "__builtins__" in names
 
 
@@ -149,14 +147,6 @@ def test_the_stores_blocks_run():
     assert (
         "relive" in type(run(drop_in, {"DQN": DQN, "env": env})["model"].replay_buffer).__module__
     )
-
-
-def test_the_learner_in_the_docs_is_short_is_replayed_and_learns(caplog):
-    (block,) = (b for b in blocks_of(ROOT / "docs/architecture.md") if b.startswith(LEARNER))
-    assert len(block.splitlines()) < 60
-    trained = run(block, {})["run"]
-    assert max(line.get("eval_return", 0) for line in trained.metrics) > 150  # Random: 22.
-    assert "autograd" not in caplog.text
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)

@@ -10,7 +10,7 @@ from typing import Any
 
 from relive.base.errors import UsageError
 
-_PER_COPY = "seed", "rank"
+_PER_COPY = "seed", "rank", "render_mode"
 """Arguments that tell apart the copies of one environment."""
 
 
@@ -32,14 +32,20 @@ def name_of(given: Any) -> str:
                     arguments.setdefault(name, cell.cell_contents)
         if given.__name__ == "<lambda>":
             constants = [*filter(_is_plain, code.co_consts), *code.co_names]
+            read = [given.__globals__.get(name) for name in code.co_names if name not in _PER_COPY]
+            constants += filter(_is_plain, read)
             arguments["code"] = repr([constants, *filter(_is_plain, given.__defaults__ or ())])
     elif not hasattr(given, "__qualname__"):
         if spec := getattr(given, "spec", None):
-            return str(spec.id)
+            return _with_arguments(spec.id, getattr(spec, "kwargs", {}))
         given = getattr(given, "envs", [given])[0] if not callable(given) else given
         given = type(getattr(given, "unwrapped", given))
+    return _with_arguments(f"{given.__module__}:{given.__name__}", arguments)
+
+
+def _with_arguments(name: str, arguments: Mapping[str, Any]) -> str:
     shown = [f"{key}={_shown(arguments[key])}" for key in sorted(arguments) if key not in _PER_COPY]
-    return f"{given.__module__}:{given.__name__}" + (f"({', '.join(shown)})" if shown else "")
+    return name + (f"({', '.join(shown)})" if shown else "")
 
 
 def _is_plain(value: Any) -> bool:

@@ -60,9 +60,11 @@ class RunSettings(Settings):
     eval_every: Count | None = None
     """Steps between evaluations: by default up to 20, as the budget allows. One ends the run."""
     eval_episodes: Natural = 10
-    """Episodes in each evaluation. With 0 there is none, and the best weights are the latest."""
+    """Episodes in each evaluation: fewer where the default would outweigh a small budget. With 0
+    there is none, and the best weights are the latest."""
     eval_max_steps: Count | None = None
-    """Steps after which an evaluation's episode is scored; by default, what the budget allows."""
+    """Steps after which an evaluation's episode is scored; by default the environment's time
+    limit, or else what the budget allows."""
     log_every: Count = 1_000
     """Steps between lines of metrics.jsonl."""
     checkpoint_every: Count | None = None

@@ -89,7 +89,9 @@ class Loop:
         self._source, self._learner, self._policy, self._peers, self._lagging, self._capture = parts
         self._settings, self.folder, self._writer = settings, folder, writer
         self._evaluator = writer.evaluator if writer else None
-        self._budget = settings.steps, settings.minutes and settings.minutes * 60
+        # At least a step for each environment, which a game hands over a few at a time.
+        steps = settings.steps and max(settings.steps, self._source.num_envs)
+        self._budget = steps, settings.minutes and settings.minutes * 60
         self.clock = Clock(*self._budget)
 
     def run(self) -> None:
@@ -180,7 +182,7 @@ class Loop:
         if self._peers.count > 1:
             stride = clock.steps / max(clock.seconds, 1) * _SECONDS_BETWEEN_MEETINGS
             stops.append(clock.steps + 1 + int(stride))
-        return min(settings.steps or math.inf, *stops)
+        return min(self._budget[0] or math.inf, *stops)
 
     def _meet(self, stopping: bool) -> bool:
         """Take rank 0's times, and find out whether any rank wants to stop."""
