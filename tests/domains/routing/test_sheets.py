@@ -201,6 +201,38 @@ def test_names_addresses_and_numbers_of_orders_ride_along(read):
     assert list(read(with_columns(headings, *rows)).columns)[3:] == headings.split(";")
 
 
+@pytest.mark.parametrize(
+    ("heading", "cells"),
+    [("tail lift no", "0 1 0"), ("vehicle", "Van Van Truck"), ("day", "Mon Mon Tue")],
+)
+def test_a_column_may_be_a_constraint_by_its_variety(read, heading, cells):
+    with pytest.raises(UsageError, match=f"--ignore .?{heading}"):
+        read(with_columns(heading, *cells.split()))
+
+
+def test_one_date_for_all_stops_is_no_constraint(read):
+    assert not read(with_columns("date", *["2031-02-24"] * 3)).has_fleet
+
+
+def test_degrees_with_hemispheres_and_decimal_commas(read):
+    text = "lat;lon;demand\n52,091° S;W 5,121;0\n-52,1;5,2 w;1.250\n52,2 S;-5,3;800\n"
+    problem = read(text, capacity=2000)
+    assert problem.points.tolist() == [[-52.091, -5.121], [-52.1, -5.2], [-52.2, -5.3]]
+    assert (
+        read("lat;lon;demand\n52,091;5,121;0\n52,101;5,122;1.250\n", capacity=2000).demands[1]
+        == 1250
+    )
+    with pytest.raises(UsageError, match=r"'52,2 E', which is not a plain number of degrees"):
+        read(text.replace("52,2 S", "52,2 E"), capacity=2000)
+
+
+def test_a_fleets_hours_follow_the_dates_of_the_stops(read, beside):
+    stops = with_columns("from;to", "2031-02-24 19:00;2031-02-25 04:00", ";")
+    for hours, expected in ("20:00,03:00", [20, 27]), ("2031-02-25 01:00,03:00", [25, 27]):
+        van = read(stops, fleet=beside(f"name,from,to\nVan,{hours}\n")).kinds[0]
+        assert [time / 60 for time in van.hours] == expected
+
+
 def test_weight_and_volume(read):
     text = with_columns("Weight (kg);Load (m³)", ";", "400 kg;1,5", "1,2 t;500 l")
     problem = read(text, capacity=2000, volume_capacity=4)

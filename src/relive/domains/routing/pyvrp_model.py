@@ -49,7 +49,7 @@ class Scale:
         """Whole steps, rounded down."""
         return self._whole(np.floor(np.multiply(values, self.steps) + 1e-7))
 
-    def table(self, values: Array, most: float) -> Array:
+    def table(self, values: Array, most: float) -> Any:
         """A matrix in whole steps, rounded up. It takes over the memory of `values`."""
         whole = values.view(np.int64)
         for row in range(len(values)):

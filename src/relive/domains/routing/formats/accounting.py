@@ -8,7 +8,7 @@ from relive.base.text import words
 from relive.base.wording import listed, quoted
 from relive.domains.routing.formats import headings, times
 from relive.domains.routing.formats.options import Options
-from relive.tables.cells import is_error
+from relive.tables.cells import DATE, is_error
 from relive.tables.columns import Table
 
 PICKUP = re.compile(r"pick[ -]?up|collect(ion)?|backhaul", re.IGNORECASE)
@@ -33,10 +33,16 @@ def _fault(table: Table, index: int) -> str | None:
     """What a column holds that may be a constraint, with the first such cell."""
     phrase, cells = " ".join(headings.plain_words(table.header[index])), table.column(index)
     distinct = list(dict.fromkeys(filter(None, cells)))
-    if headings.UNSUPPORTED.search(phrase):
+    if len(distinct) == 1 and all(cells[1:]) and len(cells) > 2 and DATE.fullmatch(distinct[0]):
+        return None  # The day of the whole plan.
+    if headings.UNSUPPORTED.search(phrase) or (
+        headings.ASSIGNING.fullmatch(phrase) and distinct[1:]
+    ):
         what, telling = "a constraint that is not supported", distinct
     elif headings.ABOUT_TIME.search(phrase) or times.holds_times(table, index):
         what, telling = "a time", distinct
+    elif set(distinct) == {"0", "1"} and len(cells) > 2:
+        what, telling = "a flag", distinct
     elif table.unexplained([index]) and not _holds_codes(table, index):
         kinds = {"flag": "a flag", "time": "a time"}
         what, telling = kinds.get(table[index].kind, "a quantity"), distinct

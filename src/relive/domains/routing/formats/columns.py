@@ -97,7 +97,7 @@ class Columns:
                     f"A {limit.replace('_', ' ')} needs a {load} for each stop. Name its column "
                     f"with --columns {load}=HEADING, or leave out a fleet's column with --ignore."
                 )
-            measure = load in self.roles and measure_of(table[self.roles[load]])
+            measure = measure_of(table[self.roles[load]]) if load in self.roles else None
             if measure and wanted[load] not in (None, measure) and load not in self.named:
                 raise UsageError(
                     f"The fleet's {limit.replace('_', ' ')} is in {wanted[load]}, and the stops' "

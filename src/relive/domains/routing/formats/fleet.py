@@ -139,9 +139,9 @@ class Fleet:
 
     def _take_roles(self) -> None:
         table, options = self.table, self._options
-        for role, heading in options.roles:
-            if self.takes(role, heading):
-                self.roles["volume_capacity" if role == "volume" else role] = table.find(heading)
+        for named, heading in options.roles:
+            if self.takes(named, heading):
+                self.roles["volume_capacity" if named == "volume" else named] = table.find(heading)
         ignored, free = options.ignored_in(table), []
         for index, heading in enumerate(table.header):
             if index in self.roles.values() or not table.filled(index):

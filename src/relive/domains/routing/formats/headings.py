@@ -55,6 +55,10 @@ UNSUPPORTED = re.compile(
     r"\b(pick ?ups?|backhauls?|precedence|skills?|require[sd]|requirements?|restrictions?)\b"
     r"|\b(priority|temperature|refrigerat\w+|assigned|allowed)\b"
 )
+# These are, if they differ from stop to stop.
+ASSIGNING = re.compile(
+    r"(vehicle|van|truck|driver)( type| id| name| size)?|(delivery |week)?days?|(stop|visit) order"
+)
 CODE = re.compile(r"(nummer|num[eé]ro|nr|^(house|po|so|job|ticket|tracking|row|line))$|t[eé]l[eé]f")
 OTHER_TIMES = re.compile(r"\b(break|lunch|closed|pause|created|updated|ordered|actual|eta)\b")
 ABOUT_TIME = re.compile(rf"\b(times?|duration|{'|'.join(sorted(OPENS | CLOSES | WINDOWS))})\b")

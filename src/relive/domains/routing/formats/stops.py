@@ -19,10 +19,14 @@ from relive.domains.routing.formats.matrix import read_matrix
 from relive.domains.routing.formats.options import Options, find_stop
 from relive.domains.routing.problem import check_delivery_size
 from relive.domains.routing.vehicles import MAX_MAGNITUDE, Vehicle, check_amount
-from relive.tables.cells import Number
+from relive.tables.cells import Number, is_blank
 from relive.tables.columns import Column, Table
 
 LIMITS = ("capacity", "volume_capacity", "shift", "vehicles")
+DEGREES = re.compile(
+    r"(?P<before>[NSEW]?) ?(?P<number>[+-]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)(E[+-]?[0-9]+)?)"
+    r" ?°? ?(?P<after>[NSEW]?)"
+)
 
 
 @dataclass
@@ -139,10 +143,10 @@ class StopList:
             return
         on_globe, where = pair == PAIRS[0], self._table.where
         first, second = map(self._column, pair)
+        unit = "km" if on_globe else first.unit or second.unit
         if on_globe:
-            unit, axes = "km", [self._degrees(first), self._degrees(second)]
+            axes = [self._degrees(first, "NS"), self._degrees(second, "EW")]
         else:
-            unit = first.unit or second.unit
             axes = [first.numbers(unit), second.numbers(unit)]
         points = np.column_stack(list(map(self._complete, pair, axes)))
         self.fields |= {"points": points, "rule": "great_circle" if on_globe else "euclidean"}
@@ -158,13 +162,25 @@ class StopList:
         if not self._options.allow_far:
             area.refuse_far(points, on_globe, where, self._depots)
 
-    def _degrees(self, column: Column) -> Array:
-        """Degrees never run into thousands, so in 52,091 the comma is decimal."""
+    def _degrees(self, column: Column, hemispheres: str) -> Array:
+        """Degrees never run into thousands, so 52,091 shows the decimal mark of the whole table."""
         column.refuse_errors()
-        cells = [
-            re.sub(r"^(-?[0-9]+[.,][0-9]{3})(°?)$", r"\g<1>0\2", cell) for cell in column.cells
-        ]
-        return self._table.gather(cells, column.place).numbers()
+        degrees = np.full(len(self._table), np.nan)
+        for row, cell in enumerate(column.cells):
+            found = DEGREES.fullmatch(cell.replace("\N{MINUS SIGN}", "-").upper())
+            side = found["before"] + found["after"] if found else ""
+            if found and side in ("", *hemispheres):
+                degrees[row] = float(found["number"].replace(",", "."))
+                if side:
+                    degrees[row] = abs(degrees[row]) * (1 if side == hemispheres[0] else -1)
+                if not isinstance(cell, Number):
+                    self._table.decimal_marks.update(set(cell) & set(".,"))
+            elif not is_blank(cell):
+                raise UsageError(
+                    f"{column.place(row)} is {quoted(cell)}, which is not a plain number of "
+                    f"degrees, such as -5.12 or 5.12 {hemispheres[1]}."
+                )
+        return degrees
 
     def _read_loads(self) -> None:
         for role in LOADS.values():

@@ -53,8 +53,10 @@ class Windows(NamedTuple):
 
     def since(self, midnight: float | None) -> Array:
         """The bounds, counted from another table's midnight."""
-        if midnight is None or self.midnight is None:
+        if midnight is None:
             return self.bounds
+        if self.midnight is None:  # Beside dates, 19:00 to 04:00 ends on the next day.
+            return self.bounds + np.outer(self.bounds[:, 1] < self.bounds[:, 0], [0, DAY])
         return np.maximum(self.bounds + (self.midnight - midnight) / 60, 0)
 
 
