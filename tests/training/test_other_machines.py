@@ -6,10 +6,10 @@ import pytest
 import torch
 
 from relive.base.errors import UsageError
+from relive.policies.allocation import explaining_allocation
 from relive.policies.encoders import CNN
 from relive.replay import memory
 from relive.training import devices
-from relive.training.allocation import explaining_allocation
 
 
 @pytest.mark.parametrize(

@@ -11,10 +11,9 @@ from relive.collect.environments import EnvFactory
 from relive.collect.global_random import seeded_globals
 from relive.collect.source import Source
 from relive.learners.ppo import PPO
+from relive.policies.allocation import refusing_huge_networks
 from relive.policies.policy import Spaces
-from relive.policies.seeding import private_torch
-from relive.training.allocation import refusing_huge_networks
-from relive.training.devices import one_thread
+from relive.policies.seeding import one_thread, private_torch
 
 _TIMED_STEPS, _TIMED_SECONDS = 300, 0.3
 

@@ -38,8 +38,7 @@ from relive.collect.global_random import seeded_globals
 from relive.collect.wrappers import Wrapper
 from relive.offline.logs.minari_files import METADATA, PROBABILITY, dataset_id, write_minari
 from relive.policies.memory import EpisodeMemories
-from relive.policies.seeding import private_torch
-from relive.training.devices import one_thread
+from relive.policies.seeding import one_thread, private_torch
 
 _STAGING = ".relive-record-"
 

@@ -19,13 +19,13 @@ from relive.collect.environments import EnvFactory, EnvLike
 from relive.collect.global_random import seeded_globals
 from relive.collect.source import Source
 from relive.learners.learner import Algorithm, Context, restore, snapshot
+from relive.policies.allocation import explaining_allocation, refusing_huge_networks
 from relive.policies.policy import Policy
-from relive.policies.seeding import private_torch
+from relive.policies.seeding import one_thread, private_torch
 from relive.runs.config import Config
 from relive.runs.layers import Layer, Rank, found, winners
 from relive.runs.weights import PolicyFactory, Weights
-from relive.training.allocation import explaining_allocation, refusing_huge_networks
-from relive.training.devices import one_thread, place, reproducible_on
+from relive.training.devices import place, reproducible_on
 from relive.training.evaluator import Evaluator
 from relive.training.initial import start_from
 from relive.training.loop import Parts

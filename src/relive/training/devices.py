@@ -16,17 +16,6 @@ from relive.policies.policy import Policy
 from relive.runs.settings import RunSettings
 
 
-@contextmanager
-def one_thread() -> Iterator[None]:
-    """For first weights, whose orthogonal matrices otherwise depend on the number of threads."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(threads)
-
-
 def forked_generators(device: torch.device) -> AbstractContextManager[None]:
     """After the block, the CPU's generator and the device's are as they were before it."""
     fork: AbstractContextManager[None] = torch.random.fork_rng(
