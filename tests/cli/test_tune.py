@@ -65,7 +65,7 @@ def test_a_killed_search_goes_on_and_its_file_trains(tmp_path, monkeypatch, caps
     assert main(f"train {TASK} --config {result['config']} --seed 1 --out run".split()) == 0
     settings = tomllib.loads(Path("run/config.toml").read_text())["ppo"]
     assert settings == settings | result["changes"] | {"rollout_steps": 8, "hidden": [8]}
-    returns = relive.evaluate("run", "tuned_env:make", seed=1, wrappers=["tuned_env:Doubled"])
+    returns = relive.evaluate("run", "tuned_env:make", seed=10, wrappers=["tuned_env:Doubled"])
     assert [sum(returns) / 10] == [
         one["score"]
         for one in record["confirmations"]

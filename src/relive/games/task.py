@@ -48,7 +48,8 @@ class GameTask(Task):
     agent_of = staticmethod(game_agent)
 
     def __init__(self, opponents: Opponent | Sequence[Opponent] = ()) -> None:
-        self._opponents = list(opponents) if isinstance(opponents, list | tuple) else [opponents]
+        given: Any = opponents if isinstance(opponents, list | tuple) else [opponents]
+        self._opponents: list[Opponent] = list(given)
 
     def recommend(self, env_factory: EnvFactory, run: RunSettings, cores: int) -> Choice:
         """PPO, on as many games as suit the time of a turn."""

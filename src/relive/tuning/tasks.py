@@ -91,7 +91,11 @@ class Tasks:
             threads=named.get("threads"),
         )
         pace = latest["step"] / max(latest["seconds"], 1e-3)
-        return Pilot(dataclasses.replace(config, run=run), pace, isinstance(action, Box))
+        origins = dict(config.origins)
+        if "log_every" not in named:
+            origins.pop(("run", "log_every"), None)
+        config = dataclasses.replace(config, run=run, origins=origins)
+        return Pilot(config, pace, isinstance(action, Box))
 
     def trial(self, config: Config, report: Report, *, warn: bool) -> float:
         """Report `(stage, score)` after each stage until told to stop. Returns the seconds."""
@@ -119,7 +123,7 @@ class Tasks:
                 out,
                 self.request.env,
                 episodes=episodes,
-                seed=seed,
+                seed=seed * episodes,  # Runs that shared episodes would not be independent.
                 wrappers=self.request.wrappers,
                 max_steps=config.run.eval_max_steps or max(run.steps // episodes, _SHORTEST_CAP),
             )
