@@ -56,7 +56,8 @@ class Windows(NamedTuple):
         if midnight is None:
             return self.bounds
         if self.midnight is None:  # Beside dates, 19:00 to 04:00 ends on the next day.
-            return self.bounds + np.outer(self.bounds[:, 1] < self.bounds[:, 0], [0, DAY])
+            overnight = self.bounds[:, 1] < self.bounds[:, 0]
+            return np.asarray(self.bounds + np.outer(overnight, [0, DAY]))
         return np.maximum(self.bounds + (self.midnight - midnight) / 60, 0)
 
 
