@@ -9,6 +9,7 @@ from gymnasium.spaces import Box, Discrete
 
 import relive
 from relive import DQN, PPO, SAC, offline
+from relive.runs.weights import Weights
 
 OBS = np.zeros(1, np.float32)
 SMALL = {"hidden": (8,), "batch_size": 8}
@@ -50,6 +51,15 @@ def test_sac_warms_up_with_its_policy(tmp_path):
         tmp_path / "b", Box(0, 10, (1,)), SAC(learning_starts=200), init_from=first.folder
     )
     assert np.mean(sent > 7) < 0.05 < np.mean(warm_up[:20] > 7)
+
+
+def test_sac_keeps_the_unit_of_its_values_and_so_its_policy(tmp_path):
+    sac = SAC(**SMALL, learning_starts=20, learning_rate=0.01, actor_every=1)
+    first, _ = trained(tmp_path / "a", Box(0, 10, (1,)), sac)
+    second, sent = trained(tmp_path / "b", Box(0, 10, (1,)), SAC(), init_from=first.folder)
+    units = [Weights.read(run.folder).description["reward_scale"] for run in (first, second)]
+    assert units[1] >= units[0] * 0.999 > 1
+    assert np.mean(sent > 7) < 0.05
 
 
 def test_initial_std_overrules_the_weights_only_if_it_is_set(tmp_path):

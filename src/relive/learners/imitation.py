@@ -1,8 +1,9 @@
 """Imitation of a teacher whose action arrives as `observation["teacher"]`."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import ClassVar, Protocol, runtime_checkable
+from typing import Any, ClassVar, Protocol, runtime_checkable
 
 import numpy as np
 import torch
@@ -59,6 +60,10 @@ class Imitation(PolicyAlgorithm):
     def first_update(self, num_envs: int) -> int:
         """Once a batch of draws is due."""
         return math.ceil(self.batch_size / self.reuse)
+
+    def shorter_warm_up(self, steps: int, num_envs: int) -> Mapping[str, Any]:
+        """A batch that is due after half of the steps."""
+        return {"batch_size": max(int(steps * self.reuse / 2), 1)}
 
     def make_policy(self, spaces: Spaces) -> ActorCriticPolicy:
         """A policy that does not see the teacher's action."""

@@ -59,6 +59,8 @@ class RunningNormalizer(Checkpointed):
         self.rewards = None
         if settings.normalize_rewards:
             self.rewards = RewardScale(context.num_envs, settings.gamma)
+            if context.fine_tuning and context.reward_scale:
+                self.rewards.start_at(context.reward_scale)
         if log and settings.normalize_observations and context.reward_scale is None:
             log.measure(policy, context.peers)
         if log and self.rewards:

@@ -155,6 +155,8 @@ class RolloutBatches(Checkpointed):
         self._stopped, self._explained = False, math.nan
         self.rollout = Rollout()
         self.rewards = RewardScale(context.num_envs, settings.gamma, bounded=False)
+        if settings.normalize_rewards and context.fine_tuning and context.reward_scale:
+            self.rewards.start_at(context.reward_scale)
 
     def after(self, step: Transitions, progress: float) -> Iterator[Minibatch]:
         """Add the step to the rollout, and give its minibatches once it is full."""

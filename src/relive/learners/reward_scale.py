@@ -28,6 +28,14 @@ class RewardScale:
         self._moments = Moments(())
         self._largest = 0.0
 
+    def start_at(self, value: float) -> None:
+        """Take the unit of trained weights. If `bounded` it never falls below that.
+
+        A trained policy's returns vary less than those that set the unit, and a critic whose unit
+        shrank at once would drag the policy away from what it had learned.
+        """
+        self.value, self._largest = value, value * LARGEST_VALUE
+
     def add(self, reward: Array, env_ids: Array, terminated: Array) -> None:
         """Take in a step of some environments. As a value does, a return outlasts a truncation."""
         self.add_episodes(reward, env_ids, np.zeros(len(env_ids), bool))

@@ -62,9 +62,9 @@ class RecurrentEncoder(Encoder):
         module: nn.Module | None,
         *,
         normalize: bool,
-        pad_images: bool,
         size: int,
         burn_in: int,
+        pad_images: bool = True,
     ) -> None:
         super().__init__(space, module, normalize=normalize, pad_images=pad_images)
         self.memory, self.burn_in = Memory(self.size, size), burn_in
