@@ -23,6 +23,7 @@ from relive.base.spaces import HashedText, PaddedSequence, leaf_spaces
 from relive.collect.masks import as_mask
 from relive.collect.observations import ObservationReader
 from relive.policies.policy import Policy, Spaces, to_arrays, to_tensors
+from relive.runs.algorithms import AlgorithmLike
 from relive.runs.weights import Traits, Weights
 
 
@@ -183,9 +184,15 @@ def player_of(agent: Agent) -> Solo:
     return Solo(Actor(agent.policy, deterministic=agent.deterministic).for_envs, agent.spaces)
 
 
-def load(run: PathLike, *, encoder: nn.Module | None = None, best: bool = True) -> Agent:
+def load(
+    run: PathLike,
+    *,
+    encoder: nn.Module | None = None,
+    best: bool = True,
+    algorithm: AlgorithmLike | None = None,
+) -> Agent:
     """The agent of a run on an environment that has one. `relive.load` also takes a game's."""
-    weights = Weights.read(run, best=best)
+    weights = Weights.read(run, best=best, algorithm=algorithm)
     if weights.of_a_game:
         raise UsageError(f"{run} was trained on a game of several agents. This needs a single one.")
     return Agent(weights.build(encoder=encoder), weights.spaces, weights.traits)

@@ -4,7 +4,7 @@ import dataclasses
 import json
 import math
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from copy import deepcopy
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -19,8 +19,6 @@ from relive.actions.spaces import from_json, to_json
 from relive.base.errors import UsageError
 from relive.base.files import PathLike, atomic_write
 from relive.base.nested import Array
-from relive.games.groups import AgentGroups
-from relive.games.policies import GroupPolicies, spaces_by_group
 from relive.learners.learner import Algorithm
 from relive.policies.policy import Policy, Spaces
 from relive.runs.algorithms import AlgorithmLike, class_name, stored_class, stored_settings
@@ -43,10 +41,7 @@ class Traits:
     """What its values are multiplied by, to be in the units of the reward."""
     gap_scale: float = 1.0
     """What an action's gap to the best is multiplied by, to undo advantage learning."""
-    lineup: AgentGroups | None = None
-    """Who it plays, if it was trained on a game of several agents."""
-    group_scales: Sequence[float] = ()
-    """In a game, the `reward_scale` of each group."""
+    lineup: Any = None
 
 
 @dataclass(frozen=True)
@@ -60,21 +55,13 @@ class PolicyFactory:
     """Gives that trait as it is at the time of saving."""
     imported_from: str | None = None
     """The other library's algorithm, for weights that relive has not trained."""
-    group_scales: Callable[[], list[float]] = list
-    """Gives that trait as it is at the time of saving."""
 
     def build(self) -> Policy:
         """A policy with fresh weights."""
-        if not (self.traits.lineup and any(self.traits.lineup.groups)):
-            return self.algorithm.make_policy(self.spaces).eval()
-        groups = spaces_by_group(self.spaces)
-        algorithms = [self.algorithm, *(deepcopy(self.algorithm) for _ in groups[1:])]
-        pairs = zip(algorithms, groups, strict=True)  # Each has its own copy of a user's encoder.
-        return GroupPolicies([algorithm.make_policy(spaces) for algorithm, spaces in pairs]).eval()
+        return self.algorithm.make_policy(self.spaces).eval()
 
     def describe(self, step: int, score: float | None = None) -> dict[str, Any]:
         """The metadata of a weights file."""
-        game = self.traits.lineup and dataclasses.asdict(self.traits.lineup)
         return {
             "format": FORMAT_VERSION,
             "algorithm": self.algorithm.name,
@@ -85,7 +72,6 @@ class PolicyFactory:
             "action_space": to_json(self.spaces.action),
             "info_mask": self.traits.info_mask,
             "reward_scale": self.reward_scale(),
-            **({"lineup": game, "group_scales": self.group_scales()} if game else {}),
             "step": step,
             "score": score,
             **({"imported_from": self.imported_from} if self.imported_from else {}),
@@ -200,12 +186,10 @@ class Weights:
     @property
     def traits(self) -> Traits:
         """What the file holds besides the policy."""
-        table, described = self.tensors.get(_KNOWN_MASKS), self.description.get
+        table = self.tensors.get(_KNOWN_MASKS)
         masks = None if table is None else table.numpy().copy()
         scales = self.description["reward_scale"], 1 - self.settings.get("advantage_learning", 0.0)
-        lineup = AgentGroups.from_json(described("lineup", {})) if described("lineup") else None
-        game = lineup, described("group_scales", ())
-        return Traits(self.description["info_mask"], masks, *scales, *game)
+        return Traits(self.description["info_mask"], masks, *scales, self.description.get("lineup"))
 
     @property
     def settings(self) -> dict[str, Any]:

@@ -85,7 +85,8 @@ class RunWriter:
         self.policy_factory.save(self.folder.latest, self.policy, step)
         if self.evaluator is None:
             self.policy_factory.save(self.folder.best, self.policy, step)
-        elif (
-            self.policy_factory.traits.known_masks is not None or not self.folder.best.exists()
-        ) and (best := self._stored_best() or self.evaluator.best):
+            return
+        remembers_masks = self.policy_factory.traits.known_masks is not None
+        if self.evaluator.best and (remembers_masks or not self.folder.best.exists()):
+            best = self._stored_best() or self.evaluator.best
             self.policy_factory.with_known_masks(best).write(self.folder.best)
