@@ -133,7 +133,7 @@ def test_imitation_of_files_learns_and_reinforce_goes_on_from_it(tmp_path, capsy
 
     run("label", "--count", 300, "--stops", 8, "--out", tmp_path / "labels")
     train = "train", "--labels", tmp_path / "labels", "--steps"
-    untrained = run(*train, 1, "--out", tmp_path / "none")["gap"]
+    untrained = run(*train, 128, "--out", tmp_path / "none")["gap"]
     imitated = run(*train, 4_000, "--out", tmp_path / "first")["gap"]
     assert 0 <= imitated < untrained / 3
     chain = "--learner", "reinforce", "--init-from", tmp_path / "first"
