@@ -18,7 +18,7 @@ from offline_exact import PROBLEMS as EXACT
 
 import relive
 from relive import offline
-from relive.offline.estimation import DeclinedError
+from relive.base.errors import UsageError
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 from exact_problems import write_rows
@@ -108,7 +108,7 @@ def measure(name, cases):
         total += 1
         try:
             found = offline.estimate(case.run, case.log)
-        except DeclinedError:
+        except UsageError:
             continue
         held += found.low - case.error <= case.truth <= found.high + case.error
         widths.append((found.high - found.low) / 2)

@@ -20,6 +20,8 @@ RETURN, LENGTH, THIN, OUTLASTING = range(4)
 _JITTER = 1e-6
 _SLOPE_LANDMARKS = 24
 _RIDGES = 0.01 * 4.0 ** np.arange(12)
+_MOST_EXACT_RIDGE, _MOST_RIDGE = 1, 5
+"""Places among those ridges."""
 _FOLDS = 4
 _LEAST_PROPENSITY = 0.1
 _STEPS_A_CELL, _FEWEST_MATCHING = 60, 2
@@ -122,6 +124,7 @@ class FittedQ:
         """`groups` has a number from 0 for each episode."""
         self._evidence, self._ending, self.basis = evidence, ending, Basis(landmarks)
         self._slopes = Basis(landmarks[:_SLOPE_LANDMARKS])
+        self._is_exact = len(np.unique(evidence.points, axis=0)) == len(landmarks)
         self._thin = self._thin_points()
         log = evidence.log
         # Otherwise the states in which both policies agree would outweigh their neighbours.
@@ -136,6 +139,8 @@ class FittedQ:
         rough = self._first_stable(_RIDGES[3:])
         # A little less than suits one step: over many, noise cancels out and bias adds up.
         least = max(self._most_predictive(rough.values[0]) - 1, 0)
+        # Much smoothing gives a bias that no resampling shows, and so too narrow an interval.
+        least = min(least, _MOST_EXACT_RIDGE if self._is_exact else _MOST_RIDGE)
         self.whole = self._first_stable(_RIDGES[least:])
 
     def _first_stable(self, ridges: Array) -> Fit:
@@ -184,7 +189,7 @@ class FittedQ:
         """Whether the log, around each observation, hardly has the agent's action."""
         log, points, weight, offset, propensity = self._evidence
         count = len(self.basis.landmarks)
-        if len(np.unique(points, axis=0)) > count:  # A small cell would be thin by chance.
+        if not self._is_exact:  # A small cell would be thin by chance.
             count = min(count, len(log) // _STEPS_A_CELL + 1)
         cells = self.basis.nearest(points, count)
 

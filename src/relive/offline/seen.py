@@ -22,7 +22,7 @@ _DIGEST_BYTES = 32
 _RARE = 0.02
 """Where a smaller share of the episodes or steps repeats, a match is taken to be no coincidence."""
 _VALUES_AT_ONCE = 1 << 20
-_SHUFFLES = 200
+_SHUFFLES = 1_000
 
 
 def fingerprints(log: Log) -> Array:

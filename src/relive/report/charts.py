@@ -27,6 +27,7 @@ class Series(NamedTuple):
     """The group's place in its section, which gives its style."""
     curves: dict[str, Curve]
     known: Range | None
+    """For a score. Only scores have a band, which would only clutter a loss's chart."""
 
     @property
     def common(self) -> tuple[Array, Interval] | None:
@@ -152,6 +153,7 @@ def _draw(series: Series, x: Scale, y: Scale, *, crowded: bool) -> Element:
     if common:
         along, (mean, low, high) = common
         outline = Curve(np.r_[along, along[::-1]], np.r_[low, high[::-1]].clip(*y.ends))
-        drawing.insert(0, path(outline, "band", series.name))
+        if series.known:
+            drawing.insert(0, path(outline, "band", series.name))
         drawing.append(path(Curve(along, mean), "mean", series.name))
     return drawing

@@ -77,7 +77,8 @@ def _draw(axes: Axes, series: Series, ends: tuple[float, float]) -> Line2D:
         for curve in series.curves.values():
             axes.plot(*curve, color=colour, linewidth=0.6, alpha=0.35)
         x, (iqm, low, high) = common
-        axes.fill_between(x, low.clip(*ends), high.clip(*ends), color=colour, alpha=0.14, lw=0)
+        if series.known:
+            axes.fill_between(x, low.clip(*ends), high.clip(*ends), color=colour, alpha=0.14, lw=0)
         thick = [Curve(x, iqm)]
     for x, y in thick:
         (line,) = axes.plot(x, y, marker="o" * (len(x) == 1), color=colour, linestyle=dashes)

@@ -38,4 +38,4 @@ def _presets(groups: list[Summary]) -> str:
     if not (tuned := [group["name"] for group in groups if group["preset"]]):
         return ""
     names = ", ".join(tuned[:_MOST_NAMED]) + (" and others" if len(tuned) > _MOST_NAMED else "")
-    return f" A preset chose settings for {names}; --preset none trains without one."
+    return f" A preset chose settings for {names}. To train without one, give --preset none."
