@@ -159,14 +159,40 @@ def test_without_compute_terminated_only_the_old_goals_end_is_undone():
     assert set(found) == reached | crashed
 
 
-def test_a_reward_that_the_function_does_not_explain_is_named_once(caplog):
-    replay = interleaved()
-    Hindsight(replay, reward_of).relabel(replay.sample(20))
-    assert not caplog.text
-    hindsight = Hindsight(replay, lambda *goals: 2 * reward_of(*goals))
-    hindsight.relabel(replay.sample(20))
-    hindsight.relabel(replay.sample(20))
-    assert caplog.text.count("but compute_reward gives") == 1
+def sparse(achieved, desired, info):
+    return (achieved == desired).all(-1) - 1.0
+
+
+def walked(pay, ends, capacity=1_000):
+    """A store of random walks towards 2. `pay` and `ends` are functions of the distance."""
+    replay, rng, place, time = Replay(capacity, seed=0), np.random.default_rng(0), 0, 0
+    for _ in range(900):
+        before, place, time = place, place + rng.choice([-1, 1]), time + 1
+        distance, cost = abs(place - 2), rng.random() / 10
+        step = observation(before, 2), [cost], [pay(distance, cost)], observation(place, 2)
+        replay.add(*step, [ends(distance)], [time == 8])
+        if ends(distance) or time == 8:
+            place = time = 0
+    return replay
+
+
+@pytest.mark.parametrize(
+    ("function", "pay", "ends"),
+    [
+        (sparse, lambda distance, _: -1.0 * (distance > 0), lambda distance: distance == 0),
+        (sparse, lambda distance, _: -10.0 * (distance > 0), lambda _: False),
+        (sparse, lambda distance, cost: (5 if distance == 0 else -1) - cost, lambda d: d == 0),
+        (sparse, lambda distance, cost: -1.0 * (distance > 0) - cost, lambda _: False),
+        (reward_of, lambda distance, _: -3.0 * distance, lambda distance: distance <= 1),
+    ],
+    ids=["success ends", "scaled", "bonus", "cost of acting", "dense with a radius"],
+)
+def test_a_new_goal_is_paid_and_ends_as_the_stored_goals_were(function, pay, ends):
+    replay = walked(pay, ends)
+    batch = Hindsight(replay, function, share=1).relabel(replay.sample(300))
+    distances = np.abs(batch.next_obs["achieved_goal"] - batch.next_obs["desired_goal"])[:, 0]
+    assert batch.reward == pytest.approx(list(map(pay, distances, batch.action)), abs=0.02)
+    assert batch.terminated.tolist() == list(map(ends, distances))
 
 
 @pytest.mark.parametrize(

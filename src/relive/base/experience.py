@@ -1,7 +1,7 @@
 """What passes between a source of experience and a learner. Leading axes are environments."""
 
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, Self, TypeAlias
+from collections.abc import Callable
+from typing import NamedTuple, TypeAlias
 
 from relive.base.nested import Array, Nested
 
@@ -37,25 +37,14 @@ class Transitions(NamedTuple):
     extras: Nested = None
 
 
-class _EpisodeFields(NamedTuple):
+class Episode(NamedTuple):
+    """An episode that has ended."""
+
     env_id: int
     total_reward: float
     length: int
     info: dict[str, float]
     """The numbers in the `info` of its last step."""
-
-
-class Episode(_EpisodeFields):
-    """An episode that has ended."""
-
-    def __new__(
-        cls, env_id: int, total_reward: float, length: int, info: Mapping[str, float] | None = None
-    ) -> Self:
-        return super().__new__(cls, env_id, total_reward, length, dict(info or {}))
-
-    def as_state(self) -> tuple[Any, ...]:
-        """The arguments that make it again."""
-        return tuple(self)
 
 
 Act: TypeAlias = Callable[[Waiting], Decision]

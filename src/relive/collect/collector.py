@@ -24,6 +24,7 @@ from relive.collect.env_list import Env, EnvList
 from relive.collect.layers import episode_limit, members
 from relive.collect.legality import require_legal
 from relive.collect.observations import warn_of_bounds
+from relive.collect.running_statistics import StatisticsWatch
 from relive.collect.source import EpisodeTracker
 from relive.collect.stepper import NotRestorableError, ObservationOptions, Stepper
 from relive.collect.vector import Vector, VectorStepper
@@ -63,6 +64,7 @@ class Collector:
         self._episodes = EpisodeTracker(self.num_envs)
         self._rng = np.random.default_rng(seed)
         self.episode_limit = episode_limit(env)
+        self.watch: StatisticsWatch | None = None
         self.finish_step: Callable[[], object] = bool
         """Waits for the step in flight, where another thread takes the steps."""
         self._restart(seed if numbered else None)
@@ -94,13 +96,15 @@ class Collector:
     def lent(self, seed: int) -> Iterator[Self]:
         """These environments for other episodes, after which the ones in flight are restored."""
         self.finish_step()
-        state = deepcopy(self.state_dict())
+        state, unused_seed = deepcopy(self.state_dict()), self._stepper.unused_seed
         try:
             self._episodes.pop()
             self._restart(seed)
             yield self
         finally:
-            self._load(state)
+            if self._load(state) and unused_seed is not None:
+                self._rng.bit_generator.state = state["rng"]
+                self._restart(unused_seed)
 
     @property
     def waiting(self) -> Waiting:
@@ -119,7 +123,11 @@ class Collector:
         if self._masked:
             require_legal(self.action_space, taken, obs[MASK])
         try:
-            outcome = self._stepper.step(taken)
+            if self.watch and self.watch.is_due():
+                with self.watch.watching():
+                    outcome = self._stepper.step(taken)
+            else:
+                outcome = self._stepper.step(taken)
         except BadValueError as error:
             self._failed, env = True, error.row or 0
             where = f"step {self._episodes.length(env) + 1:,} of an episode"
@@ -144,6 +152,8 @@ class Collector:
         }
 
     def load_state_dict(self, state: State) -> None:
+        if self.watch:
+            self.watch.resumed = True
         if reason := self._load(state):
             logger.warning(f"Going on from fresh episodes, because {reason}.")
 

@@ -34,8 +34,6 @@ class EnvList(Stepper):
         self._batched_actions = batch_space(self.action_space, self.num_envs)
         self._episodes = list(map(OpenEpisode, envs))
         self._steps, self._resting = 0, False
-        self._unused_seed: int | None = None
-        """Environment 0's, while all are fresh from a reset with consecutive seeds."""
 
     def reset(self, seed: int, *, numbered: bool = False) -> None:
         self._rng, self._resting = np.random.default_rng(seed), False
@@ -44,7 +42,7 @@ class EnvList(Stepper):
 
     def begin(self, seed: int, count: int) -> int:
         count, self._resting = min(count, self.num_envs), True
-        if count and (seed != self._unused_seed or count > len(self.waiting.env_ids)):
+        if count and (seed != self.unused_seed or count > len(self.waiting.env_ids)):
             self._open(range(seed, seed + count))
         self.waiting = Waiting(*nested.take(self.waiting, slice(count)))
         return count
@@ -61,7 +59,7 @@ class EnvList(Stepper):
         obs = self._observe(range(count), obs, infos)
         self.waiting = Waiting(obs, self._ids[:count], np.ones(count, bool))
         numbered = list(seeds) == list(range(seeds[0], seeds[0] + count))
-        self._unused_seed = seeds[0] if numbered else None
+        self.unused_seed = seeds[0] if numbered else None
 
     def step(self, action: Nested) -> Outcome:
         ids, episodes, discrete, results = self.waiting.env_ids, self._episodes, self._discrete, []
@@ -73,7 +71,7 @@ class EnvList(Stepper):
         for episode, own in zip(episodes, actions, strict=True):
             episode.actions.append(own)
             results.append(episode.env.step(own if discrete else own_copy(own)))
-        self._steps, self._unused_seed = self._steps + 1, None
+        self._steps, self.unused_seed = self._steps + 1, None
         if not self._steps % _STEPS_BETWEEN_PACKING:
             for episode in episodes:
                 episode.pack()
@@ -147,7 +145,7 @@ class EnvList(Stepper):
                 f"The run had {len(state['episodes'])} environments, not {self.num_envs}."
             )
         self._rng.bit_generator.state = state["rng"]
-        self.waiting, self._resting, self._unused_seed = Waiting(*state["waiting"]), False, None
+        self.waiting, self._resting, self.unused_seed = Waiting(*state["waiting"]), False, None
         try:
             for index, saved in enumerate(state["episodes"]):
                 if last := self._episodes[index].restore(saved):

@@ -18,10 +18,11 @@ from relive.collect.collector import Collector
 from relive.collect.env_list import Env
 from relive.collect.global_random import with_private_random
 from relive.collect.layers import down_to_first
+from relive.collect.running_statistics import StatisticsWatch
 from relive.collect.source import Source
 from relive.collect.stepper import ObservationOptions
 from relive.collect.vector import Vector
-from relive.collect.wrappers import Wrapper, import_named, warn_of_lost_statistics, wrapped
+from relive.collect.wrappers import Wrapper, import_named, wrapped
 
 logger = logging.getLogger("relive")
 
@@ -171,7 +172,7 @@ class EnvFactory:
         info_mask, max_items = self.options.info_mask, self.options.max_items
         if self.adapter and isinstance(down_to_first(built)[-1], self.adapter.env_class):
             info_mask = False
-        return Collector(
+        collector = Collector(
             with_private_random(built),
             seed=seed,
             info_mask=info_mask,
@@ -179,13 +180,13 @@ class EnvFactory:
             numbered=not training,
             final_masks=training and self.options.final_masks,
         )
+        collector.watch = StatisticsWatch(built) if training else None
+        return collector
 
     def build(self, num_envs: int, *, training: bool = True) -> Built | list[Env]:
         """The environments, wrapped."""
         built = wrapped(self._unwrapped(num_envs, training), self.wrappers)
         built = list(map(self._adapted, built)) if isinstance(built, list) else self._adapted(built)
-        if training:
-            warn_of_lost_statistics(built)
         return cast(Built | list[Env], built)
 
     def _adapted(self, env: Any) -> Any:

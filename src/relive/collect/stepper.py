@@ -59,6 +59,8 @@ class Stepper(ABC):
     """
 
     waiting: Waiting
+    unused_seed: int | None = None
+    """Environment 0's, while all are fresh from a reset with consecutive seeds."""
 
     def __init__(
         self, observation: Space[Any], action: Space[Any], count: int, options: ObservationOptions

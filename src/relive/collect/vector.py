@@ -38,13 +38,13 @@ class VectorStepper(Stepper):
         self._last_action: Nested = None
 
     def begin(self, seed: int, count: int) -> int:
-        if seed != self._unused_seed:
+        if seed != self.unused_seed:
             self.reset(seed)
         return self.num_envs
 
     def reset(self, seed: int, *, numbered: bool = False) -> None:
         obs, info = self._env.reset(seed=seed)
-        self._unused_seed: int | None = seed
+        self.unused_seed = seed
         if not hasattr(self, "waiting"):
             if self._mask_method:
                 self._read_masks_like(self._mask_method()[0])
@@ -58,7 +58,7 @@ class VectorStepper(Stepper):
         if len(live) < self.num_envs:  # The others only reset, but still need some valid action.
             chosen, action = action, nested.apply(np.copy, self._last_action)
             nested.put(action, live, chosen)
-        self._last_action, self._unused_seed = action, None
+        self._last_action, self.unused_seed = action, None
         count, same_step = self.num_envs, self._mode is AutoresetMode.SAME_STEP
         obs, reward, terminated, truncated, info = checks.step_result(self._step(action))
         terminated = checks.flags(terminated, count, "terminated")
@@ -194,7 +194,7 @@ class VectorStepper(Stepper):
         if not state or not isinstance(self._env, Stateful):
             raise NotRestorableError(f"{type(self._env).__name__} cannot save its state")
         self._env.load_state_dict(state["env"])
-        self._unused_seed = None
+        self.unused_seed = None
         self.waiting, self._last_action = Waiting(*state["waiting"]), state["action"]
 
     def close(self) -> None:

@@ -2,8 +2,6 @@
 
 import functools
 import importlib
-import logging
-import sys
 from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import Any, TypeAlias
@@ -14,8 +12,6 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from relive.base.errors import UsageError
 from relive.collect.adapters import WithoutAutoreset, adapted, autoreset_mode
 from relive.collect.layers import layers
-
-logger = logging.getLogger("relive")
 
 Wrapper: TypeAlias = str | Callable[[Any], Any]
 """A function or class that takes an environment, or its name as `module:Name`."""
@@ -98,19 +94,3 @@ def _load(name: str) -> Any:
     if not callable(wrapper := getattr(import_named(module, name), attribute, None)):
         raise UsageError(f"Cannot load '{name}': {module} has no class or function {attribute}.")
     return wrapper
-
-
-def warn_of_lost_statistics(built: Any) -> None:
-    """A wrapper's running statistics do not travel with the weights that depend on them."""
-    kinds = [gym.wrappers.NormalizeObservation, gym.wrappers.vector.NormalizeObservation]
-    if sb3 := sys.modules.get("stable_baselines3.common.vec_env"):
-        kinds.append(sb3.VecNormalize)
-    layer = built[0] if isinstance(built, list) and built else built
-    while hasattr(layer, "__dict__"):
-        if isinstance(layer, tuple(kinds)) and getattr(layer, "norm_obs", True):
-            logger.warning(
-                f"The statistics of {type(layer).__name__} are not saved with the agent, so "
-                "evaluation and a loaded agent will see other numbers than training did. Leave "
-                "it out, and set normalize_observations."
-            )
-        layer = vars(layer).get("env") or vars(layer).get("venv")

@@ -69,6 +69,13 @@ def require_alike(achieved: Nested, desired: Nested) -> None:
         )
 
 
+def equal_rows(first: Nested, second: Nested) -> Array:
+    """bool[rows]: whether two batches of goals agree."""
+    same = nested.leaves(nested.apply(np.equal, first, second))
+    rows: Array = np.all([leaf.reshape(len(leaf), -1).all(1) for leaf in same], 0)
+    return rows
+
+
 def _count(goals: Nested) -> int:
     return len(nested.leaves(goals)[0])
 

@@ -1,6 +1,5 @@
 """Hindsight replay (Andrychowicz et al., 2017): steps, as if they had aimed where they went."""
 
-import logging
 from typing import NamedTuple
 
 import numpy as np
@@ -19,16 +18,14 @@ from relive.base.nested import Array, Nested
 from relive.base.splitmix import random_below, random_fraction
 from relive.replay import table
 from relive.replay.batch import Batch
-from relive.replay.goal_functions import Batched, require_alike
+from relive.replay.goal_evidence import TOLERANCE, GoalEvidence, gap_of
+from relive.replay.goal_functions import Batched, equal_rows, require_alike
 from relive.replay.native import entry
 from relive.replay.replay import Replay, single_steps
 from relive.replay.storage import Storage
 from relive.replay.table import NEXT, NO_STEP, OLDEST, Table
 
-logger = logging.getLogger("relive")
-
 SHARE = 0.8
-_TOLERANCE = 1e-4
 
 
 class _Windows(NamedTuple):
@@ -50,8 +47,8 @@ class Hindsight:
         replay: The store that the batches come from.
         compute_reward: A step's reward, from the goal that it achieved, the desired one and an
             `info`, which is empty. It is called for many steps at once if it can take them.
-        compute_terminated: Likewise, whether a step ends its episode. Without it, no step ends
-            its episode for achieving a new goal.
+        compute_terminated: Likewise, whether a step ends its episode. Without it, a new goal
+            ends the episode if reaching a goal has always done so in the store.
         share: The chance that a step is given another goal.
     """
 
@@ -67,9 +64,10 @@ class Hindsight:
             raise UsageError(f"share must be a number from 0 to 1, not {share!r}.")
         self._replay, self._share = replay, float(share)
         self._reward = Batched(compute_reward, "compute_reward")
-        self._ends = compute_terminated and Batched(compute_terminated, "compute_terminated")
+        self._ends = (
+            Batched(compute_terminated, "compute_terminated") if compute_terminated else None
+        )
         self._storage: Storage | None = None
-        self._has_warned = False
 
     def relabel(self, batch: Batch) -> Batch:
         """A copy of a batch from `sample`, with new goals and the windows that follow from them."""
@@ -104,12 +102,18 @@ class Hindsight:
         """
         achieved, old = achieved_goal(steps.next_obs), desired_goal(steps.obs)
         reward, old_reward = self._reward(achieved, goals), self._reward(achieved, old)
+        rules = self._evidence.rules()
+        success = old_success = np.zeros(len(reward), bool)
+        if rules.success_ends or rules.bonus:
+            success = gap_of(self._reward, reward, goals) >= rules.success_gap
+            old_success = gap_of(self._reward, old_reward, old) >= rules.success_gap
+        reward = rules.scale * reward + rules.bonus * success
+        old_reward = rules.scale * old_reward + rules.bonus * old_success
         rest = steps.reward - old_reward
-        unexplained = np.abs(rest) > _TOLERANCE * np.abs(old_reward).max()
+        unexplained = np.abs(rest) > TOLERANCE * np.abs(old_reward).max()
         if unexplained.any():
             # Where the goal changed within a step, either of the two may have been rewarded.
-            unexplained &= _equal(old, desired_goal(steps.next_obs))
-            self._warn_of(steps.reward[unexplained], old_reward[unexplained])
+            unexplained &= equal_rows(old, desired_goal(steps.next_obs))
         ends = steps.terminated.copy()
         if ends.any():
             achieved_at_end = nested.take(achieved, ends)
@@ -118,6 +122,8 @@ class Hindsight:
             ends |= self._ends(achieved, goals) != 0
         elif (reached_old := steps.terminated & ~ends).any():
             ends[reached_old] = self._ends_at(*nested.take((achieved, goals), reached_old))
+        if rules.success_ends:
+            ends = ends & ~old_success | success
         return reward + rest * unexplained, ends
 
     def _ends_at(self, achieved: Nested, goals: Nested) -> Array:
@@ -126,15 +132,6 @@ class Hindsight:
             ends: Array = self._ends(achieved, goals) != 0
             return ends
         return self._reward(achieved, goals) >= self._reward(goals, goals)
-
-    def _warn_of(self, stored: Array, computed: Array) -> None:
-        if len(stored) and not self._has_warned:
-            self._has_warned = True
-            logger.warning(
-                f"A step's reward was {stored[0]:g}, but compute_reward gives {computed[0]:g} for "
-                "it. Hindsight keeps the difference under any goal. That is right for a cost of "
-                "acting, and wrong if a wrapper scales rewards or goals, or adds a bonus."
-            )
 
     def _storage_of(self, batch: Batch) -> Storage:
         storage = self._replay._storage
@@ -149,13 +146,8 @@ class Hindsight:
         if storage is not self._storage:  # Loading a state replaces it.
             require_alike(*nested.take((achieved_goal(batch.obs), desired_goal(batch.obs)), 0))
             self._storage, self._later = storage, np.zeros(storage.capacity, np.int64)
+            self._evidence = GoalEvidence(storage, self._reward, self._ends)
         return storage
-
-
-def _equal(first: Nested, second: Nested) -> Array:
-    same = nested.leaves(nested.apply(np.equal, first, second))
-    rows: Array = np.all([leaf.reshape(len(leaf), -1).all(1) for leaf in same], 0)
-    return rows
 
 
 def _windows(storage: Storage, first: Array, lengths: Array) -> _Windows:

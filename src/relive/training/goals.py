@@ -54,7 +54,9 @@ def _checked(functions: GoalFunctions | None, spaces: Spaces) -> GoalFunctions:
         try:
             if function:
                 Batched(function, name).by_row(*goals)
-        except (TypeError, AttributeError, NotImplementedError) as error:
+        except UsageError:
+            raise
+        except Exception as error:  # A function that meets other goals can fail in any way.
             raise UsageError(
                 f"{name}(achieved_goal, desired_goal, info) failed with {error!r}."
             ) from error

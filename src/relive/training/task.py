@@ -31,7 +31,7 @@ from relive.runs.settings import GAME_SETTINGS, RunSettings
 from relive.runs.weights import PolicyFactory, Traits, Weights
 from relive.training.evaluator import Evaluator
 from relive.training.goals import hindsight_for
-from relive.training.normalization import normalization_for, watched
+from relive.training.normalization import normalization_for
 
 
 class Opened(NamedTuple):
@@ -84,7 +84,9 @@ class Task:
 
     def env_factory(self, given: EnvFactory, config: Config) -> EnvFactory:
         """What makes the environments that train and evaluate."""
-        return given
+        return replace(
+            given, options=replace(given.options, final_masks=config.algorithm.off_policy)
+        )
 
     def examine(self, draft: Config, run: Opened) -> Sequence[Layer]:
         """The settings that follow from the environment itself."""
@@ -100,7 +102,7 @@ class Task:
             options = replace(draft.run.observation_options, info_mask=info_mask)
             here = run.has_copies and run.peers.rank == 0 and not draft.run.actors
             spare = replace(run.env_factory, options=options) if here else None
-            layers += normalization_for(draft.algorithm, spaces, source.obs, spare, run.peers)
+            layers += normalization_for(draft.algorithm, source, spare, run.peers)
         if info_mask:
             layers.append(found("info has an action mask", run={"info_mask": True}))
         hindsight, self._goals = hindsight_for(draft.algorithm, spaces, run.env_factory, run.stack)
@@ -114,7 +116,7 @@ class Task:
             known = run.initial.traits.known_masks if run.initial else None
             traits.known_masks = empty_table(spaces) if known is None else known
             source = MaskRecorder(source, traits.known_masks)
-        return watched(source, config.algorithm), PolicyFactory(config.algorithm, spaces, traits)
+        return source, PolicyFactory(config.algorithm, spaces, traits)
 
     def make_learner(
         self, config: Config, factory: PolicyFactory, policy: Policy, context: Context

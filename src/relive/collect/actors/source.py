@@ -1,6 +1,7 @@
 """Actor processes as a source of experience. The learner's `act` is their predictor."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -110,6 +111,12 @@ class Lockstep:
             shares = {actor: (seed + row, max(count - row, 0)) for actor, row in starts.items()}
             if len(begun := self._pool.call("begin", shares)) == len(shares):
                 return int(sum(begun.values()))
+
+    @contextmanager
+    def lent(self, seed: int) -> Iterator["Lockstep"]:
+        """Before the first step: the actors for other episodes, after which they start anew."""
+        yield Lockstep(self._pool, seed)
+        self._pool.call("restart", {actor: (actor.seed,) for actor in self._pool.actors})
 
     def _replace_failed(self, actors: list[Actor]) -> None:
         for actor in actors:

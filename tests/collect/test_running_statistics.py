@@ -1,0 +1,137 @@
+"""Wrappers that keep running statistics are refused, and other stateful ones are not."""
+
+from functools import partial
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from gymnasium import wrappers
+from stranger_envs import Cue
+from vector_forms import FORMS, sb3, walk
+
+from relive.base.errors import UsageError
+from relive.collect.environments import EnvFactory
+
+
+class RunningMax(gym.ObservationWrapper):
+    largest = 1e-3
+
+    def observation(self, obs):
+        self.largest = max(self.largest, float(np.abs(obs).max()))
+        return obs / self.largest - 0.5
+
+
+class CentredByEpisode(gym.Wrapper):
+    """Renews its mean only when an episode ends."""
+
+    def __init__(self, env):
+        super().__init__(env)
+        self.seen, self.mean = [], 0.0
+
+    def step(self, action):
+        obs, reward, terminated, truncated, info = self.env.step(action)
+        self.seen.append(obs)
+        if terminated:
+            self.mean = np.mean(self.seen)
+        return obs - self.mean, reward, terminated, truncated, info
+
+
+def centred_in_a_closure(env):
+    total = np.zeros(1, np.float32)
+
+    def centre(obs):
+        total[:] += 0.01 * (obs - total)
+        return obs - total
+
+    return wrappers.TransformObservation(env, centre, None)
+
+
+class VectorBaseline(gym.vector.VectorRewardWrapper):
+    mean = 0.0
+
+    def rewards(self, rewards):
+        self.mean += 0.01 * (rewards.mean() - self.mean)
+        return rewards - self.mean
+
+
+class Noisy(gym.ObservationWrapper):
+    """Draws from the environment's generator and its own, and more with each episode."""
+
+    def __init__(self, env):
+        super().__init__(env)
+        self.rng, self.episodes = np.random.default_rng(0), 0
+
+    def reset(self, **options):
+        self.episodes += 1
+        return super().reset(**options)
+
+    def observation(self, obs):
+        return obs + self.episodes * self.rng.normal() + self.unwrapped.np_random.normal()
+
+
+class Difference(gym.ObservationWrapper):
+    """Forgets to clear its last observation at a reset."""
+
+    last = 0
+
+    def observation(self, obs):
+        self.last, change = obs, obs - self.last
+        return change
+
+
+def from_sb3(name, **options):
+    vec_env = pytest.importorskip("stable_baselines3.common.vec_env")
+    return getattr(vec_env, name)(sb3(Cue), **options)
+
+
+def vector(*inner):
+    return FORMS["NEXT_STEP"](lambda: inner[0](Cue()) if inner else Cue())
+
+
+KEEPERS = {
+    "gymnasium": (lambda: wrappers.NormalizeObservation(Cue()), "observations"),
+    "reward": (lambda: wrappers.ClipReward(wrappers.NormalizeReward(Cue()), -1, 1), "rewards"),
+    "maximum": (lambda: wrappers.FrameStackObservation(RunningMax(Cue()), 2), "observations"),
+    "by episode": (lambda: CentredByEpisode(Cue(length=30)), "observations"),
+    "closure": (lambda: centred_in_a_closure(Cue()), "observations"),
+    "vector": (lambda: wrappers.vector.NormalizeObservation(vector()), "observations"),
+    "own vector": (lambda: VectorBaseline(vector()), "rewards"),
+    "member": (lambda: vector(RunningMax), "observations"),
+    "subprocess": (
+        lambda: gym.vector.AsyncVectorEnv([lambda: wrappers.NormalizeReward(Cue())]),
+        "rewards",
+    ),
+    "sb3": (partial(from_sb3, "VecNormalize"), "observations"),
+    "sb3 reward": (partial(from_sb3, "VecNormalize", norm_obs=False), "rewards"),
+}
+HARMLESS = {
+    "stack": lambda: wrappers.FrameStackObservation(Cue(length=50), 40),
+    "noise": lambda: Noisy(Cue()),
+    "difference": lambda: Difference(Cue()),
+    "clock": lambda: wrappers.RecordEpisodeStatistics(
+        wrappers.TimeAwareObservation(wrappers.TimeLimit(Cue(), 9))
+    ),
+    "sb3 stack": partial(from_sb3, "VecFrameStack", n_stack=3),
+    "frozen": partial(from_sb3, "VecNormalize", training=False),
+}
+
+
+@pytest.mark.parametrize("name", KEEPERS)
+def test_a_wrapper_with_running_statistics_is_refused(name):
+    make, kind = KEEPERS[name]
+    with EnvFactory(make).opened(1, 0) as source, pytest.raises(UsageError, match=f"-{kind}"):
+        walk(source, 80)
+
+
+@pytest.mark.parametrize("name", HARMLESS)
+def test_other_state_passes_and_the_watch_changes_no_step(name):
+    factory = EnvFactory(HARMLESS[name])
+    with factory.opened(1, 0) as watched, EnvFactory(HARMLESS[name]).opened(1, 0) as plain:
+        plain.watch = None
+        np.testing.assert_equal(walk(watched, 80), walk(plain, 80))
+
+
+def test_a_stored_run_with_such_a_wrapper_may_finish():
+    with EnvFactory(KEEPERS["gymnasium"][0]).opened(1, 0) as source:
+        source.load_state_dict(source.state_dict())
+        assert len(walk(source, 20)) == 20
