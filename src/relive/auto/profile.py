@@ -1,12 +1,11 @@
 """What can be known of an environment before training in it."""
 
 import time
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import gymnasium as gym
-
-from relive.agents.playing import Greedy
+from relive.agents.acting import Actor
 from relive.base.experience import Decision, Waiting
+from relive.collect.collector import Collector
 from relive.collect.environments import EnvFactory
 from relive.collect.global_random import seeded_globals
 from relive.collect.source import Source
@@ -31,31 +30,19 @@ class EnvProfile(NamedTuple):
 
 def profile_env(env_factory: EnvFactory, *, timed: bool) -> EnvProfile:
     """Look at one environment, and if `timed` step it for a moment."""
-    with seeded_globals(0):
-        built = env_factory.build(1, training=False)
-        source = built if isinstance(built, Source) else env_factory.collector(built, seed=0)
-        try:
-            spaces = Spaces.of(source)
-            fixed = None if env_factory.repeatable and source.num_envs == 1 else source.num_envs
-            seconds = _step_seconds(source, spaces) if timed and source is not built else None
-            return EnvProfile(spaces, _episode_limit(built), seconds, fixed)
-        finally:
-            if env_factory.repeatable:
-                source.close()
-
-
-def _episode_limit(built: Any) -> int | None:
-    env = getattr(built, "envs", built)
-    env = env[0] if isinstance(env, list | tuple) else env
-    if isinstance(env, gym.Env) and env.has_wrapper_attr("_max_episode_steps"):
-        return int(env.get_wrapper_attr("_max_episode_steps"))  # A TimeLimit need not have a spec.
-    return getattr(getattr(env, "spec", None), "max_episode_steps", None)
+    with seeded_globals(0), env_factory.opened(1, 0, training=False) as source:
+        spaces = Spaces.of(source)
+        fixed = None if env_factory.repeatable and source.num_envs == 1 else source.num_envs
+        if not isinstance(source, Collector):
+            return EnvProfile(spaces, fixed_envs=fixed)
+        seconds = _step_seconds(source, spaces) if timed else None
+        return EnvProfile(spaces, source.episode_limit, seconds, fixed)
 
 
 def _step_seconds(source: Source, spaces: Spaces) -> float:
     """An untrained policy acts, since it keeps to the masks of any action space."""
     with private_torch(0), one_thread(), refusing_huge_networks():
-        untrained = Greedy(PPO(hidden=()).make_policy(spaces).eval()).for_envs(source.num_envs)
+        untrained = Actor(PPO(hidden=()).make_policy(spaces).eval()).for_envs(source.num_envs)
     acting = 0.0
 
     def act(waiting: Waiting) -> Decision:

@@ -164,7 +164,7 @@ class Collector:
         try:
             if state["envs"] is None:
                 raise NotRestorableError("the environment gave a bad value")
-            self._stepper.load_state_dict(state["envs"])
+            self._stepper.load_state_dict(state["envs"], state["episodes"]["totals"])
         except NotRestorableError as reason:
             self._restart()
             return str(reason)

@@ -1,5 +1,6 @@
 """Single environments, stepped one after another, whose episodes can be restored."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,7 +17,7 @@ from relive.base.state import State
 from relive.collect import checks
 from relive.collect.infos import numbers_in
 from relive.collect.masks import mask_in
-from relive.collect.open_episode import OpenEpisode, own_copy
+from relive.collect.open_episode import ANOTHER_EPISODE, OpenEpisode, RefusedStateError, own_copy
 from relive.collect.stepper import NotRestorableError, ObservationOptions, Outcome, Stepper
 
 Env = gym.Env[Any, Any]
@@ -139,7 +140,7 @@ class EnvList(Stepper):
             "episodes": [episode.state_dict() for episode in self._episodes],
         }
 
-    def load_state_dict(self, state: State) -> None:
+    def load_state_dict(self, state: State, returns: Sequence[float]) -> None:
         if len(state["episodes"]) != self.num_envs:
             raise UsageError(
                 f"The run had {len(state['episodes'])} environments, not {self.num_envs}."
@@ -149,15 +150,22 @@ class EnvList(Stepper):
         try:
             for index, saved in enumerate(state["episodes"]):
                 if last := self._episodes[index].restore(saved):
-                    self._require_waiting(index, *last)
+                    self._require_waiting(index, *last, returns[index])
+        except RefusedStateError:
+            raise
+        except NotRestorableError:
+            for episode, saved in zip(self._episodes, state["episodes"], strict=True):
+                episode.load_carried(saved)
+            raise
         finally:
             for episode, saved in zip(self._episodes, state["episodes"], strict=True):
                 episode.load_statistics(saved.get("statistics", []))
 
-    def _require_waiting(self, index: int, obs: Any, info: Any) -> None:
+    def _require_waiting(self, index: int, obs: Any, info: Any, total: float) -> None:
         found, saved = self._observe([index], [obs], [info]), nested.take(self.waiting.obs, [index])
-        if not all(nested.leaves(nested.apply(np.array_equal, saved, found))):
-            raise NotRestorableError("the same seed and actions gave another episode")
+        same_return = math.isclose(self._episodes[index].replayed_return, total, abs_tol=1e-9)
+        if not (same_return and all(nested.leaves(nested.apply(np.array_equal, saved, found)))):
+            raise NotRestorableError(ANOTHER_EPISODE)
 
     def close(self) -> None:
         for env in self._envs:

@@ -1,7 +1,6 @@
 """From an environment's name, or a function that makes one, to a source of experience."""
 
 import functools
-import importlib
 import logging
 import os
 from collections.abc import Callable, Iterator, Mapping
@@ -82,13 +81,6 @@ class NotGymnasiumError(UsageError):
     """The id or the object is not a Gymnasium environment. An `Adapter` may know it."""
 
 
-def _games() -> Adapter:
-    pettingzoo, turns = map(
-        importlib.import_module, ("relive.games.pettingzoo", "relive.games.turns")
-    )
-    return Adapter(pettingzoo.is_game_id, pettingzoo.make_game, pettingzoo.is_game, turns.TurnEnv)
-
-
 @dataclass(frozen=True)
 class EnvFactory:
     """An environment as the user gave it, with its arguments and wrappers."""
@@ -97,7 +89,7 @@ class EnvFactory:
     args: Mapping[str, Any] = field(default_factory=dict)
     wrappers: tuple[Wrapper, ...] = ()
     options: ObservationOptions = field(default_factory=ObservationOptions)
-    adapter: Adapter | None = field(default_factory=_games)
+    adapter: Adapter | None = None
     _training: "list[_InTraining]" = field(default_factory=list, compare=False, repr=False)
     """What trains at the moment. Factories that `replace` makes from this one share it."""
 

@@ -15,7 +15,8 @@ from gymnasium.wrappers import (
 from relive.base import nested
 from relive.base.nested import Nested
 from relive.base.state import State, Stateful
-from relive.collect.checks import reset_result
+from relive.collect.carried import Carried
+from relive.collect.checks import reset_result, rewards
 from relive.collect.layers import layers
 from relive.collect.stepper import NotRestorableError
 
@@ -23,8 +24,17 @@ Env = gym.Env[Any, Any]
 
 LONGEST_REPLAY = 32_768
 """Steps. A longer episode's actions are not kept, or a task without an end would fill memory."""
+ANOTHER_EPISODE = (
+    "the same seed and actions gave another episode. For an exact resume, give the environment "
+    "state_dict and load_state_dict"
+)
 _NORMALIZERS = NormalizeObservation | NormalizeReward
 _RESTORED_HERE = OrderEnforcing | PassiveEnvChecker | TimeLimit | _NORMALIZERS
+_NOTHING: State = {"opening": None, "latest": None}
+
+
+class RefusedStateError(NotRestorableError):
+    """The environment failed with its saved attributes, so it keeps its present ones."""
 
 
 class OpenEpisode:
@@ -41,6 +51,8 @@ class OpenEpisode:
         self._replays = not all(isinstance(one, Stateful | _RESTORED_HERE) for one in self._layers)
         # ale-py loads its ROM anew for every seed, which takes as long as a thousand steps.
         self._slow_to_seed = type(env.unwrapped).__module__.startswith("ale_py")
+        self._carried = Carried(self._layers)
+        self.replayed_return = 0.0
         self.actions: list[Nested] = []
         """The caller appends each action, and calls `pack` now and then."""
 
@@ -51,7 +63,13 @@ class OpenEpisode:
         self._length = 0
         self.actions.clear()
         self._opening = list(map(_statistics, self._normalizers))
-        return reset_result(self.env.reset(seed=self._seed))
+        return self._reset()
+
+    def _reset(self) -> tuple[Any, Any]:
+        self._carried.before_reset()
+        result = reset_result(self.env.reset(seed=self._seed))
+        self._carried.after_reset()
+        return result
 
     def pack(self) -> None:
         """Turn the latest actions into arrays, which take a tenth of the memory, or drop them."""
@@ -76,6 +94,7 @@ class OpenEpisode:
             "length": self._length,
             "layers": [layer.state_dict() for layer in self._stateful],
             "opening": self._opening,
+            "carried": self._carried.state_dict(),
             "statistics": list(map(_statistics, self._normalizers)),
         }
 
@@ -86,6 +105,10 @@ class OpenEpisode:
             if isinstance(layer, NormalizeReward):
                 layer.discounted_reward = statistics["discounted"]
 
+    def load_carried(self, state: State) -> None:
+        """What outlasts episodes, as it was at the latest step."""
+        self._carried.restore(state.get("carried", _NOTHING), "latest")
+
     def restore(self, state: State) -> tuple[Any, Any] | None:
         """Returns the last observation and info of a replay, for the caller to compare."""
         self._seed, self._length = state["seed"], state["length"]
@@ -95,10 +118,10 @@ class OpenEpisode:
         if len(state["layers"]) != len(self._stateful):
             raise NotRestorableError("the environment has other wrappers than it had")
         self.load_statistics(self._opening)
-        last = self.env.reset(seed=self._seed)
         if self._replays:
-            last = self._replay(last)
+            last = self._replay_from(state)
         else:
+            last = self._reset()
             for layer in self._layers:
                 if isinstance(layer, TimeLimit):
                     layer._elapsed_steps = self._length
@@ -106,20 +129,40 @@ class OpenEpisode:
             own.load_state_dict(saved)
         return last if self._replays else None
 
+    def _replay_from(self, state: State) -> tuple[Any, Any]:
+        before = self._carried.now()
+        opening = self._carried.restore(state.get("carried", _NOTHING), "opening")
+        try:
+            last = self._replay(self._reset())
+        except NotRestorableError:
+            raise
+        except Exception as error:
+            if not opening:
+                raise
+            self._carried.put(before)
+            raise RefusedStateError(
+                f"the environment raised {error!r} in its saved state"
+            ) from None
+        if not opening:
+            self.load_carried(state)
+        return last
+
     def _replay(self, last: tuple[Any, Any]) -> tuple[Any, Any]:
         if self._seed is None:
             raise NotRestorableError("the emulator cannot replay an episode")
         if self._length and not self._packed:
             raise NotRestorableError(f"an episode of over {LONGEST_REPLAY:,} steps is not replayed")
         discrete = isinstance(self.env.action_space, gym.spaces.Discrete)
+        self.replayed_return = 0.0
         for step in range(self._length):
             action = nested.take(self._packed[0], step)
-            obs, _, terminated, truncated, info = self.env.step(
+            obs, reward, terminated, truncated, info = self.env.step(
                 int(action) if discrete else own_copy(action)
             )
             if terminated or truncated:
-                raise NotRestorableError("the same seed and actions gave another episode")
+                raise NotRestorableError(ANOTHER_EPISODE)
             last = obs, info
+            self.replayed_return += rewards((reward,), 1).item()
         return last
 
 

@@ -125,8 +125,11 @@ class Stepper(ABC):
     def state_dict(self) -> State: ...
 
     @abstractmethod
-    def load_state_dict(self, state: State) -> None:
-        """May raise `NotRestorableError`, after which the stepper needs a `reset`."""
+    def load_state_dict(self, state: State, returns: Sequence[float]) -> None:
+        """`returns` are those of the episodes so far, which a replay must earn again.
+
+        May raise `NotRestorableError`, after which the stepper needs a `reset`.
+        """
 
     @abstractmethod
     def close(self) -> None: ...

@@ -190,7 +190,7 @@ class VectorStepper(Stepper):
             return {}
         return {"env": self._env.state_dict(), "waiting": self.waiting, "action": self._last_action}
 
-    def load_state_dict(self, state: State) -> None:
+    def load_state_dict(self, state: State, returns: Sequence[float]) -> None:
         if not state or not isinstance(self._env, Stateful):
             raise NotRestorableError(f"{type(self._env).__name__} cannot save its state")
         self._env.load_state_dict(state["env"])

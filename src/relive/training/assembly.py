@@ -79,7 +79,7 @@ def assembled(task: Task, plan: RunPlan, peers: Peers) -> Iterator[Assembly]:
         given = replace(
             plan.env_factory, args=draft.env_args, options=draft.run.observation_options
         )
-        env_factory = task.env_factory(replace(given, adapter=None), draft)
+        env_factory = task.env_factory(given, draft)
         training = _for_training(env_factory, draft, peers.rank)
         source = stack.enter_context(training.opened(draft.run.num_envs or 1, env_seed))
         _require_count(source, plan)

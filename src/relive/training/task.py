@@ -93,7 +93,7 @@ class Task:
         for name in GAME_SETTINGS:
             if getattr(draft.run, name) is not None:
                 raise UsageError(f"{name} is for a PettingZoo environment, and this is none.")
-        if run.initial and run.initial.traits.lineup:
+        if run.initial and run.initial.of_a_game:
             raise UsageError(f"{run.initial.path} is for a game, and this is none.")
         source, spaces, info_mask = run.source, Spaces.of(run.source), False
         layers: list[Layer] = []

@@ -1,0 +1,66 @@
+"""What an environment carries between episodes is restored with them."""
+
+import itertools
+from collections import deque
+
+import numpy as np
+from stranger_envs import Cue
+from vector_forms import walk
+
+from relive.base.state import decode, encode
+from relive.collect import Collector
+
+
+class Curriculum:
+    def __init__(self):
+        self.level, self.recent, self.best = 0, deque(maxlen=3), -np.inf
+
+
+class Course(Cue):
+    """Pays by a level that rises with success, and draws from a generator that no seed resets."""
+
+    workers = itertools.count()
+
+    def __init__(self, pay=1.0):
+        super().__init__(length=5)
+        self.curriculum, self.pay, self.rng = Curriculum(), pay, np.random.default_rng(0)
+
+    def reset(self, *, seed=None, options=None):
+        self.worker = next(self.workers)
+        if sum(self.curriculum.recent) >= 2:
+            self.curriculum.level += 1
+            self.curriculum.recent.clear()
+        return super().reset(seed=seed)
+
+    def step(self, action):
+        obs, reward, terminated, *rest = super().step(action)
+        if terminated:
+            self.curriculum.recent.append(reward)
+        return obs, self.pay * self.curriculum.level + self.rng.random(), terminated, *rest
+
+
+def test_a_curriculum_goes_on_exactly():
+    envs = [Course(), Course()]
+    original, twin = Collector(envs, seed=0), Collector([Course(), Course()], seed=0)
+    walk(original, 93)
+    assert envs[0].curriculum.level > 1
+    twin.load_state_dict(decode(encode(original.state_dict(), np.copy), np.copy))
+    np.testing.assert_equal(walk(twin, 60), walk(original, 60))
+
+
+def test_a_changed_argument_stays_and_the_level_survives_fresh_episodes():
+    old, new = Course(), Course(pay=2.0)
+    original, twin = Collector(old, seed=0), Collector(new, seed=0)
+    walk(original, 93)
+    twin.load_state_dict(original.state_dict())
+    assert twin.waiting.first.all()  # The replayed rewards differ.
+    assert (new.pay, new.curriculum.level) == (2.0, old.curriculum.level)
+    assert new.worker > old.worker
+
+
+def test_lending_leaves_the_curriculum_as_it_was():
+    lender, plain = Collector(Course(), seed=0), Collector(Course(), seed=0)
+    walk(lender, 33), walk(plain, 33)
+    with lender.lent(5):
+        walk(lender, 100)
+    np.testing.assert_equal(walk(lender, 60), walk(plain, 60))
