@@ -1,6 +1,7 @@
 """Turning the steps of any Gymnasium environment into true transitions."""
 
 import logging
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
@@ -16,6 +17,7 @@ from relive.base.errors import UsageError
 from relive.base.experience import Act, Episode, Transitions, Waiting
 from relive.base.masks import MASK, mask_of
 from relive.base.nested import Nested
+from relive.base.rng_lock import GLOBAL_GENERATORS
 from relive.base.spaces import MAX_ITEMS
 from relive.base.state import State
 from relive.collect.adapters import adapted
@@ -189,7 +191,14 @@ class Overlapped:
         self._thread = ThreadPoolExecutor(max_workers=1)
         self._running: Future[Transitions] | None = None
         self._ready: Transitions | None = None
-        collector.finish_step = self._wait
+        collector.finish_step = self._finish_step
+
+    def _finish_step(self) -> None:
+        """An evaluation holds the generators' lock, which the step may need, so this lets it go."""
+        with (unlocking := threading.Condition(GLOBAL_GENERATORS)):
+            while self._running and not self._running.done():
+                unlocking.wait(0.001)
+        self._wait()
 
     def _wait(self) -> None:
         if self._running:

@@ -95,15 +95,14 @@ class Task:
                 raise UsageError(f"{name} is for a PettingZoo environment, and this is none.")
         if run.initial and run.initial.of_a_game:
             raise UsageError(f"{run.initial.path} is for a game, and this is none.")
-        source, spaces, info_mask = run.source, Spaces.of(run.source), False
+        source, spaces = run.source, Spaces.of(run.source)
         layers: list[Layer] = []
         if isinstance(source, Collector | Lockstep):
-            info_mask = source.masks_from_info
-            options = replace(draft.run.observation_options, info_mask=info_mask)
+            options = replace(draft.run.observation_options, info_mask=source.masks_from_info)
             here = run.has_copies and run.peers.rank == 0 and not draft.run.actors
             spare = replace(run.env_factory, options=options) if here else None
             layers += normalization_for(draft.algorithm, source, spare, run.peers)
-        if info_mask:
+        if getattr(source, "masks_from_info", False):
             layers.append(found("info has an action mask", run={"info_mask": True}))
         hindsight, self._goals = hindsight_for(draft.algorithm, spaces, run.env_factory, run.stack)
         return [*layers, *hindsight]
