@@ -120,7 +120,7 @@ def test_text_and_sequences_are_learned_from(shown, tmp_path):
 )
 def test_badly_scaled_numbers_turn_normalisation_on(offset, algorithm, normalizes, tmp_path):
     make = partial(Cue, spaces.Box(-np.inf, np.inf, (1,)), lambda cue, _: [cue + offset])
-    tiny(make, tmp_path, algorithm, steps=1, eval_episodes=0)
+    tiny(make, tmp_path, algorithm, steps=8, eval_episodes=0)
     stored = (tmp_path / "config.toml").read_text()
     assert ("normalize_observations = true" in stored) is normalizes
 
@@ -134,16 +134,15 @@ UNSEEN_AT_FIRST = {
 
 @pytest.mark.parametrize("shown", [*UNSEEN_AT_FIRST, "plain"])
 @pytest.mark.parametrize("copies", [True, False])
-def test_a_scale_that_shows_only_later_is_normalised_or_warned_of(shown, copies, tmp_path, caplog):
+def test_a_scale_that_shows_only_later_is_normalised(shown, copies, tmp_path):
     show = UNSEEN_AT_FIRST.get(shown, lambda cue, _: [cue, 0.5])
     make = partial(Cue, spaces.Box(-np.inf, np.inf, (2,)), show)
-    dqn = relive.DQN(hidden=(8,), learning_starts=250)
-    tiny(make if copies else make(), tmp_path, dqn, steps=256, eval_every=256, eval_episodes=1)
+    dqn = relive.DQN(hidden=(8,), learning_starts=4)
+    tiny(make if copies else make(), tmp_path, dqn, steps=8, eval_every=8, eval_episodes=1)
     normalizes = "normalize_observations = true" in (tmp_path / "config.toml").read_text()
-    warns = "normalize_observations=True" in caplog.text
-    assert (normalizes, warns) == ((False, False) if shown == "plain" else (copies, not copies))
+    assert normalizes == (shown != "plain")
 
 
 def test_the_random_steps_that_judge_the_scale_obey_masks(tmp_path):
     make = partial(Match, "vector", "method")  # An illegal action is an error there.
-    assert tiny(make, tmp_path, relive.DQN(hidden=(8,)), steps=1, eval_episodes=1).steps == 1
+    assert tiny(make, tmp_path, relive.DQN(hidden=(8,)), steps=8, eval_episodes=1).steps == 8

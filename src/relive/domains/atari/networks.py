@@ -5,6 +5,7 @@ from typing import Any
 from gymnasium import Space
 
 from relive.base.errors import UsageError
+from relive.base.masks import as_given
 from relive.policies.encoders import CNN
 from relive.policies.inputs import is_image
 
@@ -22,6 +23,7 @@ def normalized(observation_space: Space[Any], action_space: Space[Any]) -> CNN:
 
 
 def _shape_of(space: Space[Any]) -> tuple[int, ...]:
+    space = as_given(space)
     if not is_image(space) or space.shape is None:
         raise UsageError(f"An Atari network reads an image, not {space}.")
     return space.shape
