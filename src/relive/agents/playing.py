@@ -211,12 +211,3 @@ def means(episodes: Sequence[PlayedEpisode]) -> Line:
     """The mean return and length, and the means of the numbers in `info`."""
     ended = [Episode(0, one.total_reward, one.length, dict(one.info)) for one in episodes]
     return episode_means(ended)
-
-
-class Greedy:
-    """A policy's best actions."""
-
-    def __init__(self, policy: Any) -> None:
-        from relive.agents.acting import Actor
-
-        self.for_envs = Actor(policy).for_envs

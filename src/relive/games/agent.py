@@ -29,7 +29,7 @@ from relive.runs.weights import PolicyFactory, Traits, Weights
 class GameTraits(Traits):
     """The names of the fields are keys in weights files."""
 
-    lineup: AgentGroups = field()
+    lineup: AgentGroups
     group_scales: Sequence[float] = ()
     """The `reward_scale` of each group."""
 

@@ -41,7 +41,6 @@ class Traits:
     """What its values are multiplied by, to be in the units of the reward."""
     gap_scale: float = 1.0
     """What an action's gap to the best is multiplied by, to undo advantage learning."""
-    lineup: Any = None
 
 
 @dataclass(frozen=True)
@@ -189,7 +188,7 @@ class Weights:
         table = self.tensors.get(_KNOWN_MASKS)
         masks = None if table is None else table.numpy().copy()
         scales = self.description["reward_scale"], 1 - self.settings.get("advantage_learning", 0.0)
-        return Traits(self.description["info_mask"], masks, *scales, self.description.get("lineup"))
+        return Traits(self.description["info_mask"], masks, *scales)
 
     @property
     def settings(self) -> dict[str, Any]:
