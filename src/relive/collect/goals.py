@@ -79,7 +79,7 @@ def _through(wrapper: Any, reward: GoalFunction) -> GoalFunction:
             except Exception as error:  # The caller tries the function too, and says why it fails.
                 raise InconclusiveError from error
             count = wrapper.num_envs if batched else 0
-            info = [{}] * count if is_sb3(wrapper) else {}
+            info: Any = [{}] * count if is_sb3(wrapper) else {}
             step = Step(obs, np.full(count, value) if batched else value, info)
             (outcome,) = copy.play([[step]])
             _require_same_goals(wrapper, obs, outcome.obs)

@@ -84,7 +84,7 @@ def _legal_choice(
         parts = action["sub_actions"], nested.take(masks["sub_actions"], chosen)
         by_item = nested.apply(lambda leaf: leaf.reshape(items.size, *leaf.shape[2:]), parts)
         for legal in _legal_parts(space.sub_action, by_item[0], by_item[1], []):
-            yield legal.reshape(items.shape).all(1)
+            yield np.asarray(legal.reshape(items.shape).all(1))
 
 
 def _allowed(mask: Array, indices: Array) -> Iterator[Array]:

@@ -174,7 +174,7 @@ class VectorStepper(Stepper):
                         raise self._late_mask(index)
             return obs
         masks = list(self._given_masks(info))
-        for index in () if unread is None else unread.nonzero()[0]:
+        for index in () if unread is None else unread.nonzero()[0].tolist():
             masks[index] = self._masks.everything_legal
         return join_mask(obs, self._masks.stack(masks))
 

@@ -66,7 +66,7 @@ class ActorWorker:
     def begin(self, seed: int, count: int) -> int:
         """As `Collector.begin`."""
         self._random.seed(seed % 2**32)
-        begun = self._collector.begin(seed, count)
+        begun: int = self._collector.begin(seed, count)
         self._post_waiting()
         return begun
 

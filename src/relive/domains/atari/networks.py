@@ -26,4 +26,4 @@ def _shape_of(space: Space[Any]) -> tuple[int, ...]:
     space = as_given(space)
     if not is_image(space) or space.shape is None:
         raise UsageError(f"An Atari network reads an image, not {space}.")
-    return space.shape
+    return tuple(space.shape)
