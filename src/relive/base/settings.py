@@ -94,9 +94,7 @@ class PartialSettings(Settings):
 
     # What was not chosen. As a field, it reaches a copy made by `dataclasses.replace`, which
     # passes its changes by name, then this first field, and then all other settings.
-    _defaults: Mapping[str, Any] | None = field(
-        default=None, kw_only=True, repr=False, compare=False
-    )
+    _defaults: Any = field(default=None, kw_only=True, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         values, copied = vars(self), self._defaults or {}

@@ -98,7 +98,7 @@ class Capture:
             self.refuse(name, reason)
         self.histories = {
             key: {shape: _History(*saved) for shape, saved in by_shape.items()}
-            for key, by_shape in state.get("histories", {}).items()
+            for key, by_shape in state["histories"].items()
         }
 
     def refuse(self, name: str, reason: str) -> None:

@@ -159,7 +159,7 @@ class EnvList(Stepper):
             raise
         finally:
             for episode, saved in zip(self._episodes, state["episodes"], strict=True):
-                episode.load_statistics(saved.get("statistics", []))
+                episode.load_statistics(saved["statistics"])
 
     def _require_waiting(self, index: int, obs: Any, info: Any, total: float) -> None:
         found, saved = self._observe([index], [obs], [info]), nested.take(self.waiting.obs, [index])

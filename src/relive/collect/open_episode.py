@@ -30,7 +30,6 @@ ANOTHER_EPISODE = (
 )
 _NORMALIZERS = NormalizeObservation | NormalizeReward
 _RESTORED_HERE = OrderEnforcing | PassiveEnvChecker | TimeLimit | _NORMALIZERS
-_NOTHING: State = {"opening": None, "latest": None}
 
 
 class RefusedStateError(NotRestorableError):
@@ -107,13 +106,13 @@ class OpenEpisode:
 
     def load_carried(self, state: State) -> None:
         """What outlasts episodes, as it was at the latest step."""
-        self._carried.restore(state.get("carried", _NOTHING), "latest")
+        self._carried.restore(state["carried"], "latest")
 
     def restore(self, state: State) -> tuple[Any, Any] | None:
         """Returns the last observation and info of a replay, for the caller to compare."""
         self._seed, self._length = state["seed"], state["length"]
         self._packed = [] if state["actions"] is None else [state["actions"]]
-        self._opening = state.get("opening", [])
+        self._opening = state["opening"]
         self.actions.clear()
         if len(state["layers"]) != len(self._stateful):
             raise NotRestorableError("the environment has other wrappers than it had")
@@ -131,7 +130,7 @@ class OpenEpisode:
 
     def _replay_from(self, state: State) -> tuple[Any, Any]:
         before = self._carried.now()
-        opening = self._carried.restore(state.get("carried", _NOTHING), "opening")
+        opening = self._carried.restore(state["carried"], "opening")
         try:
             last = self._replay(self._reset())
         except NotRestorableError:

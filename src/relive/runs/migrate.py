@@ -88,9 +88,25 @@ def rank_state(state: State) -> State:
     state = {"evaluator": None, "capture": {"refusals": {}}} | state
     state["clock"] = {"updated": True} | state["clock"]
     state["learner"] = _learner_state(state["learner"])
+    state["source"] = _source_state(state["source"])
+    state["capture"] = {"histories": {}} | state["capture"]
     if "log" in state:
         state["log"] = {"checksum": None, "has_success": False} | state["log"]
     return state
+
+
+def _source_state(state: Any) -> Any:
+    """Open episodes lie at any depth: in actors, games and overlapped collectors."""
+    if isinstance(state, list):
+        return list(map(_source_state, state))
+    if not isinstance(state, dict):
+        return state
+    if state.keys() >= {"seed", "actions", "length", "layers"}:
+        carried = {"opening": None, "latest": None}
+        return {"opening": [], "statistics": [], "carried": carried} | state
+    if state.keys() == {"totals", "lengths", "ended"}:
+        return state | {"ended": [(*one, {})[:4] for one in state["ended"]]}
+    return {key: _source_state(part) for key, part in state.items()}
 
 
 def _learner_state(state: State) -> State:

@@ -25,8 +25,7 @@ class RunSettings(Settings):
     num_envs: Count | None = None
     """Environments stepped together: the preset's, or else 8 for PPO and 1 for the others."""
     info_mask: bool | None = None
-    """Obey info["action_mask"]. By default only for Discrete observations, whose masks the agent
-    remembers; for others, act then needs mask=."""
+    """Obey info["action_mask"]. By default it is obeyed if reset() gives one; False ignores it."""
     max_items: Count = MAX_ITEMS
     """The most items in an observation that is a Sequence."""
     groups: tuple[str, ...] | None = None

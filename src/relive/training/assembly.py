@@ -28,7 +28,7 @@ from relive.runs.weights import PolicyFactory, Weights
 from relive.training.devices import place, reproducible_on
 from relive.training.evaluator import Evaluator
 from relive.training.initial import start_from
-from relive.training.loop import Parts
+from relive.training.loop import DRY_RUN, Parts
 from relive.training.rounds import RoundLearner, RoundSource
 from relive.training.task import Opened, Task
 
@@ -157,6 +157,8 @@ def _warm_up_within(
     fitting = algorithm.shorter_warm_up(taken, count)
     shorter = Layer(Rank.APPLICATION, "chosen: to fit the budget", algorithm=fitting)
     if (needed := plan.config(*evidence, shorter).algorithm.first_update(count)) > taken:
+        if steps <= DRY_RUN:
+            return []
         lower = f", or lower {' or '.join(fitting)}" if fitting else ""
         raise UsageError(
             f"{algorithm.name} first updates after {needed:,} steps, so it would learn nothing in "

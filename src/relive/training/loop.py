@@ -34,6 +34,8 @@ from relive.training.writer import RunWriter
 
 logger = logging.getLogger("relive")
 
+DRY_RUN = 16
+"""A budget of so few steps tries the set-up out. Nobody takes its weights for trained."""
 _CHECKPOINT_SECONDS = 120
 _EVALUATIONS = 20
 _SECONDS_BETWEEN_MEETINGS = 0.5
@@ -124,7 +126,8 @@ class Loop:
             "nothing. Lower learning_starts or rollout_steps, or go on with: relive resume "
             f"{self.folder.path} --steps N"
         )
-        if self._spent() >= 1 and writer.config.init_from is None:
+        dry = (self._settings.steps or math.inf) <= DRY_RUN
+        if self._spent() >= 1 and writer.config.init_from is None and not dry:
             raise UsageError(message)
         logger.warning(message)
 
