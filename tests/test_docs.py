@@ -78,7 +78,7 @@ class Given:
 
     @staticmethod
     def offline():
-        corridor().write(Path("shop.csv"), episodes=30)
+        corridor().write(Path("shop.csv"), episodes=400)
         return {}
 
     @staticmethod

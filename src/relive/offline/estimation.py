@@ -29,8 +29,8 @@ from relive.offline.fitted_q import (
     in_parts,
 )
 from relive.offline.logs.dataset import Dataset, fitted
+from relive.offline.logs.settings import Data
 from relive.offline.seen import folder_of, seen_by, unseen_episodes
-from relive.offline.task import data_of
 from relive.tables.files import Frame
 
 _GROUPS = 20
@@ -103,9 +103,11 @@ def estimate(
     Raises:
         UsageError: If the log cannot support an estimate. It says what log would.
     """
-    agent, folder = load(run, encoder=encoder, best=best), folder_of(run).path
-    dataset = Dataset.of(data, data_of(folder), observations=observations, **reading)
-    seen = seen_by(folder, dataset)
+    agent, folder = load(run, encoder=encoder, best=best), folder_of(run)
+    stored = folder.read_env_config().data
+    trained_on = Data(**stored) if stored else None
+    dataset = Dataset.of(data, trained_on, observations=observations, **reading)
+    seen = seen_by(folder.path, dataset)
     with blaming(dataset.settings.path):
         unseen = unseen_episodes(dataset.log, seen)
         log = fitted(dataset.log, *agent.spaces)

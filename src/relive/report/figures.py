@@ -4,6 +4,7 @@ import io
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import matplotlib as mpl
 from matplotlib.axes import Axes
@@ -20,7 +21,7 @@ from relive.report.markup import COLOURS, DASHES, tick_label
 from relive.report.plots import Plots
 
 # Names are not mathematics, and text stays text that an editor can change.
-_STYLE = {
+_STYLE: dict[Any, Any] = {
     "text.parse_math": False,
     "text.usetex": False,
     "svg.fonttype": "none",
