@@ -119,7 +119,7 @@ HARMLESS = {
 @pytest.mark.parametrize("name", KEEPERS)
 def test_a_wrapper_with_running_statistics_is_refused(name):
     make, kind = KEEPERS[name]
-    with EnvFactory(make).opened(1, 0) as source, pytest.raises(UsageError, match=f"-{kind}"):
+    with EnvFactory(make).opened(1, 0) as source, pytest.raises(UsageError, match=f"_{kind}"):
         walk(source, 80)
 
 

@@ -66,8 +66,8 @@ class StatisticsWatch:
     def _refuse(self, name: str, kind: str) -> None:
         message = (
             f"{name} keeps statistics of the {kind} from episode to episode. They are not saved "
-            f"with the agent, so {_HARM[kind]}. Leave it out: with normalize_{kind}=True "
-            f"(--normalize-{kind}), relive normalises them itself."
+            f"with the agent, so {_HARM[kind]}. Leave it out. relive can normalise them itself, "
+            f"by the algorithm's setting normalize_{kind}."
         )
         if not self.resumed:
             raise UsageError(message)

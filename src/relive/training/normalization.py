@@ -15,11 +15,10 @@ from relive.base.nested import Array, Nested
 from relive.base.peers import Peers
 from relive.base.spaces import leaf_spaces
 from relive.collect.actors.source import Lockstep
-from relive.collect.checks import BadValueError
 from relive.collect.collector import Collector
 from relive.collect.environments import EnvFactory
 from relive.collect.global_random import seeded_globals
-from relive.collect.source import Source
+from relive.collect.source import Source, SourceFailedError
 from relive.learners.learner import Algorithm, has_own_network
 from relive.policies.inputs import holds_bytes, is_image
 from relive.policies.policy import Spaces
@@ -62,12 +61,10 @@ def _needs_normalization(source: Collector | Lockstep, spare: EnvFactory | None)
     can_draw = mask_of(spaces.observation) is None or isinstance(spaces.action, Discrete)
     if not can_draw or not _has_numbers(spaces):
         return False
-    # In this process, the run will meet a bad value itself, and save before it stops.
-    met_later = [BadValueError] if isinstance(source, Collector) else []
     with (
         seeded_globals(0),
         torch.random.fork_rng(devices=[]),
-        suppress(*met_later),
+        suppress(SourceFailedError),  # The run will meet that itself, and save before it stops.
         spare.opened(1, 0, training=False) if spare else source.lent(0) as trial,
     ):
         return _misfit(spaces, _seen_at_random(trial), over_time=True)

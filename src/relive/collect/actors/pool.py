@@ -5,7 +5,8 @@ import math
 import os
 import select
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -205,6 +206,24 @@ class ActorPool:
             self.call("attach", {actor: self._attaching(actor)})
             self.call("restart", {actor: (seed,)})
         actor.started = self._now
+
+    @contextmanager
+    def on_trial(self) -> Iterator[None]:
+        """Meanwhile no actor is replaced. Afterwards all start again, as new processes."""
+        for actor in self.actors:
+            actor.failures = MOST_REPLACEMENTS
+        try:
+            yield
+        except SourceFailedError:
+            self._relaunch()
+            raise
+        self._relaunch()
+
+    def _relaunch(self) -> None:
+        ActorProcess.close_all([actor.process for actor in self.actors])
+        self._poller, self._busy = select.poll(), {}
+        seeds, self.actors = [actor.seed for actor in self.actors], []
+        self._start(seeds)
 
     def warn(self, *messages: str) -> None:
         """Log each message once, however many actors have it."""

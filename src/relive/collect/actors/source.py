@@ -115,8 +115,8 @@ class Lockstep:
     @contextmanager
     def lent(self, seed: int) -> Iterator["Lockstep"]:
         """Before the first step: the actors for other episodes, after which they start anew."""
-        yield Lockstep(self._pool, seed)
-        self._pool.call("restart", {actor: (actor.seed,) for actor in self._pool.actors})
+        with self._pool.on_trial():
+            yield Lockstep(self._pool, seed)
 
     def _replace_failed(self, actors: list[Actor]) -> None:
         for actor in actors:
