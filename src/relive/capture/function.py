@@ -90,7 +90,7 @@ class Capture:
             key: {shape: history.saved() for shape, history in by_shape.items()}
             for key, by_shape in self.histories.items()
         }
-        return {"refusals": self.refusals} | ({"histories": histories} if histories else {})
+        return {"refusals": self.refusals, "histories": histories}
 
     def load_state_dict(self, state: State) -> None:
         """The inverse of `state_dict`."""
