@@ -62,7 +62,7 @@ def test_a_run_with_the_small_network_and_no_bins_goes_on_as_it_was(tmp_path):
     short = {"steps": 16, "num_envs": 1, "eval_episodes": 0}
     algorithm = relive.DQN(network="atari-small", bins=0, capacity=1_000)
     first = relive.train("ALE/Pong-v5", algorithm, out=tmp_path / "first", **short)
-    algorithm = relive.DQN(capacity=1_000)
+    algorithm = relive.DQN(capacity=1_000, learning_starts=100)  # It takes no update.
     later = relive.train(
         "ALE/Pong-v5", algorithm, init_from=first.folder, out=tmp_path / "b", **short
     )
