@@ -119,6 +119,14 @@ def test_vehicles_that_sumo_removes_have_not_arrived(cases):
     assert result["unfinished"] >= 55  # All who are bound for that road.
 
 
+def test_vehicles_that_sumo_removes_before_they_enter_count(cases):
+    vaporizer = '<additional><vaporizer id="NC" begin="0" end="300"/></additional>'
+    (cases / "gone.add.xml").write_text(vaporizer)
+    edit(cases / "plain.sumocfg", "</input>", '<additional-files value="gone.add.xml"/></input>')
+    result = fixed(cases / "plain.sumocfg")
+    assert (result["vehicles"], result["removed"], result["never_inserted"]) == (155, 43, 43)
+
+
 def test_a_planned_stop_is_no_queue(cases):
     parked = (
         '<trip id="parked" depart="0" from="WC" to="CE" departPos="stop">'

@@ -44,7 +44,7 @@ class Score:
     """How often each limit was broken at each signal."""
     notices: tuple[str, ...] = ()
     removed: int = 0
-    """The part of `unfinished` that SUMO took off the road, as a calibrator or vaporizer does."""
+    """Those unfinished or never inserted that SUMO removed, as a calibrator or vaporizer does."""
 
     @property
     def road_user_delay(self) -> float:
