@@ -180,6 +180,68 @@ def test_times_that_do_not_settle_the_order_are_not_guessed_at(tmp_path):
         read(tmp_path, [header, *reversed(rows)])
 
 
+def numbered(heading, cells):
+    """One episode, whose observation is the row's place in the file."""
+    header = ["episode", heading, *HEADER[2:]]
+    return [header, *([0, cell, at, 0, 1, 0] for at, cell in enumerate(cells))]
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        "49,50,51,52,1,2",
+        "29032031,30032031,31032031,01042031,02042031,03042031",
+        "25-03-29,25-03-30,25-03-31,25-04-01,25-04-02,25-04-03",
+        ",".join(
+            f"2031-10-26 0{time}" for time in ("1:30", "1:55", "2:20", "2:45", "2:10", "2:35")
+        ),
+    ],
+)
+def test_a_clock_that_starts_again_does_not_shuffle_the_rows(tmp_path, cells):
+    rows = numbered("date", cells.split(","))
+    with pytest.raises(UsageError, match=r"does not settle the order.*--ignore date"):
+        read(tmp_path, rows)
+    assert read(tmp_path, rows, ignore=("date",)).log.observations.ravel().tolist() == [*range(6)]
+
+
+def test_a_late_row_with_a_full_date_is_put_in_its_place(tmp_path):
+    rows = numbered("date", [f"2031-03-0{day}" for day in "134562"])
+    assert read(tmp_path, rows).log.observations.ravel().tolist() == [0, 5, 1, 2, 3, 4]
+
+
+def test_columns_that_the_user_chose_not_to_see_ride_along(tmp_path):
+    for cells in [3.5, 1, 8], [1, 0, 1], ["2031-03-01", "2031-03-02", "2031-03-04"]:
+        log = read(tmp_path, numbered("extra", cells), observations=("obs_stock",)).log
+        assert log.observations.ravel().tolist() == [0, 1, 2]
+        assert steps(Dataset.of(tmp_path / "log.csv", has_env=True).log) == steps(log)
+
+
+@pytest.mark.parametrize(
+    "cells", [[3, 1, 2], ["Week 10", "Week 8", "Week 9"], ["1.4.2031", "30.3.2031", "31.3.2031"]]
+)
+def test_an_unused_column_that_gives_another_order_stops(tmp_path, cells):
+    rows, seen = numbered("extra", cells), ("obs_stock",)
+    with pytest.raises(UsageError, match="--columns time=extra"):
+        read(tmp_path, rows, observations=seen)
+    with pytest.raises(UsageError, match="--columns time=extra"):
+        Dataset.of(tmp_path / "log.csv", read(tmp_path.parent, [HEADER, *ROWS]).settings)
+    log = read(tmp_path, rows, observations=seen, columns=("time=extra",)).log
+    assert log.observations.ravel().tolist() == [1, 2, 0]
+
+
+@pytest.mark.parametrize("form", ["R$ {},25", "{}kWh", "${}.5M", "[0 ... {}]"])
+def test_numbers_that_cannot_be_read_do_not_become_categories(tmp_path, form):
+    rows = numbered("obs_x", map(form.format, range(8)))
+    with pytest.raises(UsageError, match="--columns category=obs_x"):
+        read(tmp_path, rows)
+    assert len(read(tmp_path, rows, columns=("category=obs_x",)).settings.labels("obs_x")) == 8
+
+
+def test_a_choice_printed_as_an_array_is_discrete(tmp_path):
+    rows = [HEADER, *([*row[:3], f"tensor([{row[3]}])", *row[4:]] for row in ROWS)]
+    assert steps(read(tmp_path, rows).log) == CLEAN
+
+
 def test_a_newer_log_is_matched_by_name_category_and_unit(tmp_path):
     header = ["episode", "obs_road", "obs_load", "action_a", "action_b", "reward", "terminated"]
     rows = [[0, "dry", "900 kg", 0.5, 7, 0, 0], [0, "wet", "800 kg", 0.25, 8, 1, 1]]
@@ -220,6 +282,7 @@ def test_next_observations_complete_a_cut_episode_and_expose_shuffled_rows(tmp_p
     header = ["episode", "obs_x", "action", "reward", "next_obs_x", "terminated"]
     rows = [[0, at, 0, 1, at + 1, 0] for at in range(3)]
     assert [step[3] for step in steps(read(tmp_path, [header, *rows]).log)] == [[1], [2], [3]]
+    assert len(read(tmp_path, [header, *rows[:2], [0, 2, 0, 1, 3, 1]]).log) == 3
     with pytest.raises(UsageError, match="not that row's next observation"):
         read(tmp_path, [header, *reversed(rows)])
 

@@ -11,8 +11,9 @@ from hypothesis import strategies as st
 
 from relive.base.errors import UsageError
 from relive.base.text import decode
-from relive.tables.cells import cell_text, same_name
-from relive.tables.files import Reading, read_sheets, sheets_in
+from relive.tables.cells import cell_text, duration, same_name
+from relive.tables.files import read_sheets, sheets_in
+from relive.tables.reading import Reading
 
 NAN = float("nan")
 
@@ -44,6 +45,9 @@ def column(cells, heading="load", beside="1", separator=";", pack=None, **flags)
         (["4,25 €", "\N{MINUS SIGN}3 €"], {}, [4.25, -3]),
         (["5%", "0.25"], {}, [0.05, 0.25]),
         (["3 pallets", "1 pallet"], {}, [3, 1]),
+        (["3 boxes", "1 box"], {}, [3, 1]),
+        (["8", "1.2 t", "16 oz"], {"heading": "load [kg] gross"}, [8, 1200, 0.45359237]),
+        (["2", "150 kg"], {"heading": "load (100 kg)"}, [2, 1.5]),
     ],
 )
 def test_numbers_are_read_as_their_owner_means_them(cells, how, expected, pack):
@@ -60,6 +64,8 @@ def test_numbers_are_read_as_their_owner_means_them(cells, how, expected, pack):
         (["800", "1.250"], {"separator": ","}, "--decimal"),
         (["0", "1,250"], {"separator": ","}, "--decimal"),
         (["800", "1.2 t"], {}, "others have no unit"),
+        (["8", "12", "1.2 t"], {}, "others have no unit"),
+        (["$1.2M", "$900K"], {}, "not a plain number"),
         (["3 kg", "4 kg", "2 m3"], {}, "Use one unit"),
         (["$3", "4 €"], {}, "Use one unit"),
         (["3", "#N/A"], {}, "Row 3.*#N/A"),
@@ -102,7 +108,18 @@ def test_a_kind_is_that_of_the_whole_column(cells, kind):
         st.datetimes(datetime.datetime(1990, 1, 1), datetime.datetime(2060, 1, 1)), max_size=4
     ),
     st.sampled_from(
-        ["%Y-%m-%dT", "%d.%m.%Y ", "%d/%m/%Y ", "%m/%d/%y ", "%d-%b-%Y ", "%B %d, %Y "]
+        [
+            "%Y-%m-%dT",
+            "%d.%m.%Y ",
+            "%d/%m/%Y ",
+            "%m/%d/%y ",
+            "%d-%b-%Y ",
+            "%B %d, %Y ",
+            "%Y-%b-%d ",
+            "%Y年%m月%d日 ",
+            "%d. %m. %Y ",
+            "%b %dth, %Y ",
+        ]
     ),
     st.sampled_from(["%H:%M:%S.%f", "%I:%M:%S.%f %p"]),
     st.sampled_from([None, np.float64]),
@@ -112,6 +129,21 @@ def test_dates_in_any_spelling_are_the_same_moments(moments, date, clock, pack):
     found = column([moment.strftime(date + clock) for moment in moments], pack=pack).moments()
     expected = [moment.replace(tzinfo=datetime.UTC).timestamp() for moment in moments]
     np.testing.assert_allclose(found.seconds, expected, rtol=0, atol=1e-5)
+
+
+def test_months_are_known_in_several_languages():
+    names = "janvier février März abril maggio juin juillet août settembre okt. noviembre diciembre"
+    found = column([f"3 {name} 2031" for name in names.split()]).moments().seconds
+    assert [datetime.datetime.fromtimestamp(at, datetime.UTC).month for at in found] == [
+        *range(1, 13)
+    ]
+
+
+@pytest.mark.parametrize(
+    "text", ["1:15", "1h15", "1 hr 15 mins", "PT1H15M", "0 days 01:15:00", "4500s"]
+)
+def test_durations(text):
+    assert duration(text) == 4500
 
 
 def test_day_and_month_that_nothing_tells_apart_need_the_flag():
@@ -133,7 +165,7 @@ def test_arrays_are_read_as_python_numpy_and_torch_print_them():
 
 
 def test_spellings_of_a_name_are_one_and_other_names_are_not():
-    assert len(set(map(same_name, ["wait", "Wait.", "\uff57\uff41\uff49\uff54"]))) == 1
+    assert len(set(map(same_name, ["wait", "Wait.", "'wait'", "\uff57\uff41\uff49\uff54"]))) == 1
     assert same_name("101.0") == same_name("101")
     assert len(set(map(same_name, ["A+", "A-", "A", "1.5", "15", "-1", "1"]))) == 7
 
@@ -204,5 +236,6 @@ def test_quantities_flags_and_times_need_explaining_and_codes_do_not():
     text += "A,5551,17,0171 555,yes,2.4,08:00,2031-W09"
     table = sheets_in(text, Reading())[0].table(lambda row, _: "name" in row, 10)
     assert (
-        table.ignore_line(table.unexplained(range(8))) == "--ignore chilled 'max height' due week"
+        table.ignore_line(at for at in range(8) if table[at].is_telling)
+        == "--ignore chilled 'max height' due week"
     )

@@ -117,7 +117,13 @@ class OfflineTask(LogTask):
 
 def resumed_task(stored: EnvConfig, data: Any) -> Task:
     """For a run that had a log. `data` is where that is now, if it has moved."""
-    dataset = Dataset.read(Data(**(stored.data or {})), data)
+    try:
+        dataset = Dataset.read(Data(**(stored.data or {})), data)
+    except UsageError as error:
+        raise UsageError(
+            f"{error} If the run's log is elsewhere, name it with --data. To learn from the log as "
+            "it is read now, start a new run; --init-from takes this one's weights."
+        ) from None
     return OfflineTask(dataset) if stored.offline else LogTask(dataset)
 
 
@@ -135,7 +141,11 @@ def _dataset_for(
     if earlier:
         earlier = dataclasses.replace(earlier, holdout=0.0, offline=False)
     if data is not None:
-        return Dataset.of(data, earlier)
+        try:
+            return Dataset.of(data, earlier, has_env=True)
+        except UsageError as error:
+            advice = " Only relive offline train takes such flags: edit the file, or begin there."
+            raise UsageError(f"{error}{advice * (' --' in str(error))}") from None
     if earlier is None or not kind.takes_data:
         return None
     try:

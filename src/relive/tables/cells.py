@@ -10,21 +10,26 @@ from relive.base.text import key, words
 
 BLANKS = frozenset(("", "-", "\N{EN DASH}", "\N{EM DASH}"))
 MISSING = BLANKS | {"nan", "na", "n/a", "null", "none", "nat", "<na>", "?"}
-FLAGS = {
-    **dict.fromkeys(("true", "yes", "y", "t", "x", "✓", "ja", "oui", "sí", "wahr", "vrai"), 1),
-    **dict.fromkeys(("false", "no", "n", "f", "nein", "nee", "non", "falsch", "faux", "falso"), 0),
-    "verdadero": 1,
-}
+_YES = (
+    "true yes y t x on ✓ ✔ ☑ ✅ j ja oui si sí sì sim tak ano да 是 wahr waar vrai verdadero vero"
+)
+_NO = "false no n f off ✗ ✘ ☐ ❌ nein nee nej non não nie нет 否 falsch onwaar faux falso"
+FLAGS = dict.fromkeys(_YES.split(), 1) | dict.fromkeys(_NO.split(), 0)
 UNCOMPUTED = "#UNCOMPUTED"  # A formula that was saved without its result
 LONGEST_VALUE = 100
 
-# A "ton" has three sizes, so it converts to nothing else.
+# A ton, a hundredweight and a gallon each have several sizes, so they convert to nothing else.
 _SIZES: dict[str, dict[str, float]] = {
-    "mass": {"g gram": 1e-3, "kg kilo kilogram": 1, "t tonne": 1e3, "lb pound": 0.45359237},
+    "mass": {"g gram": 1e-3, "kg kilo kilogram": 1, "t tonne": 1e3, "lb pound": 0.45359237}
+    | {"oz ounce": 0.45359237 / 16},
     "volume": {"ml": 1e-6, "l litre liter": 1e-3, "m3 cbm": 1, "ft3 cuft": 0.3048**3},
     "length": {"mm": 1e-3, "cm": 0.01, "m metre meter": 1, "km kilometre kilometer": 1e3}
     | {"ft feet": 0.3048, "mi mile": 1609.344},
-    "time": {"ms": 1e-3, "s sec second": 1, "min minute": 60, "h hr hour": 3600},
+    "time": {"ms": 1e-3, "s sec sek second sekunden": 1, "min minute minuten": 60}
+    | {"h hr hour std stunden": 3600},
+    "mass in tons": {"ton": 1},
+    "mass in hundredweights": {"cwt": 1},
+    "volume in gallons": {"gal gallon": 1},
     "euros": {"€ eur": 1},
     "dollars": {"$ usd": 1},
     "sterling": {"£ gbp": 1},
@@ -46,22 +51,30 @@ _QUANTITY = re.compile(
     r"(?P<space> ?)(?P<after>[%$€£¥₹]|°[CF]?|[^\W\d_]{1,12}[23]?(?:/[^\W\d_]{1,3})?\.?)?(?(open)\))"
 )
 _DOUBTFUL = re.compile(r"[1-9][0-9]{0,2}[.,][0-9]{3}")
-_MONTHS = "jan feb mar|mär|mrz apr may|mai jun jul aug sep oct|okt nov dec|dez".split()  # noqa: SIM905
-_MONTH = rf"(?:{'|'.join(_MONTHS)})[a-z]*\.?"
+_MONTHS = (
+    *("jan|ene|gen", "feb|f[eé]v", "m[aä]r|mr[zt]|maa", "a[pvb]r", "ma[yig]|mei", "jui?n|giu"),
+    *("jui?l|lug", "aug|ao[uû]|ago", "se[pt]", "o[cktu]t", "nov", "d[eéi][cz]"),
+)
+_MONTH = rf"(?:{'|'.join(_MONTHS)})[a-zçû]*\.?"
+_DAY = r"[0-9]{1,2}(?:\.|st|nd|rd|th)?"
 DATE = re.compile(
-    r"\b(?:[0-9]{4}[-./][0-9]{1,2}[-./][0-9]{1,2}"
-    r"|[0-9]{1,2}(?:-[0-9]{1,2}-|/[0-9]{1,2}/|\.[0-9]{1,2}\.)(?:[0-9]{2}){1,2}"
-    rf"|(?:[0-9]{{1,2}}\.?[- ]?{_MONTH}|{_MONTH} [0-9]{{1,2}}),?[- ]?(?:[0-9]{{2}}){{1,2}})"
-    r"(?![0-9:])",
+    rf"(?:[0-9]{{4}}(?:[-./年][0-9]{{1,2}}[-./月]|[- ]{_MONTH}[- ])[0-9]{{1,2}}日?"
+    r"|[0-9]{1,2}(?:-[0-9]{1,2}-|/[0-9]{1,2}/|\. ?[0-9]{1,2}\. ?)(?:[0-9]{2}){1,2}"
+    rf"|(?:{_DAY}[- ]?{_MONTH}|{_MONTH} {_DAY}),?[- ]?(?:[0-9]{{2}}){{1,2}})(?![0-9:])",
     re.IGNORECASE,
 )
 _MOMENT = re.compile(
-    rf"(?:(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?(?P<date>{DATE.pattern})[t, ]*)?"
-    r"(?:(?P<hours>[0-9]{1,2})(?::(?P<minutes>[0-5][0-9])|(?= ?[ap]))"
-    r"(?::(?P<seconds>[0-5][0-9](?:[.,][0-9]+)?))? ?(?:(?P<half>[ap])\.?m\.?)?)?"
+    rf"(?:(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?(?P<date>{DATE.pattern})[t_, ]*)?"
+    r"(?:(?P<hours>[0-9]{1,3})(?:(?P<mark>[:.hu])(?P<minutes>[0-5][0-9])"
+    r"(?::(?P<seconds>[0-5][0-9](?:[.,][0-9]+)?))?)? ?(?:(?P<half>[ap])\.? ?m\.?|h|hrs|u[hu]r)?)?"
     r" ?(?:z|utc|gmt)?(?(date)(?:(?P<zone>[+-][0-9]{2}):?(?P<part>[0-9]{2})?)?)"
 )
-_WRAPPERS = re.compile(r"dtype=[\w.']+|(?:np\.)?(?:array|tensor|u?int\d+|float\d+)\(|[][(){},;]")
+_PART = r"(?:([0-9]{{1,9}}(?:[.,][0-9]+)?) ?(?:{}) ?)?".format
+_DURATION = re.compile(
+    f"(?:p?t|p)?{_PART('days?')}{_PART('h|hours?|hrs?|:')}"
+    rf"{_PART('m|mins?[.]?|minutes?|:|(?<=[0-9])$')}{_PART('s|secs?|seconds?|(?<=[0-9])$')}"
+)
+_WRAPPERS = re.compile(r"\w+=[\w.':]+|(?:np\.)?(?:array|tensor|u?int\d+|float\d+)\(|[][(){},;]")
 _EPOCH = datetime.date(1970, 1, 1).toordinal()
 
 
@@ -89,6 +102,7 @@ class Moment(NamedTuple):
     month_first: float
     """The date's seconds since 1970 under each reading: NaN if impossible, 0 if there is none."""
     clock: float
+    """The seconds since midnight, or NaN for a date alone."""
     offset: float
     dated: bool
 
@@ -134,20 +148,30 @@ def is_number(cell: str) -> bool:
 def same_name(text: str) -> str:
     """The form in which spellings of a name are equal: `Go left.` and `go_left`, 101.0 and 101."""
     name = key(unicodedata.normalize("NFKC", text))
-    name = re.sub(r"(?<=\w)[.!,;]+$|(?<=^\d)\.0$|(?<=\d\d)\.0$", "", name)
+    name = re.sub(r"(?<=\w)[.!?,;]+$|(?<=^\d)\.0$|(?<=\d\d)\.0$", "", name.strip("'\""))
     return re.sub(r"(?<=[^\W\d]{2})[-_](?=[^\W\d]{2})", " ", name)
 
 
-def unit_in(heading: str) -> str | None:
-    """The unit that ends a heading, such as `weight (kg)` or `distance_km`."""
-    *before, last = words(heading.replace("'s", "")) or [""]
-    unit = _unit(last)
-    return unit if unit in UNITS and (before or len(last) > 1) else None
+def unit_in(heading: str, dimension: str | None = None) -> str | None:
+    """The last unit in a heading, such as `weight (kg)`, `distance_km` or `per 100 km`."""
+    named = words(heading.replace("'s", ""))
+    for at, unit in reversed(list(enumerate(map(_unit, named)))):
+        kind = dimension_of(unit)
+        # Elsewhere a letter is too often no unit, and min a minimum.
+        is_placed = 0 < at == len(named) - 1 or re.search(rf"[(\[]{named[at]}\b", heading.lower())
+        if unit in UNITS and (kind == dimension if dimension else is_placed or _is_sure(unit)):
+            return f"{named[at - 1]} {unit}" if at and re.fullmatch("10+0", named[at - 1]) else unit
+    return None
+
+
+def dimension_of(unit: str) -> str:
+    """What a unit measures. One that is not known is a dimension of its own."""
+    return _measure(unit)[0]
 
 
 def convert(value: float, unit: str, wanted: str) -> float:
     """A quantity in another unit of the same dimension."""
-    (kind, size), (wanted_kind, wanted_size) = (UNITS.get(u, (u, 1)) for u in (unit, wanted))
+    (kind, size), (wanted_kind, wanted_size) = _measure(unit), _measure(wanted)
     if kind != wanted_kind:
         raise UsageError(f"{unit} cannot be converted to {wanted}. Use one unit.")
     return value * size / wanted_size
@@ -160,6 +184,8 @@ def quantity(cell: str) -> Quantity | None:
     text = unicodedata.normalize("NFKC", cell[:LONGEST_VALUE]).replace("\N{MINUS SIGN}", "-")
     if len(cell) > LONGEST_VALUE or not (found := _QUANTITY.fullmatch(text)):
         return None
+    if len({dimension_of(_unit(part)) for part in found.group("before", "after") if part}) > 1:
+        return None  # $1.2M
     unit = _unit(found["before"] or found["after"] or "") or None
     if found["after"] and unit and unit.isalnum() and not (found["space"] or unit in UNITS):
         return None  # 2nd, 12b
@@ -171,20 +197,35 @@ def quantity(cell: str) -> Quantity | None:
     return Quantity(sign + digits, unit, doubtful, marks[0] if marks else "")
 
 
-def moment(cell: str) -> Moment | None:
-    """The time in a cell such as `2031-03-23T08:00Z`, `3/4/31 7:30 PM` or `08:30`."""
-    found = _MOMENT.fullmatch(cell.lower()) if len(cell) <= LONGEST_VALUE else None
-    if not found or not (found["date"] or found["hours"]):
+def moment(cell: str, *, loose: bool = False) -> Moment | None:
+    """The time in a cell such as `2031-03-23T08:00Z`, `3/4/31 7:30 PM` or `08:30`.
+
+    If `loose`, then `8`, `8.30`, `8h30` and `noon` are times of day too.
+    """
+    text = cell[: LONGEST_VALUE + 1].lower()
+    found = _MOMENT.fullmatch({"noon": "12:00", "midnight": "0:00"}.get(text * loose, text))
+    if not found or len(cell) > LONGEST_VALUE or not (found["date"] or found["hours"]):
         return None
-    hours = int(found["hours"] or 0)
+    hours = float(found["hours"] or "nan")
     if found["half"] and hours <= 12:
         hours = hours % 12 + 12 * (found["half"] == "p")
+    elif found["mark"] != ":" and (hours > 48 or not (loose or found["date"])):
+        return None
     seconds = float((found["seconds"] or "0").replace(",", "."))
     clock = 3600 * hours + 60 * int(found["minutes"] or 0) + seconds
     zone = found["zone"] or "+0"
     offset = 3600 * int(zone) + 60 * int(zone[0] + (found["part"] or "0"))
     days = _readings(found["date"]) if found["date"] else (0.0, 0.0)
     return Moment(*days, clock, offset, bool(found["date"]))
+
+
+def duration(cell: str) -> float | None:
+    """The seconds in a cell such as `0:15`, `1h30`, `5 min`, `PT15M` or `0 days 00:15:00`."""
+    found = _DURATION.fullmatch(cell.lower()) if len(cell) <= LONGEST_VALUE else None
+    if not found or not any(found.groups()) or not re.search("[:dhms]", found[0]):
+        return None
+    parts = (float((part or "0").replace(",", ".")) for part in found.groups())
+    return sum(part * size for part, size in zip(parts, (86400, 3600, 60, 1), strict=True))
 
 
 def array(cell: str) -> list[float] | None:
@@ -199,13 +240,25 @@ def array(cell: str) -> list[float] | None:
 
 def _unit(text: str) -> str:
     name = text.lower().strip(". ")
-    return name if name in UNITS or len(name) < 3 else name.removesuffix("s")
+    return name if name in UNITS or len(name) < 3 else re.sub("(?<=x)es$|s$", "", name)
+
+
+def _is_sure(unit: str) -> bool:
+    return len(unit) > 1 and dimension_of(unit).split()[0] in ("mass", "volume", "length")
+
+
+def _measure(unit: str) -> tuple[str, float]:
+    factor, _, name = unit.rpartition(" ")
+    kind, size = UNITS.get(name, (name, 1))
+    return kind, size * int(factor or 1)
 
 
 def _readings(date: str) -> tuple[float, float]:
     parts = re.findall("[0-9]+", date)
-    if named := [at + 1 for at, month in enumerate(_MONTHS) if re.search(month, date)]:
-        return (_midnight(parts[1], named[0], parts[0]),) * 2
+    names = " ".join(re.findall(r"[^\W\d]{3,}", date))
+    if named := [at + 1 for at, month in enumerate(_MONTHS) if re.match(month, names)]:
+        year, day = parts if len(parts[0]) == 4 else parts[::-1]
+        return (_midnight(year, named[0], day),) * 2
     if len(parts[0]) == 4:
         return (_midnight(*parts),) * 2
     day_first = _midnight(*reversed(parts))

@@ -23,10 +23,18 @@ from relive.tables.storage import Kind, Storage
 MAX_CELLS = 5_000_000  # of a table that is held as text
 
 _TOTALS = {"total", "totals", "total:", "grand total", "sum"}
-_DIALLED = re.compile(r"[0+][0-9 ]{4,}")
-# Times that are seen but not read: 2031-03, 2031-W09, Q1 2031, Mar 2031, 3 avril 2031
+_DIALLED = re.compile(r"[0+][0-9 ]{4,}|\(?[0-9]{2,}\)?( [0-9]{2,})* [0-9]{4,}")
+# Numbers in a spelling that is not read: < 3.5 m, R$ 4, 2-8 °C, 12'6", 120x80, 5kWh, [0 ... 1]
+_AMOUNT = re.compile(
+    r"(?<![\w.-])\d+[.,]\d\d?(?![\d.]|-\d)|[$€£¥₹] ?\d|\d ?[°'$€£]|^\d+ ?x ?\d+|^[<>≤≥[({].*\d"
+    r"|^\D{0,8}\d+ ?(k?[gmw]h?|t|lbs?|ft)$",
+    re.IGNORECASE,
+)
+# And times: 2031-W09, Q1 2031, 3 kwietnia 2031, 08:00 CET, 20310304T0800, Mon, PM
 _PERIOD = re.compile(
-    r"(19|20)\d\d[-/ ]?[wqm]?\d\d?|(\d\d?[-/.]|q\d |[a-z]{3}[- ]|\d\d?\.? \D{3,16} )(19|20)\d\d",
+    r"^((19|20)\d\d[-/ ]?[wqm]?\d\d?|(\d\d?[-/.]|q\d |[a-z]{3}[- ]|\d\d?\.? \D{3,16} )(19|20)\d\d"
+    r"|\d\d?[./]\d\d?\.?|(mon|tues?|wed(nes)?|thu(rs)?|fri|sat(ur)?|sun)(day)?|[ap]m|morning"
+    r"|afternoon|evening)$|^\D{0,12}([\d ./-]+\D?)?\d:\d\d|^(19|20)\d\d\W?\d\d\W?\d\d[t_ ]\d",
     re.IGNORECASE,
 )
 _IDENTIFIER = re.compile(
@@ -76,6 +84,32 @@ class Column(Storage):
         if distinct["number"] > max(2 * distinct["text"], 12):
             return "number"
         return max(rows, key=lambda kind: (rows[kind], kind != "text"), default="empty")
+
+    @property
+    def hides_numbers(self) -> bool:
+        """Whether most of its text looks like quantities in a spelling that is not read."""
+        return self.kind == "text" and self._mostly(_AMOUNT.search)
+
+    @property
+    def hides_times(self) -> bool:
+        """Likewise for times."""
+        return self.kind == "text" and self._mostly(_PERIOD.search)
+
+    @property
+    def is_telling(self) -> bool:
+        """Whether it holds flags, quantities, their units or times, and not names or codes."""
+        texts = self._distinct[1:]
+        if self.kind in ("flag", "time", "empty"):
+            return self.kind != "empty"
+        if _IDENTIFIER.search(" ".join(words(self.heading))):
+            return False
+        if self.kind != "text":
+            return not any(map(_DIALLED.fullmatch, texts))
+        units = {cell.unit_in(f"in {text}") if text.isalnum() else None for text in texts}
+        if len(units) > 1 and len({unit and cell.dimension_of(unit) for unit in units}) == 1:
+            return True
+        is_ticked = self._mostly(lambda text: text.lower() in FLAGS or not words(text))
+        return is_ticked or self.hides_numbers or self.hides_times or self._mostly(cell.duration)
 
     @property
     def is_boolean(self) -> bool:
@@ -156,7 +190,10 @@ class Column(Storage):
             self._refuse(code, "which is no date, with day and month in the order of the others")
         for code in np.flatnonzero((abs(days - other_days) > 0) & ~others.any()).tolist():
             self._refuse(code, "and no date tells day from month. Give --date-order dmy or mdy")
-        seconds, codes = self._spread(days + clock, "time"), self._codes[: self._size]
+        seconds, codes = (
+            self._spread(days + np.nan_to_num(clock), "time"),
+            self._codes[: self._size],
+        )
         offsets = np.nan_to_num(offset).astype(np.int32)[codes]
         return Moments(seconds, (dated != 0)[codes] & ~np.isnan(seconds), offsets)
 
@@ -180,12 +217,16 @@ class Column(Storage):
         units = {found.unit for found in self._quantities if found and found.unit}
         if (headed := cell.unit_in(self.heading)) is None or not units:
             return headed
-        dimensions = {cell.UNITS[unit][0] for unit in units & cell.UNITS.keys()}
-        return headed if cell.UNITS[headed][0] in dimensions else None
+        return headed if cell.dimension_of(headed) in map(cell.dimension_of, units) else None
 
     @cached_property
     def _quantities(self) -> list[Quantity | None]:
         return list(map(cell.quantity, self._distinct))
+
+    def _mostly(self, test: Callable[[str], object]) -> bool:
+        texts = [text for text in self._distinct if text.lower() not in {*MISSING, "any"}]
+        texts = texts[:: 1 + len(texts) // 1000]
+        return 2 * sum(bool(test(text[: cell.LONGEST_VALUE])) for text in texts) > len(texts)
 
     def _parse_numbers(self, values: Array, unit: str | None, lenient: bool) -> None:
         bare: list[int] = []
@@ -209,10 +250,12 @@ class Column(Storage):
                     self._refuse(code, f"and others are in {unit}. Use one unit")
         plain = np.abs(np.r_[values[bare], self._values[: self._size] if self.packed else []])
         if named and (plain := plain[plain > 0]).size and not self._headed_unit:
-            # A unit that is typed in only some cells holds for the rest if they are of its size.
+            # A unit that is typed in only some cells holds for the rest if they are of its size,
+            # but a rare t or lb was more likely typed because it is the exception.
             sizes, units = np.abs(values[named]), {q.unit for q in self._quantities if q} - {None}
             least, most = (0, 1) if units == {"%"} else (sizes.min() / 30, 10 * sizes.max())
-            if len(units) > 1 or plain.min() < least or plain.max() > most:
+            is_exception = cell.UNITS.get(unit or "", (0, 1))[1] != 1 and len(plain) >= len(named)
+            if len(units) > 1 or is_exception or plain.min() < least or plain.max() > most:
                 advice = f"Give each its unit, or put theirs in the heading: {self.heading} (UNIT)"
                 self._refuse(named[0], f"and others have no unit. {advice}")
 
@@ -355,21 +398,6 @@ class Table:
         """Refuse a last row that adds up the others."""
         if _TOTALS.intersection(column.cells[-1].lower() for column in self.columns.values()):
             raise UsageError(f"{self.where(-1)} looks like a total. Remove or rename it.")
-
-    def unexplained(self, indices: Iterable[int]) -> list[int]:
-        """Those of some columns that hold flags, quantities or times, and not names or codes."""
-
-        def matters(column: Column) -> bool:
-            texts = column._distinct[1:]
-            if column.kind in ("flag", "time", "empty"):
-                return column.kind != "empty"
-            if _IDENTIFIER.search(" ".join(words(column.heading))):
-                return False
-            if column.kind == "text":
-                return 2 * sum(map(bool, map(_PERIOD.fullmatch, texts))) > len(texts)
-            return not any(map(_DIALLED.fullmatch, texts))
-
-        return [index for index in indices if matters(self[index])]
 
     def ignore_line(self, indices: Iterable[int], already: Iterable[str] = ()) -> str:
         """The flag that leaves these columns out, ready to paste."""

@@ -14,24 +14,12 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from relive.base.errors import UsageError
-from relive.base.text import line_reader, read_bytes, tidy
+from relive.base.errors import UsageError, suggest
+from relive.base.text import key, line_reader, read_bytes, tidy
 from relive.tables.cells import cell_text
 from relive.tables.columns import MAX_CELLS, Column, Table
 from relive.tables.reading import Reading
 from relive.tables.workbooks import read_grids
-
-__all__ = [
-    "Frame",
-    "IsHeader",
-    "Reading",
-    "Sheet",
-    "is_frame",
-    "is_workbook",
-    "read_sheets",
-    "sheet_of",
-    "sheets_in",
-]
 
 SEPARATORS = ",;\t|"
 MAX_TITLE_ROWS = 50
@@ -168,6 +156,16 @@ def read_sheets(
         width = max(len(row) - row.count("") for row in cells)
         sheets.append(Sheet(name, reading, rows, len(cells), hidden, hides_errors, width))
     return sheets
+
+
+def chosen_sheets(sheets: list[Sheet], name: str | None) -> list[Sheet]:
+    """The one that `--sheet` names, or else all."""
+    found = [sheet for sheet in sheets if name is None or key(sheet.name) == key(name)]
+    if found or name is None:
+        return found
+    names = [sheet.name for sheet in sheets if sheet.name]
+    hint = suggest(name, names) if names else "This is not a workbook."
+    raise UsageError(f"There is no sheet '{name}'. {hint}")
 
 
 def sheet_of(header: list[str], series: Sequence[Any], reading: Reading) -> Sheet:

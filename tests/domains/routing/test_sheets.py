@@ -148,6 +148,15 @@ def test_windows_with_one_end_and_times_of_service(read):
         ("from;to", "28800;61200", "seconds or minutes"),
         ("from;to", "0.375;0.5", "parts of a day"),
         ("from;to", "2026-03-02 09:00;2026-03-03 10:00", "another day"),
+        ("from;to", "8.3;9.15", "in two ways"),
+        ("window", "2-9", "in two ways"),
+        ("service", "600", r"600 minutes.*\(s\)"),
+        ("service (min)", "7:30", r"\(mm:ss\)"),
+        ("from;to", "20310304T0800;20310304T1200", "or a time"),
+        ("mrożone", "tak", "a flag"),
+        ("frozen", "*", "a flag"),
+        ("clearance", "< 3.5 m", "a quantity"),
+        ("notes", "vor 10 Uhr", "a time in a note"),
         ("pickup", "4", "not supported"),
         ("time", "4", "service="),
         ("gekühlt", "ja", "a flag"),
@@ -203,11 +212,32 @@ def test_names_addresses_and_numbers_of_orders_ride_along(read):
 
 @pytest.mark.parametrize(
     ("heading", "cells"),
-    [("tail lift no", "0 1 0"), ("vehicle", "Van Van Truck"), ("day", "Mon Mon Tue")],
+    [
+        ("unit", "kg kg t"),
+        ("axle", "12000 18000 26000"),
+        ("tail lift no", "0 1 0"),
+        ("vehicle", "Van Van Truck"),
+        ("day", "Mon Mon Tue"),
+    ],
 )
 def test_a_column_may_be_a_constraint_by_its_variety(read, heading, cells):
     with pytest.raises(UsageError, match=f"--ignore .?{heading}"):
         read(with_columns(heading, *cells.split()))
+
+
+@pytest.mark.parametrize(
+    ("heading", "cells"),
+    [
+        ("CP", "75001|92100|93200"),
+        ("shipment", "700123|700456|700999"),
+        ("contact", "(415) 555 1234|415 555 9876|"),
+        ("apt", "|4|12"),
+        ("address", "1 Main St|12 Mill Ln, 3511 AB|7a Quay"),
+        ("size", "S|M|L"),
+    ],
+)
+def test_codes_ride_along_under_other_headings(read, heading, cells):
+    assert read(with_columns(heading, *cells.split("|"))).columns[heading] == cells.split("|")
 
 
 def test_one_date_for_all_stops_is_no_constraint(read):
@@ -264,6 +294,12 @@ def test_thousands_are_told_from_decimals(read, other, decimal, expected):
             "2031-02-24T22:00Z;2031-02-25T00:00Z",
         ),
         ("window", "24.02.2031 19:00 - 25.02.2031 04:00", "Mon 2031-02-24 23:00-01:00"),
+        ("from;to", "2031-02-24 19.00;2031-02-25 4h", "2031-02-24 23.00;2031-02-25 01.00"),
+        (
+            "from;to",
+            "2031-02-24T19:00-05:00;2031-02-25T04:00-05:00",
+            "2031-02-24 22:00:00-06:00;2031-02-25 01:00:00-05:00",
+        ),
         ("from;to", "47903.791667;47904.166667", "47903.958333;47904.041667"),
         ("tw_start;tw_end", "1929726000;1929758400", "1929740400;1929747600"),
         ("READYTIME;DUEDATE", "1929726000000;1929758400000", "1929740400000;1929747600000"),
@@ -273,6 +309,19 @@ def test_a_night_shift_with_dates_or_unix_times(read, headings, depot, stop):
     problem = read(with_columns(headings, depot, stop))
     assert (problem.windows / 60).tolist() == [[19, 28], [23, 25]]
     assert problem.time(problem.windows[1, 0]) == "23:00"
+
+
+def test_a_night_shift_with_its_dates_in_a_column_of_their_own(read):
+    rows = "24.02.2031;19:00;04:00", "25.02.2031;01:00;02:00", "24.02.2031;;23:00"
+    problem = read(with_columns("Delivery date;from;to", *rows))
+    assert (problem.windows / 60).tolist() == [[19, 28], [25, 26], [0, 23]]
+
+
+def test_a_date_alone_is_the_whole_day_or_the_midnight_of_a_shift(read):
+    night = "2031-02-24 19:00;2031-02-25 04:00", "2031-02-24 22:00;2031-02-25"
+    assert read(with_columns("from;to", *night)).windows[1].tolist() == [22 * 60, 24 * 60]
+    day = "2031-02-24 07:00;2031-02-24 18:00", "2031-02-24;2031-02-24"
+    assert read(with_columns("from;to", *day)).windows[1].tolist() == [0, 24 * 60]
 
 
 def test_service_beside_unix_times_is_not_taken_for_minutes(read):
@@ -300,6 +349,10 @@ def test_the_fleet_is_converted_to_the_units_of_the_stops(read, beside):
     van = problem.kinds[0]
     assert (van.capacity, van.volume_capacity, problem.volumes[1]) == (1500, 6, 2)
     assert (van.max_distance, van.distance_cost) == pytest.approx((160.9344, 2 / 1.609344))
+    per_100 = read(stops, fleet=beside("pallets,payload,cost per 100 km\n6,900,30\n"))
+    assert per_100.kinds[0].distance_cost == pytest.approx(0.3)
+    with pytest.raises(UsageError, match="ton cannot be converted to kg"):
+        read(stops, fleet=beside("pallets,payload (tons)\n6,900\n"))
     with pytest.raises(UsageError, match=r"in mass, and the stops' 'pallets' in pallets"):
         read(stops, fleet=beside("name,payload\nVan,900\n"), ignore="weight (kg)")
 
@@ -416,6 +469,9 @@ def test_a_matrix_goes_by_its_labels(read, text):
         ("0.00e+00 1.20e+01 2.50e+01\n1.50e+01 0.00e+00 11\n24 13 0\n", None),
         ("0,1,2\n0,12,25\n15,0,11\n24,13,0\n", ["0", "1", "2"]),
         (",0,1,2\n0,0,12,25\n1,15,0,11\n2,24,13,0\n", ["0", "1", "2"]),
+        ("Road km\n0,12,25\n15,0,11\n24,13,0\n", None),
+        ("Yard,0,12,25\nMill,15,0,11\nQuay,24,13,0\n", ["Yard", "Mill", "Quay"]),
+        (",0,1,2\nYard,0,12,25\nMill,15,0,11\nQuay,24,13,0\n", ["Yard", "Mill", "Quay"]),
         ("Road km\nYard,Mill,Quay\n,12,25\n15,,11\n24,13,\n", ["Yard", "Mill", "Quay"]),
     ],
 )
@@ -437,6 +493,7 @@ def test_a_matrix_beside_the_stops_is_matched_by_names_and_not_by_loads(read, be
 def test_half_a_matrix_of_times(read):
     problem = read("id,1,2,3\n1\n2,0:20\n3,1:05,0:30\n")
     assert (problem.durations[0].tolist(), problem.unit) == ([0, 20, 65], "min")
+    assert read("id,1,2,3\n1\n2,2 h\n3,1 h,90 s\n").durations[1].tolist() == [120, 0, 1.5]
 
 
 @pytest.mark.parametrize(

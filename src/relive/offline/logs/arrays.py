@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from relive.base.errors import UsageError, import_extra
-from relive.tables.files import Reading, Sheet, sheet_of
+from relive.tables.files import Sheet, sheet_of
+from relive.tables.reading import Reading
 
 
 def array_sheet(path: Path, reading: Reading, most_cells: int) -> Sheet | None:

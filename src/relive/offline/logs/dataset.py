@@ -41,10 +41,18 @@ class Dataset(NamedTuple):
     settings: Data
 
     @classmethod
-    def of(cls, source: PathLike | Frame, earlier: Data | None = None, **flags: Any) -> Self:
+    def of(
+        cls,
+        source: PathLike | Frame,
+        earlier: Data | None = None,
+        *,
+        has_env: bool = False,
+        **flags: Any,
+    ) -> Self:
         """A log, with the columns, categories and units of an `earlier` one if there is any.
 
-        `flags` are fields of `Data`; those that are empty are as if not given.
+        `flags` are fields of `Data`; those that are empty are as if not given. `has_env` says
+        that an environment's spaces will check the columns.
         """
         path, given = _path_of(source), {name: flag for name, flag in flags.items() if flag}
         for name in given.keys() & {"observations", "columns", "ignore"}:
@@ -53,7 +61,7 @@ class Dataset(NamedTuple):
                 names = [f"{role}={heading}" for role, heading in names.items()]
             given[name] = (names,) if isinstance(names, str) else tuple(names)
         if earlier is None:
-            return cls.read(Data(path=path, **given), source)
+            return cls.read(Data(path=path, **given), source, has_env=has_env)
         if sorted(map(words, given.get("observations", ()))) == sorted(
             map(words, earlier.observations)
         ):
@@ -63,7 +71,7 @@ class Dataset(NamedTuple):
         return cls.read(replace(earlier.like(path), **given), source)
 
     @classmethod
-    def read(cls, data: Data, source: PathLike | Frame = None) -> Self:
+    def read(cls, data: Data, source: PathLike | Frame = None, *, has_env: bool = False) -> Self:
         """The log at `data.path`, or in `source`. It must have the checksum, if `data` has one."""
         if source is not None:
             data = replace(data, path=_path_of(source))
@@ -71,7 +79,8 @@ class Dataset(NamedTuple):
         with blaming(data.path):
             try:
                 if is_frame(source) or (path.is_file() and not find_dataset(data.path)):
-                    log, found = read_spreadsheet(data, source if is_frame(source) else None)
+                    frame = source if is_frame(source) else None
+                    log, found = read_spreadsheet(data, frame, has_env=has_env)
                 elif folder := find_dataset(data.path):
                     log, found = read_minari(folder, data)
                     path = folder.parent if folder.name == "data" else folder
@@ -90,7 +99,10 @@ class Dataset(NamedTuple):
                     "every episode is one decision, set terminated to 1."
                 )
             if data.checksum not in (None, checksum := log.checksum()):
-                raise UsageError("The data has changed since the run read it.")
+                raise UsageError(
+                    "These are not the steps that the run read. Either the data has changed, or "
+                    "the version of relive that began the run misread its dates, units or numbers."
+                )
         where = FRAME if is_frame(source) else str(path.resolve())
         return cls(log, replace(found, path=where, checksum=checksum))
 

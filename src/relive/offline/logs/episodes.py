@@ -1,6 +1,8 @@
 """From a table's rows, in any order and perhaps with gaps, to episodes."""
 
-from collections.abc import Callable
+import re
+import shlex
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
@@ -67,10 +69,12 @@ def arrange(
         order = _sorting(episode)
         with suppress(*[UsageError] * checked):
             times = [roles[role] for role in ("date", "time") if role in roles]
-            order = _in_time(table, times, episode, order)
+            order = _in_time(table, times, episode, order, checked=checked)
     else:
         order = _sorting(episode, step)
-    rows, episode = Rows(*(column[order] for column in rows)), episode[order]
+    if (order[1:] < order[:-1]).any():  # Copies of a long log's columns would raise the peak.
+        rows, episode = Rows(*(column[order] for column in rows)), episode[order]
+        step = None if step is None else step[order]
     goes_on = np.r_[episode[1:] == episode[:-1], False]
     closing = ~goes_on & ~rows.acted & rows.observed & np.roll(goes_on, 1)
     for row in np.flatnonzero((rows.terminated | rows.truncated) & goes_on & ~np.roll(closing, -1)):
@@ -78,7 +82,7 @@ def arrange(
             f"Row {rows.line[row]} ends its episode, but row {rows.line[row + 1]} comes later in "
             f"the same one. Give each episode its own name. {_ORDER * (step is None)}"
         )
-    lost = np.zeros(len(order), np.int32) if step is None else _gaps(step[order], rows, goes_on)
+    lost = np.zeros(len(order), np.int32) if step is None else _gaps(step, rows, goes_on)
     adjacent = goes_on & (lost == 0)
     if leads:
         for row in np.flatnonzero(adjacent & ~rows.terminated & ~leads(order, np.roll(order, -1))):
@@ -95,6 +99,35 @@ def arrange(
     missing = np.add.reduceat(lost + incomplete, starts, dtype=np.int32)[lengths > 0]
     left_out = np.sort(order[incomplete])
     return Steps(order, kept, following, terminated[kept], lengths[lengths > 0], missing, left_out)
+
+
+def refuse_other_orders(
+    table: Table, episodes: int, others: Sequence[int], ignored: Sequence[str]
+) -> None:
+    """Where only the file gives the order, stop at an unused column that may give another."""
+    episode = _named_episodes(table[episodes])
+    filed = _sorting(episode)
+    within = np.diff(episode[filed]) == 0
+
+    def disagrees(column: Column) -> bool:
+        values = _clock(column)
+        strides = np.diff(values[filed])[within]
+        if column.kind == "time" or not (strides < 0).any():
+            return bool((strides < 0).any())
+        spacing = np.unique(np.diff(values[_sorting(episode, values)])[within])
+        return len(strides) > 1 and bool((strides < 0).all() or spacing.tolist() == [1])
+
+    for at in others:
+        try:
+            doubtful = disagrees(table[at])
+        except UsageError:
+            doubtful = table[at].kind == "time" or table[at].hides_times
+        if doubtful:
+            raise UsageError(
+                f"{quoted(table.heading(at))} may give the order of the rows. If so: --columns "
+                f"{shlex.quote('time=' + table.heading(at))}. If they are in order already: "
+                + table.ignore_line([at], ignored)
+            )
 
 
 def _sorting(*keys: Array) -> Array:
@@ -142,6 +175,12 @@ def _marked_episodes(rows: Rows, step: Array | None, leads: Leads | None, cuts: 
 
 
 def _clock(column: Column) -> Array:
+    if column.kind == "text":  # Week 9, Week 10
+        codes, names = column.categories()
+        parts = [re.fullmatch(r"(\D+)([0-9]{1,15})", name) for name in names]
+        numbers = [float(part[2]) for part in parts if part]
+        if len(numbers) == len(names) and len({part[1] for part in parts if part}) == 1:
+            return _required(column, np.r_[numbers, np.nan][codes])
     if column.kind != "time":
         return _required(column, numbers_in(column))
     moments = column.moments()
@@ -150,13 +189,16 @@ def _clock(column: Column) -> Array:
     )
 
 
-def _in_time(table: Table, indices: list[int], episode: Array, filed: Array) -> Array:
+def _in_time(
+    table: Table, indices: list[int], episode: Array, filed: Array, *, checked: bool
+) -> Array:
     """The rows by episode, and then by a date, a time, or both."""
     if not (columns := [table[at] for at in indices if table[at].kind != "empty"]):
         return filed
     within, given = episode[filed][1:] == episode[filed][:-1], table.reading
     advice = (
-        f"Number the rows in a column step or, if they are in order: {table.ignore_line(indices)}"
+        "Give the order in a column step (--columns step=HEADING) or, if the rows are in order: "
+        + table.ignore_line(indices)
     )
 
     def ordered(date_order: DateOrder | None) -> Array:
@@ -175,7 +217,8 @@ def _in_time(table: Table, indices: list[int], episode: Array, filed: Array) -> 
         if is_clock and (strides % _DAY < _DAY / 2).all():  # In order, and past midnight
             return filed
         tied = np.logical_and.reduce([within, *(np.diff(clock[order]) == 0 for clock in clocks)])
-        if tied.any() or (is_clock and np.abs(strides).max() >= _DAY / 2):
+        restarts = not checked and _may_restart(columns[0], clocks[0][filed][1:][within], strides)
+        if tied.any() or restarts or (is_clock and np.abs(strides).max() >= _DAY / 2):
             raise UsageError(f"{quoted(columns[0].heading)} does not settle the order. {advice}")
         return order
 
@@ -190,6 +233,21 @@ def _in_time(table: Table, indices: list[int], episode: Array, filed: Array) -> 
     return order
 
 
+def _may_restart(column: Column, times: Array, strides: Array) -> bool:
+    """Whether a few steps back in a log that is otherwise in order may be the clock's own.
+
+    Weeks, hours and 31032031 start again, 25-03-31 may be year first, and summer time ends.
+    """
+    back = min(strides < 0, strides > 0, key=np.count_nonzero)
+    if not 0 < back.mean() < 0.3:
+        return False
+    if column.kind != "time":
+        return bool(times.min() < 1e9)  # Unix times never do.
+    if not (column.packed or re.search("[0-9]{4}", column.cells[0])):
+        return True
+    return bool((np.isin(times % _DAY // 3600, (1, 2)) & (np.abs(strides) < 3600))[back].all())
+
+
 def _gaps(step: Array, rows: Rows, goes_on: Array) -> Array:
     """How many steps their numbers skip after each row."""
     lost = np.zeros(len(step), np.int32)
@@ -201,7 +259,7 @@ def _gaps(step: Array, rows: Rows, goes_on: Array) -> Array:
             f"Rows {rows.line[row]} and {rows.line[row + 1]} are both step {step[row]:.15g} "
             "of one episode. Remove one, or give each episode its own name."
         )
-    usual = np.quantile(strides[goes_on], 0.1, method="lower")
+    usual = np.quantile(strides[goes_on], 0.1, method="lower", overwrite_input=True)
     if (gaps := goes_on & (strides > 1.5 * usual)).any():
         lost[gaps] = np.minimum(np.round(strides[gaps] / usual) - 1, 1e6)
         warn(

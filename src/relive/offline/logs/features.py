@@ -17,6 +17,7 @@ from relive.tables.columns import Column
 from relive.tables.storage import fits_float32
 
 MAX_CATEGORIES = 100
+_FEW_LEVELS = 5  # So few amounts, such as "$5 off" and "$10 off", may well be categories.
 
 
 class Feature(NamedTuple):
@@ -57,6 +58,11 @@ def holds_categories(column: Column, data: Data) -> bool:
     """As in the log that a run was trained on, or else by the cells."""
     if data.actions:
         return bool(data.labels(column.heading))
+    if column.hides_numbers and len(column.categories()[1]) > _FEW_LEVELS:
+        raise UsageError(
+            f"{quoted(column.heading)} seems to hold numbers, in a form that cannot be read. Write "
+            f"them plainly. {_if_categories(column)}"
+        )
     return column.kind == "text" or (column.kind == "flag" and not column.is_boolean)
 
 
@@ -69,8 +75,7 @@ def feature_of(column: Column, data: Data, *, categorical: bool) -> Feature:
     except UsageError as error:
         if data.actions or not str(error).endswith("not a plain number."):
             raise
-        flag = shlex.quote(f"category={column.heading}")
-        raise UsageError(f"{error} If the column holds categories: --columns {flag}") from None
+        raise UsageError(f"{error} {_if_categories(column)}") from None
 
 
 def quantities_of(column: Column, data: Data) -> Feature:
@@ -97,6 +102,10 @@ def numbers_in(column: Column) -> Array:
 def natural(label: str) -> tuple[list[str], str]:
     """Sorts `run 9` before `run 10`."""
     return [part.zfill(24) if part.isdigit() else part for part in re.split(r"(\d+)", label)], label
+
+
+def _if_categories(column: Column) -> str:
+    return f"If the column holds categories: --columns {shlex.quote(f'category={column.heading}')}"
 
 
 def _quantities(column: Column, unit: str | None) -> Feature:

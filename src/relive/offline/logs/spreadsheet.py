@@ -8,14 +8,14 @@ from pathlib import Path
 import numpy as np
 from gymnasium.spaces import Box, Discrete
 
-from relive.base.errors import UsageError, suggest
+from relive.base.errors import UsageError
 from relive.base.log import UNKNOWN, Log
 from relive.base.nested import Array
 from relive.base.spaces import LoggedBox, LoggedDiscrete
-from relive.base.text import key, warn
+from relive.base.text import warn
 from relive.base.wording import counted, listed, quoted
 from relive.offline.logs.arrays import array_sheet
-from relive.offline.logs.episodes import Rows, Steps, arrange
+from relive.offline.logs.episodes import Rows, Steps, arrange, refuse_other_orders
 from relive.offline.logs.features import (
     Feature,
     feature_like,
@@ -27,7 +27,7 @@ from relive.offline.logs.features import (
 from relive.offline.logs.headings import FORM, Columns, find_columns, is_header
 from relive.offline.logs.settings import Data
 from relive.tables.columns import Column, Table
-from relive.tables.files import Frame, Sheet, read_sheets
+from relive.tables.files import Frame, Sheet, chosen_sheets, read_sheets
 
 MAX_BYTES, MAX_CELLS = 4 * 2**30, 500_000_000
 MAX_ONE_HOT = 200_000_000
@@ -35,15 +35,15 @@ MAX_ACTIONS = 1_000
 _ROWS_AT_ONCE = 2**16
 
 
-def read_spreadsheet(data: Data, frame: Frame = None) -> tuple[Log, Data]:
+def read_spreadsheet(data: Data, frame: Frame, *, has_env: bool) -> tuple[Log, Data]:
     """The log in a file or a DataFrame, and the settings with all that reading found."""
     sheet, header = _find_header(data, frame)
     if sheet.height * len(header.header) > MAX_CELLS:
         raise UsageError(f"A log holds up to {MAX_CELLS:,} cells.")
     found = find_columns(header, data)
     table, categorical = _read_table(sheet, header, found, data)
-    if not data.actions:
-        _account_for_others(table, found, data)
+    if data.checksum is None:
+        _account_for_others(table, found, data, is_settled=has_env or bool(data.observations))
     seen, acted = _features(table, found, categorical, data)
     if not (data.precise or data.checksum) and any(one.needs_float64 for one in seen):
         data = replace(data, precise=True)
@@ -76,7 +76,9 @@ def read_spreadsheet(data: Data, frame: Frame = None) -> tuple[Log, Data]:
     )
     rows = steps.order[steps.obs_row]
     action, action_space = _actions(acted, rows, single="action" in found.roles)
-    is_discrete = isinstance(action_space, Discrete)
+    rewards = reward.values[rows].ravel().astype(np.float64, copy=False)
+    probability = _probabilities(chances, rows) if chances and action.ndim == 1 else None
+    del acted, reward, rows
     log = Log(
         Box(-np.inf, np.inf, observations.shape[1:], observations.dtype.type),
         action_space,
@@ -84,10 +86,10 @@ def read_spreadsheet(data: Data, frame: Frame = None) -> tuple[Log, Data]:
         steps.obs_row.astype(np.int64),
         steps.next_row.astype(np.int64),
         action,
-        reward.values[rows].ravel().astype(np.float64, copy=False),
+        rewards,
         steps.terminated,
         steps.lengths,
-        _probabilities(chances, rows) if chances and is_discrete else None,
+        probability,
         steps.missing if steps.missing.any() else None,
         headings,
     )
@@ -105,11 +107,7 @@ def _find_header(data: Data, frame: Frame) -> tuple[Sheet, Table]:
         sheets = read_sheets(path if frame is None else frame, data, "offline", notes)
     for note in notes:
         warn(note)
-    if data.sheet is not None:
-        names = [sheet.name for sheet in sheets if sheet.name]
-        if not (sheets := [sheet for sheet in sheets if key(sheet.name) == key(data.sheet)]):
-            hint = suggest(data.sheet, names) if names else "This is not a workbook."
-            raise UsageError(f"There is no sheet '{data.sheet}'. {hint}")
+    sheets = chosen_sheets(sheets, data.sheet)
     headers = [sheet.header(lambda cells, _: is_header(cells, data)) for sheet in sheets]
     logs = [(sheet, head) for sheet, head in zip(sheets, headers, strict=True) if head is not None]
     if not logs:
@@ -131,14 +129,14 @@ def _find_header(data: Data, frame: Frame) -> tuple[Sheet, Table]:
 def _read_table(sheet: Sheet, header: Table, found: Columns, data: Data) -> tuple[Table, set[int]]:
     """The columns that matter, and which of them hold categories."""
     packing: dict[int, type | None] = dict.fromkeys(found.used, np.float64)
-    packing |= dict.fromkeys([] if data.actions else found.others, np.float32)
+    packing |= dict.fromkeys([] if data.checksum else found.others, np.float32)
     if not data.precise:
         rough = {*found.observations, *found.following.values()} - {*found.roles.values()}
         packing |= dict.fromkeys(rough, np.float32)
     table = sheet.fill(header, packing, sheet.height)
     if not len(table):
         raise UsageError("There are no rows below the header.")
-    features = {*found.observations, *found.actions}
+    features = {*found.observations, *found.actions} - found.categories
     categorical = found.categories | {at for at in features if holds_categories(table[at], data)}
     names = categorical | {found.following[at] for at in categorical & found.following.keys()}
     if (at := found.roles.get("episode")) is not None and not table[at].is_counting:
@@ -158,20 +156,25 @@ def _features(
         yield [feature_of(table[at], data, categorical=at in categorical) for at in indices]
 
 
-def _account_for_others(table: Table, found: Columns, data: Data) -> None:
-    """Stop at a column that might change what the log means, if it had its role."""
+def _account_for_others(table: Table, found: Columns, data: Data, *, is_settled: bool) -> None:
+    """Stop at a column that might change what the log means, if it had its role.
+
+    Where the user or an environment has settled what the agent sees, only the order is in doubt.
+    """
     others = [at for at in found.others if table[at].kind != "empty"]
     # Where no column is called episode, any column of names may be the one.
     named = "episode" in found.roles
-    unexplained = table.unexplained(others) if named else [at for at in others if table.header[at]]
-    if unexplained:
+    unexplained = [at for at in others if (table[at].is_telling if named else table.header[at])]
+    if unexplained and not (data.actions or (named and is_settled)):
         names = listed([quoted(table.heading(at)) for at in unexplained])
         raise UsageError(
             f"These columns have no role: {names}. Add those that the agent sees to --observations,"
             f" name a role with --columns {'ROLE' if named else 'episode'}=HEADING, or leave them "
             f"out: {table.ignore_line(unexplained, data.ignore)}"
         )
-    if others:
+    if named and not (found.roles.keys() & {"step", "date", "time"} or found.following):
+        refuse_other_orders(table, found.roles["episode"], others, data.ignore)
+    if others and not data.actions:
         warn(f"These columns are not used: {listed([quoted(table.heading(at)) for at in others])}.")
 
 
@@ -217,7 +220,7 @@ def _leads(
         spread = 0 if stated.labels else np.fmax.reduce(values) - np.fmin.reduce(values)
         tolerance = np.minimum(1e-3 * spread, 0.5) + 1e-9
         apart = np.abs(stated.values[rows] - values[successors]) > tolerance
-        differs |= apart.reshape(len(rows), -1).any(1)
+        differs |= apart.any(1) if apart.ndim > 1 else apart
     return ~differs
 
 
@@ -256,7 +259,7 @@ def _observations(
 
 def _actions(parts: list[Feature], rows: Array, *, single: bool) -> tuple[Array, Box | Discrete]:
     first = parts[0].values[rows]
-    if single and first.ndim == 1 and (first == first.round()).all():
+    if single and parts[0].values[0].size == 1 and (first == first.round()).all():
         low, high = int(first.min()), int(first.max())
         if high - low >= MAX_ACTIONS or abs(low) > 2**53:
             raise UsageError(
@@ -264,7 +267,7 @@ def _actions(parts: list[Feature], rows: Array, *, single: bool) -> tuple[Array,
                 f"{MAX_ACTIONS:,} choices. Number the choices from 0, or call the column action_0 "
                 "if it is a quantity."
             )
-        return first.astype(np.int64), LoggedDiscrete(high - low + 1, start=low)
+        return first.ravel().astype(np.int64), LoggedDiscrete(high - low + 1, start=low)
     for part in parts:
         if part.labels:
             raise UsageError(

@@ -10,7 +10,7 @@ from relive.domains.routing.formats.accounting import refuse_unexplained
 from relive.domains.routing.formats.fleet import LOADS, Fleet
 from relive.domains.routing.formats.options import STOP_ROLES, Options
 from relive.domains.routing.formats.times import mostly
-from relive.tables.cells import UNITS, is_error, is_number
+from relive.tables.cells import DATE, UNITS, dimension_of, is_error, is_number
 from relive.tables.columns import Column, Table
 
 PAIRS = (("latitude", "longitude"), ("x", "y"))
@@ -32,7 +32,7 @@ def measure_of(column: Column) -> str | None:
     """What a column of loads measures, such as mass or pallets, if it says."""
     heading = set(words(column.heading))
     if unit := column.unit:
-        return UNITS[unit][0] if unit in UNITS else f"{unit}s"
+        return dimension_of(unit).split()[0] if unit.split()[-1] in UNITS else f"{unit}s"
     if thing := headings.counted_thing(column.heading):
         return thing
     return "mass" if heading & headings.MASSES else None
@@ -65,6 +65,7 @@ class Columns:
         self._meanings = [headings.meaning(heading) for heading in table.header]
         self._take_places()
         self._take_times()
+        self._take_date()
         for role in ("capacity", "volume_capacity", "vehicles"):
             self._take_only(role, [index for index in self._headed(role) if table.filled(index)])
         self._take_name()
@@ -205,6 +206,21 @@ class Columns:
         unknown = [index for index in self._free() if mostly(table, index, times.is_clock)]
         if len(unknown) == 2 and not self.roles.keys() & ends and self._may_pair(*unknown):
             self._take_pair(*unknown)
+
+    def _take_date(self) -> None:
+        """A column of dates beside times of day tells a night shift's evening from its morning."""
+        table = self._table
+        ends = [self.roles[role] for role in ("window", "opens", "closes") if role in self.roles]
+        cells = [table.column(index) for index in ends]
+        if not ends or any(DATE.search(cell) for column in cells for cell in column):
+            return
+        for index in self._free():
+            dates, heading = table.column(index), set(words(table.header[index]))
+            is_headed = "date" in heading and heading <= headings.TIME_FILLERS
+            is_timed = all(any(row) for date, *row in zip(dates, *cells, strict=True) if date)
+            days = set(table.filled(index))
+            if is_headed and is_timed and len(days) > 1 and all(map(DATE.fullmatch, days)):
+                self._take_only("date", [index])
 
     def _may_pair(self, *pair: int) -> bool:
         """Not if the headings say that the times are something else, such as a break."""

@@ -8,11 +8,12 @@ from relive.base.text import key, words
 from relive.base.wording import listed, quoted
 from relive.domains.routing.formats.columns import Columns
 from relive.domains.routing.formats.options import Options
+from relive.tables.cells import FLAGS
 from relive.tables.columns import Table
 
 KINDS = {"depot", "dépôt", "warehouse", "hub", "base", "yard", "dc", "distribution centre"}
 KIND_HEADINGS = {"type", "kind", "role", "category"}
-YES, NO = {"1", "yes", "y", "true", "x", "depot"}, {"0", "no", "n", "false", ""}
+YES, NO = ({word for word in FLAGS if FLAGS[word] == on} | {str(on)} for on in (1, 0))
 SHOPS = re.compile(r"\b(home|office|restaurant) depot\b")
 NAMED_DEPOT = re.compile(r"\b(depot|dépôt|warehouse|hub|yard)\b")
 
@@ -40,13 +41,17 @@ def marked_depots(table: Table, columns: Columns, options: Options) -> list[int]
     for index in columns.searchable():
         cells = [cell.casefold() for cell in table.column(index)]
         heading, marks = set(words(table.header[index])), {"depot"}
-        if "depot" in heading and heading <= {"is", "depot"} and set(cells) <= YES | NO:
-            marks = YES
+        if (
+            "depot" in heading
+            and heading <= {"is", "depot"}
+            and set(cells) <= YES | NO | {"", "depot"}
+        ):
+            marks |= YES
         elif heading & KIND_HEADINGS:  # Beside a row that says depot, warehouses are customers.
             marks = {cell for cell in set(cells) if "depot" in words(cell)} or KINDS
         rows = {row for row, cell in enumerate(cells) if cell in marks}
         given = set(cells) - {""}
-        if "depot" in heading and marks != YES and (not rows or (given - marks) & names):
+        if "depot" in heading and not marks > YES and (not rows or (given - marks) & names):
             ties[index] = given
         elif rows and (len(rows) < len(cells) or len(cells) == 1):
             marked |= rows

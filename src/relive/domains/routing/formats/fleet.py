@@ -133,9 +133,8 @@ class Fleet:
             )
         if role == "max_distance":
             return column.numbers(unit)
-        per = unit_in(" ".join(headings.plain_words(column.heading))) or unit_in(column.heading)
-        is_length = per in ("km", "kilometre", "kilometer", "mi", "mile")
-        return column.numbers() * (convert(1, unit, per) if unit and per and is_length else 1)
+        per = unit_in(column.heading, "length")
+        return column.numbers() * (convert(1, unit or per.split()[-1], per) if per else 1)
 
     def _take_roles(self) -> None:
         table, options = self.table, self._options

@@ -11,7 +11,7 @@ from relive.domains.routing.formats import visits
 from relive.domains.routing.problem import MAX_STOPS, Problem, Solution
 from relive.tables.cells import Number, cell_text, is_number
 from relive.tables.columns import MAX_CELLS, Table
-from relive.tables.files import Reading
+from relive.tables.reading import Reading
 
 GEOMETRY_COLUMNS = {"longitude": 0, "latitude": 1}
 DEGREES = re.compile(r"CRS84|\b(4326|4258|4269)\b", re.IGNORECASE)

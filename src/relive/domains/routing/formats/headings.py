@@ -60,6 +60,10 @@ ASSIGNING = re.compile(
     r"(vehicle|van|truck|driver)( type| id| name| size)?|(delivery |week)?days?|(stop|visit) order"
 )
 CODE = re.compile(r"(nummer|num[eé]ro|nr|^(house|po|so|job|ticket|tracking|row|line))$|t[eé]l[eé]f")
+ADDRESS = re.compile(
+    r"(zip|postal) ?(code)?|postleitzahl|apt|apartment|flat|suite|building|country|time ?zone"
+)
+LIMIT = re.compile(r"\b(max|maximum|limit|restriction)\b", re.IGNORECASE)
 OTHER_TIMES = re.compile(r"\b(break|lunch|closed|pause|created|updated|ordered|actual|eta)\b")
 ABOUT_TIME = re.compile(rf"\b(times?|duration|{'|'.join(sorted(OPENS | CLOSES | WINDOWS))})\b")
 
@@ -112,7 +116,7 @@ def meaning(heading: str) -> Meaning:
         return Meaning("vehicles")
     if (timed := time_meaning(plain)).role:
         return timed
-    if {"max", "maximum", "limit", "restriction"} & set(plain):  # Such as a bridge's weight limit.
+    if LIMIT.search(" ".join(plain)):  # Such as a bridge's weight limit.
         return Meaning(None)
     for rank, amount in enumerate(AMOUNTS):
         if amount in everything:

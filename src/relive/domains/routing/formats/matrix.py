@@ -4,7 +4,8 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -15,13 +16,12 @@ from relive.base.text import MAX_BYTES, decode, read_bytes, words
 from relive.base.wording import counted, listed, quoted
 from relive.domains.routing.formats import headings, times
 from relive.domains.routing.formats.options import Options
-from relive.tables.cells import is_blank, is_number, same_name
+from relive.tables.cells import dimension_of, is_blank, is_number, same_name, unit_in
 from relive.tables.columns import MAX_CELLS, Table
 from relive.tables.files import Sheet, read_sheets, sheets_in
 
 MAX_SIDE = math.isqrt(MAX_CELLS)
 MAX_LABEL_COLUMNS = 30  # The names are in one of the first so many columns.
-LENGTH_UNITS = {"km": "km|kilomet(re|er)s", "m": "m|met(re|er)s", "mi": "mi|miles"}
 DISTANCE = re.compile(r"\b(distances?|km|kilomet(re|er)s|met(re|er)s|miles)\b")
 TIME = re.compile(r"\b(times?|durations?|mins?|minutes|seconds|hours)\b")
 NO_WAY = re.compile(r"0*[.,]?0*(e[+-]0+)?|x|\W|9{3,}|nan|inf", re.IGNORECASE)  # on the diagonal
@@ -76,14 +76,21 @@ def matrix_sheets(path: Path, options: Options, notes: list[str]) -> list[Sheet]
 
 
 def matrix_in(sheet: Sheet) -> Table | None:
-    """The table on a sheet that is a matrix: with names on top, on both edges or on none."""
+    """The table on a sheet that is a matrix: with names on either edge, both or none."""
     if (table := sheet.table(_heads_square, MAX_SIDE)) and is_square(table):
         return table
     if table := sheet.table(_is_labelled, MAX_SIDE):
         return table
-    top = sheet.header(lambda row, below: _begins_square([row, *below]))
-    if top is not None and not top.titles and (table := sheet.table(None, MAX_SIDE)):
-        return table if is_square(table) else None
+    for side in 0, 1:  # With 1, names are down the side, and any along the top only count.
+        if (top := sheet.header(partial(_is_first_row, side))) is None:
+            continue
+        top = replace(top, header=[""] * len(top.header), lines=[top.lines[0] - 1])
+        table = sheet.fill(top, dict.fromkeys(range(len(top.header))), MAX_SIDE)
+        if not side and is_square(table):
+            return table
+        if side and len(table) == len(table.header) - 1:
+            table.header = ["", *table.column(0)]
+            return table
     return None
 
 
@@ -104,9 +111,14 @@ def read_matrix(table: Table, is_time: bool | None = None, *, square: bool = Tru
     side, size = None, len(table)
     if square and is_square(table):
         labels, columns = table.header if any(table.header) else None, list(range(size))
+        if not labels and size > 4 and table.column(0)[1:] == list(map(str, range(1, size))):
+            raise UsageError(
+                "The first column could be the stops' numbers, or distances. If it names the "
+                "stops, write id in the top left cell. If not, write its 1 as 1.0."
+            )
     else:
-        first = (table.column(at)[:10] for at in range(len(table.header))[:MAX_LABEL_COLUMNS])
-        if (side := _label_column(table.header, list(zip(*first, strict=True)))) is None:
+        top = (table.column(at)[:10] for at in range(len(table.header))[:MAX_LABEL_COLUMNS])
+        if (side := _label_column(table.header, list(zip(*top, strict=True)))) is None:
             return None
         labels = table.names = table.column(side)
         columns = _value_columns(table, side, labels)
@@ -122,14 +134,14 @@ def read_matrix(table: Table, is_time: bool | None = None, *, square: bool = Tru
     about = " ".join(words(" ".join([corner, table.sheet, *table.titles])))
     if is_time is None:
         is_time = bool(TIME.search(about) and not DISTANCE.search(about))
-    has_units = any(":" in cell or "min" in cell for cell in cells[: 2 * size])
+    first = table.gather(cells[: 2 * size], place)
+    has_units = dimension_of(first.unit or "") == "time" or any(":" in cell for cell in first.cells)
     if is_time := is_time or has_units:
         minutes = times.minutes_in(about)
         values = times.read_spans(table, table.gather(cells, place), minutes or 1)
         unit = "min" if minutes or has_units else None
     else:
-        named = (unit for unit, text in LENGTH_UNITS.items() if re.search(rf"\b({text})\b", about))
-        column = table.gather(cells, place, f"distance {next(named, '')}")
+        column = table.gather(cells, place, f"distance {unit_in(about, 'length') or ''}")
         values = column.numbers()
         unit = table.gather(cells[: 2 * size], place, column.heading).unit
     values = values.reshape(size, size).T
@@ -163,6 +175,11 @@ def _begins_square(rows: Sequence[Sequence[str]]) -> bool:
             return False
     _refuse_width(len(rows[0]))
     return True
+
+
+def _is_first_row(side: int, row: list[str], below: list[list[str]]) -> bool:
+    is_named = all(cells[0] and not is_number(cells[0]) for cells in (row, *below))
+    return (is_named or not side) and _begins_square([cells[side:] for cells in (row, *below)])
 
 
 def _heads_square(header: list[str], below: list[list[str]]) -> bool:

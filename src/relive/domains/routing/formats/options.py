@@ -13,7 +13,7 @@ from relive.base.text import key, tidy
 from relive.domains.routing.formats import headings
 from relive.tables.cells import same_name
 from relive.tables.columns import Table
-from relive.tables.files import Reading
+from relive.tables.reading import Reading
 
 STOP_ROLES = (
     *("name", "x", "y", "latitude", "longitude", "demand", "volume", "opens", "closes", "window"),

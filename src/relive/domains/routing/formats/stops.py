@@ -23,6 +23,7 @@ from relive.tables.cells import Number, is_blank
 from relive.tables.columns import Column, Table
 
 LIMITS = ("capacity", "volume_capacity", "shift", "vehicles")
+LONGEST_SERVICE = 180  # minutes. Longer ones are likelier to be seconds.
 DEGREES = re.compile(
     r"(?P<before>[NSEW]?) ?(?P<number>[+-]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)(E[+-]?[0-9]+)?)"
     r" ?°? ?(?P<after>[NSEW]?)"
@@ -219,6 +220,16 @@ class StopList:
                         "minutes. Add (s) or (min) to its heading."
                     )
                 spans, remarks["service"] = spans / 60, "in seconds, as the windows are"
+            elif (not windows or windows.clock) and (spans > 0).any():
+                is_stated = re.search(r"h:m|m:s", column.heading.lower()) or (
+                    unit and not has_colon
+                )
+                usual = np.median(spans[spans > 0])
+                if not is_stated and (is_plain or has_colon) and not 1 <= usual <= LONGEST_SERVICE:
+                    raise UsageError(
+                        f"By {quoted(column.heading)}, a stop would take {usual:g} minutes. Add "
+                        "its unit to the heading: (s), (min), (h), (h:mm) or (mm:ss)."
+                    )
             self.fields["service"] = spans
 
     def _apply(self, limits: dict[str, Array]) -> None:

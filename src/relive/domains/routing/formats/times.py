@@ -9,29 +9,21 @@ import numpy as np
 
 from relive.base.errors import UsageError
 from relive.base.nested import Array
-from relive.base.text import words
 from relive.base.wording import quoted
 from relive.domains.routing.wording import clock_time
-from relive.tables.cells import BLANKS, DATE, UNITS, convert, is_number, moment
+from relive.tables.cells import BLANKS, DATE, convert, duration, is_number, moment, unit_in
 from relive.tables.columns import Column, Table
 
 DECIMAL = r"[0-9]{1,15}(?:[.,][0-9]{1,20})?"
-DATED = re.compile(rf"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?(?:{DATE.pattern})[t, ]*")
-ZONE = re.compile(r"(?<=:[0-9]{2}) ?(utc|gmt|\+[0-9]{2}:?[0-9]{2})")
-CLOCK = re.compile(
-    r"(?P<hours>[0-9]{1,3})(?:(?P<mark>[:.hu])(?P<minutes>[0-5][0-9]))?"
-    r"(?::(?P<seconds>[0-5][0-9](?:\.[0-9]+)?))?z? ?(?:(?P<half>[ap])\.? ?m\.?|h|hrs|uhr|uur)?"
+MENTION = re.compile(
+    r"\b[0-9]{1,2}([:h][0-5][0-9]\b| ?([ap]\.?m|u[hu]r|o.?clock)\b)"
+    r"|\b(by|before|after|until) (noon|midday|[0-9]{1,2}\.[0-5][0-9])\b",
+    re.IGNORECASE,
 )
-MENTION = re.compile(r"\b[0-9]{1,2}(:[0-5][0-9]\b| ?[ap]\.?m\b)", re.IGNORECASE)
-RANGE = re.compile(
-    r"(?:from |between )?(.*?) ?(?:[-\u2010-\u2015~/]|\.\.|\b(?:to|and|until|bis)\b) ?(.*)"
-)
-ONE_SIDED = re.compile(r"(?:(after|from|>=?)|before|by|until|till|<=?) ?([0-9][^-]*)")
+RANGE = re.compile(r" ?(?:[-\u2010-\u2015~/]|\.\.|\b(?:to|and|until|bis|tot|à)\b) ?")
+ONE_SIDED = re.compile(r"(?:(after|from|ab|>=?)|before|by|until|till|bis|<=?) ?(.+)")
+WEST_OF_UTC = re.compile(r"[0-9](t[0-9:.]+| [0-9]+:[0-9]+:[0-9.]+) ?-(0[0-9]|10):?[03]0$")
 ANY_TIME = {*BLANKS, "any", "anytime", "any time", "all day", "none", "n/a", "24/7"}
-SPAN = re.compile(
-    rf"(?:({DECIMAL}) ?h(?:ours?|rs?)?)? ?(?:({DECIMAL}) ?(?:m(?:in(?:ute)?s?)?\.?)?)?"
-    rf" ?(?:(?<![0-9.,])({DECIMAL}) ?s(?:ec(?:ond)?s?)?)?"
-)
 LONGEST_CELL = 80
 SAMPLE = 1000  # cells by which a column is judged to hold times
 DAY = 24 * 60
@@ -89,46 +81,43 @@ def unix_seconds(number: float) -> float | None:
 
 def is_clock(cell: str) -> bool:
     """Whether a cell is a time of day beyond doubt, unlike 9 or 9.30."""
-    text = _undated(cell)
-    return not re.fullmatch(DECIMAL, text) and _clock(text) is not None
+    return not re.fullmatch(DECIMAL, cell) and _clock(cell) is not None and not is_window(cell)
 
 
 def is_window(cell: str) -> bool:
     """Whether a cell is such as 08:00-12:00, 9-12 or `before 10:00`."""
-    ends = [end for end in _ends(_undated(cell)) or () if end]
+    text = cell[:LONGEST_CELL].lower()
+    ends = [end for end in _ends(text) or () if end]
     times = [time for end in ends if (time := _clock(end)) is not None]
-    if not ends or len(times) < len(ends):
+    if not ends or len(times) < len(ends) or (WEST_OF_UTC.search(text) and moment(text)):
         return False
     in_order = len(ends) == 2 and times[0] < times[1] <= 24 * 60
-    return in_order or any(map(is_clock, ends))
+    return in_order or not all(re.fullmatch(DECIMAL, end) for end in ends)
 
 
 def is_span(cell: str) -> bool:
     """Whether a cell is a length of time."""
-    return is_number(cell) or _span(cell) is not None
+    return is_number(cell) or duration(cell) is not None
 
 
 def minutes_in(heading: str) -> float | None:
     """The minutes in the unit of time that a heading names."""
-    named = words(heading.replace("'s", ""))  # The s of a driver's time is not for seconds.
-    units = (word if word in UNITS else word.removesuffix("s") for word in reversed(named))
-    return next((convert(1, u, "min") for u in units if UNITS.get(u, ("",))[0] == "time"), None)
+    unit = unit_in(heading, "time")
+    return convert(1, unit, "min") if unit else None
 
 
 def read_spans(table: Table, column: Column, minutes: float = 1) -> Array:
     """Lengths of time such as 15, 0:15 or 1h30. A plain number counts so many `minutes`."""
     column.refuse_errors()
     cells = column.cells
-    spans = {cell: span for cell in set(cells) if (span := _span(cell)) is not None}
+    spans = {cell: span / 60 for cell in set(cells) if (span := duration(cell)) is not None}
     if re.search(r"(?<![h:])\bm+:ss", column.heading.lower()):
         spans = {cell: span / 60 if ":" in cell else span for cell, span in spans.items()}
     plain = table.gather(["" if cell in spans else cell for cell in cells], column.place)
-    values = plain.numbers()
-    if not spans and plain.unit is None:
-        return values * minutes
     if plain.unit is not None:
         raise UsageError(f"{column.place(0)}: {plain.unit} is not a time such as 15, 0:15 or 1h30.")
-    return np.array([spans.get(c, value * minutes) for c, value in zip(cells, values, strict=True)])
+    values = plain.numbers() * minutes
+    return np.array(list(map(spans.get, cells, values))) if spans else values
 
 
 def read_shifts(table: Table, column: Column) -> Array:
@@ -148,7 +137,9 @@ def windows_in(table: Table, roles: Mapping[str, int], noun: str = "window") -> 
         raise UsageError(f"Name either the {noun}, or when it opens and closes.")
     blank = [""] * len(table)
     cells = [columns[role].cells if role in columns else blank for role in ("opens", "closes")]
-    rows = list(zip(*([columns["window"].cells] if "window" in columns else cells), strict=True))
+    dates = table.column(roles["date"]) if "date" in roles else blank
+    cells = [columns["window"].cells] if "window" in columns else cells
+    rows = list(zip(dates, *cells, strict=True))
     distinct = {row: at for at, row in enumerate(dict.fromkeys(rows))}
 
     def place(at: int) -> str:
@@ -162,18 +153,19 @@ def windows_in(table: Table, roles: Mapping[str, int], noun: str = "window") -> 
 def _windows(
     rows: Sequence[tuple[str, ...]], place: Place, heading: str, date_order: str | None
 ) -> Windows:
-    """Each row has a cell for each end, or one for both."""
+    """Each row has any date from another column, then a cell for each end or one for both."""
     pairs = []
-    for at, row in enumerate(rows):
+    for at, (date, *row) in enumerate(rows):
         texts = ["" if (text := cell[:LONGEST_CELL].lower()) in ANY_TIME else text for cell in row]
-        pair = _dated_ends(texts[0]) if len(row) == 1 else (texts[0], texts[1])
-        if pair is None or not all(not end or _is_moment(end) for end in pair):
+        pair = _ends(texts[0]) if len(row) == 1 else (texts[0], texts[1])
+        if pair is None or not all(map(_is_end, pair)):
             given = quoted(" to ".join(row))
             raise UsageError(f"{place(at)} is {given}, which is not one window like 08:00-12:00.")
-        pairs.append(pair)
+        early, late = pair
+        pairs.append((f"{date} {early}".strip(), late) if early else ("", f"{date} {late}".strip()))
 
     ends = {end for pair in pairs for end in pair if end}
-    if any(DATED.match(end) for end in ends):
+    if any(map(DATE.search, ends)):
         return _on_one_day(*_dated_seconds(pairs, place, date_order), place)
     numbers = {end: float(end.replace(",", ".")) for end in ends if re.fullmatch(DECIMAL, end)}
     if any(map(unix_seconds, numbers.values())):
@@ -225,18 +217,10 @@ def _dated_seconds(
     parts = np.full((len(pairs), 2, 4), math.nan)
     for at, pair in enumerate(pairs):
         for side, end in enumerate(pair):
-            date, clock = DATED.match(end), _clock(_undated(end))
-            whole = moment(end)
-            day = whole or moment(date[0].rstrip("t, ")) if date else None
-            if day and not _undated(end):
-                parts[at, side] = *day[:2], side * 86400, 0  # A date alone is the whole day.
-            elif day and (whole or clock is not None):
-                time = whole.clock if whole else 60 * (clock or 0)
-                parts[at, side] = *day[:2], time, day.offset
-            elif end and clock is None:
-                raise UsageError(f"{place(at)} has {quoted(end)}. Write the time as 08:30.")
+            if found := moment(end, loose=True):
+                parts[at, side] = *found[:3], found.offset if found.dated else math.nan
             elif end:
-                parts[at, side, 2] = 60 * (clock or 0)
+                raise UsageError(f"{place(at)} has {quoted(end)}. Write the time as 08:30.")
     dated, clocks = ~np.isnan(parts[..., 3]), parts[..., 2]
     readings = [
         parts[..., at] for at, order in enumerate(("dmy", "mdy")) if date_order in (None, order)
@@ -247,14 +231,17 @@ def _dated_seconds(
         raise UsageError(f"{place(int(row))} has a date that does not exist.")
     # Read the wrong way round, two days in a row are a month apart.
     days = min(possible, key=lambda days: np.ptp(days[dated]))
+    # A date alone is the whole day, but a workbook gives the midnight within a shift so too.
+    is_bare = dated & np.isnan(clocks)
+    is_midnight = (days > days[dated].min()) & (dated & ~is_bare).any()
+    clocks = np.where(is_bare, [0, 86400] * ~is_midnight, clocks)
     offset = float(parts[..., 3][dated][0])
     seconds = days + clocks - (parts[..., 3] - offset)
     for row, side in np.argwhere(~dated & ~np.isnan(clocks)).tolist():
         other = 1 - side
         if dated[row, other]:  # The nearest such time on its side of the other end.
-            length = (clocks[row, 1] - clocks[row, 0]) % 86400 or 86400 * (
-                not _undated(pairs[row][other])
-            )
+            is_whole_day = _clock(pairs[row][other]) is None
+            length = (clocks[row, 1] - clocks[row, 0]) % 86400 or 86400 * is_whole_day
             seconds[row, side] = seconds[row, other] + (length if side else -length)
         elif np.ptp(days[dated]):
             raise UsageError(f"{place(row)} has no date, and the others have several. Add it.")
@@ -290,7 +277,16 @@ def _notation(ends: set[str], heading: str) -> tuple[Callable[[str], float | Non
     if latest <= 1:
         raise UsageError("The times look like parts of a day. Format them as times, such as 08:30.")
     if latest <= 24:
-        if all(_clock(end) is not None for end in ends):
+        parts = {round(number % 1, 6) for number in numbers.values()}
+        is_timed = all(_clock(end) is not None for end in ends)
+        has_afternoon = 8 <= latest <= 12 and any(1 < number < 6 for number in numbers.values())
+        has_minutes = not is_timed and max(parts) < 0.6 and parts - {0, 0.25, 0.5}
+        if unit is None and (has_afternoon or has_minutes):  # 9-12 beside 1-5; 8.3 for 8.30
+            raise UsageError(
+                "These times can be read in two ways. Write them as 08:30 and 14:00, or add (h) "
+                "to the heading if they are hours since midnight."
+            )
+        if is_timed:
             return _clock, True, "as times of day"
         return lambda end: numbers[end] * 60, True, "as hours of the day, so 8.5 is 08:30"
     if unit is None and np.median(list(filter(None, numbers.values()))) > 7 * DAY:
@@ -309,54 +305,19 @@ def _notation(ends: set[str], heading: str) -> tuple[Callable[[str], float | Non
     return lambda end: numbers[end] * (unit or 1), False, "" if unit else "as minutes"
 
 
-def _undated(cell: str) -> str:
-    text, count = DATED.subn("", cell[:LONGEST_CELL].lower())
-    return ZONE.sub("", text) if count else text
-
-
-def _dated_ends(text: str) -> tuple[str, str] | None:
-    """As `_ends`, where the dashes within dates part nothing."""
-    dates = iter([found[0] for found in DATED.finditer(text)])
-    if (ends := _ends(DATED.sub("0@", text))) is None:
-        return None
-    early, late = (re.sub("0@", lambda _: next(dates, "@"), end) for end in ends)
-    return early, late
-
-
 def _ends(text: str) -> tuple[str, str] | None:
-    if not text:
-        return "", ""
-    if (found := ONE_SIDED.fullmatch(text)) and not RANGE.fullmatch(found[2]):
-        return (found[2], "") if found[1] else ("", found[2])
-    found = RANGE.fullmatch(text.strip("[]()"))
-    return (found[1], found[2]) if found else None
+    """Parted at the first mark that leaves a time or nothing on each side, so not within a date."""
+    inner = re.sub("^(from|between) ", "", text.strip("[]()"))
+    pairs = [(inner[: mark.start()], inner[mark.end() :]) for mark in RANGE.finditer(inner)]
+    if found := ONE_SIDED.fullmatch(text):
+        pairs.append((found[2], "") if found[1] else ("", found[2]))
+    return next((pair for pair in pairs if all(map(_is_end, pair))), None) if text else ("", "")
 
 
-def _is_moment(text: str) -> bool:
-    return bool(re.fullmatch(DECIMAL, text) or DATED.match(text)) or _clock(text) is not None
+def _is_end(text: str) -> bool:
+    return not text or bool(re.fullmatch(DECIMAL, text) or moment(text, loose=True))
 
 
 def _clock(text: str) -> float | None:
-    if not (found := CLOCK.fullmatch({"noon": "12:00", "midnight": "0:00"}.get(text, text))):
-        return None
-    hours = int(found["hours"])
-    if found["half"]:
-        if hours > 12:
-            return None
-        hours = hours % 12 + 12 * (found["half"] == "p")
-    elif hours > 48 and found["mark"] != ":":
-        return None
-    return 60 * hours + int(found["minutes"] or 0) + float(found["seconds"] or 0) / 60
-
-
-def _span(cell: str) -> float | None:
-    """The minutes in a cell that has a colon or units of time."""
-    text = cell[:LONGEST_CELL].lower()
-    if not re.search("[:hms]", text):
-        return None
-    if ":" in text:
-        return _clock(text)
-    if not (found := SPAN.fullmatch(text)) or not any(found.groups()):
-        return None
-    hours, minutes, seconds = (float((part or "0").replace(",", ".")) for part in found.groups())
-    return 60 * hours + minutes + seconds / 60
+    found = moment(text, loose=True)
+    return None if found is None or math.isnan(found.clock) else found.clock / 60

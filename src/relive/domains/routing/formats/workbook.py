@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from relive.base.errors import UsageError, suggest
+from relive.base.errors import UsageError
 from relive.base.text import blaming, key
 from relive.base.wording import listed, quoted
 from relive.domains.routing.formats import fleet, headings
@@ -15,7 +15,7 @@ from relive.domains.routing.formats.matrix import matrix_in, matrix_sheets
 from relive.domains.routing.formats.options import Options
 from relive.domains.routing.problem import MAX_STOPS
 from relive.tables.columns import Table
-from relive.tables.files import Sheet
+from relive.tables.files import Sheet, chosen_sheets
 
 NO_HEADER = (
     "No header row names the columns x and y, or latitude and longitude, and this is no square "
@@ -35,10 +35,7 @@ class Contents:
 
 def sort_sheets(sheets: list[Sheet], options: Options, notes: list[str]) -> Contents:
     """Tell the tables apart by their headers. A matrix serves as the stops if nothing else does."""
-    if options.sheet is not None and key(options.sheet) not in [key(s.name) for s in sheets]:
-        names = [sheet.name for sheet in sheets if sheet.name]
-        hint = suggest(options.sheet, names) if names else ""
-        raise UsageError(f"There is no sheet '{options.sheet}'. {hint}")
+    chosen = {sheet.name for sheet in chosen_sheets(sheets, options.sheet)}
     found: dict[str, list[Table]] = {"placed": [], "matrix": [], "fleet": [], "named": []}
     for sheet in sheets:
         with blaming(sheet.name):
@@ -48,9 +45,7 @@ def sort_sheets(sheets: list[Sheet], options: Options, notes: list[str]) -> Cont
                     break
     has_matrix = found["matrix"] or options.distances or options.times
     lists = found["placed"] + (found["named"] if has_matrix else []) + found["matrix"]
-    if options.sheet is not None:
-        lists = [table for table in lists if key(table.sheet) == key(options.sheet)]
-    if not lists:
+    if not (lists := [table for table in lists if table.sheet in chosen]):
         raise UsageError(NO_HEADER)
     fleets = [] if options.fleet else found["fleet"]
     if len(fleets) > 1:
