@@ -170,3 +170,12 @@ def test_an_action_loses_the_penalty_over_its_chance():
     network.penalty.fill_(0.1)
     values = network.cautious(torch.ones(1, 2, 3), torch.tensor([[0.5, 0.4, 0.1]]).log())
     assert values[0].tolist() == pytest.approx([1, 0.95, 0.2])
+
+
+def test_resuming_on_other_steps_names_the_way_on(tmp_path):
+    path = write_rows(tmp_path / "log.csv", corridor().rows(20, 0))
+    run = offline.train(path, out=tmp_path / "run", steps=2)
+    write_rows(path, corridor().rows(20, 1))
+    with pytest.raises(UsageError, match=r"not the steps that the run read.*--init-from"):
+        relive.resume(run.folder)
+    assert offline.train(path, out=tmp_path / "next", steps=2, init_from=run.folder).steps == 2

@@ -35,7 +35,7 @@ MAX_ACTIONS = 1_000
 _ROWS_AT_ONCE = 2**16
 
 
-def read_spreadsheet(data: Data, frame: Frame, *, has_env: bool) -> tuple[Log, Data]:
+def read_spreadsheet(data: Data, frame: Frame = None, *, has_env: bool = False) -> tuple[Log, Data]:
     """The log in a file or a DataFrame, and the settings with all that reading found."""
     sheet, header = _find_header(data, frame)
     if sheet.height * len(header.header) > MAX_CELLS:
