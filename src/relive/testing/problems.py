@@ -21,6 +21,7 @@ from relive.base.nested import Array, Nested
 from relive.base.state import decode, encode
 from relive.capture import Capture
 from relive.collect.global_random import GlobalRandom, seeded_globals
+from relive.learners.history import learner_for, policy_for
 from relive.learners.learner import Algorithm, Context, Learner, Part, restore, snapshot
 from relive.policies.policy import Policy, Spaces
 from relive.policies.seeding import private_torch
@@ -114,8 +115,8 @@ class Trial:
 
     def _build(self) -> tuple[Policy, Learner]:
         algorithm = deepcopy(self._algorithm)  # An encoder is trained in place.
-        policy = algorithm.make_policy(self._problem.spaces).eval()
-        return policy, algorithm.make_learner(policy, self._problem.context())
+        policy = policy_for(algorithm, self._problem.spaces).eval()
+        return policy, learner_for(algorithm, policy, self._problem.context())
 
     def _resumed(self, policy: Policy, learner: Learner) -> tuple[Policy, Learner]:
         def parts(policy: Policy, learner: Learner) -> dict[str, Part]:

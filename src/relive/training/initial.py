@@ -10,6 +10,7 @@ from relive.base.masks import as_given
 from relive.base.spaces import leaf_spaces
 from relive.learners.learner import Algorithm
 from relive.policies.actor_critic import ActorCritic
+from relive.policies.history import HistoryPolicy
 from relive.policies.policy import Policy, Spaces
 from relive.policies.scaling import ActionScale, BoxScale
 from relive.runs.layers import Layer, Rank
@@ -62,6 +63,7 @@ def start_from(source: Weights, policy: Policy, algorithm: Algorithm, spaces: Sp
     if _is_imported(source) and list(algorithm.values().get("hidden", ())) != hidden:
         raise UsageError(f"The model in {source.path} has hidden={hidden}. Leave hidden unset.")
     _keep_action_ranges(source, policy)
+    policy = policy.inner if isinstance(policy, HistoryPolicy) else policy
     if not isinstance(policy, ActorCritic):
         return
     activation = source.settings.get("activation", "tanh")
