@@ -13,6 +13,7 @@ from relive.base.nested import Array, Nested
 from relive.base.settings import Count, Fraction, NonNegative, Positive
 from relive.base.state import Stateful
 from relive.learners.checkpointed import Checkpointed
+from relive.learners.history import require_history
 from relive.learners.learner import Algorithm, Architecture, Context, Metrics, anneal
 from relive.optim import Adam, Target
 from relive.policies.memory import EpisodeMemories
@@ -78,6 +79,7 @@ class BatchLearner(Checkpointed):
             raise UsageError(
                 "This network has no memory. Leave memory at 0, or make it an encoder."
             )
+        require_history(settings, context.spaces)
         self.settings, self.policy, self.context = settings, policy.eval(), context
         self.rng = np.random.default_rng(context.seed)
         self.batches = settings.make_batches(policy, context, self.rng)

@@ -10,6 +10,7 @@ from torch import nn
 from relive.base.errors import UsageError
 from relive.base.settings import ConflictError, Count, Fraction, Natural, NonNegative, Range
 from relive.learners.batch_learner import BatchAlgorithm
+from relive.learners.history import WithHistory
 from relive.learners.learner import Architecture, Context
 from relive.learners.logged_steps import LoggedSteps
 from relive.learners.normalizers import RunningNormalizer
@@ -86,7 +87,7 @@ class Replayed(TemporalDifference):
 
 
 @dataclass(frozen=True, kw_only=True)
-class OffPolicy(Replayed):
+class OffPolicy(WithHistory, Replayed):
     """A replay buffer with prioritised sampling, hindsight (HER) and recurrent memory (R2D2)."""
 
     takes_goals = True

@@ -20,6 +20,7 @@ from relive.capture import training
 from relive.learners.batch_learner import BatchAlgorithm, BatchLearner
 from relive.learners.checkpointed import Checkpointed
 from relive.learners.equations import explained_variance, generalized_advantages
+from relive.learners.history import WithHistory
 from relive.learners.learner import Architecture, Context, Metrics
 from relive.learners.minibatches import Minibatch, Plan, minibatches
 from relive.learners.reward_scale import RewardScale
@@ -37,7 +38,7 @@ _LARGEST_REWARD = 10
 
 
 @dataclass(frozen=True, kw_only=True)
-class OnPolicy(BatchAlgorithm):
+class OnPolicy(WithHistory, BatchAlgorithm):
     """The settings of an actor-critic network, and of rollouts with GAE."""
 
     default_envs: ClassVar[int] = 8

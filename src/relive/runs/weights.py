@@ -19,6 +19,7 @@ from relive.actions.spaces import from_json, to_json
 from relive.base.errors import UsageError
 from relive.base.files import PathLike, atomic_write
 from relive.base.nested import Array
+from relive.learners.history import policy_for
 from relive.learners.learner import Algorithm
 from relive.policies.policy import Policy, Spaces
 from relive.runs.algorithms import AlgorithmLike, class_name, stored_class, stored_settings
@@ -57,7 +58,7 @@ class PolicyFactory:
 
     def build(self) -> Policy:
         """A policy with fresh weights."""
-        return self.algorithm.make_policy(self.spaces).eval()
+        return policy_for(self.algorithm, self.spaces).eval()
 
     def describe(self, step: int, score: float | None = None) -> dict[str, Any]:
         """The metadata of a weights file."""

@@ -22,6 +22,7 @@ from relive.collect.collector import Collector
 from relive.collect.environments import EnvFactory, EnvLike
 from relive.collect.masks import fits_a_table
 from relive.collect.source import Source
+from relive.learners.history import learner_for
 from relive.learners.learner import Algorithm, Context, Learner, reward_scale_of
 from relive.policies.policy import Policy, Spaces
 from relive.runs.config import Config
@@ -121,7 +122,7 @@ class Task:
         self, config: Config, factory: PolicyFactory, policy: Policy, context: Context
     ) -> tuple[Learner, PolicyFactory]:
         """The learner, and the factory that knows its reward scale."""
-        learner = config.algorithm.make_learner(policy, replace(context, goals=self._goals))
+        learner = learner_for(config.algorithm, policy, replace(context, goals=self._goals))
         return learner, replace(factory, reward_scale=reward_scale_of(learner))
 
     def make_evaluator(
