@@ -32,7 +32,9 @@ class Result(NamedTuple):
 
     def as_episode(self, agents: Any = slice(None)) -> Episode:
         """With the mean return of those of `agents` that took part."""
-        return Episode(self.game, float(np.nanmean(self.returns[agents])), self.moves, self.info)
+        return Episode(
+            self.game, float(np.nanmean(self.returns[agents])), self.moves, dict(self.info)
+        )
 
 
 class GameBatch:

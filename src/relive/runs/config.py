@@ -139,10 +139,10 @@ class Config(EnvConfig):
             "env_args": dict(self.env_args),
             name: stored_settings(self.algorithm),
         }
-        comments = {
-            (section, key): self.origins.get((kind, key), "default")
-            for kind, section in (("run", "run"), ("env_args", "env_args"), ("algorithm", name))
-            for key in sections[section]
+        comments = {(section, key): "default" for section in sections for key in sections[section]}
+        comments |= {
+            (name if section == "algorithm" else section, key): origin
+            for (section, key), origin in self.origins.items()
         }
         try:
             return config_file.dumps(header | self.dependencies | sections, comments)
