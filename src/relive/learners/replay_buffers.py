@@ -14,6 +14,7 @@ from relive.base.state import State
 from relive.learners.learner import Context, anneal
 from relive.learners.sequences import as_batch, sequence_priorities
 from relive.policies.inputs import is_image
+from relive.policies.memory import HISTORY
 from relive.replay import Batch, Hindsight, Replay, Sampler
 from relive.replay.table import NO_STEP
 
@@ -62,6 +63,10 @@ class ReplayBuffer:
     def sample(self, size: int, progress: float) -> Batch:
         """Draw `size` transitions."""
         return self.replay.sample(size, beta=self.beta(progress))
+
+    def windows(self, batch: Batch) -> tuple[Array, Array, Array]:
+        """For each row: a step's id, how many steps after it the window starts, and its length."""
+        return batch.ids, np.zeros_like(batch.steps), batch.steps
 
     def beta(self, progress: float) -> float:
         """The importance-sampling exponent at this share of the budget."""
@@ -125,6 +130,13 @@ class SequenceBuffer(ReplayBuffer):
         parts = settings.burn_in, settings.sequence_length, settings.n_step
         count, beta = -(-size // settings.sequence_length), self.beta(progress)
         return as_batch(self.replay.sample_sequences(count, sum(parts) - 1, beta=beta), *parts)
+
+    def windows(self, batch: Batch) -> tuple[Array, Array, Array]:
+        """A row's window starts some way into its sequence."""
+        settings = self._settings
+        span = settings.burn_in + settings.sequence_length + settings.n_step
+        start = (batch.obs[HISTORY].rows % span).astype(np.int32)
+        return batch.ids.repeat(settings.sequence_length), start, batch.steps
 
     def prioritize(self, batch: Batch, errors: Array) -> None:
         """Give each sequence one priority."""
