@@ -61,12 +61,11 @@ class RecurrentEncoder(Encoder):
         space: Space[Any],
         module: nn.Module | None,
         *,
-        normalize: bool,
         size: int,
         burn_in: int,
-        pad_images: bool = True,
+        **options: Any,
     ) -> None:
-        super().__init__(space, module, normalize=normalize, pad_images=pad_images)
+        super().__init__(space, module, **options)
         self.memory, self.burn_in = Memory(self.size, size), burn_in
         self.size, self.memory_size = self.size + size, size
 
