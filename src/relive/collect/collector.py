@@ -46,7 +46,7 @@ class Collector:
     Every observation and reward is checked. Text arrives hashed, and a `Sequence` padded to
     `max_items`. With `info_mask`, the mask in `info` joins the observation. If `numbered`,
     environment j is first reset with the seed `seed + j`. An action that its mask forbids is
-    refused. See `ObservationOptions` for `final_masks`.
+    refused. See `ObservationOptions` for `final_masks` and `info_text`.
     """
 
     def __init__(
@@ -58,8 +58,11 @@ class Collector:
         max_items: int = MAX_ITEMS,
         numbered: bool = False,
         final_masks: bool = False,
+        info_text: bool = False,
     ) -> None:
-        options = ObservationOptions(info_mask, max_items, final_masks=final_masks)
+        options = ObservationOptions(
+            info_mask, max_items, final_masks=final_masks, info_text=info_text
+        )
         self._stepper = _stepper_for(adapted(env), options)
         self.action_space = self._stepper.action_space
         self.num_envs = self._stepper.num_envs

@@ -15,7 +15,6 @@ from relive.base.masks import join_mask
 from relive.base.nested import Nested
 from relive.base.state import State
 from relive.collect import checks
-from relive.collect.infos import numbers_in
 from relive.collect.masks import mask_in
 from relive.collect.open_episode import ANOTHER_EPISODE, OpenEpisode, RefusedStateError, own_copy
 from relive.collect.stepper import NotRestorableError, ObservationOptions, Outcome, Stepper
@@ -90,7 +89,7 @@ class EnvList(Stepper):
         outcome = Outcome(checks.rewards(reward, count), next_obs, terminated, truncated)
         ended = terminated | truncated
         rows = ended.nonzero()[0].tolist()
-        self.last_infos = {live[row]: numbers_in(infos[row]) for row in rows}
+        self.last_infos = {live[row]: self._read_info(infos[row]) for row in rows}
         if self._resting:
             self.waiting = Waiting(*nested.take((obs, ids, ended), ~ended))
             return outcome

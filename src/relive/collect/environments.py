@@ -21,7 +21,7 @@ from relive.collect.running_statistics import StatisticsWatch
 from relive.collect.source import Source
 from relive.collect.stepper import ObservationOptions
 from relive.collect.vector import Vector
-from relive.collect.wrappers import Wrapper, import_named, wrapped
+from relive.collect.wrappers import Wrapper, import_named, wrapped, wrapped_alike
 
 logger = logging.getLogger("relive")
 
@@ -90,6 +90,8 @@ class EnvFactory:
     wrappers: tuple[Wrapper, ...] = ()
     options: ObservationOptions = field(default_factory=ObservationOptions)
     adapter: Adapter | None = None
+    train_wrappers: tuple[Wrapper, ...] = ()
+    """Around `wrappers`, in the environments that train."""
     _training: "list[_InTraining]" = field(default_factory=list, compare=False, repr=False)
     """What trains at the moment. Factories that `replace` makes from this one share it."""
 
@@ -145,6 +147,11 @@ class EnvFactory:
                 logger.warning(f"Training in one copy, since opening more raised {failure}.")
             return found
         assert lender
+        if self.train_wrappers:
+            raise UsageError(
+                f"Evaluation needs a copy without train_wrappers, and opening one raised {failure}."
+                " Train with --actors 1, which gives it a process of its own, or with an eval_env."
+            )
         return lender.built, stack.enter_context(lender.collector.lent(seed))
 
     def _opened(
@@ -171,6 +178,7 @@ class EnvFactory:
             max_items=max_items,
             numbered=not training,
             final_masks=training and self.options.final_masks,
+            info_text=self.options.info_text,
         )
         collector.watch = StatisticsWatch(built) if training else None
         return collector
@@ -178,6 +186,7 @@ class EnvFactory:
     def build(self, num_envs: int, *, training: bool = True) -> Built | list[Env]:
         """The environments, wrapped."""
         built = wrapped(self._unwrapped(num_envs, training), self.wrappers)
+        built = wrapped_alike(built, self.train_wrappers if training else ())
         built = list(map(self._adapted, built)) if isinstance(built, list) else self._adapted(built)
         return cast(Built | list[Env], built)
 

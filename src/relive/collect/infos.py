@@ -19,12 +19,19 @@ _NOT_OF_THE_TASK = {MASK, "final_obs", "final_info", "terminal_observation", "Ti
 
 def numbers_in(info: Any) -> dict[str, float]:
     """The finite numbers and flags of an `info`. Those of a dict in it are named `outer/inner`."""
-    found = dict(_numbers(info, "")) if info else {}
+    entries = _entries(info, "") if info else ()
+    found = {name: float(value) for name, value in entries if _is_usable(value)}
     if len(found) <= MOST_NUMBERS:
         return found
     names = sorted(found, key=lambda name: not name.endswith("success"))
     _say_left_out(names[MOST_NUMBERS])
     return {name: found[name] for name in names[:MOST_NUMBERS]}
+
+
+def values_in(info: Any) -> dict[str, Any]:
+    """Those, and its text."""
+    texts = {name: str(value) for name, value in _entries(info, "") if isinstance(value, str)}
+    return {**numbers_in(info), **texts}
 
 
 @functools.cache
@@ -34,15 +41,14 @@ def _say_left_out(first: str) -> None:
     )
 
 
-def _numbers(info: Any, prefix: str) -> Iterator[tuple[str, float]]:
+def _entries(info: Any, prefix: str) -> Iterator[tuple[str, Any]]:
     for key, value in info.items() if isinstance(info, Mapping) else ():
         if key in _NOT_OF_THE_TASK:
             continue
         if isinstance(value, Mapping) and prefix.count("/") < 2:
-            yield from _numbers(value, f"{prefix}{key}/")
-        number = value.item() if getattr(value, "shape", None) in ((), (1,)) else value
-        if _is_usable(number):
-            yield f"{prefix}{key}", float(number)
+            yield from _entries(value, f"{prefix}{key}/")
+        is_scalar = getattr(value, "shape", None) in ((), (1,))
+        yield f"{prefix}{key}", value.item() if is_scalar else value
 
 
 def _is_usable(number: Any) -> bool:

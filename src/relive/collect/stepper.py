@@ -17,6 +17,7 @@ from relive.base.spaces import MAX_ITEMS, array_space, require_shallow
 from relive.base.state import State
 from relive.collect.checks import BadValueError
 from relive.collect.layers import down_to_first
+from relive.collect.infos import numbers_in, values_in
 from relive.collect.masks import OR_IGNORE, MaskReader, mask_in
 from relive.collect.observations import ObservationReader
 
@@ -31,6 +32,8 @@ class ObservationOptions:
     """Whether a game's `state()` comes with them."""
     final_masks: bool = False
     """Whether the learner bootstraps through the mask of a truncated episode's last observation."""
+    info_text: bool = False
+    """Whether an episode keeps the text of its last `info`, beside the numbers."""
 
     def array_space(self, observation: Space[Any], action: Space[Any]) -> Space[Any]:
         """The observation space as arrays, once both spaces are known to be usable."""
@@ -72,6 +75,7 @@ class Stepper(ABC):
         self.last_infos: dict[int, dict[str, float]] = {}
         """By environment, the numbers in `info` of the episodes that the last step ended."""
         self._info_mask, self._ids = options.info_mask, np.arange(count)
+        self._read_info = values_in if options.info_text else numbers_in
         self._reader = ObservationReader(self.observation_space)
         self._masks: MaskReader | None = None
         self._expects_no_mask = False

@@ -14,7 +14,7 @@ from relive.base.nested import Array, Nested
 from relive.base.state import State, Stateful
 from relive.collect import checks
 from relive.collect.adapters import FromSB3, autoreset_mode
-from relive.collect.infos import info_of, numbers_in
+from relive.collect.infos import info_of
 from relive.collect.layers import intercepted, layers, members
 from relive.collect.masks import as_mask, mask_in
 from relive.collect.stepper import NotRestorableError, ObservationOptions, Outcome, Stepper
@@ -70,7 +70,7 @@ class VectorStepper(Stepper):
         self.last_infos = {}
         for index in ended.nonzero()[0].tolist():
             own = infos[index] = info_of(info, index)
-            self.last_infos[index] = numbers_in(self._final_info(own))
+            self.last_infos[index] = self._read_info(self._final_info(own))
 
         if self._mode is AutoresetMode.NEXT_STEP:
             if infos or len(live) < count:

@@ -67,6 +67,26 @@ def wrapped(built: Any, wrappers: Sequence[Wrapper]) -> Any:
     return wrapped(WithoutAutoreset(adapted(built)), wrappers)
 
 
+def wrapped_alike(built: Any, wrappers: Sequence[Wrapper]) -> Any:
+    """As `wrapped`, for wrappers that evaluation lacks, and that must so keep the spaces."""
+    for wrapper in wrappers:
+        before = _spaces(built)
+        if (after := _spaces(built := wrapped(built, [wrapper]))) != before:
+            raise UsageError(
+                f"{name_of(wrapper)} changes the spaces from {before} to {after}, so the agent "
+                "could not act without it. Pass it as wrappers (--wrapper), not train_wrappers."
+            )
+    return built
+
+
+def _spaces(built: Any) -> list[Any]:
+    env = built[0] if isinstance(built, list) else built
+    spaces = [env.observation_space, env.action_space]
+    if callable(env.action_space):  # A game has spaces for each agent.
+        return [space(agent) for agent in env.possible_agents for space in spaces]
+    return spaces
+
+
 def _apply(env: Any, wrapper: Wrapper) -> Any:
     function, name = _load(wrapper) if isinstance(wrapper, str) else wrapper, name_of(wrapper)
     kind = function.func if isinstance(function, functools.partial) else function
