@@ -46,7 +46,7 @@ class Collector:
     Every observation and reward is checked. Text arrives hashed, and a `Sequence` padded to
     `max_items`. With `info_mask`, the mask in `info` joins the observation. If `numbered`,
     environment j is first reset with the seed `seed + j`. An action that its mask forbids is
-    refused. See `ObservationOptions` for `final_masks` and `info_text`.
+    refused. See `ObservationOptions` for `final_masks`, `info_text` and `costs`.
     """
 
     def __init__(
@@ -59,14 +59,16 @@ class Collector:
         numbered: bool = False,
         final_masks: bool = False,
         info_text: bool = False,
+        costs: tuple[str, ...] = (),
     ) -> None:
         options = ObservationOptions(
-            info_mask, max_items, final_masks=final_masks, info_text=info_text
+            info_mask, max_items, final_masks=final_masks, info_text=info_text, costs=costs
         )
         self._stepper = _stepper_for(adapted(env), options)
         self.action_space = self._stepper.action_space
         self.num_envs = self._stepper.num_envs
-        self._episodes = EpisodeTracker(self.num_envs)
+        self._episodes, self._has_costs = EpisodeTracker(self.num_envs, costs), bool(costs)
+        self.open_sums = self._episodes.sums
         self._rng = np.random.default_rng(seed)
         self.episode_limit = episode_limit(env)
         self.watch: StatisticsWatch | None = None
@@ -137,6 +139,8 @@ class Collector:
             self._failed, env = True, error.row or 0
             where = f"step {self._episodes.length(env) + 1:,} of an episode"
             raise BadValueError(f"{error} It came at {where}.", error.row) from None
+        if self._has_costs:
+            extras = self._stepper.last_costs, extras
         step = Transitions(obs, action, *outcome, env_ids, extras)
         self._episodes.record(step, self._stepper.last_infos)
         return step

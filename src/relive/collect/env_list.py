@@ -15,6 +15,7 @@ from relive.base.masks import join_mask
 from relive.base.nested import Nested
 from relive.base.state import State
 from relive.collect import checks
+from relive.collect.infos import costs_in
 from relive.collect.masks import mask_in
 from relive.collect.open_episode import ANOTHER_EPISODE, OpenEpisode, RefusedStateError, own_copy
 from relive.collect.stepper import NotRestorableError, ObservationOptions, Outcome, Stepper
@@ -78,6 +79,8 @@ class EnvList(Stepper):
 
         obs, reward, terminated, truncated, infos = checks.step_results(results)
         self.last_infos = {}
+        if self._cost_keys:
+            self.last_costs = costs_in(infos, self._cost_keys)
         if checks.all_false(terminated + truncated):
             obs, reward = self._observe(live, obs, infos), checks.rewards(reward, count)
             self.waiting = Waiting(obs, ids, np.zeros(count, bool))

@@ -179,6 +179,7 @@ class EnvFactory:
             numbered=not training,
             final_masks=training and self.options.final_masks,
             info_text=self.options.info_text,
+            costs=self.options.costs,
         )
         collector.watch = StatisticsWatch(built) if training else None
         return collector

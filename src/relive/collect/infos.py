@@ -2,12 +2,16 @@
 
 import functools
 import logging
+import math
 import numbers
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from relive.base.masks import MASK
-from relive.collect.checks import has_length
+from relive.base.nested import Array
+from relive.collect.checks import BadValueError, has_length
 
 logger = logging.getLogger("relive")
 
@@ -70,3 +74,35 @@ def info_of(infos: Any, index: int) -> dict[Any, Any]:
         elif has_length(values) and len(values) > index:
             own[key] = values[index]
     return own
+
+
+def costs_in(infos: Sequence[Any], keys: Sequence[str]) -> Array:
+    """A row for each `info`, with NaN for a key that it lacks. A key may be `outer/inner`."""
+    return np.array([[_cost(info, key, row) for key in keys] for row, info in enumerate(infos)])
+
+
+def entries_for(keys: Sequence[str]) -> set[str]:
+    """The entries of a vector environment's `info` that may hold these costs, or flag them."""
+    return {flag + name for key in keys for name in (key, key.split("/")[0]) for flag in ("", "_")}
+
+
+def _cost(info: Any, key: str, row: int) -> float:
+    value = _looked_up(info, key)
+    if value is None:
+        return math.nan
+    if type(value) is not float and getattr(value, "shape", None) in ((), (1,)):
+        value = value.item()
+    if not (isinstance(value, float | int | numbers.Real) and math.isfinite(value)):
+        raise BadValueError(
+            f"info['{key}'] has a limit, so it must be one finite number, not {value!r:.60}.", row
+        )
+    return float(value)
+
+
+def _looked_up(info: Any, key: str) -> Any:
+    if not isinstance(info, dict | Mapping):
+        return None
+    if key in info or "/" not in key:
+        return info.get(key)
+    outer, _, inner = key.partition("/")
+    return _looked_up(info.get(outer), inner)

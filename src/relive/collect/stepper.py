@@ -16,8 +16,8 @@ from relive.base.nested import Array, Nested
 from relive.base.spaces import MAX_ITEMS, array_space, require_shallow
 from relive.base.state import State
 from relive.collect.checks import BadValueError
-from relive.collect.layers import down_to_first
 from relive.collect.infos import numbers_in, values_in
+from relive.collect.layers import down_to_first
 from relive.collect.masks import OR_IGNORE, MaskReader, mask_in
 from relive.collect.observations import ObservationReader
 
@@ -34,6 +34,8 @@ class ObservationOptions:
     """Whether the learner bootstraps through the mask of a truncated episode's last observation."""
     info_text: bool = False
     """Whether an episode keeps the text of its last `info`, beside the numbers."""
+    costs: tuple[str, ...] = ()
+    """The keys of `info` to read in every step. See `relive.collect.costs`."""
 
     def array_space(self, observation: Space[Any], action: Space[Any]) -> Space[Any]:
         """The observation space as arrays, once both spaces are known to be usable."""
@@ -74,6 +76,9 @@ class Stepper(ABC):
         self.masks_from_info = False
         self.last_infos: dict[int, dict[str, float]] = {}
         """By environment, the numbers in `info` of the episodes that the last step ended."""
+        self.last_costs = np.zeros((0, len(options.costs)))
+        """A row for each of the last step's transitions, if any costs are read."""
+        self._cost_keys = options.costs
         self._info_mask, self._ids = options.info_mask, np.arange(count)
         self._read_info = values_in if options.info_text else numbers_in
         self._reader = ObservationReader(self.observation_space)

@@ -14,7 +14,7 @@ from relive.base.nested import Array, Nested
 from relive.base.state import State, Stateful
 from relive.collect import checks
 from relive.collect.adapters import FromSB3, autoreset_mode
-from relive.collect.infos import info_of
+from relive.collect.infos import costs_in, entries_for, info_of
 from relive.collect.layers import intercepted, layers, members
 from relive.collect.masks import as_mask, mask_in
 from relive.collect.stepper import NotRestorableError, ObservationOptions, Outcome, Stepper
@@ -71,6 +71,8 @@ class VectorStepper(Stepper):
         for index in ended.nonzero()[0].tolist():
             own = infos[index] = info_of(info, index)
             self.last_infos[index] = self._read_info(self._final_info(own))
+        if self._cost_keys:
+            self.last_costs = self._costs(info, infos)
 
         if self._mode is AutoresetMode.NEXT_STEP:
             if infos or len(live) < count:
@@ -108,6 +110,16 @@ class VectorStepper(Stepper):
             return own
         added = {key: value for key, value in own.items() if key not in self._reset_keys}
         return added | dict(own["final_info"] or {})
+
+    def _costs(self, info: Any, ended: dict[int, Any]) -> Array:
+        """Those of the environments that took a real step. `ended` has some of their own infos."""
+        if isinstance(info, dict):  # The other entries need not be taken apart.
+            info = {key: info[key] for key in entries_for(self._cost_keys) & info.keys()}
+        infos = [
+            self._final_info(ended[index]) if index in ended else info_of(info, index)
+            for index in self.waiting.env_ids.tolist()
+        ]
+        return costs_in(infos, self._cost_keys)
 
     def _without_resets(self, outcome: Outcome, ended: Array) -> Outcome:
         """Drop the rows that only reset, and leave out of `waiting` those that will."""

@@ -30,6 +30,7 @@ class SharedStepBuffers(NamedTuple):
     first: Array
     action: Nested
     outcome: Outcome
+    costs: Array
 
 
 def nameless_file() -> BinaryIO:
@@ -40,11 +41,12 @@ def nameless_file() -> BinaryIO:
 
 
 def map_buffers(
-    file: int, observation: Space[Any], action: Space[Any], num_envs: int
+    file: int, observation: Space[Any], action: Space[Any], num_envs: int, costs: int
 ) -> SharedStepBuffers:
     """The same arguments give the same memory in every process."""
     obs, flag = create_empty_array(observation), np.empty(1, bool)
-    one_row = flag, obs, flag, create_empty_array(action), (np.empty(1), obs, flag, flag)
+    result = np.empty(1), obs, flag, flag
+    one_row = flag, obs, flag, create_empty_array(action), result, np.empty((1, costs))
     leaves = nested.leaves(one_row)
     sizes = [-(-leaf.nbytes * num_envs // _CACHE_LINE) * _CACHE_LINE for leaf in leaves]
     offsets = np.cumsum([0, *sizes]).tolist()
@@ -55,5 +57,5 @@ def map_buffers(
         np.ndarray((num_envs, *leaf.shape[1:]), leaf.dtype, memory, offset)
         for leaf, offset in zip(leaves, offsets, strict=False)
     )
-    wanted, obs, first, actions, outcome = nested.rebuild(one_row, arrays)
-    return SharedStepBuffers(wanted, obs, first, actions, Outcome(*outcome))
+    wanted, obs, first, actions, outcome, paid = nested.rebuild(one_row, arrays)
+    return SharedStepBuffers(wanted, obs, first, actions, Outcome(*outcome), paid)

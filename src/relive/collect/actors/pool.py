@@ -70,6 +70,7 @@ class ActorPool:
                 f"The function that makes the environment cannot be sent to an actor ({error}). "
                 "Open files, locks and connections inside the function, not around it."
             ) from error
+        self.cost_keys = env_factory.options.costs
         self._memory = nameless_file()
         self._poller = select.poll()
         self._busy: dict[int, Actor] = {}
@@ -97,7 +98,7 @@ class ActorPool:
             self.num_envs += len(actor.rows)
             self._require_alike(actor, *found[actor][:3])
         self._layout = self.observation_space, self.action_space, self.num_envs
-        self.buffers = map_buffers(self._memory.fileno(), *self._layout)
+        self.buffers = map_buffers(self._memory.fileno(), *self._layout, len(self.cost_keys))
         self.call("attach", {actor: self._attaching(actor) for actor in self.actors})
 
     def _building(self, actor: Actor) -> tuple[Any, ...]:

@@ -33,7 +33,8 @@ class Lockstep:
         self._pool = pool
         self.observation_space, self.action_space = pool.observation_space, pool.action_space
         self.num_envs = pool.num_envs
-        self._episodes = EpisodeTracker(pool.num_envs)
+        self._episodes = EpisodeTracker(pool.num_envs, pool.cost_keys)
+        self.open_sums = self._episodes.sums
         self._rng = np.random.default_rng(seed)
         self.masks_from_info, self.episode_limit = pool.masks_from_info, pool.episode_limit
         self._infos: dict[int, dict[str, float]] = {}
@@ -81,6 +82,8 @@ class Lockstep:
     def _complete(self, pending: _PendingSteps) -> Transitions:
         env_ids, obs, action, extras = pending
         reward, next_obs, terminated, truncated = self._pool.buffers.outcome
+        if self._pool.cost_keys:
+            extras = ((self._pool.buffers.costs[env_ids], extras[0] if extras else None),)
         step = Transitions(
             obs,
             action,

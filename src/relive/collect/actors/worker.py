@@ -53,7 +53,8 @@ class ActorWorker:
 
     def attach(self, observation: Space[Any], action: Space[Any], total: int, start: int) -> None:
         """Map the shared buffers, of which this actor's rows begin at `start`."""
-        self._buffers = map_buffers(self._memory, observation, action, total)
+        costs = len(self._factory.options.costs)
+        self._buffers = map_buffers(self._memory, observation, action, total, costs)
         self._rows = slice(start, start + self._collector.num_envs)
         self._post_waiting()
 
@@ -79,6 +80,8 @@ class ActorWorker:
             nested.apply(lambda leaf: leaf[rows].copy(), self._buffers.action)
         )
         nested.put(self._buffers.outcome, rows, step[2:6])
+        if step.extras:
+            self._buffers.costs[rows] = step.extras[0]
         self._post_waiting()
         ended = self._collector.pop_episodes()
         return {
