@@ -16,8 +16,10 @@ from relive.learners.checkpointed import Checkpointed
 from relive.learners.history import require_history
 from relive.learners.learner import Algorithm, Architecture, Context, Metrics, anneal
 from relive.optim import Adam, Target
+from relive.policies.inputs import ImageEncoder
+from relive.policies.item_lists import require_list
 from relive.policies.memory import EpisodeMemories
-from relive.policies.policy import Policy
+from relive.policies.policy import Policy, Spaces
 
 TensorBatch: TypeAlias = Any
 """A batch as a loss gets it, with a tensor for each array."""
@@ -44,6 +46,9 @@ class BatchAlgorithm(Algorithm):
     """The widths of the layers after the encoder."""
     normalize_observations: Annotated[bool, Architecture(False)] = False
     """Standardise numbers by running statistics, and subtract the mean image."""
+    image_encoder: Annotated[ImageEncoder, Architecture("cnn")] = "cnn"
+    """cnn: the Nature CNN, or a smaller one. keypoints: one narrow convolution with a spatial
+    softmax, for small objects in small images. codes: embeddings, for a grid of categories."""
     normalize_rewards: Annotated[bool, Architecture()] = False
     """Divide rewards by the standard deviation of the discounted return."""
     clip_rewards: bool = False
@@ -61,9 +66,27 @@ class BatchAlgorithm(Algorithm):
     max_grad_norm: NonNegative = 10.0
     """Clip the gradient to this norm. 0 turns that off."""
 
+    def encoder_options(self, spaces: Spaces) -> dict[str, Any]:
+        """The keyword arguments of an `Encoder` that these settings ask for."""
+        normalize, images = self.normalize_observations, self.image_encoder
+        return {"normalize": normalize, "images": images, "pad_images": self.pad_images}
+
     def make_batches(self, policy: Any, context: Context, rng: np.random.Generator) -> Batches:
         """The source of the learner's batches. The learner checkpoints `rng`."""
         raise NotImplementedError
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScoresItems(BatchAlgorithm):
+    """The setting of an algorithm whose network can score the items of a list."""
+
+    item_scores: Annotated[bool, Architecture(False)] = False
+    """Score each item of a list with one shared network, where action i chooses row i."""
+
+    def encoder_options(self, spaces: Spaces) -> dict[str, Any]:
+        """With the list, if its items are scored."""
+        items = require_list(spaces) if self.item_scores else None
+        return super().encoder_options(spaces) | {"items": items}
 
 
 class BatchLearner(Checkpointed):

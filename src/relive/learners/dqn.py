@@ -14,7 +14,7 @@ from relive.base.masks import mask_of
 from relive.base.nested import Array
 from relive.base.settings import ConflictError, Count, Fraction, Natural, Range
 from relive.capture import training
-from relive.learners.batch_learner import BatchLearner, TensorBatch
+from relive.learners.batch_learner import BatchLearner, ScoresItems, TensorBatch
 from relive.learners.equations import action_gap, of_action, q_target
 from relive.learners.exploration import EpsilonGreedy, HeldNoise, epsilon_at, epsilon_greedy
 from relive.learners.learner import Architecture, Context, Metrics
@@ -32,7 +32,7 @@ _DIVERGED = 1e12
 
 
 @dataclass(frozen=True, kw_only=True)
-class DQN(EpsilonGreedy, OffPolicy):
+class DQN(EpsilonGreedy, OffPolicy, ScoresItems):
     """Deep Q-learning, for a Discrete action space."""
 
     name: ClassVar[str] = "dqn"

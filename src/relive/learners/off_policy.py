@@ -39,9 +39,8 @@ class TemporalDifference(BatchAlgorithm):
         return Encoder(
             spaces.observation,
             self.custom_network(spaces) if module is None else module,
-            normalize=self.normalize_observations,
             goal_offset=self.goal_offset,
-            pad_images=self.pad_images,
+            **self.encoder_options(spaces),
         )
 
     def read_log(self, context: Context, seed: int) -> LoggedSteps | None:
@@ -126,10 +125,9 @@ class OffPolicy(WithHistory, Replayed):
         return RecurrentEncoder(
             spaces.observation,
             self.custom_network(spaces) if module is None else module,
-            normalize=self.normalize_observations,
-            pad_images=self.pad_images,
             size=self.memory,
             burn_in=self.burn_in,
+            **self.encoder_options(spaces),
         )
 
     def make_batches(

@@ -17,7 +17,7 @@ from relive.base.masks import mask_of
 from relive.base.nested import Array, Nested
 from relive.base.settings import Count, Fraction, Natural, NonNegative, Positive
 from relive.capture import training
-from relive.learners.batch_learner import BatchAlgorithm, BatchLearner
+from relive.learners.batch_learner import BatchLearner, ScoresItems
 from relive.learners.checkpointed import Checkpointed
 from relive.learners.equations import explained_variance, generalized_advantages
 from relive.learners.history import WithHistory
@@ -38,7 +38,7 @@ _LARGEST_REWARD = 10
 
 
 @dataclass(frozen=True, kw_only=True)
-class OnPolicy(WithHistory, BatchAlgorithm):
+class OnPolicy(WithHistory, ScoresItems):
     """The settings of an actor-critic network, and of rollouts with GAE."""
 
     default_envs: ClassVar[int] = 8
@@ -111,8 +111,7 @@ class OnPolicy(WithHistory, BatchAlgorithm):
             if self.central_critic:
                 raise UsageError("This network has its own critic. Leave central_critic off.")
             return custom
-        make_encoder = partial(Encoder, normalize=normalize, pad_images=self.pad_images)
-        encoder = make_encoder(spaces.observation, custom)
+        encoder = Encoder(spaces.observation, custom, **self.encoder_options(spaces))
         if custom is None:
             initialize_orthogonally(encoder)
         kind: Callable[..., ActorCritic] = ActorCritic

@@ -28,7 +28,7 @@ class ActionHead(nn.Module):
     def __init__(self, space: Space[Any], features: int, *, autoregressive: bool = False) -> None:
         super().__init__()
         self.space = space
-        self.linear = _output_layer(features, parameter_count(space))
+        self.linear: nn.Module = _output_layer(features, parameter_count(space))
         count = log_std_count(space)
         self.log_std = nn.Parameter(torch.zeros(count)) if count else None
         parts = [part.space for part in Parts(space, by_entry=True).split()]

@@ -11,6 +11,7 @@ from relive.base.masks import mask_of
 from relive.base.nested import Nested
 from relive.policies.action_head import ActionHead
 from relive.policies.encoders import Activation, Encoder, initialize_orthogonally, mlp
+from relive.policies.item_scores import ItemScores, ListSummary
 from relive.policies.memory import Memory
 from relive.policies.policy import Policy, require_numbers
 from relive.policies.scaling import ActionScale
@@ -76,12 +77,19 @@ class ActorCritic(ActorCriticPolicy):
         self.memory_size = memory
         self.memory = Memory(encoder.size, memory) if memory else None
         features = encoder.size + memory
-        last = (features, *hidden)[-1]
-        self.actor = mlp(features, hidden, activation)
-        self.head = ActionHead(action_space, last, autoregressive=autoregressive)
-        self.critic = mlp(features, hidden, activation).append(nn.Linear(last, 1))
-        initialize_orthogonally(self.actor)
-        initialize_orthogonally(self.critic[:-1])
+        if (items := encoder.items) is None:
+            last = (features, *hidden)[-1]
+            self.actor: nn.Module = mlp(features, hidden, activation)
+            self.head = ActionHead(action_space, last, autoregressive=autoregressive)
+            self.critic = mlp(features, hidden, activation).append(nn.Linear(last, 1))
+            initialize_orthogonally(self.actor)
+            initialize_orthogonally(self.critic[:-1])
+        else:
+            own, critics = (ListSummary(items, features, hidden, activation) for _ in range(2))
+            self.actor = scores = ItemScores(own, items.found, items.found.parameters)
+            self.head = ActionHead(action_space, scores.size, autoregressive=autoregressive)
+            self.head.linear = scores.output_layer()
+            self.critic = nn.Sequential(critics, nn.Linear(critics.size, 1))
         initialize_orthogonally(self.critic[-1], gain=1.0)
 
     def encode(self, obs: Nested) -> Tensor:

@@ -14,12 +14,14 @@ from torch import Tensor, nn
 from relive.base import nested
 from relive.base.errors import UsageError
 from relive.base.masks import IDENTITY, MASK
-from relive.base.nested import Nested
+from relive.base.nested import KeyPath, Nested
 from relive.base.spaces import PaddedSequence
 from relive.policies.goals import GoalInputs
-from relive.policies.inputs import Inputs, is_image
+from relive.policies.inputs import ImageEncoder, Inputs, is_grid, is_image, is_picture
+from relive.policies.item_lists import ItemList, ItemRows
 from relive.policies.policy import to_tensors
 from relive.policies.sets import SetEncoder
+from relive.policies.small_images import CodeGrid, Keypoints, as_planes, has_channels_last
 
 Activation: TypeAlias = Literal["relu", "tanh"]
 Convolutions: TypeAlias = Sequence[tuple[int, int, int]]
@@ -65,8 +67,8 @@ class CNN(nn.Module):
     ) -> None:
         super().__init__()
         self.dtype = torch.float32
-        self._channels_last = len(shape) > 2 and shape[-1] < shape[-3]
-        channels, height, width = self._as_planes(torch.zeros(1, *shape)).shape[1:]
+        self._channels_last = has_channels_last(shape)
+        channels, height, width = as_planes(torch.zeros(1, *shape), self._channels_last).shape[1:]
         self._sides = height, width
         self._layers = convolutions or _convolutions_for(min(height, width))
         layers: list[nn.Module] = []
@@ -90,15 +92,11 @@ class CNN(nn.Module):
             height, width = (-(-(side - field) // step) + 1 for side in self._sides)
             self.linear = nn.Linear(self._layers[-1][0] * height * width, self.linear.out_features)
 
-    def _as_planes(self, images: Tensor) -> Tensor:
-        if self._channels_last:
-            images = images.movedim(-1, 1)
-        return images.reshape(images.shape[0], -1, *images.shape[-2:])
-
     def forward(self, images: Tensor) -> Tensor:
         """`[batch, features]`."""
         narrow = self.dtype == torch.bfloat16 and (self.training or images.numel() > _FEW_PIXELS)
-        planes = self._as_planes(images).contiguous(memory_format=torch.channels_last)
+        planes = as_planes(images, self._channels_last)
+        planes = planes.contiguous(memory_format=torch.channels_last)
         with torch.autocast(images.device.type, torch.bfloat16, narrow):
             maps = self.convolutions(planes).permute(0, 2, 3, 1).flatten(1)
             return torch.relu(self.norm(self.linear(maps).float()))
@@ -122,32 +120,42 @@ def _convolutions_for(side: int) -> Convolutions:
 class Joined(nn.Module):
     """The default encoder: images through CNNs, sequences as sets, and all else flattened."""
 
-    def __init__(self, spaces: Nested) -> None:
+    def __init__(
+        self, spaces: Nested, images: ImageEncoder = "cnn", skip: Sequence[KeyPath] = ()
+    ) -> None:
         super().__init__()
-        self.parts = nn.ModuleList(map(_encoder_of, _visible(spaces)))
-        if not self.parts:
+        self._skip = skip
+        self.parts = nn.ModuleList(_encoder_of(space, images) for space in self._visible(spaces))
+        if not (self.parts or skip):
             raise UsageError("The observation holds nothing but its action mask.")
+
+    def _visible(self, obs: Nested) -> list[Any]:
+        shown = [(path, leaf) for path, leaf in nested.items(obs) if path[:1] != (MASK,)]
+        return [leaf for path, leaf in shown if path not in self._skip]
 
     def forward(self, inputs: Nested) -> Tensor:
         features = [
             part(value).reshape(value.shape[0], -1)
-            for part, value in zip(self.parts, _visible(inputs), strict=True)
+            for part, value in zip(self.parts, self._visible(inputs), strict=True)
         ]
         return torch.cat(features, 1) if len(features) > 1 else features[0]
 
 
-def _encoder_of(space: Any) -> nn.Module:
+def _encoder_of(space: Any, images: ImageEncoder) -> nn.Module:
     if isinstance(space, PaddedSequence):
         return SetEncoder(space.shape)
+    if images == "codes" and is_grid(space):
+        return CodeGrid(space.shape)
+    if images == "keypoints" and is_picture(space):
+        return Keypoints(space.shape)
     return CNN(space.shape) if is_image(space) else nn.Identity()
 
 
-def _visible(obs: Nested) -> list[Any]:
-    return [leaf for path, leaf in nested.items(obs) if path[:1] != (MASK,)]
-
-
 class Encoder(nn.Module):
-    """Raw observations to `size` features, through the user's module or the default one."""
+    """Raw observations to `size` features, through the user's module or the default one.
+
+    With a list of `items`, its rows come first among the features, for a head that scores them.
+    """
 
     memory_size = 0
 
@@ -159,19 +167,31 @@ class Encoder(nn.Module):
         normalize: bool = False,
         goal_offset: bool = False,
         pad_images: bool = True,
+        images: ImageEncoder = "cnn",
+        items: ItemList | None = None,
     ) -> None:
         super().__init__()
-        self.inputs = (GoalInputs if goal_offset else Inputs)(space, normalize=normalize)
-        self.module = Joined(self.inputs.spaces) if module is None else module
+        images = images if module is None else "cnn"
+        inputs = GoalInputs if goal_offset else Inputs
+        self.inputs = inputs(space, normalize=normalize, images=images)
+        self.items = ItemRows(space, items, normalize=normalize) if items else None
+        skip = items.paths if items else ()
+        self.module = Joined(self.inputs.spaces, images, skip) if module is None else module
+        self._only_items = isinstance(self.module, Joined) and not self.module.parts
         if pad_images and module is None:
             cover_edges(self.module)
         identity = space.spaces.get(IDENTITY) if isinstance(space, Dict) else None
         self._identified = identity is not None
-        self.size = self._measure(space) + (0 if identity is None else flatdim(identity))
+        self.size = 0 if self._only_items else self._measure(space)
+        self.size += 0 if self.items is None else self.items.size
+        self.size += 0 if identity is None else flatdim(identity)
 
     def forward(self, obs: Nested) -> Tensor:
-        features: Tensor = self.module(self.inputs(obs))
-        return torch.cat([features, obs[IDENTITY].float()], 1) if self._identified else features
+        inputs = self.inputs(obs)
+        parts: list[Tensor] = [] if self.items is None else [self.items(obs, inputs)]
+        parts += [] if self._only_items else [self.module(inputs)]
+        parts += [obs[IDENTITY].float()] if self._identified else []
+        return torch.cat(parts, 1) if len(parts) > 1 else parts[0]
 
     def perceive(self, obs: Nested, memory: Tensor) -> tuple[Tensor, Tensor]:
         """The features of one step, and the next memory."""

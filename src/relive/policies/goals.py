@@ -28,14 +28,14 @@ def has_offset(space: Space[Any]) -> bool:
 class GoalInputs(Inputs):
     """The observation, and the desired goal less the achieved one, with and without sign."""
 
-    def __init__(self, space: Space[Any], *, normalize: bool = False) -> None:
+    def __init__(self, space: Space[Any], **options: Any) -> None:
         if not has_offset(space):
             raise UsageError(
                 "goal_offset needs an achieved_goal and a desired_goal: arrays of one shape."
             )
         offset = spaces.Box(-np.inf, np.inf, achieved_goal(space).shape)
         parts = [*as_given(space).items(), (_OFFSET, offset), (_DISTANCE, offset)]
-        super().__init__(spaces.Dict(parts), normalize=normalize)
+        super().__init__(spaces.Dict(parts), **options)
 
     def forward(self, obs: Nested) -> Nested:
         offset = (_signed(desired_goal(obs)) - _signed(achieved_goal(obs))).float()

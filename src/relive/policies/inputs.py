@@ -1,6 +1,6 @@
 """Turning raw observations into the float tensors that a network reads."""
 
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 import torch
@@ -15,6 +15,9 @@ from relive.base.peers import Peers
 from relive.base.spaces import PaddedSequence
 from relive.base.spaces import leaf_spaces as leaf_spaces
 from relive.policies.moments import Moments
+from relive.policies.small_images import has_channels_last
+
+ImageEncoder: TypeAlias = Literal["cnn", "keypoints", "codes"]
 
 _MOST_CHOICES = 10_000_000
 
@@ -26,6 +29,21 @@ def is_image(space: Space[Any]) -> bool:
     if len(space.shape) == 2:
         return space.dtype == np.uint8 and min(space.shape) >= 32
     return len(space.shape) in (3, 4) and sorted(space.shape)[-2] >= 8
+
+
+def is_picture(space: Space[Any]) -> bool:
+    """An image, or a smaller plane whose values are declared as bytes or as shades from 0 to 1."""
+    if is_image(space) or not isinstance(space, spaces.Box) or len(space.shape) != 2:
+        return is_image(space)
+    shades = space.low.dtype.kind == "f" and (space.low == 0).all() and (space.high == 1).all()
+    return min(space.shape) >= 12 if holds_bytes(space) else bool(shades and min(space.shape) >= 20)
+
+
+def is_grid(space: Space[Any]) -> bool:
+    """Whole numbers from 0 to at most 255, in cells of 3 by 3 or more."""
+    if not isinstance(space, spaces.Box) or len(space.shape) < 2 or sorted(space.shape)[-2] < 3:
+        return False
+    return bool(space.low.dtype.kind in "iu" and space.low.min() >= 0 and space.high.max() <= 255)
 
 
 def holds_bytes(space: Space[Any]) -> bool:
@@ -42,6 +60,13 @@ class Numbers(nn.Module):
 
     def forward(self, value: Tensor) -> Tensor:
         return value.float() if self.scale == 1 else value.float() * self.scale
+
+
+class Codes(nn.Module):
+    """Categories as they are, for an encoder that looks them up."""
+
+    def forward(self, value: Tensor) -> Tensor:
+        return value.float()
 
 
 class Standardized(nn.Module):
@@ -108,7 +133,7 @@ class StandardizedImage(Standardized):
             return
         super().update(batch, peers)
         mean, variance = self.moments.mean, self.moments.variance
-        pixels = (-3, -2) if mean.shape[-1] < mean.shape[-3] else (-2, -1)
+        pixels = (-3, -2) if has_channels_last(mean.shape) else (-2, -1)
         # Also the spread between pixels, or a still scene would make any change a huge one.
         spread = variance.mean(pixels, keepdim=True) + mean.var(pixels, keepdim=True)
         self.scale.copy_(_inverse_deviation(spread, mean.mean(pixels, keepdim=True)))
@@ -170,14 +195,24 @@ class OneHot(nn.Module):
         return (numbers == self.choice).float()
 
 
-class Inputs(nn.Module):
+class Normalizing(nn.Module):
+    """A module that keeps statistics of observations."""
+
+    def update(self, obs: Nested, peers: Peers) -> None:
+        """Merge in every peer's batch of NumPy observations."""
+        raise NotImplementedError
+
+
+class Inputs(Normalizing):
     """A batch of observations as float32 tensors, nested as the environment gives them."""
 
-    def __init__(self, space: Space[Any], *, normalize: bool = False) -> None:
+    def __init__(
+        self, space: Space[Any], *, normalize: bool = False, images: ImageEncoder = "cnn"
+    ) -> None:
         super().__init__()
         self.spaces = leaf_spaces(as_given(space))
         self.parts = nn.ModuleList(
-            _reader(part, normalize and MASK not in path, nested.describe("obs", path))
+            _reader(part, normalize and MASK not in path, images, nested.describe("obs", path))
             for path, part in nested.items(self.spaces)
         )
 
@@ -196,11 +231,11 @@ class Inputs(nn.Module):
 def update_statistics(network: nn.Module, obs: Nested, peers: Peers) -> None:
     """Show a batch of NumPy observations to whatever in the network normalises them."""
     for module in network.modules():
-        if isinstance(module, Inputs):
+        if isinstance(module, Normalizing):
             module.update(obs, peers)
 
 
-def _reader(space: Space[Any], normalize: bool, name: str) -> nn.Module:
+def _reader(space: Space[Any], normalize: bool, images: ImageEncoder, name: str) -> nn.Module:
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         choices = int(np.sum(space.n if isinstance(space, spaces.Discrete) else space.nvec))
         if choices > _MOST_CHOICES:
@@ -217,10 +252,12 @@ def _reader(space: Space[Any], normalize: bool, name: str) -> nn.Module:
             f"A network cannot read {name}, which is a {type(space).__name__} space. Wrap the "
             "environment so that it gives Box, Discrete, MultiDiscrete or MultiBinary values."
         )
+    if images == "codes" and is_grid(space):
+        return Codes()
     if not normalize or isinstance(space, spaces.MultiBinary):
         return Numbers(space)
     if isinstance(space, PaddedSequence):
         return StandardizedItems((space.shape[1] - 1,))
-    if is_image(space):
+    if is_picture(space) if images == "keypoints" else is_image(space):
         return Centered(space.shape) if holds_bytes(space) else StandardizedImage(space.shape)
     return Standardized(space.shape)

@@ -13,6 +13,7 @@ from relive.base.nested import Nested
 from relive.policies.encoders import Encoder, mlp
 from relive.policies.heads import QuantileHead, ValueHead
 from relive.policies.histogram import Histogram
+from relive.policies.item_scores import ItemScores, ListSummary
 from relive.policies.policy import Policy, require_numbers
 
 
@@ -69,10 +70,15 @@ class QNetwork(QPolicy):
     ) -> None:
         super().__init__(action_space)
         self.dueling, self.quantiles = dueling, quantiles
-        outputs = (int(action_space.n) + dueling) * max(quantiles, 1)
+        outputs, depth = int(action_space.n) + dueling, max(quantiles, 1)
         self.encoder, self.memory_size = encoder, encoder.memory_size
-        self.layers = mlp(encoder.size, hidden, "relu", layer_norm=layer_norm)
-        self.layers.append(nn.Linear((encoder.size, *hidden)[-1], outputs))
+        if (items := encoder.items) is None:
+            self.layers = mlp(encoder.size, hidden, "relu", layer_norm=layer_norm)
+            self.layers.append(nn.Linear((encoder.size, *hidden)[-1], outputs * depth))
+        else:
+            summary = ListSummary(items, encoder.size, hidden, "relu", layer_norm=layer_norm)
+            scores = ItemScores(summary, items.found, outputs, depth)
+            self.layers = nn.Sequential(scores, scores.output_layer())
 
     @property
     def head(self) -> ValueHead | None:

@@ -49,6 +49,8 @@ _NEEDS: Mapping[str, Mapping[str, Any]] = {
 _PROBLEMS: Mapping[str, Mapping[str, Any]] = {
     "network": {"observation": _IMAGE, "masked": False},
     "pad_images": {"observation": _IMAGE},
+    "image_encoder": {"observation": _IMAGE},
+    "item_scores": {"observation": Box(-3, 5, (4, 2))},
     "hindsight": {"observation": _GOALS},
     "goal_offset": {"observation": _GOALS},
     "logged_share": {"data": "beside"},
