@@ -160,39 +160,65 @@ class _Items(_Numbers):
         super().__init__(space, name)
         self._item = ObservationReader(space.item, f"{name}[i]")
         self._leaves = nested.leaves(leaf_spaces(space.item))
-        self._stacked = space.stacked
+        self._stacked, self._places = space.stacked, np.arange(space.shape[0])
 
     def read(self, values: Any, count: int) -> Array:
-        padded = np.zeros((len(values), *self._space.shape), self._dtype)
-        for row, sequence in enumerate(values):
-            try:
-                self._fill(padded[row], sequence)
-            except BadValueError as error:
-                raise BadValueError(str(error), row) from None
-        return super().read(padded, count)
+        if len(values) != count:
+            raise _broken(self._name, f"has {len(values)} sequences", f"{count}", None)
+        try:
+            return self._padded(values)
+        except BadValueError:
+            for row, sequence in enumerate(values):
+                try:
+                    self._padded([sequence])
+                except BadValueError as error:
+                    raise BadValueError(str(error), row) from None
+            raise
 
-    def _fill(self, rows: Array, sequence: Any) -> None:
-        column = nested.leaves(sequence)[0] if self._stacked and len(sequence) else sequence
+    def _padded(self, sequences: Sequence[Any]) -> Array:
+        """The items of all sequences are read as one batch."""
+        padded = np.zeros((len(sequences), *self._space.shape), self._dtype)
+        lengths = list(map(self._length, sequences))
+        if filled := [pair for pair in zip(sequences, lengths, strict=True) if pair[1]]:
+            columns = map(_flattened, self._leaves, nested.leaves(self._items(filled)))
+            present = self._places < np.array(lengths)[:, None]
+            padded[present] = np.concatenate([np.ones((sum(lengths), 1)), *columns], 1)
+        return padded
+
+    def _items(self, filled: list[tuple[Any, int]]) -> Nested:
+        if not self._stacked:
+            return self._item.stack([item for sequence, _ in filled for item in sequence])
+        if all(isinstance(sequence, np.ndarray) for sequence, _ in filled):
+            with contextlib.suppress(TypeError, ValueError):  # Named by the checks below.
+                joined = np.concatenate([sequence for sequence, _ in filled], casting="no")
+                return self._item.copy(joined, len(joined))
+        return nested.concatenate([self._item.copy(*pair) for pair in filled])
+
+    def _length(self, sequence: Any) -> int:
+        column = sequence
+        if self._stacked and isinstance(sequence, dict | tuple) and sequence:
+            column = nested.leaves(sequence)[0]
         if isinstance(column, str | Mapping) or not has_length(column):
             raise _broken(self._name, f"is a {type(sequence).__name__}", "a sequence", None)
-        if (length := len(column)) > len(rows):
+        if (length := len(column)) > len(self._places):
             raise BadValueError(
-                f"The {self._name} holds {length} items, and the limit is {len(rows)}. Train "
-                "with a larger max_items (--max-items), or give only the items that matter most."
+                f"The {self._name} holds {length} items, and the limit is {len(self._places)}. "
+                "Train with a larger max_items (--max-items), or give only the items that matter "
+                "most."
             )
-        if length:
-            items = (
-                self._item.copy(sequence, length) if self._stacked else self._item.stack(sequence)
-            )
-            columns = map(_flattened, self._leaves, nested.leaves(items))
-            rows[:length] = np.concatenate([np.ones((length, 1)), *columns], 1)
+        return length
 
 
 def _flattened(space: Space[Any], values: Array) -> Array:
     """`[items, numbers]`, with discrete values one-hot."""
-    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
-        return np.array([spaces.flatten(space, value) for value in values])
-    return values.reshape(len(values), -1)
+    numbers = values.reshape(len(values), -1)
+    if not isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        return numbers
+    sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec).astype(int)
+    flags = np.zeros((len(values), sizes.sum()), bool)
+    places = numbers.astype(int) - np.ravel(space.start).astype(int) + sizes.cumsum() - sizes
+    np.put_along_axis(flags, places, True, 1)
+    return flags
 
 
 _LEAVES: dict[type, type[_Numbers]] = {
