@@ -22,6 +22,7 @@ from relive.base.nested import Array, Nested
 from relive.base.spaces import HashedText, PaddedSequence, leaf_spaces
 from relive.collect.masks import as_mask
 from relive.collect.observations import ObservationReader
+from relive.policies.history import HistoryPolicy
 from relive.policies.policy import Policy, Spaces, to_arrays, to_tensors
 from relive.runs.algorithms import AlgorithmLike
 from relive.runs.weights import Traits, Weights
@@ -41,6 +42,8 @@ class Agent:
         self._reader = ObservationReader(self.observation_space)
         self._wrapped = self.observation_space is not spaces.observation
         self._memory: Array | None = None
+        # A program that never calls `reset` would carry one episode's history into the next.
+        self._awaits_reset = isinstance(policy, HistoryPolicy)
 
     def act(
         self,
@@ -104,6 +107,7 @@ class Agent:
 
     def reset(self, which: Any = None) -> None:
         """Forget the episode, or in a batch the episodes that the indices or flags pick."""
+        self._awaits_reset = False
         if which is None:
             self._memory = None
         elif self._memory is not None:
@@ -130,6 +134,11 @@ class Agent:
         self, observation: Nested, mask: Nested, *, needs_mask: bool = True
     ) -> tuple[Nested, Array, bool]:
         """A batch, its RNN states, and whether it was made from a single observation."""
+        if self._awaits_reset:
+            raise UsageError(
+                "This agent remembers the steps of its episode. Call agent.reset() at the start "
+                "of every episode, the first too. For an agent that does not, train with history=0."
+            )
         obs, size = self._as_batch(observation, None if mask is None else as_mask(mask))
         if needs_mask and self._wrapped and MASK not in obs:
             given = "info['action_mask']" if self.traits.info_mask else "env.action_masks()"

@@ -9,6 +9,7 @@ from relive.base.errors import UsageError
 from relive.base.masks import MASK, mask_of
 from relive.base.nested import Nested
 from relive.policies.actor_critic import ActorCriticPolicy
+from relive.policies.history import HistoryPolicy
 from relive.policies.policy import Policy, Spaces
 from relive.policies.q_network import QPolicy, best_legal
 from relive.policies.squashed import SquashedPolicy
@@ -16,6 +17,8 @@ from relive.policies.squashed import SquashedPolicy
 
 def probabilities(policy: Policy, spaces: Spaces, obs: Nested, memory: Tensor) -> Nested:
     """The chance that the policy takes each discrete action when it is not deterministic."""
+    if isinstance(policy, HistoryPolicy):
+        return probabilities(policy.inner, spaces, *policy.inner_inputs(obs, memory))
     mask = mask_of(obs)
     if isinstance(policy, QPolicy):
         q, _ = policy.action_values(obs, memory)
@@ -41,6 +44,8 @@ def _of_parts(distribution: Distribution) -> Nested:
 
 def values(policy: Policy, obs: Nested, memory: Tensor, gap_scale: float) -> Tensor:
     """`[batch, actions]` from a Q-network, and `[batch]` from the others."""
+    if isinstance(policy, HistoryPolicy):
+        return values(policy.inner, *policy.inner_inputs(obs, memory), gap_scale)
     if isinstance(policy, QPolicy):
         q, _ = policy.action_values(obs, memory)
         best = q.gather(1, best_legal(q, mask_of(obs))[:, None])
