@@ -56,16 +56,17 @@ class RunWriter:
             scores = evaluator.challenge(self.policy_factory, step, stopped, last=last)
             if last and (confirm := application_for(self.config.env or "").confirm_best):
                 evaluator.confirm(self.policy_factory, partial(confirm, self.config))
-        best = evaluator.best
-        assert best is not None
-        if stored is None:
+        if (best := evaluator.best) is None:  # No weights keep the run's limits.
+            self.folder.best.unlink(missing_ok=True)
+            changed = False
+        elif stored is None:
             changed = True
         elif stored.step > step or (stored.step == step and not last):
             # It was written between the checkpoint and a crash, and the run has yet to catch up.
             changed = evaluator.ranks_by_score and best.score > stored.score
         else:
             changed = (best.step, best.score) != (stored.step, stored.score)
-        if changed:
+        if best and changed:
             self.policy_factory.with_known_masks(best).write(self.folder.best)
         return scores
 
