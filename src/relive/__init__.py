@@ -6,7 +6,8 @@ from relive.base.lazy import lazy_names
 
 if TYPE_CHECKING:
     from relive.agents.agent import Agent
-    from relive.api import evaluate, export, load, record, resume, train, train_seeds
+    from relive.agents.comparison import Comparison
+    from relive.api import compare, evaluate, export, load, record, resume, train, train_seeds
     from relive.collect.collector import Collector
     from relive.learners.dqn import DQN
     from relive.learners.ppo import PPO
@@ -19,7 +20,9 @@ __all__ = [
     "SAC",
     "Agent",
     "Collector",
+    "Comparison",
     "Run",
+    "compare",
     "evaluate",
     "export",
     "load",
@@ -33,7 +36,17 @@ __getattr__, __dir__ = lazy_names(
     __name__,
     {
         "agents.agent": ["Agent"],
-        "api": ["evaluate", "export", "load", "record", "resume", "train", "train_seeds"],
+        "agents.comparison": ["Comparison"],
+        "api": [
+            "compare",
+            "evaluate",
+            "export",
+            "load",
+            "record",
+            "resume",
+            "train",
+            "train_seeds",
+        ],
         "collect.collector": ["Collector"],
         "learners.dqn": ["DQN"],
         "learners.ppo": ["PPO"],

@@ -6,18 +6,20 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from torch import nn
 
-from relive.agents.agent import Agent, player_of
-from relive.agents.evaluation import environment_for, evaluated, observations_seen, require_counts
-from relive.agents.playing import LONGEST_EPISODE, PlayedEpisode, Player
-from relive.agents.rules import Rule, is_rule, rule_player
+from relive.agents.agent import Agent
+from relive.agents.comparison import Comparison, compared
+from relive.agents.contenders import Contender, Entry, PlayerLike, contender, shared_environment
+from relive.agents.evaluation import evaluated, observations_seen, require_counts
+from relive.agents.playing import LONGEST_EPISODE, PlayedEpisode
 from relive.base.errors import UsageError
 from relive.base.files import PathLike, require_replaceable
-from relive.collect.environments import EnvFactory, EnvLike, NotGymnasiumError
+from relive.collect.environments import EnvLike, NotGymnasiumError
 from relive.collect.wrappers import Wrapper, as_wrappers
 from relive.learners.learner import Algorithm
 from relive.runs.folder import RunFolder
@@ -34,7 +36,7 @@ if TYPE_CHECKING:
     from relive.training.task import Task
     from relive.training.writer import Callback
 
-_EPISODES, _COMPETITIVE_GAMES = 10, 200
+_EPISODES, _COMPARED, _COMPETITIVE_GAMES = 10, 100, 200
 Result = TypeVar("Result")
 
 
@@ -258,7 +260,7 @@ def agent_of(
 
 
 def evaluate(
-    run: PathLike | Agent | Rule,
+    run: PlayerLike,
     env: EnvLike | None = None,
     *,
     episodes: int = _EPISODES,
@@ -275,7 +277,8 @@ def evaluate(
 
     Args:
         run: A run folder, a weights file, an agent, or a rule: a function from an observation to
-            an action, or a class or object with `act` and `reset`.
+            an action, or a class or object with `act` and `reset`, also as `module:name`. `random`
+            takes any legal action.
         env: Where to play; by default in the run's own environment.
         episodes: How many to play.
         seed: Episode `i` begins with `reset(seed=seed + i)`.
@@ -288,83 +291,107 @@ def evaluate(
         env_args: Keyword arguments for the environment, which win over the run's.
         algorithm: The run's algorithm, if its class is not installed.
     """
-    found = scored(
-        run,
-        env,
-        episodes=episodes,
-        seed=seed,
-        wrappers=wrappers,
-        max_steps=max_steps,
-        opponent=opponent,
-        env_args=env_args,
-        encoder=encoder,
-        best=best,
-        algorithm=algorithm,
-    )
+    playing = Playing(env, wrappers, env_args, opponent)
+    players = contenders([run], encoder=encoder, best=best, algorithm=algorithm)
+    (found,) = scored(players, playing, episodes, seed, max_steps)
     return [episode.total_reward for episode in found.episodes]
 
 
-class Scores(NamedTuple):
-    """All that an evaluation finds."""
+def compare(
+    first: PlayerLike,
+    second: PlayerLike,
+    env: EnvLike | None = None,
+    *,
+    episodes: int = _COMPARED,
+    seed: int = 0,
+    wrappers: Sequence[Wrapper] | None = None,
+    max_steps: int = LONGEST_EPISODE,
+    opponent: Opponent | None = None,
+    env_args: Mapping[str, Any] | None = None,
+) -> Comparison:
+    """Play two agents or rules on the same episodes. The arguments are those of `evaluate`.
 
+    Returns:
+        The first's mean return less the second's, as `difference`, with its 95% interval from
+        `low` to `high`.
+    """
+    playing = Playing(env, wrappers, env_args, opponent)
+    found = scored(contenders([first, second]), playing, episodes, seed, max_steps)
+    return compared(*(scores.episodes for scores in found))
+
+
+class Playing(NamedTuple):
+    """Where to play, and against whom. `evaluate` describes each."""
+
+    env: EnvLike | None
+    wrappers: Sequence[Wrapper] | None
+    env_args: Mapping[str, Any] | None
+    opponent: Opponent | None
+
+
+class Scores(NamedTuple):
+    """All that an evaluation finds of one player."""
+
+    name: str
     episodes: list[PlayedEpisode]
     outcomes: dict[str, Counter[str]]
-    """In a competitive game, the wins, draws and losses of each side that the agent took."""
+    """In a competitive game, the wins, draws and losses of each side that it took."""
+
+
+def contenders(given: Sequence[PlayerLike], **loading: Any) -> list[Contender]:
+    """The players that the user named. `loading` is for `load`, and for the first alone."""
+    first, *others = given
+    players = [contender(first, partial(load, **loading))]
+    for other in (contender(one, load) for one in others):
+        players.append(
+            other._replace(name="the baseline") if other.name == players[0].name else other
+        )
+    return players
 
 
 def scored(
-    run: PathLike | Agent | Rule,
-    env: EnvLike | None,
-    *,
-    episodes: int | None,
-    seed: int,
-    wrappers: Sequence[Wrapper] | None,
-    max_steps: int,
-    opponent: Opponent | None,
-    env_args: Mapping[str, Any] | None,
-    **loading: Any,
-) -> Scores:
-    """`evaluate`, with each episode's details. `loading` is for `load`."""
-    given: Any = run
-    agent, folder = (given, None) if is_rule(given) else (load(given, **loading), given)
-    if isinstance(agent, Agent):
-        env_factory = environment_for(agent, folder, env, wrappers, env_args)
-        player, env_factory = _player(agent, env_factory, opponent)
-    elif opponent is not None:
-        raise UsageError("In a game, score a rule as the opponent of an agent.")
-    else:
-        env_factory = environment_for(None, None, env, wrappers, env_args)
-        player, env_factory = rule_player(agent, env_factory)
-    groups = _groups(agent)
-    if groups and groups.competitive:
+    players: Sequence[Contender], playing: Playing, episodes: int | None, seed: int, max_steps: int
+) -> list[Scores]:
+    """The same episodes for each player, with their details."""
+    groups = _groups(players)
+    sides = groups if groups and groups.competitive else None
+    if episodes is None:
+        episodes = _COMPETITIVE_GAMES if sides else _COMPARED if players[1:] else _EPISODES
+    found = []
+    for who, entry in zip(players, _entries(players, playing), strict=True):
+        played = evaluated(*entry, episodes, seed, max_steps, for_interval=len(players) > 1)
+        found.append(Scores(who.name, played, {}))
+    if sides:
         from relive.games.matches import outcomes
 
-        count = _COMPETITIVE_GAMES if episodes is None else episodes
-        games = evaluated(player, env_factory, count, seed, max_steps)
-        return Scores(games, outcomes(groups, games))
-    count = _EPISODES if episodes is None else episodes
-    return Scores(evaluated(player, env_factory, count, seed, max_steps), {})
+        return [one._replace(outcomes=outcomes(sides, one.episodes)) for one in found]
+    return found
 
 
-def _groups(agent: Any) -> AgentGroups | None:
-    return getattr(agent.traits, "lineup", None) if isinstance(agent, Agent) else None
+def _groups(players: Sequence[Contender]) -> AgentGroups | None:
+    """Those of a game, which only an agent that was trained on it knows."""
+    agent = next((one.agent for one in players if one.agent), None)
+    return getattr(agent.traits, "lineup", None) if agent else None
 
 
-def _player(
-    agent: Any, env_factory: EnvFactory, opponent: Opponent | None
-) -> tuple[Player, EnvFactory]:
-    if _groups(agent):
+def _entries(players: Sequence[Contender], playing: Playing) -> list[Entry]:
+    opponent = playing.opponent
+    pairs = zip(players, shared_environment(players, *playing[:3]), strict=True)
+    if groups := _groups(players):
         from relive.games.opponents import match_of
         from relive.games.turns import ADAPTER
 
-        return match_of(agent, opponent), replace(env_factory, adapter=ADAPTER)
+        return [(match_of(who, groups, opponent), replace(f, adapter=ADAPTER)) for who, f in pairs]
+    space = next((one.agent.spaces.observation for one in players if one.agent), None)
+    if opponent is not None and space is None:
+        raise UsageError("In a game, score a rule as the opponent of an agent.")
     if opponent is not None:
         raise UsageError("Opponents are for a PettingZoo environment, and this run had none.")
-    return player_of(agent), env_factory
+    return [who.entry(env_factory, space) for who, env_factory in pairs]
 
 
 def record(
-    run: PathLike,
+    run: PlayerLike,
     out: PathLike,
     env: EnvLike | None = None,
     *,
@@ -380,10 +407,10 @@ def record(
     algorithm: AlgorithmLike | None = None,
     overwrite: bool = False,
 ) -> Recording:
-    """Write a run's agent at play to a `.gif` or `.mp4` file.
+    """Write an agent or a rule at play to a `.gif` or `.mp4` file.
 
     Args:
-        run: The run folder.
+        run: As for `evaluate`.
         out: The file.
         env: Another environment with the same spaces, or your own again.
         episodes: How many to play, one after another.
@@ -404,16 +431,12 @@ def record(
     require_counts(episodes, max_steps, seed)
     require_format(out)
     require_replaceable(out, overwrite=overwrite)
-    agent = load(run, encoder=encoder, best=best, algorithm=algorithm)
-    groups = _groups(agent)
+    players = contenders([run], encoder=encoder, best=best, algorithm=algorithm)
+    groups = _groups(players)
     if opponent is None and groups and groups.competitive:
-        opponent = agent
-    player, env_factory = _player(
-        agent, environment_for(agent, run, env, wrappers, env_args), opponent
-    )
+        opponent = players[0].agent
     return filmed(
-        player,
-        env_factory,
+        *_entries(players, Playing(env, wrappers, env_args, opponent))[0],
         out,
         episodes=episodes,
         seed=seed,

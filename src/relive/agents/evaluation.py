@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from relive.agents.agent import Agent, player_of
+from relive.agents.comparison import independent
 from relive.agents.playing import Limits, PlayedEpisode, Player, Solo, play
 from relive.base import nested
 from relive.base.errors import UsageError
@@ -25,11 +26,20 @@ _STEPS_SEEN = 32
 
 
 def evaluated(
-    player: Player, env_factory: EnvFactory, count: int, seed: int, max_steps: int
+    player: Player,
+    env_factory: EnvFactory,
+    count: int,
+    seed: int,
+    max_steps: int,
+    *,
+    for_interval: bool = False,
 ) -> list[PlayedEpisode]:
-    """The episodes behind `evaluate`'s returns."""
+    """The episodes behind `evaluate`'s returns, with the text in their `info`."""
     require_counts(count, max_steps, seed)
-    episodes = list(play(player, env_factory, count, seed, Limits(max_steps)))
+    options = dataclasses.replace(env_factory.options, info_text=True)
+    env_factory = dataclasses.replace(env_factory, options=options)
+    runner = independent if for_interval else play
+    episodes = list(runner(player, env_factory, count, seed, Limits(max_steps)))
     if cut := sum(episode.cut for episode in episodes):
         logger.warning(
             f"{cut:,} of {count:,} episodes were scored after {max_steps:,} steps without an end. "
@@ -79,7 +89,9 @@ def environment_for(
     elif env is not None:
         env_factory = EnvFactory(env, env_args or {}, as_wrappers(wrappers or ()))
     else:
-        raise UsageError("Only a run knows its environment. Call evaluate(agent_or_rule, env).")
+        raise UsageError(
+            "Only a run knows its environment. Name one: env= in Python, or --env module:factory."
+        )
     if env_args and not env_factory.repeatable:
         raise UsageError("env_args are for an id or a function, and this environment is built.")
     if agent is None:

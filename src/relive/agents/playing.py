@@ -30,8 +30,8 @@ class PlayedEpisode(NamedTuple):
     """What its `reset` was given."""
     total_reward: float
     length: int
-    info: Mapping[str, float]
-    """The numbers in the `info` of its last step."""
+    info: Mapping[str, Any]
+    """The numbers in the `info` of its last step, and its text if the options ask for that."""
     cut: bool
     """Whether it was scored before its end."""
     detail: Any = None
@@ -122,7 +122,8 @@ class SoloRound:
         return self._act(waiting)
 
     def result(self, env: int) -> tuple[float, int, Mapping[str, float], Any]:
-        return self._totals.item(env), self.lengths.item(env), self._infos.get(env, {}), None
+        info = self._infos.get(env) or getattr(self._source, "open_sums", lambda _: {})(env)
+        return self._totals.item(env), self.lengths.item(env), info, None
 
 
 def play(
@@ -176,8 +177,8 @@ def _play_round(round_: Round, seeds: range, limits: Limits, longest: int) -> li
         if time.perf_counter() > deadline:
             max_steps, deadline = min(max(longest, int(lengths.max()), 1), max_steps), math.inf
         for env in np.flatnonzero(playing & (lengths >= max_steps)).tolist():
-            total, _, _, detail = round_.result(env)
-            episodes[env] = PlayedEpisode(seeds[env], total, max_steps, {}, True, detail)
+            total, _, info, detail = round_.result(env)
+            episodes[env] = PlayedEpisode(seeds[env], total, max_steps, info, True, detail)
             playing[env] = False
     return [episodes[env] for env in range(len(seeds))]
 
@@ -209,5 +210,9 @@ def _seeded(seed: int) -> Iterator[None]:
 
 def means(episodes: Sequence[PlayedEpisode]) -> Line:
     """The mean return and length, and the means of the numbers in `info`."""
-    ended = [Episode(0, one.total_reward, one.length, dict(one.info)) for one in episodes]
+    ended = [Episode(0, one.total_reward, one.length, _numbers(one.info)) for one in episodes]
     return episode_means(ended)
+
+
+def _numbers(info: Mapping[str, Any]) -> dict[str, float]:
+    return {key: value for key, value in info.items() if not isinstance(value, str)}

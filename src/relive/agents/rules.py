@@ -18,6 +18,8 @@ from relive.base.errors import UsageError
 from relive.base.experience import Act, Decision, Waiting
 from relive.base.masks import as_given, mask_of
 from relive.base.nested import Nested
+from relive.base.spaces import EitherLayout, HashedText, PaddedSequence, leaf_spaces
+from relive.collect.actors.factory import ActorEnvFactory
 from relive.collect.environments import EnvFactory
 from relive.collect.source import Source
 
@@ -56,17 +58,19 @@ def rule_acting(
         observe: From one row of a batch to what the rule gets.
     """
     copies: dict[int, Any] = {}
-    stateful = hasattr(rule, "act")
-    keywords = _keywords(rule.act if stateful else rule)
+    has_act = hasattr(rule, "act")
+    stateful = has_act or hasattr(rule, "reset")
+    keywords = _keywords(rule.act if has_act else rule)
 
     def choose(env: int, obs: Nested, first: bool) -> Nested:
         if env not in copies:
             own = rule() if isinstance(rule, type) else rule
             copies[env] = deepcopy(own) if stateful and not shared else own
-        if first and hasattr(copies[env], "reset"):
-            copies[env].reset()
+        owner = getattr(copies[env], "__self__", copies[env])  # `pid.act` stands for `pid`.
+        if first and hasattr(owner, "reset") and (stateful or rule.__name__ == "act"):
+            owner.reset()
         offered = {"mask": mask_of(obs), "agent": agent}
-        function = copies[env].act if stateful else copies[env]
+        function = copies[env].act if has_act else copies[env]
         action = function(observe(obs), **{key: offered[key] for key in keywords})
         return _checked(action, space, mask_of(obs), agent)
 
@@ -107,9 +111,20 @@ def _checked(action: Any, space: Space[Any], mask: Any, agent: str | None) -> Ne
     return action
 
 
-def rule_player(rule: Rule, env_factory: EnvFactory) -> tuple[Player, EnvFactory]:
-    """A rule's player, and the environments in which it sees observations as they are given."""
+def rule_player(
+    rule: Rule, env_factory: EnvFactory, observation_space: Space[Any] | None = None
+) -> tuple[Player, EnvFactory]:
+    """A rule's player, and the environments in which it sees observations as they are given.
+
+    That takes a wrapper in this process, so actors, and a copy that training lends, serve only
+    where `observation_space`, a source's, shows that it passes observations on unchanged.
+    """
     player = _RulePlayer(rule)
+    is_special = isinstance(env_factory, ActorEnvFactory) or env_factory.in_training()
+    if is_special and observation_space is not None:
+        leaves = nested.leaves(leaf_spaces(observation_space))
+        if not any(isinstance(one, HashedText | PaddedSequence | EitherLayout) for one in leaves):
+            return player, env_factory
     plain = EnvFactory(**env_factory.own_fields())
     return player, replace(plain, wrappers=(*plain.wrappers, player.watching))
 
@@ -120,7 +135,14 @@ class _RulePlayer:
     most_envs = 1
 
     def __init__(self, rule: Any) -> None:
-        self._rule = rule() if isinstance(rule, type) else rule
+        try:
+            self._rule = rule() if isinstance(rule, type) else rule
+        except TypeError as error:
+            raise UsageError(
+                f"The rule's class needs arguments: {error}. Give an instance of it."
+            ) from error
+        if not is_rule(self._rule):
+            raise UsageError(f"A rule's class needs a method act, which {rule.__name__} lacks.")
         self._latest: list[Any] = []
 
     def watching(self, env: Any) -> Any:

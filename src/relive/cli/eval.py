@@ -2,13 +2,14 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, TypeAlias
+from typing import TYPE_CHECKING, Annotated, Any, TypeAlias
 
 import tyro
 
 from relive.terminal.flags import (
     AlgorithmClass,
     Best,
+    Flag,
     Json,
     RunWrappers,
     algorithm_class,
@@ -19,6 +20,9 @@ from relive.terminal.flags import (
 )
 from relive.terminal.output import emit
 
+if TYPE_CHECKING:
+    from relive.api import Scores
+
 EnvArgs: TypeAlias = Annotated[
     tyro.conf.UseAppendAction[tuple[tuple[str, ...], ...]],
     tyro.conf.arg(metavar="KEY=VALUE ...", help="Environment arguments, which win over the run's."),
@@ -27,12 +31,14 @@ EnvArgs: TypeAlias = Annotated[
 
 @dataclass(frozen=True)
 class Arguments:
-    """Score a run's agent on whole episodes."""
+    """Score a run's agent or a rule on whole episodes, alone or against a baseline."""
 
     dir: tyro.conf.Positional[Path]
-    """The run folder."""
+    """The run folder, or a rule as module:name."""
+    baseline: str | None = None
+    """What else plays the same episodes, for a comparison: module:rule, a run folder or random."""
     episodes: int | None = None
-    """How many to play: 10, or 200 of a competitive game."""
+    """How many to play: 10, or 100 with a baseline, or 200 of a competitive game."""
     seed: int = 0
     """Episode i begins with reset(seed=seed + i)."""
     max_steps: int = 100_000
@@ -45,35 +51,55 @@ class Arguments:
     opponent: str | None = None
     """In a competitive game: random, which is the default, a run folder or module:function."""
     algorithm: AlgorithmClass = None
+    csv: Path | None = None
+    """A file to write, with a row for each episode and player."""
+    overwrite: Flag = False
+    """Replace a file that relive did not write."""
     json: Json = False
 
 
 def main(argv: list[str]) -> None:
-    """Print the returns, and the means of what `info` reported."""
+    """Print the returns, the means of what `info` reported, and the comparison."""
     arguments = parse(Arguments, argv, "relive eval")
-    from relive.agents.playing import means as episode_means
-    from relive.api import scored
+    from relive.agents import episode_table
+    from relive.agents.comparison import compared
+    from relive.api import Playing, contenders, scored
 
-    find_local_modules(arguments.env, arguments.opponent)
-    episodes, seats = scored(
-        arguments.dir,
-        arguments.env,
-        episodes=arguments.episodes,
-        seed=arguments.seed,
-        best=arguments.best,
-        wrappers=wrapper_names(arguments.wrapper),
-        max_steps=arguments.max_steps,
-        opponent=arguments.opponent,
-        env_args=keyword_arguments([pair for group in arguments.env_args for pair in group]),
-        algorithm=algorithm_class(arguments.algorithm),
-    )
+    given = [str(arguments.dir), *filter(None, [arguments.baseline])]
+    find_local_modules(*given, arguments.env, arguments.opponent)
+    if arguments.csv:
+        episode_table.require_writable(arguments.csv, overwrite=arguments.overwrite)
+    env_args = keyword_arguments([pair for group in arguments.env_args for pair in group])
+    playing = Playing(arguments.env, wrapper_names(arguments.wrapper), env_args, arguments.opponent)
+    players = contenders(given, best=arguments.best, algorithm=algorithm_class(arguments.algorithm))
+    found = scored(players, playing, arguments.episodes, arguments.seed, arguments.max_steps)
+
+    result, lines = _described(found[0], arguments)
+    if arguments.baseline:
+        own, other = found
+        result["baseline"], others = _described(other, arguments)
+        comparison = compared(own.episodes, other.episodes)
+        result["comparison"] = comparison.as_json()
+        lines = [f"{own.name}: {lines[0]}", *lines[1:], f"{other.name}: {others[0]}", *others[1:]]
+        lines.append(comparison.sentence(own.name, other.name))
+    if arguments.csv:
+        episode_table.write_episodes(arguments.csv, [(one.name, one.episodes) for one in found])
+        result["csv"] = str(arguments.csv)
+        lines.append(f"Wrote {arguments.csv}")
+    emit(result, *lines, as_json=arguments.json)
+
+
+def _described(scores: "Scores", arguments: Arguments) -> tuple[dict[str, Any], list[str]]:
+    """One player's results, for `--json` and in words."""
+    from relive.agents.playing import means as episode_means
+
+    _, episodes, seats = scores
     cut = sum(episode.cut for episode in episodes)
     against = f" against {arguments.opponent or 'random'}" if seats else ""
     returns, means = [episode.total_reward for episode in episodes], episode_means(episodes)
     reported = {name: means[name] for name in means if name not in ("return", "length")}
-    emit(
-        {"mean_return": means["return"], "returns": returns, "cut_episodes": cut, **reported}
-        | ({"seats": seats} if seats else {}),
+    result = {"mean_return": means["return"], "returns": returns, "cut_episodes": cut, **reported}
+    return result | ({"seats": seats} if seats else {}), [
         f"Mean return {means['return']:.5g} over {len(returns)} episodes{against} "
         f"(from {min(returns):.5g} to {max(returns):.5g})."
         + (f" {cut} of them were cut at {arguments.max_steps:,} steps." if cut else ""),
@@ -82,5 +108,4 @@ def main(argv: list[str]) -> None:
             for seat, counts in seats.items()
         ),
         *(f"  {name}: {value:.5g}" for name, value in reported.items()),
-        as_json=arguments.json,
-    )
+    ]

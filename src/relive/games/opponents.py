@@ -6,19 +6,18 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from relive.agents.agent import Agent
-from relive.agents.rules import Rule, is_rule
+from relive.agents.contenders import RANDOM, Contender, PlayerLike, contender, names_rule
+from relive.agents.rules import is_rule
 from relive.base.errors import UsageError
 from relive.base.files import PathLike
-from relive.collect.wrappers import import_named, name_of
+from relive.collect.wrappers import name_of
 from relive.games.agent import GameAgent, game_agent
 from relive.games.groups import AgentGroups
 from relive.games.matches import Match
 from relive.games.players import Player, PolicyPlayer, RandomPlayer, RulePlayer
 from relive.runs.weights import Weights
 
-Opponent: TypeAlias = PathLike | Agent | Rule
-"""`random`, a run or an agent, or a rule or its name."""
-RANDOM = "random"
+Opponent: TypeAlias = PlayerLike
 
 
 def named_players(opponents: Opponent | Sequence[Opponent]) -> dict[str, Player]:
@@ -31,22 +30,26 @@ def named_players(opponents: Opponent | Sequence[Opponent]) -> dict[str, Player]
 
 
 def _named_player(opponent: Any) -> tuple[str, Player]:
-    if isinstance(opponent, Agent):
-        return "agent", player_of(opponent)
-    if is_rule(opponent):
-        return name_of(opponent).rpartition(":")[2].strip("<>"), RulePlayer(opponent)
-    if isinstance(opponent, str) and opponent.lower() == RANDOM:
-        return RANDOM, RandomPlayer()
-    if isinstance(opponent, str | os.PathLike) and Path(opponent).exists():
-        return Path(opponent).resolve().name, player_of(_loaded(opponent))
-    module, _, name = opponent.rpartition(":") if isinstance(opponent, str) else ("", "", "")
-    rule: Any = module and getattr(import_named(module, opponent), name, None)
-    if is_rule(rule):
-        return name, RulePlayer(rule)
-    raise UsageError(
-        f"An opponent is {RANDOM}, a run folder, an agent, or a function from an observation to "
-        f"an action, which may be named as module:function. {opponent!r} is none of these."
-    )
+    is_name = isinstance(opponent, str | os.PathLike)
+    is_known = is_name and (str(opponent).lower() == RANDOM or Path(opponent).exists())
+    if not (is_known or names_rule(opponent) or is_rule(opponent)):
+        raise UsageError(
+            f"An opponent is {RANDOM}, a run folder, an agent, or a function from an observation "
+            f"to an action, which may be named as module:function. {opponent!r} is none of these."
+        )
+    found = contender(opponent, _loaded)
+    if found.agent:
+        name = Path(found.run).resolve().name if found.run else "agent"
+    else:
+        name = RANDOM if found.rule is None else name_of(opponent).rpartition(":")[2].strip("<>")
+    return name, game_player(found)
+
+
+def game_player(who: Contender) -> Player:
+    """For any of a game's agents."""
+    if who.agent:
+        return player_of(who.agent)
+    return RandomPlayer() if who.rule is None else RulePlayer(who.rule)
 
 
 def _loaded(run: PathLike) -> Agent:
@@ -74,10 +77,9 @@ def require_sides(groups: AgentGroups | None) -> None:
         )
 
 
-def match_of(agent: GameAgent, opponent: Opponent | None) -> Match:
+def match_of(who: Contender, groups: AgentGroups, opponent: Opponent | None) -> Match:
     """Against the opponent that was given, or else a random one where the game has sides."""
-    groups = agent.traits.lineup
     if opponent is None:
-        return Match(player_of(agent), RandomPlayer() if groups.competitive else None, groups)
+        return Match(game_player(who), RandomPlayer() if groups.competitive else None, groups)
     require_sides(groups)
-    return Match(player_of(agent), _named_player(opponent)[1], groups)
+    return Match(game_player(who), _named_player(opponent)[1], groups)

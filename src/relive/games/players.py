@@ -1,31 +1,23 @@
 """Whoever can play one of a game's agents: a policy, random play, or the user's rule."""
 
-from copy import deepcopy
 from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
-import torch
-from gymnasium.spaces import Discrete
 
-from relive.actions.build import distribution
-from relive.actions.parts import parameter_count
 from relive.agents.acting import Actor, remembering
 from relive.agents.matching import require_meaning
+from relive.agents.random_play import random_acting
 from relive.agents.rules import Rule, rule_acting
-from relive.base import nested
-from relive.base.experience import Act, Decision, Waiting
-from relive.base.masks import mask_of
+from relive.base.experience import Act
 from relive.base.nested import Array, Nested
 from relive.capture import Capture
 from relive.games.batch import GameBatch
 from relive.games.groups import AgentGroups, with_identity
 from relive.games.policies import by_group, own_observation
 from relive.games.self_play import in_few_sizes
-from relive.learners.exploration import epsilon_greedy
-from relive.policies.policy import Policy, Spaces, to_arrays, to_tensors
+from relive.policies.policy import Policy, Spaces
 from relive.policies.q_network import QPolicy
-from relive.policies.seeding import private_torch
 
 
 class Player(Protocol):
@@ -75,22 +67,7 @@ class RandomPlayer:
     """Takes any legal action, each as likely as another."""
 
     def acting(self, games: GameBatch, agent: int, rng: np.random.Generator) -> Act:
-        space = deepcopy(games.spaces_of(agent)[1])
-        space.seed(int(rng.integers(2**31)))
-
-        def act(waiting: Waiting) -> Decision:
-            count, mask = len(waiting.env_ids), mask_of(waiting.obs)
-            if isinstance(space, Discrete):
-                noise = rng.random((count, int(space.n) + 1))
-                return Decision(epsilon_greedy(noise[:, 1:], mask, 1.0, noise) + space.start)
-            if mask is None:
-                return Decision(nested.stack([space.sample() for _ in range(count)]))
-            with private_torch(int(rng.integers(2**31))):
-                even = torch.zeros(count, parameter_count(space))
-                drawn = distribution(space, even, to_tensors(mask, even.device)).sample()
-            return Decision(to_arrays(drawn))
-
-        return act
+        return random_acting(games.spaces_of(agent)[1], rng)
 
 
 class RulePlayer:

@@ -18,15 +18,20 @@ Show: TypeAlias = Callable[[dict[str, float]], None]
 """Takes a line of metrics."""
 
 _SECONDS_IN_NOTEBOOK, _SECONDS_IN_LOG = 0.25, 10
-_LABELS = {
+SCORES = {
     "return": "return {:.4g}",
     "success": "success {:.0%}",
     "eval_return": "eval {:.4g}",
+    "baseline_return": "baseline {:.4g}",
+    "random_return": "random {:.4g}",
     "eval_success": "eval success {:.0%}",
 }
+"""The metrics that are shown, each with its label."""
 _MOST_INFO = 2
 _write: ContextVar[Callable[[str], None] | None] = ContextVar("write", default=None)
 """Within a display, what writes a line beside it."""
+_reports = ContextVar("reports", default=False)
+"""Whether the display is a command's, which prints the result itself."""
 
 
 def announce(text: str) -> None:
@@ -34,6 +39,12 @@ def announce(text: str) -> None:
     logging.getLogger("relive").info(text)
     if write := _write.get():
         write(text)
+
+
+def announce_result(text: str) -> None:
+    """As `announce`, for what a command would print a second time."""
+    if text and not _reports.get():
+        announce(text)
 
 
 @contextmanager
@@ -48,6 +59,7 @@ def progress_display(*, wanted: bool = True, logs: bool = False) -> Iterator[Sho
     console = Console(stderr=True, markup=False, emoji=False, highlight=False)
     console.quiet = not (logs or console.is_jupyter or console.is_terminal)
     token = _write.set(print if console.is_jupyter else partial(console.print, soft_wrap=True))
+    reports = _reports.set(logs)
     try:
         if console.is_jupyter:
             yield from _in_notebook()
@@ -57,6 +69,7 @@ def progress_display(*, wanted: bool = True, logs: bool = False) -> Iterator[Sho
             yield _as_lines(console)
     finally:
         _write.reset(token)
+        _reports.reset(reports)
 
 
 def _as_bar(console: Console) -> Iterator[Show]:
@@ -103,7 +116,7 @@ def _every(seconds: float, write: Callable[[str], None], *, quiet: bool = False)
 
 
 def _summary(line: dict[str, float]) -> str:
-    scores = [label.format(line[name]) for name, label in _LABELS.items() if name in line]
+    scores = [label.format(line[name]) for name, label in SCORES.items() if name in line]
     info = [f"{name[5:]} {value:.4g}" for name, value in line.items() if name.startswith("info/")]
     pace = f"{line['step']:,} steps", f"{line['steps_per_second']:,.0f}/s"
     return "  ".join([*pace, *scores, *info[:_MOST_INFO]])
