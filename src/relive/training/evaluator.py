@@ -7,10 +7,12 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 
 from relive.agents.acting import Actor
+from relive.agents.contenders import Contender, Entry
 from relive.agents.playing import LONGEST_EPISODE, Limits, PlayedEpisode, Player, Solo, means, play
 from relive.base.state import State
 from relive.capture import Capture
@@ -44,6 +46,19 @@ def eval_metrics(episodes: Sequence[PlayedEpisode]) -> Line:
     line = {f"eval_{name}": value for name, value in means(episodes).items() if name != "length"}
     cut = sum(episode.cut for episode in episodes)
     return line | ({"eval_cut_episodes": cut} if cut else {})
+
+
+class Terms(NamedTuple):
+    """The episodes of a run's evaluations, and what they cost."""
+
+    seed: int
+    episodes: int
+    limits: Limits
+    last: tuple[int, float]
+    """The steps and seconds of the last one."""
+    spent: int
+    """The steps of all."""
+    device: torch.device
 
 
 class Evaluator:
@@ -81,6 +96,22 @@ class Evaluator:
     def require_fit(self, source: Source) -> None:
         """Refuse an environment that the policy cannot be evaluated in."""
         self._player(self._policy).start(source, 0)
+
+    @property
+    def terms(self) -> Terms:
+        """For a baseline to play on."""
+        limits, count = self._limits, self._count or self._settings.eval_episodes
+        if self._cut_at:
+            limits = limits._replace(max_steps=self._cut_at, max_seconds=math.inf)
+        return Terms(self._seed, count, limits, self._last, self._steps, self._policy.device)
+
+    def entry(self, policy: Policy) -> Entry:
+        """A policy in the evaluations' environments."""
+        return self._player(policy), self._env_factory
+
+    def baseline_entry(self, baseline: Contender) -> Entry | None:
+        """A baseline in them, unless the task has no use for one."""
+        return baseline.entry(self._env_factory, self._spaces.observation)
 
     def within_share(self, steps: int, seconds: float) -> bool:
         """Whether a run that has come this far can afford another. `eval_every` always can."""
@@ -173,12 +204,10 @@ class Evaluator:
         seed: int | None = None,
     ) -> list[PlayedEpisode]:
         """By default, the episodes of every evaluation."""
-        limits = self._limits._replace(stopped=stopped)
+        limits = self.terms.limits._replace(stopped=stopped)
         if self._count:
             limits = limits._replace(total_steps=math.inf, total_seconds=math.inf)
-        if self._cut_at:
-            limits = limits._replace(max_steps=self._cut_at, max_seconds=math.inf)
-        count = count or self._count or self._settings.eval_episodes
+        count = count or self.terms.episodes
         with forked_generators(self._policy.device):
             episodes = list(play(player, self._env_factory, count, seed or self._seed, limits))
         self._count = self._count or len(episodes)
