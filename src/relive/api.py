@@ -48,6 +48,7 @@ def train(
     out: PathLike | None = None,
     callback: Callback | Sequence[Callback] | None = None,
     eval_env: EnvLike | None = None,
+    baseline: PlayerLike | None = None,
     init_from: PathLike | None = None,
     data: Any = None,
     env_args: Mapping[str, Any] | None = None,
@@ -55,6 +56,7 @@ def train(
     preset: str | None = "default",
     overwrite: bool = False,
     wrappers: Sequence[Wrapper] = (),
+    train_wrappers: Sequence[Wrapper] = (),
     opponents: Opponent | Sequence[Opponent] = (),
     progress: bool = True,
     **settings: Any,
@@ -72,6 +74,8 @@ def train(
         callback: Gets each line of metrics after step 0, as a dict. Returning False ends the run.
             It may be a list of such functions.
         eval_env: Where to evaluate, if not in further copies of `env`.
+        baseline: A rule, an agent or a run to score beside the agent. The run ends by comparing
+            the two on fresh episodes. By default it is random play, and `"none"` leaves it out.
         init_from: A run folder or weights file to take the first weights from, with their layers,
             normalisation and action scale. They are evaluated at step 0, and stay the best ones
             unless training improves on them.
@@ -83,6 +87,8 @@ def train(
         overwrite: Replace the run that is in `out`.
         wrappers: Classes or functions that take an environment, or their names as `module:Name`.
             They are put around each environment in turn, those that evaluate too.
+        train_wrappers: Further ones, for training's environments alone, to shape rewards or vary
+            the physics. They may not change the spaces.
         opponents: In a competitive game, further opponents for the evaluations: runs, agents, or
             functions from an observation to an action, also by name as `module:function`.
         progress: Show it in a terminal or a notebook. Nothing is ever written to a pipe.
@@ -100,12 +106,14 @@ def train(
         out=out,
         callback=callback,
         eval_env=eval_env,
+        baseline=baseline,
         init_from=init_from,
         env_args=env_args,
         config=config,
         preset=preset,
         overwrite=overwrite,
         wrappers=as_wrappers(wrappers),
+        train_wrappers=train_wrappers,
         progress=progress,
     )
     if data is not None or (init_from and RunFolder.around(init_from).episodes.is_file()):
@@ -164,6 +172,8 @@ def resume(
     data: Any = None,
     callback: Callback | Sequence[Callback] | None = None,
     wrappers: Sequence[Wrapper] | None = None,
+    train_wrappers: Sequence[Wrapper] = (),
+    baseline: PlayerLike | None = None,
     device: str | None = None,
     capture: bool | None = None,
     opponents: Opponent | Sequence[Opponent] = (),
@@ -186,6 +196,8 @@ def resume(
         data: The run's log, if it has moved or was no file.
         callback: As for `train`.
         wrappers: The run's wrappers again, if it had any.
+        train_wrappers: Likewise.
+        baseline: The run's baseline again, if it had one.
         device: Another device than the run had.
         capture: False goes on without record and replay.
         opponents: The run's opponents again, if it had any.
@@ -205,6 +217,8 @@ def resume(
         eval_env=eval_env,
         callback=callback,
         wrappers=wrappers,
+        train_wrappers=train_wrappers,
+        baseline=baseline,
         progress=progress,
     )
     if (stored := stored_inputs(RunFolder(Path(run)))) and stored.data:

@@ -50,7 +50,8 @@ def parse_training(
 ) -> tuple[Own, "Algorithm | None", dict[str, Any]]:
     """The verb's own flags, the algorithm if any, and keyword arguments for `train`.
 
-    The last two hold only the settings that were typed. An own flag hides a setting of its name.
+    The last two hold only the settings that were typed. An own flag hides a run's setting of its
+    name, and an algorithm's setting hides an own flag.
     """
     if not argv or argv[0] in ("-h", "--help"):
         names = ",".join(sorted(plugins.installed("algorithm")))
@@ -72,7 +73,11 @@ def parse_training(
         _refuse_algorithm_flags(verb, argv, _names(RunSettings) | _names(own))
     refuse_sb3_flags(argv, _names(RunSettings) | (_names(kind) if kind else set()))
     command = dataclasses.make_dataclass(
-        "Command", sections, bases=(own,), frozen=True, kw_only=True
+        "Command",
+        sections,
+        bases=(_without(own, kind) if kind else own,),
+        frozen=True,
+        kw_only=True,
     )
     arguments: Any = parse(command, words, prog, about)
     find_local_modules(arguments.env)

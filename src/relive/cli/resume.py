@@ -9,6 +9,7 @@ from relive.terminal.flags import (
     AlgorithmClass,
     Json,
     RunWrappers,
+    TrainWrappers,
     algorithm_class,
     find_local_modules,
     keyword_arguments,
@@ -40,6 +41,9 @@ class Arguments:
     data: str | None = None
     """The run's log, if it has moved."""
     wrapper: RunWrappers = ()
+    train_wrapper: TrainWrappers = ()
+    baseline: str | None = None
+    """The run's baseline again: module:rule or a run folder."""
     opponents: tuple[str, ...] = ()
     """The run's opponents again: run folders or module:function."""
     json: Json = False
@@ -50,7 +54,7 @@ def main(argv: list[str]) -> None:
     arguments = parse(Arguments, argv, "relive resume")
     from relive.api import resume
 
-    find_local_modules(arguments.env, arguments.eval_env, *arguments.opponents)
+    find_local_modules(arguments.env, arguments.eval_env, arguments.baseline, *arguments.opponents)
     with progress_bar() as callback:
         run = resume(
             arguments.dir,
@@ -62,6 +66,8 @@ def main(argv: list[str]) -> None:
             data=arguments.data,
             callback=callback,
             wrappers=wrapper_names(arguments.wrapper),
+            train_wrappers=wrapper_names(arguments.train_wrapper) or (),
+            baseline=arguments.baseline,
             device=arguments.device,
             capture=arguments.capture,
             opponents=arguments.opponents,

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from relive.base.errors import UsageError
 from relive.cli.arguments import TrainingArguments, parse_training
-from relive.terminal.flags import Flag, Json, find_local_modules
+from relive.terminal.flags import Flag, Json, TrainWrappers, find_local_modules, wrapper_names
 from relive.terminal.output import emit
 from relive.terminal.progress import outcome, progress_bar, report_run
 
@@ -29,6 +29,9 @@ class Arguments(TrainingArguments):
     """Where to evaluate, if not in further copies of the environment."""
     init_from: Path | None = None
     """A run folder or weights file to take the first weights from."""
+    baseline: str | None = None
+    """What to compare the agent with: module:rule, a run folder, or none. By default, random."""
+    train_wrapper: TrainWrappers = ()
     data: str | None = None
     """Logged episodes to learn from as well: a spreadsheet or a Minari dataset."""
     opponents: tuple[str, ...] = ()
@@ -50,10 +53,12 @@ def main(argv: list[str]) -> None:
         "out": arguments.out,
         "eval_env": arguments.eval_env,
         "init_from": arguments.init_from,
+        "baseline": arguments.baseline,
+        "train_wrappers": wrapper_names(arguments.train_wrapper) or (),
         "data": arguments.data,
         "overwrite": arguments.overwrite,
     }
-    find_local_modules(arguments.eval_env)
+    find_local_modules(arguments.eval_env, arguments.baseline)
     if arguments.opponents:
         options["opponents"] = arguments.opponents
         find_local_modules(*arguments.opponents)

@@ -24,10 +24,10 @@ from relive.terminal.output import console, emit
 
 @dataclass(frozen=True)
 class Arguments:
-    """Record a run's agent as it plays."""
+    """Record a run's agent, or a rule, as it plays."""
 
     dir: tyro.conf.Positional[Path]
-    """The run folder."""
+    """The run folder, or a rule as module:name."""
     out: Path
     """The file to write, ending in .gif or .mp4."""
     episodes: int = 1
@@ -58,7 +58,7 @@ def main(argv: list[str]) -> None:
 
     for driver in ("SDL_VIDEODRIVER", "SDL_AUDIODRIVER"):  # pygame needs no screen or speaker here.
         os.environ.setdefault(driver, "dummy")
-    find_local_modules(arguments.env, arguments.opponent)
+    find_local_modules(str(arguments.dir), arguments.env, arguments.opponent)
     with console.status("Recording"):
         returns, steps = record(
             arguments.dir,

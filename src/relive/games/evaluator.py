@@ -4,13 +4,15 @@ from collections.abc import Callable, Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
+from relive.agents.contenders import RANDOM, RANDOM_PLAY, Contender, Entry
 from relive.agents.playing import PlayedEpisode
+from relive.base.errors import UsageError
 from relive.base.statistics import unpaired_difference
 from relive.capture import Capture
 from relive.games.batch import Result
 from relive.games.groups import AgentGroups
 from relive.games.matches import Match, opposing_returns, outcomes
-from relive.games.opponents import RANDOM
+from relive.games.opponents import match_of
 from relive.games.players import Player, PolicyPlayer, RandomPlayer
 from relive.policies.policy import Policy
 from relive.runs.metrics import Line
@@ -42,6 +44,14 @@ class GameEvaluator(Evaluator):
         self._own = PolicyPlayer(policy, self._spaces, groups, capture)
         self._sampling = PolicyPlayer(policy, self._spaces, groups, capture, samples=True)
         self._on_games, self._own_returns = on_games, list[list[float]]()
+
+    def baseline_entry(self, baseline: Contender) -> Entry | None:
+        """A baseline plays all agents of a game without sides. With sides, opponents do its job."""
+        if not self._groups.competitive:
+            return match_of(baseline, self._groups, None), self._env_factory
+        if baseline is not RANDOM_PLAY:
+            raise UsageError("In a competitive game, give the baseline as opponents (--opponents).")
+        return None
 
     def _player(self, policy: Policy, opponent: Player | None = None) -> Match:
         player = self._own

@@ -22,7 +22,10 @@ from relive.runs.settings import RunSettings
 if TYPE_CHECKING:  # A report reads configs without torch.
     from relive.learners.learner import Algorithm
 
-_DEPENDENCIES = "env", "env_name", "wrappers", "eval_env", "opponents", "init_from", "data"
+_DEPENDENCIES = (
+    *("env", "env_name", "wrappers", "train_wrappers", "eval_env"),
+    *("opponents", "compared_with", "init_from", "data"),
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,10 +37,13 @@ class EnvConfig:
     env: str | None = None
     """None if the environment was given as an object or a function."""
     env_name: str | None = None
-    """In that case its name. Like the next three, it is for the user to read and to pass again."""
+    """In that case its name. Like the next five, it is for the user to read and to pass again."""
     wrappers: Sequence[str] = ()
+    train_wrappers: Sequence[str] = ()
     eval_env: str | None = None
     opponents: Sequence[str] = ()
+    compared_with: str | None = None
+    """The baseline, unless that is random play."""
     init_from: str | None = None
     data: Mapping[str, Any] | None = None
     """How the run read its log, if it learns from one."""

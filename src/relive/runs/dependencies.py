@@ -102,9 +102,12 @@ def require_same(
     """Refuse to resume without something that the run had, or with something else in its place."""
     envs = [one.get("env") or one.get("env_name") for one in (now, stored)]
     compared = [("environment", "--env, or env=", envs[:1], [*filter(None, envs[1:])])]
-    if stored.get("eval_env"):
-        given = [*filter(None, [now.get("eval_env")])]
-        compared += [("eval_env", "--eval-env, or eval_env=", given, [stored["eval_env"]])]
+    for name, what in ("eval_env", "eval_env"), ("compared_with", "baseline"):
+        if stored.get(name, "none") != "none":
+            given = [*filter(None, [now.get(name)])]
+            compared += [(what, f"--{what.replace('_', '-')}, or {what}=", given, [stored[name]])]
+    given, expected = (one.get("train_wrappers", ()) for one in (now, stored))
+    compared += [("train_wrappers", "--train-wrapper, or train_wrappers=", given, expected)]
     if stored.get("opponents"):
         given = sorted(now.get("opponents", ()))
         compared += [
@@ -116,7 +119,7 @@ def require_same(
         ]
     for what, flag, given, expected in compared:
         faults = [lacks(*pair, env_args) for pair in zip(given, expected, strict=False)]
-        if any(faults) or (len(given) != len(expected) and (expected or what == "wrappers")):
+        if any(faults) or (len(given) != len(expected) and (expected or "wrappers" in what)):
             fault = next(filter(None, faults), f"it was given {list(given) or 'none'}")
             raise UsageError(
                 f"{run} goes on only with the {what} that it had, {list(expected) or 'none'}, and "

@@ -30,6 +30,10 @@ Best: TypeAlias = Annotated[
 RunWrappers: TypeAlias = Annotated[
     Wrappers, tyro.conf.arg(help="The run's wrappers again, each as module:Name.")
 ]
+TrainWrappers: TypeAlias = Annotated[
+    Wrappers,
+    tyro.conf.arg(help="Wrappers for training alone, each as module:Name. They keep the spaces."),
+]
 AlgorithmClass: TypeAlias = Annotated[
     str | None,
     tyro.conf.arg(metavar="MODULE:CLASS", help="The run's algorithm again, if it is your own."),

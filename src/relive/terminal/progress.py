@@ -35,6 +35,12 @@ def outcome(run: "Run") -> tuple[dict[str, Any], str]:
     if 0 in evaluations:
         result["initial_return"] = evaluations[0]["eval_return"]
         summary += f" The first weights scored {result['initial_return']:.5g}."
+    if run.verdict:
+        result |= {
+            "comparison": run.comparison and run.comparison.as_json(),
+            "verdict": run.verdict,
+        }
+        summary += f"\n{run.verdict}"
     return result, summary
 
 

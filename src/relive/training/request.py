@@ -6,6 +6,7 @@ from typing import Any, Self
 
 from torch import nn
 
+from relive.agents.contenders import PlayerLike
 from relive.auto.recommendation import Choice
 from relive.base.errors import UsageError
 from relive.base.files import PathLike
@@ -24,6 +25,8 @@ class _Common:
     env_args: Mapping[str, Any] | None = None
     eval_env: EnvLike | None = None
     callback: Callback | Sequence[Callback] | None = None
+    baseline: PlayerLike | None = None
+    train_wrappers: Sequence[Wrapper] = ()
     progress: bool = True
 
     def __post_init__(self) -> None:

@@ -4,15 +4,19 @@ import errno
 import functools
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
 
 from relive.agents.agent import Agent
+from relive.agents.comparison import Comparison
+from relive.agents.contenders import RANDOM, PlayerLike
 from relive.base.errors import UsageError
+from relive.base.files import PathLike
 from relive.collect.environments import EnvFactory, EnvLike
+from relive.collect.wrappers import as_wrappers
 from relive.learners.learner import Algorithm
 from relive.runs.config import Config
 from relive.runs.dependencies import name_of, require_same
@@ -22,8 +26,9 @@ from relive.runs.recovery import recover
 from relive.runs.weights import Weights
 from relive.training import settings
 from relive.training.assembly import Assembly, RunPlan, assembled
+from relive.training.baseline import NONE, Baseline, baseline_for
 from relive.training.loop import Loop
-from relive.training.progress import Show, progress_display
+from relive.training.progress import Show, announce_result, progress_display
 from relive.training.ranks import joined
 from relive.training.request import Request, Resumption
 from relive.training.task import Task
@@ -40,6 +45,10 @@ class Run:
     """Spent on training alone, without start-up, evaluation or checkpoints."""
     _algorithm: Algorithm = field(repr=False)
     _task: type[Task] = field(repr=False)
+    comparison: Comparison | None = None
+    """The best weights against the baseline on fresh episodes, if the budget had room for any."""
+    verdict: str = ""
+    """That in a sentence."""
 
     @functools.cached_property
     def agent(self) -> Agent:
@@ -67,11 +76,15 @@ def train(task: Task, request: Request) -> Run:
             initial = request.first_weights()
 
         kind, layers = settings.gather(task, request, initial, peers)
-        env_factory = EnvFactory(request.env, wrappers=request.wrappers)
-        dependencies = _names(env_factory, request.eval_env) | task.dependencies(kind)
+        env_factory = EnvFactory(
+            request.env, {}, request.wrappers, train_wrappers=as_wrappers(request.train_wrappers)
+        )
+        dependencies = _names(env_factory, request.eval_env, request.baseline)
+        dependencies |= task.dependencies(kind)
         dependencies["init_from"] = None if request.init_from is None else str(request.init_from)
         plan = RunPlan(kind, layers, dependencies, env_factory, request.eval_env, initial)
         assembly = stack.enter_context(assembled(task, plan, peers))
+        baseline = _baseline(task, assembly, request.baseline)
 
         if peers.rank == 0:
             folder = folder or RunFolder.unused(assembly.config, kind.name)
@@ -82,9 +95,10 @@ def train(task: Task, request: Request) -> Run:
                     assembly.policy_factory.save(folder.latest, assembly.parts.policy, step=0)
                     task.start(folder, request.init_from)
         folder = RunFolder(Path(peers.broadcast(folder and str(folder.path))))
-        loop = _loop(assembly, folder, request.callbacks, show)
+        writer = _writer(assembly, folder, baseline, request.callbacks, show)
+        loop = _loop(assembly, folder, writer)
         loop.load()
-        return _finish(task, loop, assembly.config)
+        return _finish(task, loop, writer, assembly.config)
 
 
 def resume(task: Task, request: Resumption) -> Run:
@@ -103,7 +117,9 @@ def resume(task: Task, request: Resumption) -> Run:
         plan = _continued(task, stored, request, found and found.weights)
         assembly = stack.enter_context(assembled(task, plan, peers))
         show = stack.enter_context(progress_display(wanted=request.progress))
-        loop = _loop(assembly, folder, request.callbacks, show)
+        baseline = _baseline(task, assembly, _baseline_again(stored, request))
+        writer = _writer(assembly, folder, baseline, request.callbacks, show)
+        loop = _loop(assembly, folder, writer)
         if not loop.load() and found and found.weights.description["step"]:
             raise UsageError(
                 f"{folder.path} has lost its checkpoint. A new run can start from its weights, "
@@ -117,17 +133,35 @@ def resume(task: Task, request: Resumption) -> Run:
             )
         if found:
             found.repair(assembly.config)
-        return _finish(task, loop, assembly.config)
+        return _finish(task, loop, writer, assembly.config)
 
 
-def _names(env_factory: EnvFactory, eval_env: EnvLike | None) -> dict[str, Any]:
-    env = env_factory.env
+def _names(
+    env_factory: EnvFactory, eval_env: EnvLike | None, baseline: PlayerLike | None
+) -> dict[str, Any]:
+    env, is_usual = env_factory.env, baseline is None or str(baseline).lower() == RANDOM
     return {
         "env": env if isinstance(env, str) else None,
         "env_name": None if isinstance(env, str) else name_of(env),
         "wrappers": tuple(map(name_of, env_factory.wrappers)),
+        "train_wrappers": tuple(map(name_of, env_factory.train_wrappers)),
         "eval_env": None if eval_env is None else name_of(eval_env),
+        "compared_with": None if is_usual else name_of(baseline),
     }
+
+
+def _baseline_again(stored: Config, request: Resumption) -> PlayerLike | None:
+    return NONE if request.baseline is None and stored.compared_with == NONE else request.baseline
+
+
+def _baseline(task: Task, assembly: Assembly, given: PlayerLike | None) -> Baseline | None:
+    def load(run: PathLike) -> Agent:
+        weights = Weights.read(run)
+        return task.agent_of(weights, weights.algorithm(), None)
+
+    if assembly.parts.peers.rank > 0:
+        return None
+    return baseline_for(given, assembly.evaluator, assembly.config.run, load)
 
 
 def _continued(task: Task, stored: Config, request: Resumption, latest: Weights | None) -> RunPlan:
@@ -135,9 +169,10 @@ def _continued(task: Task, stored: Config, request: Resumption, latest: Weights 
     path, kind, eval_env = Path(request.run), type(stored.algorithm), request.eval_env
     env = task.stand_in(stored) if request.env is None else request.env
     env_factory = stored.env_factory(env, path, request.wrappers, request.env_args)
+    env_factory = replace(env_factory, train_wrappers=as_wrappers(request.train_wrappers))
     if eval_env is None and stored.eval_env:
         eval_env = stored.eval_env if stored.eval_env in gym.registry else None
-    now = _names(env_factory, eval_env) | task.dependencies(kind)
+    now = _names(env_factory, eval_env, _baseline_again(stored, request)) | task.dependencies(kind)
     require_same(path, stored.dependencies, now, env_factory.args)
     # The names that were stored stay, since wrappers may now be inside the environment.
     kept = {"wrappers": now["wrappers"] or stored.wrappers, "init_from": stored.init_from}
@@ -146,18 +181,29 @@ def _continued(task: Task, stored: Config, request: Resumption, latest: Weights 
     return RunPlan(kind, layers, now | kept, env_factory, eval_env, latest, resuming=True)
 
 
-def _loop(assembly: Assembly, folder: RunFolder, callbacks: Sequence[Callback], show: Show) -> Loop:
+def _writer(
+    assembly: Assembly,
+    folder: RunFolder,
+    baseline: Baseline | None,
+    callbacks: Sequence[Callback],
+    show: Show,
+) -> RunWriter | None:
     config, parts, factory, evaluator = assembly
-    writer = None
-    if parts.peers.rank == 0:
-        log = MetricsLog(folder.metrics, folder.tensorboard if config.run.tensorboard else None)
-        writer = RunWriter(folder, config, log, parts.policy, factory, evaluator, callbacks, show)
-    loop = Loop(parts, config.run, folder, writer)
-    loop.clock.evaluation_due = config.init_from is not None
+    if parts.peers.rank > 0:
+        return None
+    log = MetricsLog(folder.metrics, folder.tensorboard if config.run.tensorboard else None)
+    return RunWriter(
+        folder, config, log, parts.policy, factory, evaluator, baseline, callbacks, show
+    )
+
+
+def _loop(assembly: Assembly, folder: RunFolder, writer: RunWriter | None) -> Loop:
+    loop = Loop(assembly.parts, assembly.config.run, folder, writer)
+    loop.clock.evaluation_due = assembly.config.init_from is not None
     return loop
 
 
-def _finish(task: Task, loop: Loop, config: Config) -> Run:
+def _finish(task: Task, loop: Loop, writer: RunWriter | None, config: Config) -> Run:
     try:
         loop.run()
     except OSError as error:
@@ -165,4 +211,9 @@ def _finish(task: Task, loop: Loop, config: Config) -> Run:
             raise
         advice = f"Make room, then go on from the last checkpoint: relive resume {loop.folder.path}"
         raise OSError(error.errno, f"{error.strerror}. {advice}") from error
-    return Run(loop.folder.path, loop.clock.steps, loop.clock.seconds, config.algorithm, type(task))
+    run = Run(loop.folder.path, loop.clock.steps, loop.clock.seconds, config.algorithm, type(task))
+    if not (writer and (baseline := writer.baseline)):
+        return run
+    writer.conclude(run.steps)  # A run that a callback ended has yet to.
+    announce_result(baseline.verdict)
+    return replace(run, comparison=baseline.comparison, verdict=baseline.verdict)

@@ -24,7 +24,7 @@ from relive.runs.folder import RunFolder
 from relive.runs.metrics import Line
 from relive.runs.settings import RunSettings
 from relive.training.interrupts import deferred_signals
-from relive.training.progress import Show, progress_display
+from relive.training.progress import SCORES, Show, progress_display
 from relive.training.request import Request
 from relive.training.run import Run
 from relive.training.workers import DiedError, Report, Task, Workers
@@ -121,7 +121,7 @@ def summing(show: Show, count: int) -> Callback:
             "progress": sum(one["progress"] for one in lines) / count,
             "steps_per_second": sum(one["steps_per_second"] for one in going),
         }
-        for name in ("return", "success", "eval_return", "eval_success"):
+        for name in SCORES:
             if values := [one[name] for one in lines if name in one]:
                 total[name] = statistics.fmean(values)
         show(total)

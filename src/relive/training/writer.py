@@ -14,6 +14,7 @@ from relive.runs.config import Config
 from relive.runs.folder import RunFolder
 from relive.runs.metrics import Line, MetricsLog
 from relive.runs.weights import PolicyFactory, Weights
+from relive.training.baseline import Baseline
 from relive.training.evaluator import Evaluator
 from relive.training.progress import Show
 
@@ -31,6 +32,7 @@ class RunWriter:
     policy: Policy
     policy_factory: PolicyFactory
     evaluator: Evaluator | None
+    baseline: Baseline | None
     callbacks: Sequence[Callback]
     show: Show
 
@@ -68,7 +70,15 @@ class RunWriter:
             changed = (best.step, best.score) != (stored.step, stored.score)
         if best and changed:
             self.policy_factory.with_known_masks(best).write(self.folder.best)
+        if self.baseline:
+            scores |= self.baseline.scores(stopped) | (self.conclude(step, stopped) if last else {})
         return scores
+
+    def conclude(self, step: int, stopped: Callable[[], bool] = bool) -> Line:
+        """Compare the best weights with the baseline, unless that has been done."""
+        if not self.baseline or self.baseline.has_concluded or not (best := self._stored_best()):
+            return {}
+        return self.baseline.conclude(self.policy_factory.restored(best), step, stopped)
 
     def _stored_best(self) -> Weights | None:
         return Weights.read(self.folder.best) if self.folder.best.exists() else None

@@ -22,6 +22,7 @@ from relive.runs.folder import RunFolder
 from relive.runs.metrics import Line
 from relive.runs.settings import RunSettings
 from relive.runs.weights import Weights
+from relive.training.baseline import NONE
 from relive.training.run import Run
 from relive.training.workers import Report
 from relive.training.writer import Callback
@@ -140,6 +141,7 @@ class Tasks:
             callback=watch,
             env_args=config.env_args,
             preset=None,
+            baseline=NONE,
             wrappers=self.request.wrappers,
             progress=False,
             **{**dataclasses.asdict(config.run), "tensorboard": False, **changes},
