@@ -169,6 +169,13 @@ def _conform(value: Any, hint: Any) -> Any:
         if not isinstance(value, list | tuple):
             raise _MismatchError("a list")
         return tuple(_conform(part, arguments[0]) for part in value)
+    elif origin is Mapping:
+        try:
+            return {
+                _conform(key, arguments[0]): _conform(x, arguments[1]) for key, x in value.items()
+            }
+        except (AttributeError, _MismatchError):
+            raise _MismatchError("a dict from names to finite numbers") from None
     elif hint in (int, float):
         return _conform_number(value, hint)
     elif hint in (bool, str, types.NoneType) and not isinstance(value, hint):

@@ -10,12 +10,14 @@ import tyro
 from relive.base import plugins
 from relive.base.errors import UsageError
 from relive.terminal.flags import (
+    Limits,
     Wrappers,
     algorithm_class,
     as_switches,
     find_local_modules,
     given,
     keyword_arguments,
+    limits_in,
     parse,
     refuse_sb3_flags,
     wrapper_names,
@@ -35,6 +37,8 @@ class TrainingArguments:
     """Arguments for the environment, each as name=value."""
     wrapper: Wrappers = ()
     """Wrappers to put around each environment in turn, each as module:Name."""
+    limit: Limits = ()
+    """The most that an episode's sum of a key of info may be on average, as in cost=25."""
     config: Path | None = None
     """A TOML file of settings, such as a run's config.toml."""
     preset: str = "default"
@@ -87,6 +91,7 @@ def parse_training(
         "wrappers": wrapper_names(arguments.wrapper) or (),
         "config": arguments.config,
         "preset": arguments.preset,
+        **({"limits": limits_in(arguments.limit)} if arguments.limit else {}),
         **{name: settings[name] for name in settings if name not in _names(own)},
     }
     algorithm = kind(**given(getattr(arguments, sections[-1][0]), argv)) if kind else None
@@ -114,10 +119,8 @@ def _refuse_algorithm_flags(verb: str, argv: list[str], known: set[str]) -> None
 
 
 def _without(settings: type, own: type) -> type:
-    """`settings` with no flag for the optional ones whose names `own` has."""
-    hidden = [(name, _Hidden, None) for name in _names(settings) & _names(own)]
-    if not hidden:
-        return settings
+    """`settings` with no flag for the optional ones whose names `own` has, or for `limits`."""
+    hidden = [(name, _Hidden, None) for name in _names(settings) & {*_names(own), "limits"}]
     return dataclasses.make_dataclass(
         settings.__name__,
         hidden,

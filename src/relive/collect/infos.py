@@ -87,12 +87,14 @@ def entries_for(keys: Sequence[str]) -> set[str]:
 
 
 def _cost(info: Any, key: str, row: int) -> float:
+    if type(info) is dict and type(value := info.get(key)) is float and math.isfinite(value):
+        return value
     value = _looked_up(info, key)
     if value is None:
         return math.nan
-    if type(value) is not float and getattr(value, "shape", None) in ((), (1,)):
+    if getattr(value, "shape", None) in ((), (1,)):
         value = value.item()
-    if not (isinstance(value, float | int | numbers.Real) and math.isfinite(value)):
+    if not (isinstance(value, numbers.Real) and math.isfinite(value)):
         raise BadValueError(
             f"info['{key}'] has a limit, so it must be one finite number, not {value!r:.60}.", row
         )

@@ -46,6 +46,7 @@ class GameTask(Task):
     """Self-play, with a learner for each group of agents."""
 
     agent_of = staticmethod(game_agent)
+    takes_limits = False
 
     def __init__(self, opponents: Opponent | Sequence[Opponent] = ()) -> None:
         given: Any = opponents if isinstance(opponents, list | tuple) else [opponents]

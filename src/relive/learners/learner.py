@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Annotated, Any, ClassVar, Protocol, SupportsFloat, TypeAlias
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Protocol, SupportsFloat, TypeAlias
 
 import numpy as np
 import torch
@@ -21,6 +21,9 @@ from relive.base.state import State, Stateful
 from relive.capture import Capture
 from relive.policies.encoders import cover_edges
 from relive.policies.policy import Policy, Spaces
+
+if TYPE_CHECKING:
+    from relive.learners.penalty import Penalty
 
 Metrics: TypeAlias = Mapping[str, SupportsFloat]
 """Tensors may stay on their device: they are read only when a line is logged."""
@@ -46,6 +49,8 @@ class Context:
     """Whether the run began with another's weights."""
     reward_scale: float | None = field(default=None, kw_only=True)
     """The unit of the policy's values, if its weights came from a file."""
+    penalty: "Penalty | None" = field(default=None, kw_only=True)
+    """With limits, what has been charged to the rewards of the steps that the learner gets."""
 
 
 class Learner(Stateful, Protocol):

@@ -14,6 +14,7 @@ from relive.learners.history import WithHistory
 from relive.learners.learner import Architecture, Context
 from relive.learners.logged_steps import LoggedSteps
 from relive.learners.normalizers import RunningNormalizer
+from relive.learners.penalty import PenalizedBuffer
 from relive.learners.replay_batches import ReplayBatches
 from relive.learners.replay_buffers import HindsightBuffer, ReplayBuffer, SequenceBuffer
 from relive.policies.encoders import Encoder
@@ -144,6 +145,8 @@ class OffPolicy(WithHistory, Replayed):
             buffer = HindsightBuffer(self, context, seed)
         else:
             buffer = ReplayBuffer(self, context, seed, self.make_sampler())
+        if context.penalty:
+            buffer = PenalizedBuffer(buffer, context.penalty, self, context.num_envs)
         if context.log is not None:
             log = self.read_log(context, int(rng.integers(2**31)))
         normalizer = RunningNormalizer(self, policy, context, rng, log)

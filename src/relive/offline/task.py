@@ -38,6 +38,8 @@ _FEWEST_UPDATES, _MOST_UPDATES = 20_000, 100_000
 class LogTask(Task):
     """An environment, with part of each batch drawn from a log."""
 
+    takes_limits = False
+
     def __init__(self, data: PathLike | Dataset | None, init_from: PathLike | None = None) -> None:
         self._data, self._init_from = data, init_from
 

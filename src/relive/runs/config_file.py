@@ -147,7 +147,7 @@ def layer_of(document: Mapping[str, Any], kind: type[Algorithm] | None, path: Pa
             raise UsageError(f"{path} is for {value}, and this run is {own}.")
         if name in HEADER:
             continue
-        if not isinstance(value, dict):
+        if not isinstance(value, dict) or name == "limits":
             place("run" if name in RunSettings.names() else own, key, value)
         elif name == "env_args":
             sections[name] |= value

@@ -17,7 +17,7 @@ from relive.runs.weights import Weights
 
 logger = logging.getLogger("relive")
 
-_IN_CHECKPOINT = "seed", "num_envs"
+_IN_CHECKPOINT = "seed", "num_envs", "limits"
 
 
 class StoredRun(NamedTuple):

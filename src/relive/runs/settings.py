@@ -1,5 +1,6 @@
 """The settings of a run that are not its algorithm's."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
@@ -22,6 +23,8 @@ class RunSettings(Settings):
     """The budget by the clock, in place of steps. Such a run is not reproducible."""
     seed: Natural = 0
     """The same seed gives the same weights on the same machine."""
+    limits: Mapping[str, float] | None = None
+    """For keys of info, the most that an episode's sum may be on average, such as cost=25."""
     num_envs: Count | None = None
     """Environments stepped together: the preset's, or else 8 for PPO and 1 for the others."""
     info_mask: bool | None = None
@@ -77,6 +80,10 @@ class RunSettings(Settings):
             joined = [",".join(map(str, g)) if isinstance(g, list | tuple) else g for g in groups]
             object.__setattr__(self, "groups", joined)
         super().__post_init__()
+        if self.limits and not self.eval_episodes:
+            raise UsageError(
+                "Evaluations show whether limits are kept. Leave eval_episodes above 0."
+            )
         if self.steps and self.minutes:
             raise UsageError("Give a budget in steps or in minutes, not both.")
         if self.asynchronous and not self.actors:

@@ -4,7 +4,7 @@ import dataclasses
 import json
 import math
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from copy import deepcopy
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -42,6 +42,8 @@ class Traits:
     """What its values are multiplied by, to be in the units of the reward."""
     gap_scale: float = 1.0
     """What an action's gap to the best is multiplied by, to undo advantage learning."""
+    limits: Mapping[str, float] | None = None
+    """Those that it was trained within."""
 
 
 @dataclass(frozen=True)
@@ -74,6 +76,7 @@ class PolicyFactory:
             "reward_scale": self.reward_scale(),
             "step": step,
             "score": score,
+            **({"limits": dict(self.traits.limits)} if self.traits.limits else {}),
             **({"imported_from": self.imported_from} if self.imported_from else {}),
         }
 
@@ -110,14 +113,20 @@ def _raw(tensors: dict[str, torch.Tensor]) -> Iterator[RawTensor]:
         yield RawTensor(name, str(tensor.dtype), list(tensor.shape), content)
 
 
-def _lost_its_best(folder: RunFolder) -> bool:
+def _require_latest_will_do(folder: RunFolder) -> None:
     """A run has no best weights before its first evaluation, and an imported model has none."""
-    if not folder.latest.exists():
-        return False
+    latest, instead = Weights.read(folder.latest), "the latest weights with best=False (--no-best)"
+    if limits := latest.traits.limits:
+        raise UsageError(
+            f"{folder.path} has no weights that are known to keep its limits, {limits}. Train on "
+            f"with relive resume, or take {instead}, which may break them."
+        )
     if folder.metrics.exists():
-        return b'"eval_return"' in folder.metrics.read_bytes()
-    latest = Weights.read(folder.latest)
-    return latest.step > 0 and "imported_from" not in latest.description
+        is_lost = b'"eval_return"' in folder.metrics.read_bytes()
+    else:
+        is_lost = latest.step > 0 and "imported_from" not in latest.description
+    if is_lost:
+        raise UsageError(f"{folder.best} is missing. Copy it too, or take {instead}.")
 
 
 @dataclass(frozen=True)
@@ -143,11 +152,8 @@ class Weights:
         path = Path(source)
         if path.is_dir():
             folder = RunFolder(path)
-            if best and not folder.best.exists() and _lost_its_best(folder):
-                raise UsageError(
-                    f"{folder.best} is missing. Copy it too, or take the latest weights with "
-                    "best=False (--no-best)."
-                )
+            if best and not folder.best.exists() and folder.latest.exists():
+                _require_latest_will_do(folder)
             path = folder.best if best and folder.best.exists() else folder.latest
         if not path.is_file():
             raise UsageError(f"There is no run at {source}: {path} does not exist.")
@@ -189,7 +195,7 @@ class Weights:
         table = self.tensors.get(_KNOWN_MASKS)
         masks = None if table is None else table.numpy().copy()
         scales = self.description["reward_scale"], 1 - self.settings.get("advantage_learning", 0.0)
-        return Traits(self.description["info_mask"], masks, *scales)
+        return Traits(self.description["info_mask"], masks, *scales, self.description.get("limits"))
 
     @property
     def settings(self) -> dict[str, Any]:

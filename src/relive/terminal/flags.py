@@ -18,6 +18,9 @@ Wrappers: TypeAlias = Annotated[
     tyro.conf.UseAppendAction[tuple[tuple[str, ...], ...]], tyro.conf.arg(metavar="MODULE:NAME ...")
 ]
 """A flag that takes several names, and may be repeated."""
+Limits: TypeAlias = Annotated[
+    tyro.conf.UseAppendAction[tuple[tuple[str, ...], ...]], tyro.conf.arg(metavar="KEY=NUMBER ...")
+]
 
 Flag: TypeAlias = tyro.conf.FlagCreatePairsOff[bool]
 """A switch that is off by default, and so needs no `--no-` form."""
@@ -112,6 +115,22 @@ def wrapper_names(groups: Sequence[Sequence[str]]) -> list[str] | None:
     names = [name for group in groups for name in group]
     find_local_modules(*names)
     return names if groups else None
+
+
+def limits_in(groups: Sequence[Sequence[str]]) -> dict[str, float]:
+    """The `key=number` words after all `--limit` flags."""
+    limits = {}
+    for word in [word for group in groups for word in group or [""]]:
+        key, _, number = word.rpartition("=")
+        try:
+            if not key or key in limits:
+                raise ValueError
+            limits[key] = float(number)
+        except ValueError:
+            raise UsageError(
+                f"--limit takes key=number, as in cost=25, and each key once; not '{word}'."
+            ) from None
+    return limits
 
 
 def keyword_arguments(pairs: Sequence[str]) -> dict[str, Any]:

@@ -20,12 +20,17 @@ def outcome(run: "Run") -> tuple[dict[str, Any], str]:
     """How a run ended, for `--json` and in words."""
     from relive.runs.weights import Weights
 
-    result = {"steps": run.steps, "seconds": run.seconds, "out": str(run.folder)}
+    result: dict[str, Any] = {"steps": run.steps, "seconds": run.seconds, "out": str(run.folder)}
     summary = f"Trained for {run.steps:,} steps in {run.seconds:.1f} s."
     best = Weights.read(run.folder).description
     if best["score"] is not None:
         result["best_return"] = best["score"]
         summary += f" The best evaluation scored {best['score']:.5g}."
+        for key, cost in best.get("costs", {}).items():
+            result.setdefault("best_costs", {})[key] = cost["mean"]
+            summary += (
+                f" Its {key} was {cost['mean']:.4g}, with a limit of {best['limits'][key]:g}."
+            )
         if best["step"] == 0:
             summary += " That was before training, so the best weights are the first ones."
     evaluations = {line["step"]: line for line in run.metrics if "eval_return" in line}

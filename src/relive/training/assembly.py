@@ -28,6 +28,7 @@ from relive.runs.weights import PolicyFactory, Weights
 from relive.training.devices import place, reproducible_on
 from relive.training.evaluator import Evaluator
 from relive.training.initial import start_from
+from relive.training.limits import lending
 from relive.training.loop import DRY_RUN, Parts
 from relive.training.rounds import RoundLearner, RoundSource
 from relive.training.task import Opened, Task
@@ -69,6 +70,8 @@ def assembled(task: Task, plan: RunPlan, peers: Peers) -> Iterator[Assembly]:
     if draft.run.tensorboard:
         import_extra("tensorboard", "tensorboard")
     _require_shareable(draft, peers)
+    if draft.run.limits and (peers.count > 1 or not task.takes_limits):
+        raise UsageError("limits are for one agent in an environment, without data or torchrun.")
     sequence = np.random.SeedSequence(draft.run.seed, spawn_key=(peers.rank,) if peers.rank else ())
     env_seed, torch_seed, learner_seed, eval_seed = sequence.generate_state(4).tolist()
 
@@ -215,6 +218,8 @@ def _for_evaluation(
     stack: ExitStack,
 ) -> EnvFactory | None:
     settings = config.run
+    if settings.limits and eval_env is None and not env_factory.repeatable:
+        return lending(env_factory)
     if not settings.eval_episodes or (eval_env is None and not env_factory.repeatable):
         return None
     if eval_env is env_factory.env and not env_factory.repeatable:

@@ -30,14 +30,14 @@ _SHARE_OF_STEPS = 0.25
 _SHARE_OF_TIME = 0.1
 _FREE_SECONDS = 1.0
 """So little is not worth saving, however small the budget."""
-_SHORTEST_CAP = 1_000
+SHORTEST_CAP = 1_000
 """The longest of the usual time limits, so that such episodes are whole even if undeclared."""
 _COMPARED = 2
 """A comparison plays this many times an evaluation's episodes, with each of its two policies."""
 _FEWEST_COMPARED = 10
 _COMPARISON_TIME = 0.04
 _OTHER_SEEDS = 1_000_000
-_SEEDS = 2**30
+SEEDS = 2**30
 """Some vector environments take a signed 32-bit seed, and count up from it."""
 
 
@@ -68,6 +68,8 @@ class Evaluator:
     first evaluation fixes the number of episodes, and the first cut fixes that length.
     """
 
+    evaluations = 20
+    """How many a run has, at most, unless `eval_every` says otherwise."""
     ranks_by_score = True
     """Whether weights with a higher score are always better."""
     _matches = 1
@@ -83,7 +85,7 @@ class Evaluator:
         seed: int,
     ) -> None:
         self._policy, self._spaces, self._env_factory = policy, spaces, env_factory
-        self._settings, self._seed, self._actor = settings, seed % _SEEDS, Actor(policy, capture)
+        self._settings, self._seed, self._actor = settings, seed % SEEDS, Actor(policy, capture)
         self._capture, self._limits = capture, _limits_for(settings, self._matches)
         self._count: int | None = None
         self._cut_at: int | None = None
@@ -120,6 +122,12 @@ class Evaluator:
         if self._settings.minutes:
             return self._seconds <= max(_SHARE_OF_TIME * seconds, _SHARE_OF_TIME * _FREE_SECONDS)
         return not self._steps or self._steps + self._last[0] <= _SHARE_OF_STEPS * steps
+
+    def schedule(self, progress: float) -> None:
+        """Hear that the next evaluation is a scheduled one, at this share of the budget."""
+
+    def conclude(self) -> None:
+        """Hear that the budget is spent, and that the run has been saved."""
 
     def adopt(self, stored: Weights) -> None:
         """Take the weights on disk as the best. Their score may be from other conditions."""
@@ -225,7 +233,7 @@ class Evaluator:
         """It holds the best weights, since their file may be newer than the checkpoint."""
         state: State = {"cut_at": self._cut_at, "spent": (self._steps, self._seconds)}
         if self._count and self.best:
-            kept = {"best": _as_state(self.best), "first": self._first and _as_state(self._first)}
+            kept = {"best": as_state(self.best), "first": self._first and as_state(self._first)}
             state["evaluated"] = {"episodes": self._count, "last": self._last, **kept}
         return state
 
@@ -237,8 +245,8 @@ class Evaluator:
             self._count, self._last = self._settings.eval_episodes, evaluated["last"]
             if min(self._limits.total_steps, self._limits.total_seconds) < math.inf:
                 self._count = min(self._count, evaluated["episodes"])
-            self.best, self._score_is_stale = _from_state(evaluated["best"]), True
-            self._first = evaluated["first"] and _from_state(evaluated["first"])
+            self.best, self._score_is_stale = from_state(evaluated["best"]), True
+            self._first = evaluated["first"] and from_state(evaluated["first"])
 
 
 def _limits_for(settings: RunSettings, matches: int) -> Limits:
@@ -250,17 +258,19 @@ def _limits_for(settings: RunSettings, matches: int) -> Limits:
         seconds = max(_SHARE_OF_TIME * settings.minutes * 60, _FREE_SECONDS)
         return limits._replace(max_seconds=seconds, total_seconds=seconds / matches)
     share = _SHARE_OF_STEPS * (settings.steps or 0)
-    cap = min(max(int(share / settings.eval_episodes), _SHORTEST_CAP), LONGEST_EPISODE)
+    cap = min(max(int(share / settings.eval_episodes), SHORTEST_CAP), LONGEST_EPISODE)
     if settings.eval_every or settings.eval_episodes != RunSettings().eval_episodes:
         return limits._replace(max_steps=cap)
     return limits._replace(max_steps=cap, total_steps=share / 2)  # For the first and the last.
 
 
-def _as_state(weights: Weights) -> State:
+def as_state(weights: Weights) -> State:
+    """Weights as a checkpoint holds them."""
     tensors = {name: tensor.numpy() for name, tensor in weights.tensors.items()}
     return {"tensors": tensors, "description": json.dumps(weights.description)}
 
 
-def _from_state(state: State) -> Weights:
+def from_state(state: State) -> Weights:
+    """The inverse of `as_state`."""
     tensors = {name: torch.tensor(array) for name, array in state["tensors"].items()}
     return Weights(Path("the checkpoint"), tensors, json.loads(state["description"]))

@@ -29,7 +29,9 @@ from relive.runs.folder import RunFolder
 from relive.runs.metrics import Line
 from relive.runs.settings import RunSettings
 from relive.training.devices import TorchRandom
+from relive.training.evaluator import Evaluator
 from relive.training.interrupts import deferred_signals
+from relive.training.limited_evaluator import LimitedEvaluator
 from relive.training.writer import RunWriter
 
 logger = logging.getLogger("relive")
@@ -37,7 +39,6 @@ logger = logging.getLogger("relive")
 DRY_RUN = 16
 """A budget of so few steps tries the set-up out. Nobody takes its weights for trained."""
 _CHECKPOINT_SECONDS = 120
-_EVALUATIONS = 20
 _SECONDS_BETWEEN_MEETINGS = 0.5
 
 
@@ -91,6 +92,7 @@ class Loop:
         self._source, self._learner, self._policy, self._peers, self._lagging, self._capture = parts
         self._settings, self.folder, self._writer = settings, folder, writer
         self._evaluator = writer.evaluator if writer else None
+        self._evaluations = (LimitedEvaluator if settings.limits else Evaluator).evaluations
         # At least a step for each environment, which a game hands over a few at a time.
         steps = settings.steps and max(settings.steps, self._source.num_envs)
         self._budget = steps, settings.minutes and settings.minutes * 60
@@ -118,6 +120,8 @@ class Loop:
             raise KeyboardInterrupt
         if self._writer and not self.clock.updated:
             self._report_no_update(self._writer)
+        if self._evaluator and self._spent() >= 1:
+            self._evaluator.conclude()
 
     def _report_no_update(self, writer: RunWriter) -> None:
         """A budget in minutes cannot be checked beforehand against the algorithm's warm-up."""
@@ -196,7 +200,10 @@ class Loop:
 
     def _eval_period(self) -> int | None:
         horizon = self.clock.horizon_steps
-        return self._settings.eval_every or (horizon and -(-horizon // _EVALUATIONS))
+        asked, usual = self._settings.eval_every, horizon and -(-horizon // self._evaluations)
+        if asked and usual and self._settings.limits:  # Evaluations steer the multipliers.
+            return min(asked, usual)
+        return asked or usual
 
     def _log_and_save(
         self, steps_before: int, interrupted: threading.Event, *, stopping: bool
@@ -208,7 +215,7 @@ class Loop:
             return period is not None and clock.steps // period > steps_before // period
 
         period = self._eval_period()
-        evaluations = clock.steps // period if period else int(clock.progress * _EVALUATIONS)
+        evaluations = clock.steps // period if period else int(clock.progress * self._evaluations)
         finished = self._spent() >= 1
         if self._evaluator and evaluations > clock.evaluations:
             clock.evaluation_due |= self._evaluator.within_share(clock.steps, clock.elapsed)
@@ -222,7 +229,8 @@ class Loop:
             return True
         if (finished or evaluating or passed(settings.log_every)) and self._write_line(scores):
             stopping = True
-            if self._writer and not evaluating:  # The last weights may be the best.
+            # The last weights may be the best. With limits, it takes a selection to tell.
+            if self._writer and not (finished if settings.limits else evaluating):
                 with suppress(StoppedError):
                     self._writer.score(clock.steps, interrupted.is_set)
         over = self._meet(finished or stopping)
@@ -240,6 +248,8 @@ class Loop:
     def _evaluate(self, interrupted: threading.Event, *, last: bool) -> Line:
         """Rank 0's scores. The evaluation stays due if it is interrupted."""
         scores = None
+        if self._evaluator:
+            self._evaluator.schedule(self.clock.progress)
         with suppress(StoppedError):
             if self._writer:
                 scores = self._writer.score(self.clock.steps, interrupted.is_set, last=last)

@@ -32,6 +32,8 @@ from relive.runs.settings import GAME_SETTINGS, RunSettings
 from relive.runs.weights import PolicyFactory, Traits, Weights
 from relive.training.evaluator import Evaluator
 from relive.training.goals import hindsight_for
+from relive.training.limited_evaluator import LimitedEvaluator
+from relive.training.limits import PenalizedSource
 from relive.training.normalization import normalization_for
 
 
@@ -57,7 +59,9 @@ class Task:
     An instance serves one run, and may keep what one step finds for a later one.
     """
 
+    takes_limits = True
     _goals: GoalFunctions | None = None
+    _penalized: PenalizedSource | None = None
 
     def successor(self, source: Algorithm) -> type[Algorithm] | None:
         """The algorithm that goes on from `source`'s weights, when none is named."""
@@ -85,9 +89,8 @@ class Task:
 
     def env_factory(self, given: EnvFactory, config: Config) -> EnvFactory:
         """What makes the environments that train and evaluate."""
-        return replace(
-            given, options=replace(given.options, final_masks=config.algorithm.off_policy)
-        )
+        off_policy, costs = config.algorithm.off_policy, tuple(config.run.limits or ())
+        return replace(given, options=replace(given.options, final_masks=off_policy, costs=costs))
 
     def examine(self, draft: Config, run: Opened) -> Sequence[Layer]:
         """The settings that follow from the environment itself."""
@@ -97,6 +100,8 @@ class Task:
         if run.initial and run.initial.of_a_game:
             raise UsageError(f"{run.initial.path} is for a game, and this is none.")
         source, spaces = run.source, Spaces.of(run.source)
+        if draft.run.limits and not isinstance(source, Collector | Lockstep):
+            raise UsageError("limits are on the info of a Gymnasium environment, and this is none.")
         layers: list[Layer] = []
         if isinstance(source, Collector | Lockstep):
             options = replace(draft.run.observation_options, info_mask=source.masks_from_info)
@@ -111,18 +116,25 @@ class Task:
     def prepare(self, config: Config, run: Opened) -> tuple[Source, PolicyFactory]:
         """The source that the learner sees, and what builds and saves the policy."""
         source, spaces = run.source, Spaces.of(run.source)
-        traits = Traits(config.run.info_mask)
+        traits = Traits(config.run.info_mask, limits=config.run.limits)
         if traits.info_mask and fits_a_table(as_given(spaces.observation), spaces.action):
             known = run.initial.traits.known_masks if run.initial else None
             traits.known_masks = empty_table(spaces) if known is None else known
             source = MaskRecorder(source, traits.known_masks)
+        if config.run.limits:
+            clips = getattr(config.algorithm, "clip_rewards", False)
+            source = self._penalized = PenalizedSource(
+                source, config.run.limits, clip_rewards=clips
+            )
         return source, PolicyFactory(config.algorithm, spaces, traits)
 
     def make_learner(
         self, config: Config, factory: PolicyFactory, policy: Policy, context: Context
     ) -> tuple[Learner, PolicyFactory]:
         """The learner, and the factory that knows its reward scale."""
-        learner = learner_for(config.algorithm, policy, replace(context, goals=self._goals))
+        penalty = self._penalized and self._penalized.penalty
+        context = replace(context, goals=self._goals, penalty=penalty)
+        learner = learner_for(config.algorithm, policy, context)
         return learner, replace(factory, reward_scale=reward_scale_of(learner))
 
     def make_evaluator(
@@ -135,7 +147,12 @@ class Task:
         seed: int,
     ) -> Evaluator:
         """What scores the policy during the run."""
-        return Evaluator(policy, capture, spaces, env_factory, settings, seed)
+        arguments = policy, capture, spaces, env_factory, settings, seed
+        return (
+            LimitedEvaluator(self._penalized, *arguments)
+            if self._penalized
+            else Evaluator(*arguments)
+        )
 
     def start(self, folder: RunFolder, init_from: PathLike | None) -> None:
         """Write any further files of a new run."""

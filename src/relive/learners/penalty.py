@@ -1,0 +1,198 @@
+"""Limits on costs as a Lagrangian: any learner maximises the reward less multipliers times costs.
+
+A PI controller sets the multipliers from the costs of whole episodes (Stooke et al., 2020), so
+nothing depends on a learned estimate of cost.
+"""
+
+import math
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from relive.base.compiled import kernel
+from relive.base.experience import Transitions
+from relive.base.nested import Array
+from relive.base.state import State
+from relive.learners.checkpointed import Checkpointed
+from relive.learners.replay_buffers import ReplayBuffer
+from relive.replay import Batch
+
+if TYPE_CHECKING:
+    from relive.learners.off_policy import OffPolicy
+
+
+_FIRST_GAIN, _LAST_GAIN = 0.3, 0.04
+"""The integral gain for each hundredth of the budget, in the logarithm of a multiplier."""
+_PROPORTIONAL = 2.0
+"""The proportional gain, as a multiple of that."""
+_LONGEST_STRIDE = 3
+"""In hundredths of the budget. One measurement says no more after a longer wait."""
+_ERROR_MEMORY = 0.8
+_EASING = 0.2
+"""How fast a multiplier falls while its cost is exactly the limit, as it can be at a limit of 0."""
+_LOWEST, _HIGHEST = -6.0, 5.0
+_DISCOUNT = 0.99
+
+
+class Penalty(Checkpointed):
+    """Combines rewards and costs into the reward that is learned from.
+
+    That is `(reward - sum(multiplier * cost)) / (1 + sum(relative))`. A relative multiplier has no
+    unit: at 1, discounted sums of the weighted cost and of the reward are of equal size.
+    """
+
+    transient = ("latest",)
+
+    def __init__(self, num_envs: int, keys: int) -> None:
+        self.integral, self.relative = np.zeros(keys), np.ones(keys)
+        self.mean_square_excess, self.measured = np.zeros(keys), 0.0
+        self.running, self.squares = np.zeros((num_envs, 1 + keys)), np.zeros(1 + keys)
+        self.weights = np.ones(1 + keys)
+        """Of the reward, and then of each cost."""
+        self.latest: tuple[Array, Array] | None = None
+        """The rewards and costs of the last step, until a replay buffer takes them."""
+
+    @property
+    def multipliers(self) -> Array:
+        """What a unit of each cost is now worth in reward."""
+        multipliers: Array = self.weights[1:] / self.weights[0]
+        return multipliers
+
+    def apply(self, step: Transitions, costs: Array) -> Transitions:
+        """The step with penalised rewards. `costs` is `[rows, keys]`."""
+        self.latest, ended = (step.reward, costs), step.terminated | step.truncated
+        _measure(step.reward, costs, step.env_ids, ended, self.running, self.squares)
+        return step._replace(
+            reward=_weigh(step.reward, costs, self.squares, self.relative, self.weights)
+        )
+
+    def steer(self, excess: Array, progress: float, stride: float) -> None:
+        """Take in how far each cost is above its limit, `stride` of the budget after the last time.
+
+        The error is the excess over its recent root mean square, so the gains suit any scale.
+        """
+        self.measured = 1 + _ERROR_MEMORY * self.measured
+        self.mean_square_excess += (excess**2 - self.mean_square_excess) / self.measured
+        size = np.sqrt(self.mean_square_excess)
+        error = np.divide(excess, size, out=np.full(len(excess), -_EASING), where=excess != 0)
+        gain = _FIRST_GAIN * math.pow(_LAST_GAIN / _FIRST_GAIN, min(progress, 1))
+        change = gain * min(100 * stride, _LONGEST_STRIDE) * error
+        self.integral = (self.integral + change).clip(_LOWEST, _HIGHEST)
+        self.relative = np.exp(self.integral + _PROPORTIONAL * gain * error)
+
+
+@kernel
+def _measure(
+    reward: Array, costs: Array, env_ids: Array, ended: Array, running: Array, squares: Array
+) -> None:
+    """Add the squares of each episode's discounted sums so far to `squares`."""
+    for row, env in enumerate(env_ids):
+        for column in range(len(squares)):
+            value = costs[row, column - 1] if column else reward[row]
+            total = value + _DISCOUNT * running[env, column]
+            squares[column] += total**2
+            running[env, column] = 0.0 if ended[row] else total
+
+
+@kernel
+def _weigh(reward: Array, costs: Array, squares: Array, relative: Array, weights: Array) -> Array:
+    """Renew `weights`, and return the penalised rewards."""
+    weights[0] = 1 / (1 + relative.sum())
+    penalized = weights[0] * reward
+    for key in range(len(relative)):
+        known = squares[0] > 0 and squares[1 + key] > 0
+        unit = math.sqrt(squares[0] / squares[1 + key]) if known else 1.0
+        weights[1 + key] = weights[0] * relative[key] * unit
+        for row in range(len(reward)):
+            penalized[row] -= weights[1 + key] * costs[row, key]
+    return penalized
+
+
+class PenalizedBuffer(ReplayBuffer):
+    """Stores rewards and costs apart, so that old steps are penalised by the present multipliers.
+
+    The costs lie in a ring, at their steps' ids.
+    """
+
+    def __init__(
+        self, buffer: ReplayBuffer, penalty: Penalty, settings: "OffPolicy", num_envs: int
+    ) -> None:
+        self._buffer, self._penalty, self._gamma = buffer, penalty, settings.gamma
+        self.replay, self.prioritized = buffer.replay, buffer.prioritized
+        self._costs = np.zeros((settings.capacity, len(penalty.relative)), np.float32)
+        self._to_next = np.zeros(settings.capacity, np.int32)
+        """How many ids later the same environment's next step came."""
+        self._latest, self._steps = np.full(num_envs, -1), 0
+
+    def add(self, step: Transitions) -> None:
+        """Store the step that the penalty was last applied to."""
+        latest, self._penalty.latest = self._penalty.latest, None
+        assert latest is not None, "Each step must be stored before the next is collected."
+        self._buffer.add(step._replace(reward=latest[0]))
+        _store(latest[1], step.env_ids, self._steps, self._latest, self._costs, self._to_next)
+        self._steps += len(step.env_ids)
+
+    def sample(self, size: int, progress: float) -> Batch:
+        """A batch whose rewards are penalised over their n-step windows."""
+        batch, weights = self._buffer.sample(size, progress), self._penalty.weights
+        paid = _window_sums(
+            *self.windows(batch), self._costs, self._to_next, weights[1:], self._gamma
+        )
+        return batch._replace(reward=(weights[0] * batch.reward - paid).astype(np.float32))
+
+    def windows(self, batch: Batch) -> tuple[Array, Array, Array]:
+        """As the wrapped buffer has them."""
+        return self._buffer.windows(batch)
+
+    def prioritize(self, batch: Batch, errors: Array) -> None:
+        """As the wrapped buffer does."""
+        self._buffer.prioritize(batch, errors)
+
+    def state_dict(self) -> State:
+        """The wrapped buffer's, and the part of the ring that is in use."""
+        ring = self._costs[: self._steps], self._to_next[: self._steps], self._latest, self._steps
+        return {"buffer": self._buffer.state_dict(), "ring": ring}
+
+    def load_state_dict(self, state: State) -> None:
+        """The inverse of `state_dict`."""
+        self._buffer.load_state_dict(state["buffer"])
+        costs, to_next, self._latest[:], self._steps = state["ring"]
+        self._costs[: self._steps], self._to_next[: self._steps] = costs, to_next
+
+
+@kernel
+def _store(
+    new: Array, env_ids: Array, start: int, latest: Array, costs: Array, to_next: Array
+) -> None:
+    """Put rows into the ring, with ids from `start`. `latest` has each environment's last id."""
+    capacity = len(costs)
+    for row, env in enumerate(env_ids):
+        step = start + row
+        if latest[env] >= 0 and step - latest[env] < capacity:
+            to_next[latest[env] % capacity] = step - latest[env]
+        for key in range(costs.shape[1]):
+            costs[step % capacity, key] = new[row, key]
+        latest[env] = step
+
+
+@kernel
+def _window_sums(
+    ids: Array,
+    skipped: Array,
+    steps: Array,
+    costs: Array,
+    to_next: Array,
+    weights: Array,
+    gamma: float,
+) -> Array:
+    """Discounted sums of the weighted costs of `steps` steps, which start `skipped` after `ids`."""
+    sums = np.zeros(len(ids))
+    for row in range(len(ids)):
+        at, discount = ids[row] % len(costs), 1.0
+        for ahead in range(skipped[row] + steps[row]):
+            if ahead >= skipped[row]:
+                for key, weight in enumerate(weights):
+                    sums[row] += discount * weight * costs[at, key]
+                discount *= gamma
+            at = (at + to_next[at]) % len(costs)
+    return sums

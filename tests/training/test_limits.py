@@ -1,0 +1,207 @@
+"""Runs that have limits on costs."""
+
+import json
+from functools import partial
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorWrapper
+
+import relive
+from relive import DQN, PPO, SAC
+from relive.base.errors import UsageError
+from relive.base.experience import Decision
+from relive.cli.main import main
+from relive.collect.collector import Collector
+from relive.learners.learner import Context
+from relive.learners.penalty import Penalty
+from relive.policies.policy import Spaces
+from relive.runs.weights import Weights
+from relive.training.limits import PenalizedSource
+from relive.training.selection import Candidate, Estimate, select
+
+
+class Orders(gym.Env):
+    """Four orders, worth 1 to 4. Each that is taken costs `price`, so the last are the best."""
+
+    observation_space = gym.spaces.Box(0, 5, (1,))
+    action_space = gym.spaces.Discrete(2)
+
+    def __init__(self, price=1.0, fee=0.0):
+        self.price, self.fee = price, fee
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.worth = 1
+        return np.float32([1]), {}
+
+    def step(self, action):
+        taken = float(np.sum(action))
+        reward, self.worth = taken * self.worth, self.worth + 1
+        info = {"cost": self.price * taken**2 + self.fee, "taken": taken}
+        return np.float32([self.worth]), reward, self.worth == 5, False, info
+
+
+class Amounts(Orders):
+    """With a limit of 1.2, the best amounts are a fifth of the worth, and earn 6."""
+
+    action_space = gym.spaces.Box(0, 1, (1,))
+
+
+def played(agent, env):
+    """The return and the cost of an episode, summed here."""
+    observation, _ = env.reset()
+    totals = np.zeros(2)
+    for _ in range(4):
+        observation, reward, _, _, info = env.step(agent.act(observation))
+        totals += reward, info["cost"]
+    return totals.tolist()
+
+
+def small(kind, **more):
+    own = {"rollout_steps": 8} if kind is PPO else {"learning_starts": 100, "batch_size": 32}
+    return kind(hidden=(32,), normalize_observations=True, **own | more)
+
+
+def test_dqn_takes_only_the_best_orders_at_any_scale_of_cost(tmp_path):
+    env = partial(Orders, price=1000.0)
+    run = relive.train(env, small(DQN), limits={"cost": 2000}, steps=2400, out=tmp_path)
+    assert played(relive.load(tmp_path), env()) == [7, 2000]
+    best = Weights.read(tmp_path)
+    assert (best.score, best.description["costs"]["cost"]["mean"]) == (7, 2000)
+    assert {"info/cost_sum", "eval_info/cost_sum", "multiplier/cost"} <= run.metrics[-1].keys()
+
+
+@pytest.mark.parametrize("algorithm", [small(PPO), small(SAC, train_every=2, learning_rate=3e-3)])
+def test_continuous_actions_come_close_to_the_constrained_optimum(tmp_path, algorithm):
+    run = relive.train(Amounts, algorithm, limits={"cost": 1.2}, steps=3000, out=tmp_path)
+    earned, cost = played(run.agent, Amounts())
+    assert earned > 0.93 * 6
+    assert cost <= 1.2001
+
+
+def test_a_limit_of_zero_is_kept_in_a_vector_environment_that_cannot_be_copied(tmp_path):
+    envs = VectorWrapper(SyncVectorEnv([Orders] * 4, autoreset_mode=AutoresetMode.SAME_STEP))
+    run = relive.train(envs, small(PPO), limits={"cost": 0, "taken": 9}, steps=800, out=tmp_path)
+    assert played(run.agent, Orders()) == [0, 0]
+
+
+def test_a_limit_that_cannot_be_kept_is_an_error_and_leaves_no_best_weights(tmp_path):
+    with pytest.raises(UsageError, match=r"No weights kept the limits.*cost \d.*\(limit 3\)"):
+        relive.train(
+            partial(Orders, fee=1), small(PPO), limits={"cost": 3}, steps=200, out=tmp_path
+        )
+    with pytest.raises(UsageError, match="no weights that are known to keep its limits"):
+        relive.load(tmp_path)
+    assert played(relive.load(tmp_path, best=False), Orders(fee=1))[1] >= 4
+
+
+def test_a_key_that_never_comes_is_an_error_and_leaves_no_best_weights(tmp_path):
+    with pytest.raises(UsageError, match=r"no info had that key.*Did you mean 'cost'"):
+        relive.train(Orders, small(PPO), limits={"costs": 3}, steps=200, out=tmp_path)
+    assert not (tmp_path / "best.safetensors").exists()
+
+
+class Silent(Orders):
+    def step(self, action):
+        return *super().step(action)[:4], {}
+
+
+class Endless(Orders):
+    def step(self, action):
+        return np.float32([1]), 1.0, False, False, {"cost": 0.0001}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"eval_env": Silent}, "eval_env's info lacks"),
+        ({"env": Endless}, "their episodes did not end"),
+        ({"eval_episodes": 0}, "Leave eval_episodes above 0"),
+        ({"limits": 25}, "a dict from names to finite numbers"),
+        ({"limits": {"cost": float("nan")}}, "a dict from names to finite numbers"),
+    ],
+)
+def test_what_would_leave_a_limit_unchecked_is_refused(tmp_path, arguments, message):
+    usual = {"env": Orders, "limits": {"cost": 9}, "steps": 128, "out": tmp_path}
+    with pytest.raises(UsageError, match=message):
+        relive.train(algorithm=small(PPO), **usual | arguments)
+
+
+@pytest.mark.parametrize(
+    "algorithm", [small(PPO), small(DQN, sampler="proportional", capacity=150)]
+)
+def test_a_stopped_run_goes_on_exactly(tmp_path, algorithm):
+    settings = {"limits": {"cost": 2}, "steps": 400, "log_every": 50}
+    relive.train(Orders, algorithm, out=tmp_path / "whole", **settings)
+    stop = lambda line: line["step"] < 250  # noqa: E731
+    assert (
+        relive.train(Orders, algorithm, out=tmp_path / "parts", callback=stop, **settings).steps
+        < 400
+    )
+    relive.resume(tmp_path / "parts", env=Orders)
+    for best in False, True:
+        whole, parts = (Weights.read(tmp_path / run, best=best) for run in ("whole", "parts"))
+        assert whole.description == parts.description  # It holds the checksum.
+
+
+def test_the_command_takes_limits(tmp_path, capsys, monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parent)
+    words = f"train ppo test_limits:Orders --steps 200 --out {tmp_path} --json --limit cost=4"
+    main([*words.split(), "--limit", "taken=5"])
+    assert json.loads(capsys.readouterr().out)["best_costs"].keys() == {"cost", "taken"}
+    assert relive.load(tmp_path).traits.limits == {"cost": 4, "taken": 5}
+
+
+@pytest.mark.parametrize("memory", [0, 4])
+def test_replayed_windows_are_penalised_by_the_present_multipliers(memory):
+    """The ring wraps round, and a step's reward and cost both follow from its observation."""
+    envs = Collector([Orders(price=5.0) for _ in range(3)], costs=("cost",))
+    source = PenalizedSource(envs, {"cost": 1}, clip_rewards=False)
+    settings = DQN(
+        capacity=40, batch_size=16, gamma=0.5, memory=memory, burn_in=1, sequence_length=2
+    )
+    context = Context(Spaces.of(source), 3, seed=0, penalty=source.penalty)
+    policy = settings.make_policy(context.spaces)
+    buffer = settings.make_batches(policy, context, np.random.default_rng(0)).buffer
+
+    def act(waiting):
+        takes_odd_orders = waiting.obs[:, 0].astype(int) % 2
+        return Decision(takes_odd_orders, (np.zeros((3, memory), np.float32), waiting.first))
+
+    for _ in range(30):
+        buffer.add(source.collect(act))
+    source.penalty.weights[:] = 0.1, 2
+    steps = 0.1 * np.array([1, 0, 3, 0]) - 2 * np.array([5, 0, 5, 0])
+    windows = [steps[0] + steps[2] / 4, steps[2] / 2, steps[2], 0]
+    assert set(buffer.sample(200, 0).reward.astype(float).round(4)) == set(np.round(windows, 4))
+
+
+def test_the_multiplier_finds_the_limit_of_a_plant_that_lags():
+    penalty, felt = Penalty(1, 2), np.ones(2)
+    for count in range(100):
+        felt += 0.4 * (penalty.relative - felt)
+        penalty.steer(np.array([20, 1e-4]) / felt - [1, 1e-3], count / 100, 0.01)
+    np.testing.assert_allclose(felt, [20, 0.1], rtol=0.05)
+
+
+def test_selection_is_not_fooled_by_weights_whose_costs_were_lucky():
+    """Accidents have a chance from 6% to 17%, and the return rises with it. The limit is 10%."""
+    chances, rng, chosen = np.linspace(0.06, 0.17, 12), np.random.default_rng(0), []
+
+    def results(weights, count):
+        chance = chances[weights.step]
+        return np.stack([rng.normal(chance, 0.01, count), rng.random(count) < chance], 1)
+
+    def trial(entrants, count):
+        return [results(one, count) for one in entrants]
+
+    every = [Weights(Path(), {}, {"step": step}) for step in range(12)]
+    for _ in range(100):
+        candidates = [Candidate(one, Estimate.of(results(one, 50))) for one in every]
+        winner, _ = select(candidates, np.array([0.1]), trial, 20_000, 10)
+        chosen.append(chances[winner.weights.step])
+    assert np.mean(np.array(chosen) > 0.105) <= 0.02
+    assert np.mean(chosen) > 0.083
