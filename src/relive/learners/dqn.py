@@ -1,7 +1,8 @@
 """Deep Q-learning (Mnih et al., 2015), with options that all combine."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Annotated, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 import torch
@@ -71,6 +72,11 @@ class DQN(EpsilonGreedy, OffPolicy, ScoresItems):
         super().__post_init__()
         if 0 < self.bins < _FEWEST_BINS:
             raise UsageError(f"bins must be 0, or at least {_FEWEST_BINS}, not {self.bins}.")
+
+    def implied(self) -> Mapping[str, tuple[Any, str]]:
+        """Wide action gaps make the policy slow to follow a reward that changes."""
+        own = {"advantage_learning": (0.5, "for the bonus")} if self.exploration_bonus else {}
+        return {**super().implied(), **own}
 
     def check(self) -> None:
         """A histogram has a fixed range, and takes the place of quantiles."""

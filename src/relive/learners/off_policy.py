@@ -10,12 +10,13 @@ from torch import nn
 from relive.base.errors import UsageError
 from relive.base.settings import ConflictError, Count, Fraction, Natural, NonNegative, Range
 from relive.learners.batch_learner import BatchAlgorithm
+from relive.learners.bonus import WithBonus
 from relive.learners.history import WithHistory
 from relive.learners.learner import Architecture, Context
 from relive.learners.logged_steps import LoggedSteps
 from relive.learners.normalizers import RunningNormalizer
 from relive.learners.penalty import PenalizedBuffer
-from relive.learners.replay_batches import ReplayBatches
+from relive.learners.replay_batches import BatchesWithBonus, ReplayBatches
 from relive.learners.replay_buffers import HindsightBuffer, ReplayBuffer, SequenceBuffer
 from relive.policies.encoders import Encoder
 from relive.policies.memory import RecurrentEncoder
@@ -87,7 +88,7 @@ class Replayed(TemporalDifference):
 
 
 @dataclass(frozen=True, kw_only=True)
-class OffPolicy(WithHistory, Replayed):
+class OffPolicy(WithHistory, WithBonus, Replayed):
     """A replay buffer with prioritised sampling, hindsight (HER) and recurrent memory (R2D2)."""
 
     takes_goals = True
@@ -150,7 +151,8 @@ class OffPolicy(WithHistory, Replayed):
         if context.log is not None:
             log = self.read_log(context, int(rng.integers(2**31)))
         normalizer = RunningNormalizer(self, policy, context, rng, log)
-        return ReplayBatches(self, context, buffer, log, normalizer)
+        kind = BatchesWithBonus if self.exploration_bonus else ReplayBatches
+        return kind(self, context, buffer, log, normalizer)
 
     def make_sampler(self) -> Sampler:
         """The sampler that the settings name."""

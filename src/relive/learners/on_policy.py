@@ -18,6 +18,7 @@ from relive.base.nested import Array, Nested
 from relive.base.settings import Count, Fraction, Natural, NonNegative, Positive
 from relive.capture import training
 from relive.learners.batch_learner import BatchLearner, ScoresItems
+from relive.learners.bonus import ExplorationBonus, WithBonus
 from relive.learners.checkpointed import Checkpointed
 from relive.learners.equations import explained_variance, generalized_advantages
 from relive.learners.history import WithHistory
@@ -38,7 +39,7 @@ _LARGEST_REWARD = 10
 
 
 @dataclass(frozen=True, kw_only=True)
-class OnPolicy(WithHistory, ScoresItems):
+class OnPolicy(WithHistory, WithBonus, ScoresItems):
     """The settings of an actor-critic network, and of rollouts with GAE."""
 
     default_envs: ClassVar[int] = 8
@@ -142,6 +143,7 @@ class RolloutBatches(Checkpointed):
     """Collects a rollout, estimates its advantages, and gives `epochs` passes of minibatches."""
 
     transient = ("_policy", "_rng", "_stopped", "_explained")
+    bonus: ExplorationBonus | None = None
 
     def __init__(
         self,
@@ -157,6 +159,9 @@ class RolloutBatches(Checkpointed):
         self.rewards = RewardScale(context.num_envs, settings.gamma, bounded=False)
         if settings.normalize_rewards and context.fine_tuning and context.reward_scale:
             self.rewards.start_at(context.reward_scale)
+        if settings.exploration_bonus:
+            longest = (settings.rollout_steps + 1) * context.num_envs
+            self.bonus = ExplorationBonus(settings, longest, context)
 
     def after(self, step: Transitions, progress: float) -> Iterator[Minibatch]:
         """Add the step to the rollout, and give its minibatches once it is full."""
@@ -165,6 +170,8 @@ class RolloutBatches(Checkpointed):
         if self.rollout.size < (size := settings.rollout_steps * self._context.num_envs):
             return
         steps = self.rollout.pop()
+        if self.bonus:
+            self.bonus.add(steps, progress)
         rows, following = self._with_advantages(steps)
         self._stopped, self._explained = False, explained_variance(rows.value, rows.target)
         length = min(settings.sequence_length, settings.rollout_steps) if policy.memory_size else 0
@@ -206,11 +213,12 @@ class RolloutBatches(Checkpointed):
             self.rewards.add_episodes(reward, steps.env_ids, first)
             self.rewards.renew(self._context.peers)
             reward = (reward / self.rewards.value).clip(-_LARGEST_REWARD, _LARGEST_REWARD)
-        return reward
+        return reward + self.bonus.of_latest(steps.terminated) if self.bonus else reward
 
     def summary(self, reports: Sequence[Metrics]) -> Metrics:
         """The means over the rollout's minibatches."""
         means = {name: np.mean([float(one[name]) for one in reports]) for name in reports[-1]}
+        means |= self.bonus.metrics() if self.bonus else {}
         return means | {"explained_variance": self._explained, "minibatches": len(reports)}
 
     def reward_scale(self) -> float:

@@ -1,12 +1,13 @@
 """Sources of batches for off-policy learners: a replay buffer on a schedule, or a log alone."""
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from relive.base.errors import UsageError
 from relive.base.experience import Transitions
 from relive.base.nested import Array
 from relive.base.state import State
+from relive.learners.bonus import ExplorationBonus
 from relive.learners.checkpointed import Checkpointed
 from relive.learners.learner import Context, Metrics
 from relive.learners.logged_steps import LoggedSteps
@@ -15,7 +16,7 @@ from relive.learners.replay_buffers import ReplayBuffer
 from relive.replay import Batch
 
 if TYPE_CHECKING:
-    from relive.learners.off_policy import Replayed
+    from relive.learners.off_policy import OffPolicy, Replayed
 
 
 class ReplayBatches(Checkpointed):
@@ -96,6 +97,29 @@ class ReplayBatches(Checkpointed):
     def reward_scale(self) -> float:
         """What rewards are divided by."""
         return self.normalizer.reward_scale()
+
+
+class BatchesWithBonus(ReplayBatches):
+    """Adds the exploration bonus to a batch's rewards. The store and their scale never see it."""
+
+    def __init__(self, settings: "OffPolicy", context: Context, *parts: Any) -> None:
+        super().__init__(settings, context, *parts)
+        self.bonus = ExplorationBonus(settings, settings.capacity, context)
+
+    def after(self, step: Transitions, progress: float) -> Iterator[Batch]:
+        """Count the step too."""
+        self.bonus.add(step, progress)
+        return super().after(step, progress)
+
+    def sample(self, progress: float) -> Batch:
+        """A batch whose rewards hold the bonus of their n-step windows, by the present counts."""
+        batch = super().sample(progress)
+        bonus = self.bonus.of(*self.buffer.windows(batch), batch.terminated)
+        return batch._replace(reward=batch.reward + bonus)
+
+    def summary(self, reports: Sequence[Metrics]) -> Metrics:
+        """The latest update's, and the bonus's."""
+        return {**super().summary(reports), **self.bonus.metrics()}
 
 
 class LogBatches:
