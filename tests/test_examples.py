@@ -13,7 +13,7 @@ TYPED = "ten\n" + "".join(f"{cell}\n" for cell in range(1, 10)) * 10
 
 
 def run(program, folder):
-    words = [sys.executable, program, *["0.02"] * (Path(program).name in SHORTENED)]
+    words = [sys.executable, program, *["0.05"] * (Path(program).name in SHORTENED)]
     result = subprocess.run(words, cwd=folder, input=TYPED, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
 
