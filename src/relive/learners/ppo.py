@@ -8,11 +8,13 @@ import torch
 from torch import Tensor
 
 from relive.base.errors import UsageError
+from relive.base.experience import Transitions
 from relive.base.settings import Fraction, NonNegative, Positive
 from relive.learners.equations import clipped_surrogate, clipped_value_loss
 from relive.learners.learner import Context, Metrics
 from relive.learners.minibatches import Minibatch
 from relive.learners.on_policy import ActorCriticLearner, OnPolicy
+from relive.learners.pacing import Pace
 from relive.policies.actor_critic import ActorCriticPolicy
 
 _REPORTED = "policy_loss", "value_loss", "entropy", "kl", "clip_fraction"
@@ -40,6 +42,9 @@ class PPO(OnPolicy):
     """The share of entropy_weight that is left at the end of the budget."""
     target_kl: NonNegative = 0.0
     """Stop learning from a rollout once the KL divergence passes 1.5 times this. 0 is no limit."""
+    update_kl: NonNegative = 0.0
+    """An adaptive learning rate: shorten the actor's steps to keep the KL divergence of an update
+    near this. 0 is off. After cloning, and from a rule, the default is 0.01."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -59,6 +64,8 @@ class PPOLearner(ActorCriticLearner):
     def __init__(self, settings: PPO, policy: ActorCriticPolicy, context: Context) -> None:
         super().__init__(settings, policy, context)
         self.optimizer = self.adam(policy)
+        if settings.update_kl:
+            self.pace = Pace(policy, self.optimizer, settings.update_kl)
         self.gradients = context.capture.gradients(self.loss, policy)
 
     def loss(self, batch: Minibatch, clip: Tensor, entropy_weight: Tensor) -> tuple[Tensor, Tensor]:
@@ -85,7 +92,14 @@ class PPOLearner(ActorCriticLearner):
             self.optimizer.gradient.zero_()
             self.batches.stop()
         else:
-            self.optimizer.step(self.learning_rate)
+            (self.pace if settings.update_kl else self.optimizer).step(self.learning_rate)
+        return metrics
+
+    def learn(self, step: Transitions, progress: float) -> Metrics | None:
+        """After a rollout's updates, adapt the actor's learning rate."""
+        metrics = super().learn(step, progress)
+        if metrics and self.settings.update_kl:
+            self.pace.adapt(self._mean_over_ranks(float(metrics["kl"])))
         return metrics
 
     def _mean_over_ranks(self, value: float) -> float:

@@ -3,13 +3,17 @@
 from dataclasses import dataclass
 from typing import Annotated, ClassVar, Literal
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from relive.base import nested
 from relive.base.masks import mask_of
 from relive.capture import training
 from relive.learners.batch_learner import BatchLearner, TensorBatch
 from relive.learners.learner import Algorithm, Architecture, Context, Metrics
+from relive.learners.noise_size import log_std_for, log_stds, spread_of
+from relive.learners.pacing import USUAL_KL
 from relive.learners.ppo import PPO
 from relive.offline.learners.learner import Offline
 from relive.optim import Target
@@ -19,6 +23,8 @@ from relive.policies.scaling import ActionScale
 from relive.replay import Batch
 
 _TARGET_RATE = 0.02
+_LEAST_NOISE = 0.1
+"""As a share of the logged actions' deviation. With less, PPO could not learn on from a clone."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,8 +50,8 @@ class Cloning(Offline):
         return CloningLearner(self, policy, context)
 
     def continued(self) -> Algorithm:
-        """PPO, which has the same network."""
-        return PPO(gamma=self.gamma).continued()
+        """PPO, which has the same network, with steps that suit a nearly deterministic clone."""
+        return PPO(gamma=self.gamma, update_kl=USUAL_KL).continued()
 
 
 class CloningLearner(BatchLearner):
@@ -73,9 +79,13 @@ class CloningLearner(BatchLearner):
 
     def update(self, batch: Batch) -> Metrics:
         """One gradient step."""
-        if (scale := self.policy.scale) is not None:
-            batch = batch._replace(action=scale.inverse(batch.action))
-        _, policy_loss, value_loss = self.gradients(batch)
+        scale = self.policy.scale
+        action = batch.action if scale is None else scale.inverse(batch.action)
+        _, policy_loss, value_loss = self.gradients(batch._replace(action=action))
         self.optimizer.step(self.learning_rate)
+        if scale is not None:
+            spread = spread_of(action, scale.inverse(nested.apply(np.zeros_like, batch.action)))
+            for log_std in log_stds(self.policy):
+                log_std.detach().clamp_(min=log_std_for(log_std, spread, _LEAST_NOISE))
         self.target.follow(_TARGET_RATE)
         return {"policy_loss": policy_loss, "value_loss": value_loss}
