@@ -27,8 +27,9 @@ class Arguments(TrainingArguments):
     """Replace the run that is in that folder."""
     eval_env: str | None = None
     """Where to evaluate, if not in further copies of the environment."""
-    init_from: Path | None = None
-    """A run folder or weights file to take the first weights from."""
+    init_from: str | None = None
+    """A run folder or weights file to take the first weights from, or a rule to imitate first, as
+    module:name."""
     baseline: str | None = None
     """What to compare the agent with: module:rule, a run folder, or none. By default, random."""
     train_wrapper: TrainWrappers = ()
@@ -58,7 +59,7 @@ def main(argv: list[str]) -> None:
         "data": arguments.data,
         "overwrite": arguments.overwrite,
     }
-    find_local_modules(arguments.eval_env, arguments.baseline)
+    find_local_modules(arguments.eval_env, arguments.baseline, arguments.init_from)
     if arguments.opponents:
         options["opponents"] = arguments.opponents
         find_local_modules(*arguments.opponents)

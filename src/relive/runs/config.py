@@ -24,7 +24,7 @@ if TYPE_CHECKING:  # A report reads configs without torch.
 
 _DEPENDENCIES = (
     *("env", "env_name", "wrappers", "train_wrappers", "eval_env"),
-    *("opponents", "compared_with", "init_from", "data"),
+    *("opponents", "compared_with", "init_from", "from_rule", "data"),
 )
 
 
@@ -45,6 +45,8 @@ class EnvConfig:
     compared_with: str | None = None
     """The baseline, unless that is random play."""
     init_from: str | None = None
+    from_rule: str | None = None
+    """The name of the rule that its first weights imitated."""
     data: Mapping[str, Any] | None = None
     """How the run read its log, if it learns from one."""
 

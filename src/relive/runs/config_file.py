@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 LARGEST_FILE = 1 << 20
 HEADER = (
     *("format", "algorithm", "algorithm_class", "env", "env_name", "wrappers", "eval_env"),
-    *("train_wrappers", "opponents", "compared_with", "init_from", "data"),
+    *("train_wrappers", "opponents", "compared_with", "init_from", "from_rule", "data"),
 )
 """The keys that describe a run, and are no settings."""
 _NONE = {"none": True}

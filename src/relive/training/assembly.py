@@ -135,6 +135,7 @@ def assembled(task: Task, plan: RunPlan, peers: Peers) -> Iterator[Assembly]:
                 ):
                     evaluator.require_fit(trial)
         parts = Parts(source, learner, policy, peers, lagging, capture)
+        parts = parts._replace(head_start=task.head_start(source, learner))
         yield Assembly(config, parts, policy_factory, evaluator)
 
 

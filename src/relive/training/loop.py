@@ -71,6 +71,13 @@ class Clock:
         return self.share_of(self.horizon_steps, self.horizon_seconds)
 
 
+class HeadStart(NamedTuple):
+    """What went into a new run's first weights."""
+
+    steps: int
+    seconds: float
+
+
 class Parts(NamedTuple):
     """What the loop drives."""
 
@@ -81,6 +88,7 @@ class Parts(NamedTuple):
     lagging: Asynchronous | None
     """The actors behind the source, if they need to hear of updates."""
     capture: Capture
+    head_start: HeadStart | None = None
 
 
 class Loop:
@@ -89,7 +97,8 @@ class Loop:
     def __init__(
         self, parts: Parts, settings: RunSettings, folder: RunFolder, writer: RunWriter | None
     ) -> None:
-        self._source, self._learner, self._policy, self._peers, self._lagging, self._capture = parts
+        self._source, self._learner, self._policy, self._peers, self._lagging = parts[:5]
+        self._capture, self._head_start = parts.capture, parts.head_start
         self._settings, self.folder, self._writer = settings, folder, writer
         self._evaluator = writer.evaluator if writer else None
         self._evaluations = (LimitedEvaluator if settings.limits else Evaluator).evaluations
@@ -139,6 +148,11 @@ class Loop:
         return f"Saved at step {self.clock.steps:,}. To go on: relive resume {self.folder.path}"
 
     def _spend_budget(self, interrupted: threading.Event) -> None:
+        if self._head_start:
+            self.clock.steps, self.clock.seconds = self._head_start
+            self.clock.elapsed = self.clock.seconds
+            self.clock.evaluation_due = self.clock.updated = True
+            self._save()  # So that a resumed run never has to repeat it.
         self._saved_at = self.clock.elapsed
         over = self._spent() >= 1
         if self.clock.evaluation_due:

@@ -161,6 +161,8 @@ def _baseline(task: Task, assembly: Assembly, given: PlayerLike | None) -> Basel
 
     if assembly.parts.peers.rank > 0:
         return None
+    if given is None and assembly.evaluator:
+        given = task.usual_baseline
     return baseline_for(given, assembly.evaluator, assembly.config.run, load)
 
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from torch import nn
 
 from relive.agents.agent import Agent
+from relive.agents.contenders import PlayerLike
 from relive.agents.known_masks import MaskRecorder, empty_table
 from relive.auto.profile import profile_env
 from relive.auto.recommendation import Choice, recommend
@@ -34,6 +35,7 @@ from relive.training.evaluator import Evaluator
 from relive.training.goals import hindsight_for
 from relive.training.limited_evaluator import LimitedEvaluator
 from relive.training.limits import PenalizedSource
+from relive.training.loop import HeadStart
 from relive.training.normalization import normalization_for
 
 
@@ -60,6 +62,8 @@ class Task:
     """
 
     takes_limits = True
+    usual_baseline: PlayerLike | None = None
+    """For a run that evaluates and is given none. None is random play."""
     _goals: GoalFunctions | None = None
     _penalized: PenalizedSource | None = None
 
@@ -136,6 +140,10 @@ class Task:
         context = replace(context, goals=self._goals, penalty=penalty)
         learner = learner_for(config.algorithm, policy, context)
         return learner, replace(factory, reward_scale=reward_scale_of(learner))
+
+    def head_start(self, source: Source, learner: Learner) -> HeadStart | None:
+        """Prepare a new run's first weights, if that takes a part of its budget."""
+        return None
 
     def make_evaluator(
         self,

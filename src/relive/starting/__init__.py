@@ -1,0 +1,1 @@
+"""Training that starts from a user's rule: imitate it first, then improve on it."""

@@ -1,0 +1,187 @@
+"""A learner that imitates a rule first, and then learns within a trust region around it."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from copy import deepcopy
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from relive.base import nested
+from relive.base.errors import UsageError
+from relive.base.experience import Decision, Transitions, Waiting
+from relive.base.nested import Array, Nested
+from relive.base.state import State
+from relive.learners.batch_learner import Batches, BatchLearner
+from relive.learners.checkpointed import Checkpointed
+from relive.learners.learner import Metrics
+from relive.learners.replay_batches import ReplayBatches
+from relive.optim import Adam
+from relive.policies.inputs import update_statistics
+from relive.policies.memory import EpisodeMemories
+from relive.policies.squashed import SquashedPolicy
+from relive.starting.cloning import NOISE, Cloner, descend
+from relive.starting.trust import Trust
+
+_CRITIC_UPDATES = 300
+"""The trust region keeps its first radius for so many updates, in which the critic is fitted."""
+_LIGHTEST, _HEAVIEST, _WEIGHT_RATE = 1e-5, 10.0, 0.03
+_HEAVIEST_ON_POLICY = 0.1
+"""Its steps are limited already, and a heavier term would use them up."""
+_MOST_NOISE_ON_POLICY = 3.0
+_FIRST_CHANCE = 0.1
+"""That a discrete action which explores is taken, and not the greedy one."""
+_CHECK_EVERY = 32
+"""Updates between measurements of the distance, while the cloning term is off."""
+
+
+class ClonedBatches(Checkpointed):
+    """A learner's batches, each of which comes with the gradient of a cloning term.
+
+    The term's weight is a Lagrange multiplier: it rises while the policy is further from the rule
+    than the trust region allows, and falls otherwise. So it needs no unit of the rewards.
+    """
+
+    transient = ("_cloner", "_trust")
+
+    def __init__(self, batches: Batches, cloner: Cloner, trust: Trust, heaviest: float) -> None:
+        self.batches, self._cloner, self._trust = batches, cloner, trust
+        self.weight, self.heaviest, self.count = heaviest / 10, heaviest, 0
+        self.error = self.distance = 0.0
+        """The distance that imitation could not close, and the latest one."""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(vars(self)["batches"], name)
+
+    def after(self, step: Transitions, progress: float) -> Iterator[Any]:
+        """The learner's own update adds its gradient to the term's."""
+        for batch in self.batches.after(step, progress):
+            self.count += 1
+            if self.weight > _LIGHTEST or self.count % _CHECK_EVERY == 0:
+                self.distance = self._cloner.add_gradient(self.weight)
+                excess = self.distance / (self.error + self._trust.radius) - 1
+                weight = self.weight * math.exp(_WEIGHT_RATE * min(excess, 2))
+                self.weight = min(max(weight, _LIGHTEST), self.heaviest)
+            yield batch
+
+    def summary(self, reports: Sequence[Metrics]) -> Metrics:
+        """The learner's, and how far it is from the rule."""
+        own = {"rule_distance": self.distance, "cloning_weight": self.weight}
+        return {**self.batches.summary(reports), **own, "trust_radius": self._trust.radius}
+
+
+class GuidedLearner(Checkpointed):
+    """While it has a `teacher` it gathers labels (DAgger; Ross et al., 2011), and `imitate` fits
+    them. Without one it hands steps to the learner, whose exploration it limits.
+    """
+
+    transient = ("teacher", "share", "returns", "_asked")
+
+    def __init__(self, inner: Any) -> None:
+        if not isinstance(inner, BatchLearner) or not _optimizers(inner):
+            raise UsageError("Only a BatchLearner that uses self.adam can start from a rule.")
+        policy, context = inner.policy, inner.context
+        self.inner = inner
+        self.cloner = Cloner(policy, context.spaces.action, context.capture, context.seed + 1)
+        # Keeping limits may take a lower return than the rule's.
+        self.trust = Trust(context.num_envs, heeds_returns=context.penalty is None)
+        heaviest = _HEAVIEST if inner.settings.off_policy else _HEAVIEST_ON_POLICY
+        inner.batches = ClonedBatches(inner.batches, self.cloner, self.trust, heaviest)
+        self._greedy = context.capture.inference(self._decide, policy)
+        self.teacher: Callable[[Waiting], Nested] | None = None
+        self.share = 1.0
+        """The chance that the teacher's action is the one taken."""
+        self.noise = 1.0
+        """The multiple of its first size that an on-policy learner's noise has been given."""
+        self.returns: list[float] = []
+        """Of the episodes that ended while it had a teacher."""
+        self._asked: list[tuple[Waiting, Nested]] = []
+
+    @property
+    def _batches(self) -> ClonedBatches:
+        assert isinstance(self.inner.batches, ClonedBatches)
+        return self.inner.batches
+
+    def _decide(self, obs: Nested, memory: Tensor) -> tuple[Nested, Tensor]:
+        return self.inner.policy.decide(obs, memory, deterministic=True)
+
+    def act(self, waiting: Waiting) -> Decision:
+        """The learner's decision, or for some environments the teacher's."""
+        decision = self._explore(waiting)
+        if self.teacher is None:
+            return decision
+        labels = self.teacher(waiting)
+        self._asked.append((deepcopy(waiting), labels))
+        taught = self.cloner.rng.random(len(waiting.env_ids)) < self.share
+        action = nested.apply(np.array, decision.action)
+        nested.put(action, taught, nested.take(labels, taught))
+        return decision._replace(action=action)
+
+    def _explore(self, waiting: Waiting) -> Decision:
+        """An on-policy learner must act as its policy does."""
+        inner, noise = self.inner, self.trust.noise
+        if self.trust.is_complete or not inner.settings.off_policy or self.cloner.spread is None:
+            return inner.act(waiting)
+        greedy, _ = self._greedy(waiting.obs, inner.memories.of(waiting))
+        action, extras = inner.act(waiting)
+        if isinstance(inner.policy, SquashedPolicy):
+            limit = NOISE * noise * self.cloner.spread * inner.policy.scale.arrays[1]
+            return Decision(greedy + np.clip(action - greedy, -limit, limit), extras)
+        explores = self.cloner.rng.random(len(greedy)) < _FIRST_CHANCE * noise**2
+        return Decision(np.where(explores, action, greedy), extras)
+
+    def learn(self, step: Transitions, progress: float) -> Metrics | None:
+        """With a teacher, only a replay buffer gets the step."""
+        if self.teacher is not None:
+            self.returns += [total for total, _ in self.trust.ended(step)]
+            if isinstance(self._batches.batches, ReplayBatches):
+                self._batches.add(step)
+            return None
+        if self.cloner.spread is None:
+            raise UsageError("This run stopped before it had saved its imitation. Start it again.")
+        self.trust.follow(step, progress, may_grow=self.inner.updates > _CRITIC_UPDATES)
+        metrics = self.inner.learn(step, progress)
+        if metrics and not self.inner.settings.off_policy:  # A new rollout begins.
+            before, self.noise = self.noise, min(self.trust.noise, _MOST_NOISE_ON_POLICY)
+            self.cloner.scale_noise(self.noise / before)
+        return metrics
+
+    def imitate(self, updates: int, seconds: float) -> float:
+        """Fit the policy to all labels so far, and return its distance from them."""
+        inner, cloner, first = self.inner, self.cloner, self.cloner.spread is None
+        obs = nested.concatenate([waiting.obs for waiting, _ in self._asked])
+        if first:
+            update_statistics(inner.policy, obs, inner.context.peers)
+        labels = nested.concatenate([labels for _, labels in self._asked])
+        cloner.set_steps(obs, self._memories(), labels)
+        if first and not getattr(inner.settings, "initial_std", 0):
+            cloner.size_noise()
+        optimizers = _optimizers(inner)
+        untouched: list[State] = deepcopy([optimizer.state_dict() for optimizer in optimizers])
+        self._batches.error = descend(cloner, optimizers, updates, seconds)
+        for optimizer, state in zip(optimizers, untouched, strict=True):
+            optimizer.load_state_dict(state)
+        return self._batches.error
+
+    def _memories(self) -> Array:
+        """The RNN state before each labelled step, by the present weights."""
+        memories = EpisodeMemories(self.inner.context.num_envs, self.inner.policy.memory_size)
+        rows = []
+        for waiting, _ in self._asked:
+            rows.append(memories.of(waiting))
+            if memories.size:
+                memories.keep(waiting, self._greedy(waiting.obs, rows[-1])[1])
+        return np.concatenate(rows)
+
+    def dismiss_teacher(self) -> None:
+        """From now on the learner learns from rewards."""
+        self.teacher, self._asked = None, []
+
+    def reward_scale(self) -> float:
+        """What the learner divides rewards by."""
+        return self.inner.reward_scale()
+
+
+def _optimizers(learner: BatchLearner) -> list[Adam]:
+    return [part for part in vars(learner).values() if isinstance(part, Adam)]
