@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent
-SHORTENED = {"kuhn_poker.py", "play_tictactoe.py"}  # These take their minutes as an argument.
+# These take their minutes as an argument.
+SHORTENED = {"dispatching.py", "kuhn_poker.py", "play_tictactoe.py", "reactor.py"}
 TYPED = "ten\n" + "".join(f"{cell}\n" for cell in range(1, 10)) * 10
 
 
