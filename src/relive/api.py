@@ -471,11 +471,11 @@ def export(
     algorithm: AlgorithmLike | None = None,
     overwrite: bool = False,
 ) -> Signature:
-    """Write a run's agent as ONNX, after checking it in onnxruntime.
+    """Write a run's agent as ONNX or as C source, after checking that it acts alike.
 
     Args:
         run: The run folder, or a weights file.
-        out: The file to write, ending in `.onnx`.
+        out: The file to write, ending in `.onnx`, or in `.c` for a header beside it too.
         encoder: A module like the one that the run was given, if any.
         best: The weights that evaluated best, or else the latest.
         agent: In a game, the one to export. It may be left out if they all share a policy.
@@ -484,18 +484,21 @@ def export(
         overwrite: Replace a file that relive did not write.
 
     Returns:
-        For `inputs` and `outputs`: by name, the `dtype` and `shape` of each.
+        For `inputs` and `outputs`: by name, the `dtype` and `shape` of each. C source also has
+        `c`: its `function`, `prototype` and `header`, and whether a compiler `checked` it.
     """
-    from relive.interop.onnx import require_writable, write_onnx
+    from relive.interop import c_source, onnx
 
-    require_writable(out, overwrite=overwrite)
+    is_c = Path(out).suffix.lower() == ".c"
+    (c_source if is_c else onnx).require_writable(out, overwrite=overwrite)
     weights = Weights.read(run, best=best, algorithm=algorithm)
     if weights.description["own_encoder"] and encoder is None:
         raise UsageError(
             f"{run} was trained with an encoder of your own, so export it from Python: "
-            "relive.interop.onnx.export(run, out, encoder=a_module_like_it)."
+            "relive.export(run, out, encoder=a_module_like_it)."
         )
     own = agent_of(weights, encoder=encoder).for_agent(agent)
     seen = [] if weights.of_a_game else observations_seen(own, run)
     deterministic = own.deterministic if deterministic is None else deterministic
-    return write_onnx(own, out, weights.description, seen, deterministic=deterministic)
+    exported = onnx.to_onnx(own, weights.description, seen, deterministic=deterministic)
+    return (c_source.write_c if is_c else onnx.write_onnx)(exported, out)

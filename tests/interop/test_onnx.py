@@ -7,8 +7,8 @@ import onnxruntime
 import pytest
 import torch
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Sequence, Text, Tuple
-from gymnasium.vector.utils import batch_space
 from torch import nn
+from untrained import observations, saved
 
 import relive
 from relive import offline
@@ -16,42 +16,12 @@ from relive.actions import Choose
 from relive.base import nested
 from relive.base.errors import UsageError
 from relive.base.masks import MASK, as_given, join_mask, mask_of
-from relive.base.peers import Peers
 from relive.base.spaces import array_space
 from relive.cli.main import main
 from relive.interop import onnx_check
 from relive.interop.onnx import export, require_writable
-from relive.policies.inputs import update_statistics
-from relive.policies.policy import Spaces
-from relive.runs.weights import PolicyFactory
 
 FAR_FROM_ZERO = Box(1000, 3000, (3,), np.float64)
-
-
-def observations(space, count, seed):
-    """Random ones. Each mask forbids about half of the choices, but never its last two."""
-    batch = batch_space(space, count)
-    batch.seed(seed)
-    obs = batch.sample()
-    for mask in nested.leaves(mask_of(obs)) if mask_of(obs) is not None else []:
-        mask[..., -2:] = 1
-    return obs
-
-
-def saved(folder, algorithm, observation_space, action_space):
-    """A weights file whose normalisation is set and whose choices depend on what it sees."""
-    policy_factory = PolicyFactory(algorithm, Spaces(observation_space, action_space))
-    with torch.random.fork_rng(), torch.no_grad():
-        torch.manual_seed(0)
-        policy = policy_factory.build()
-        for name, parameter in policy.named_parameters():
-            if parameter.ndim > 1:
-                nn.init.normal_(parameter, std=2 * parameter[0].numel() ** -0.5)
-            elif name.endswith("bias"):
-                parameter.zero_()
-    update_statistics(policy, observations(observation_space, 50, seed=9), Peers())
-    policy_factory.save(folder / "agent.safetensors", policy, step=0)
-    return folder / "agent.safetensors"
 
 
 def named(root, values):

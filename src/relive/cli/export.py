@@ -11,12 +11,12 @@ from relive.terminal.output import emit
 
 @dataclass(frozen=True)
 class Arguments:
-    """Write a run's agent as one ONNX file: raw observations in, actions out."""
+    """Write a run's agent as an ONNX file or as C source: raw observations in, actions out."""
 
     dir: tyro.conf.Positional[Path]
     """The run folder, or a weights file."""
     out: Path
-    """The file to write, ending in .onnx."""
+    """The file to write, ending in .onnx, or in .c for a header beside it too."""
     best: Best = True
     agent: str | None = None
     """In a game, the agent to export. It may be left out if they all share a policy."""
@@ -44,8 +44,14 @@ def main(argv: list[str]) -> None:
     )
     rows = [
         f"  {side[:-1]:<7}{name}: {port['dtype']}[{', '.join(map(str, port['shape']))}]"
-        for side, ports in signature.items()
-        for name, port in ports.items()
+        for side in ("inputs", "outputs")
+        for name, port in signature[side].items()
     ]
+    title = f"Wrote {arguments.out}"
+    if c := signature.get("c"):
+        title += f" and {c['header']}"
+        checked = "It was compiled, and acts as the agent does."
+        unchecked = "No C compiler was found, so only the graph behind it was checked."
+        rows = [f"  {c['prototype']};", checked if c["checked"] else unchecked]
     result = {"out": str(arguments.out), **signature}
-    emit(result, f"Wrote {arguments.out}", *rows, as_json=arguments.json)
+    emit(result, title, *rows, as_json=arguments.json)

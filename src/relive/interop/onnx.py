@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 from unittest import mock
 
 import numpy as np
@@ -30,9 +30,9 @@ from relive.base.spaces import leaf_spaces
 from relive.interop import onnx_check
 from relive.policies.policy import Policy, Spaces, to_tensors
 
-__all__ = ["export", "write_onnx"]
+__all__ = ["export", "to_onnx", "write_onnx"]
 
-Signature: TypeAlias = dict[str, dict[str, dict[str, Any]]]
+Signature: TypeAlias = dict[str, dict[str, Any]]
 """For `inputs` and `outputs`: by name, the `dtype` and `shape` of each."""
 
 FORMAT_VERSION = 1
@@ -51,25 +51,38 @@ def export(run: PathLike, out: PathLike, **options: Any) -> Signature:
 def require_writable(out: PathLike, *, overwrite: bool) -> None:
     """Refuse a file that `write_onnx` could not write, before any work is done."""
     if Path(out).suffix.lower() != ".onnx":
-        raise UsageError(f"The name of an exported agent must end in .onnx, not {out}.")
+        raise UsageError(f"The name of an exported agent must end in .onnx or .c, not {out}.")
     require_replaceable(out, overwrite=overwrite)
     for module in ("onnx", "onnxscript", "onnxruntime"):
         import_extra(module, "onnx")
 
 
-def write_onnx(
-    agent: Agent,
-    out: PathLike,
-    stored: Mapping[str, Any],
-    seen: Sequence[Nested],
-    *,
-    deterministic: bool,
-) -> Signature:
-    """Write an agent, after checking the graph against it in onnxruntime.
+class Exported(NamedTuple):
+    """An ONNX model that acts as its agent does."""
+
+    model: Any
+    signature: Signature
+    step: int
+    deterministic: bool
+    cases: tuple[dict[str, Array], onnx_check.Expected]
+    """The inputs that it was checked on, and what gives the agent's outputs."""
+
+
+def write_onnx(exported: Exported, out: PathLike) -> Signature:
+    """Write the model."""
+    Path(out).parent.mkdir(parents=True, exist_ok=True)
+    with atomic_write(out) as file:
+        file.write(exported.model.SerializeToString())
+    return exported.signature
+
+
+def to_onnx(
+    agent: Agent, stored: Mapping[str, Any], seen: Sequence[Nested], *, deterministic: bool
+) -> Exported:
+    """An agent's graph, checked against it in onnxruntime.
 
     Args:
         agent: One agent, not a game's several.
-        out: The file.
         stored: The description of its weights.
         seen: Real observations, as batches of one in the agent's `spaces`, for the check.
         deterministic: Whether the graph takes the most likely action, or samples one.
@@ -94,13 +107,10 @@ def write_onnx(
     }
     model.metadata_props.add(key="relive", value=json.dumps(description))
     model.producer_name, model.producer_version = SIGNATURE, ""
-    content = model.SerializeToString()
-    onnx_check.check(content, graph.named(examples), graph.expected, deterministic=deterministic)
-
-    Path(out).parent.mkdir(parents=True, exist_ok=True)
-    with atomic_write(out) as file:
-        file.write(content)
-    return {"inputs": _describe(inputs), "outputs": _describe(outputs)}
+    cases = graph.named(examples), graph.expected
+    onnx_check.check(model.SerializeToString(), *cases, deterministic=deterministic)
+    signature = {"inputs": _describe(inputs), "outputs": _describe(outputs)}
+    return Exported(model, signature, stored["step"], deterministic, cases)
 
 
 class _Graph(nn.Module):
@@ -172,7 +182,7 @@ def _convert(graph: _Graph, inputs: dict[str, Array], outputs: list[str]) -> Any
     batch = torch.export.Dim("batch", max=_LARGEST_BATCH)
     shapes = (tuple({0: batch} for _ in inputs),)
     try:
-        with _quiet(), inference():
+        with quiet(), inference():
             program = torch.onnx.export(
                 _trace(graph, tensors, shapes),
                 input_names=list(inputs),
@@ -219,7 +229,7 @@ def _first_cause(error: BaseException) -> str:
 
 
 @contextmanager
-def _quiet() -> Iterator[None]:
+def quiet() -> Iterator[None]:
     """The exporter logs and warns about its own internals."""
     before = logging.root.manager.disable
     logging.disable(logging.ERROR)

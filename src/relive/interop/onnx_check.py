@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from copy import deepcopy
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -79,6 +80,22 @@ def check(
     options = runtime.SessionOptions()
     options.log_severity_level, options.intra_op_num_threads = 4, 1
     session = _running(runtime.InferenceSession, content, options, ["CPUExecutionProvider"])
+    run = partial(_running, session.run, None)
+    if name := differing(run, inputs, expected, deterministic=deterministic):
+        raise UsageError(
+            f"Exported, this network gives another '{name}' than the agent does. Its encoder may "
+            "draw random numbers or keep state between calls, which ONNX cannot follow."
+        )
+
+
+def differing(
+    run: Callable[[dict[str, Array]], Sequence[Array]],
+    inputs: dict[str, Array],
+    expected: Expected,
+    *,
+    deterministic: bool,
+) -> str | None:
+    """The first output in which `run`, from a batch of inputs to the outputs, is not the agent."""
 
     def both(batches: Sequence[Any]) -> dict[str, tuple[Array, Array]]:
         """By output, the graph's and the agent's rows for these batches of the inputs' rows."""
@@ -86,7 +103,7 @@ def check(
         for rows in batches:
             batch = {name: values[rows] for name, values in inputs.items()}
             wanted.append(expected(list(batch.values())))
-            found.append(dict(zip(wanted[0], _running(session.run, None, batch), strict=True)))
+            found.append(dict(zip(wanted[0], run(batch), strict=True)))
         graphs, agents = nested.concatenate(found), nested.concatenate(wanted)
         return {name: (graphs[name], agents[name]) for name in agents}
 
@@ -104,11 +121,8 @@ def check(
     for result in results:
         for name, (found, wanted) in result.items():
             if found.shape != wanted.shape or not alike(found, wanted):
-                raise UsageError(
-                    f"Exported, this network gives another '{name}' than the agent does. Its "
-                    "encoder may draw random numbers or keep state between calls, which ONNX "
-                    "cannot follow."
-                )
+                return name
+    return None
 
 
 def _running(function: Callable[..., Any], *arguments: Any) -> Any:
