@@ -1,5 +1,7 @@
 import copy
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
 from stand_in_device import DEVICE, stand_in_device
@@ -93,3 +95,28 @@ def test_on_a_device_a_gradient_that_is_not_finite_changes_no_weight():
         with pytest.raises(UsageError, match="not finite"):
             optimizer.step(0.1)
         assert torch.equal(optimizer.weights, before)
+
+
+class Configured(nn.Linear):
+    def __init__(self):
+        super().__init__(1, 1)
+        self.config = SimpleNamespace(gains={"in": 1.0}, offsets=[0.0], parts=[self.weight])
+        self.scale, self.shift = torch.ones(1), torch.zeros(1)
+
+    def forward(self, x):
+        x = x * self.config.gains["in"] + self.config.offsets[0]
+        return (x * self.config.parts[0]).sum() * self.scale + self.shift
+
+
+def test_a_target_follows_config_objects_and_plain_tensors_but_keeps_its_weights():
+    online = Configured()
+    online.weight.data.fill_(1)
+    target, x = Target(online, Adam(online.parameters(), Peers())), torch.ones(1)
+    online.weight.data.fill_(100)
+    online.config.gains["in"], online.config.offsets[0], online.scale = (
+        2.0,
+        3.0,
+        torch.tensor([7.0]),
+    )
+    online.shift += 11
+    np.testing.assert_array_equal(target.network(x), [(2 + 3) * 7 + 11])

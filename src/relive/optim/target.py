@@ -2,13 +2,19 @@
 
 import copy
 import inspect
-from typing import Generic, TypeVar
+from enum import Enum
+from types import ModuleType
+from typing import Any, Generic, TypeVar
 
+import numpy as np
 from torch import Tensor, nn
 
 from relive.optim.adam import Adam, flatten
 
 Network = TypeVar("Network", bound=nn.Module)
+
+_OF_EVERY_MODULE = frozenset(vars(nn.Module()))
+_DEEPEST = 4
 
 
 class Target(Generic[Network]):
@@ -40,9 +46,9 @@ class Target(Generic[Network]):
     def network(self) -> Network:
         """The copy. It takes over the online network's settings, which a callback may anneal."""
         for own, online in self._modules:
-            for name, value in vars(online).items():
-                if name != "training" and _is_setting(value):
-                    vars(own)[name] = value
+            is_users = not type(online).__module__.startswith(("relive.", "torch."))
+            given = {k: v for k, v in vars(online).items() if k not in _OF_EVERY_MODULE}
+            _take_over(vars(own), given, _DEEPEST if is_users else 0)
         return self._network
 
     def follow(self, rate: float = 1.0) -> None:
@@ -56,7 +62,32 @@ class Target(Generic[Network]):
             own_buffers[name].copy_(buffers[name])  # type: ignore[arg-type, union-attr]
 
 
+def _take_over(own: dict[Any, Any], online: dict[Any, Any], depth: int) -> None:
+    """Containers and config objects stay the target's own, and only their content changes."""
+    for name, value in online.items():
+        if _is_setting(value) or (depth and _is_constant(value)):
+            own[name] = value
+        elif not depth or callable(value) or isinstance(value, Tensor | ModuleType):
+            continue
+        elif isinstance(value, list) and isinstance(own.get(name), list):
+            if all(map(_is_constant, value)):
+                own[name][:] = value
+        elif isinstance(value, dict) and isinstance(own.get(name), dict):
+            _take_over(own[name], value, depth - 1)
+        elif hasattr(value, "__dict__") and type(own.get(name)) is type(value):
+            _take_over(vars(own[name]), vars(value), depth - 1)
+
+
 def _is_setting(value: object) -> bool:
     """A closure or a bound method may lead back to the online network, and so is none."""
     is_free_function = inspect.isfunction(value) and not value.__closure__
     return isinstance(value, int | float | str) or is_free_function or inspect.isbuiltin(value)
+
+
+def _is_constant(value: object) -> bool:
+    """Whether both networks can hold this very object."""
+    if isinstance(value, tuple):
+        return all(map(_is_constant, value))
+    if isinstance(value, Tensor):
+        return not (value.requires_grad or isinstance(value, nn.Parameter))
+    return value is None or isinstance(value, np.ndarray | np.generic | Enum) or _is_setting(value)
