@@ -34,6 +34,16 @@ def first_action(waiting):
     return Decision(np.zeros(len(waiting.env_ids), np.int64))
 
 
+def test_a_forbidden_move_does_not_reach_the_game():
+    class Locked(Doorway):
+        def reset(self, seed=None, options=None):
+            obs, _ = super().reset(seed)
+            return obs, {agent: {"action_mask": np.int8([0, 1])} for agent in obs}
+
+    with pytest.raises(UsageError, match="forbids it"):
+        source_of(Locked).collect(first_action)
+
+
 def modelled(log):
     """By observation, the transition that starts there; and the mean return of each game."""
     transitions, returns, open_moves, earned = {}, [], {}, {}
@@ -129,7 +139,11 @@ def test_masks_come_from_the_info_of_either_kind_of_game():
             return super().reset(seed)[0], masks
 
     source = source_of(Masked)
-    masks = [mask_of(source.collect(first_action).obs).tolist() for _ in range(2)]
+
+    def first_legal(waiting):
+        return Decision(mask_of(waiting.obs).argmax(1))
+
+    masks = [mask_of(source.collect(first_legal).obs).tolist() for _ in range(2)]
     assert masks == [[[True, False]], [[False, True]]]
     source = source_of(Nim)
     for step in (source.collect(first_action) for _ in range(20)):

@@ -11,8 +11,10 @@ from relive.actions.spaces import to_env
 from relive.base import nested
 from relive.base.errors import UsageError
 from relive.base.experience import Decision, Episode, Transitions, Waiting
+from relive.base.masks import mask_of
 from relive.base.nested import Array, Nested
 from relive.base.state import State
+from relive.collect.legality import require_legal
 from relive.collect.source import Source
 from relive.games.turns import Header, game_spec
 
@@ -67,8 +69,11 @@ class GameBatch:
         def act(waiting: Waiting) -> Decision:
             action = nested.apply(lambda idle: idle[: len(waiting.env_ids)].copy(), self._idle)
             for kind, rows, chosen in serve(waiting, Header.of(waiting.obs)):
-                own = self.spec.of_kind(action, kind)
-                nested.put(own, rows, to_env(self._action_spaces[kind], chosen))
+                space, masks = self._action_spaces[kind], mask_of(waiting.obs[self.spec.keys[kind]])
+                taken = to_env(space, chosen)
+                if masks is not None:
+                    require_legal(space, taken, nested.take(masks, rows))
+                nested.put(self.spec.of_kind(action, kind), rows, taken)
             return Decision(action)
 
         return self._score(self.turns.collect(act))
