@@ -3,12 +3,17 @@
 import itertools
 from collections import deque
 
+import gymnasium as gym
 import numpy as np
+import pytest
 from stranger_envs import Cue
+from toy_games import Doorway
 from vector_forms import walk
 
 from relive.base.state import decode, encode
 from relive.collect import Collector
+from relive.collect.stepper import ObservationOptions
+from relive.games.turns import TurnEnv
 
 
 class Curriculum:
@@ -64,3 +69,48 @@ def test_lending_leaves_the_curriculum_as_it_was():
     with lender.lent(5):
         walk(lender, 100)
     np.testing.assert_equal(walk(lender, 60), walk(plain, 60))
+
+
+class Ladder(Doorway):
+    level = 0
+
+    def pay(self, left, right):
+        self.level += 1
+        return dict.fromkeys(self.agents, self.level)
+
+
+class SavedLadder(Ladder):
+    def state_dict(self):
+        return {"level": self.level}
+
+    def load_state_dict(self, state):
+        self.level = state["level"]
+
+
+@pytest.mark.parametrize("kind", [Ladder, SavedLadder])
+def test_a_games_curriculum_goes_on(kind):
+    old, new = kind(), kind()
+    original, twin = (Collector(TurnEnv(game, ObservationOptions()), seed=0) for game in (old, new))
+
+    def play(collector, turns):
+        return [collector.step(np.zeros(1, int)) for _ in range(turns)]
+
+    play(original, 41)
+    twin.load_state_dict(decode(encode(original.state_dict(), np.copy), np.copy))
+    assert new.level == old.level == 10
+    np.testing.assert_equal(play(twin, 20), play(original, 20))
+
+
+def test_saved_state_is_loaded_even_if_the_replay_ends_early():
+    class Growing(Cue):
+        def state_dict(self):
+            return {"length": self.length}
+
+        def load_state_dict(self, state):
+            self.length = state["length"]
+
+    envs = [Growing(length=50), Growing(length=2)]
+    original, twin = (Collector(gym.wrappers.RecordEpisodeStatistics(env)) for env in envs)
+    walk(original, 10)
+    twin.load_state_dict(original.state_dict())
+    assert envs[1].length == 50

@@ -6,11 +6,18 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium import wrappers
+from pettingzoo.utils import BaseParallelWrapper, BaseWrapper
 from stranger_envs import Cue
+from toy_games import Doorway, Nim
 from vector_forms import FORMS, sb3, walk
 
 from relive.base.errors import UsageError
 from relive.collect.environments import EnvFactory
+from relive.collect.stepper import ObservationOptions
+from relive.games.batch import GameBatch
+from relive.games.matches import serving
+from relive.games.players import RandomPlayer
+from relive.games.turns import ADAPTER
 
 
 class RunningMax(gym.ObservationWrapper):
@@ -79,6 +86,28 @@ class Difference(gym.ObservationWrapper):
         return change
 
 
+class SharedMean(gym.ObservationWrapper):
+    mean = 0.0
+
+    def observation(self, obs):
+        SharedMean.mean += 0.01 * (obs - SharedMean.mean)
+        return obs - SharedMean.mean
+
+
+BASELINE, PAID = {"mean": 0.0}, []
+
+
+def less_baseline(reward):
+    BASELINE["mean"] += 0.01 * (reward - BASELINE["mean"])
+    return reward - BASELINE["mean"]
+
+
+class Logged(gym.RewardWrapper):
+    def reward(self, reward):
+        PAID.append(reward)
+        return reward / 10
+
+
 def from_sb3(name, **options):
     vec_env = pytest.importorskip("stable_baselines3.common.vec_env")
     return getattr(vec_env, name)(sb3(Cue), **options)
@@ -94,6 +123,8 @@ KEEPERS = {
     "maximum": (lambda: wrappers.FrameStackObservation(RunningMax(Cue()), 2), "observations"),
     "by episode": (lambda: CentredByEpisode(Cue(length=30)), "observations"),
     "closure": (lambda: centred_in_a_closure(Cue()), "observations"),
+    "class": (lambda: SharedMean(Cue()), "observations"),
+    "global": (lambda: wrappers.TransformReward(Cue(), less_baseline), "rewards"),
     "vector": (lambda: wrappers.vector.NormalizeObservation(vector()), "observations"),
     "own vector": (lambda: VectorBaseline(vector()), "rewards"),
     "member": (lambda: vector(RunningMax), "observations"),
@@ -135,3 +166,56 @@ def test_a_stored_run_with_such_a_wrapper_may_finish():
     with EnvFactory(KEEPERS["gymnasium"][0]).opened(1, 0) as source:
         source.load_state_dict(source.state_dict())
         assert len(walk(source, 20)) == 20
+
+
+def test_invented_steps_do_not_reach_a_wrappers_globals():
+    PAID.clear()
+    with EnvFactory(lambda: Logged(Cue())).opened(1, 0) as source:
+        assert [step.reward.item() * 10 for step in walk(source, 80)] == PAID
+
+
+def test_an_environment_may_have_attributes_named_as_a_vector_environments():
+    def make():
+        env = Cue()
+        env.venv, env.envs = "/opt/simulator", [Cue()] * 2
+        return env
+
+    with EnvFactory(make).opened(2, 0) as source:
+        assert len(walk(source, 10)[-1].reward) == 2
+
+
+class TeamBaseline(BaseParallelWrapper):
+    mean, rate = 0.0, 0.1
+
+    def step(self, actions):
+        obs, rewards, *rest = super().step(actions)
+        self.mean += self.rate * (rewards["left"] - self.mean)
+        return obs, {agent: (own - self.mean) / 2 for agent, own in rewards.items()}, *rest
+
+
+class TurnMean(BaseWrapper):
+    mean, rate = 0.0, 0.1
+
+    def observation_space(self, agent):
+        return gym.spaces.Box(-np.inf, np.inf, (1,))
+
+    def observe(self, agent):
+        stones = super().observe(agent)
+        self.mean += self.rate * (stones - self.mean)
+        return np.float32([(stones - self.mean) / 3])
+
+
+@pytest.mark.parametrize(("wrapper", "game"), [(TeamBaseline, Doorway), (TurnMean, Nim)])
+def test_a_games_wrapper_is_refused_only_if_it_keeps_statistics(wrapper, game, monkeypatch):
+    def moves():
+        with EnvFactory(game, {}, (wrapper,), ObservationOptions(None), ADAPTER).opened(
+            1, 0
+        ) as source:
+            games = GameBatch(source)
+            serve = serving(games, [RandomPlayer()], 0)
+            return sum(result.moves for _ in range(80) for result in games.advance(serve))
+
+    with pytest.raises(UsageError, match=wrapper.__name__):
+        moves()
+    monkeypatch.setattr(wrapper, "rate", 0.0)
+    assert moves() > 20

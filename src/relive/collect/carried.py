@@ -22,7 +22,7 @@ from relive.base.state import State, Stateful
 Values = dict[str, Any]
 """By the attribute's path, such as `0.curriculum.level`."""
 
-_LIBRARIES = "gymnasium", "relive", "ale_py"
+_LIBRARIES = "gymnasium", "relive", "ale_py", "pettingzoo", "mpe2", "stable_baselines3"
 _SCALARS = bool, int, float, str, np.number, np.bool_
 _MOST_ITEMS, _DEEPEST = 1_024, 2
 _HANDLE = re.compile(r"(^|_)(pid|port|fd|handle|client)(_?id)?$")

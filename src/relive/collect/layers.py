@@ -1,4 +1,4 @@
-"""The wrappers around an environment, be they Gymnasium's, its vector ones or SB3's."""
+"""The wrappers around an environment, be they Gymnasium's, SB3's or PettingZoo's."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -8,12 +8,17 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.vector import VectorWrapper
 
+_HELD_AS = ("venv", "step_wait"), ("env", "max_num_agents"), ("aec_env", "max_num_agents")
+"""Where other libraries' wrappers keep their environment, and an attribute that it has."""
+
 
 def inside(layer: Any) -> Any:
     """What a wrapper wraps, or None if it is no wrapper."""
     if isinstance(layer, gym.Wrapper | VectorWrapper):
         return layer.env
-    return getattr(layer, "__dict__", {}).get("venv")
+    own = {} if isinstance(layer, gym.Env) else getattr(layer, "__dict__", {})
+    held = ((own.get(name), sign) for name, sign in _HELD_AS)
+    return next((env for env, sign in held if hasattr(type(env), sign)), None)
 
 
 def layers(env: Any) -> Iterator[Any]:
@@ -26,6 +31,8 @@ def layers(env: Any) -> Iterator[Any]:
 def members(env: Any) -> list[Any]:
     """The single environments of a list or a vector environment, if they are in this process."""
     *_, core = layers(env)
+    if isinstance(core, gym.Env):  # One with several tasks may call them `envs` too.
+        return []
     found = core if isinstance(core, list | tuple) else getattr(core, "envs", None)
     listed = isinstance(found, list | tuple)
     return [one for one in found if isinstance(one, gym.Env)] if found and listed else []
@@ -35,6 +42,11 @@ def down_to_first(env: Any) -> list[Any]:
     """The layers of `env`, followed by those of its first member."""
     own = [] if isinstance(env, list | tuple) else list(layers(env))
     return own + [layer for first in members(env)[:1] for layer in layers(first)]
+
+
+def with_adapted(chain: list[Any]) -> list[Any]:
+    """Some layers, and those of another interface that the last holds as its `adapted_env`."""
+    return [*chain, *layers(getattr(chain[-1], "__dict__", {}).get("adapted_env"))]
 
 
 @contextmanager

@@ -17,7 +17,7 @@ from relive.base.nested import Nested
 from relive.base.state import State, Stateful
 from relive.collect.carried import Carried
 from relive.collect.checks import reset_result, rewards
-from relive.collect.layers import layers
+from relive.collect.layers import layers, with_adapted
 from relive.collect.stepper import NotRestorableError
 
 Env = gym.Env[Any, Any]
@@ -44,7 +44,7 @@ class OpenEpisode:
 
     def __init__(self, env: Env) -> None:
         self.env = env
-        self._layers = list(layers(env))
+        self._layers = with_adapted(list(layers(env)))
         self._stateful = [layer for layer in self._layers if isinstance(layer, Stateful)]
         self._normalizers = [layer for layer in self._layers if isinstance(layer, _NORMALIZERS)]
         self._replays = not all(isinstance(one, Stateful | _RESTORED_HERE) for one in self._layers)
@@ -107,6 +107,9 @@ class OpenEpisode:
     def load_carried(self, state: State) -> None:
         """What outlasts episodes, as it was at the latest step."""
         self._carried.restore(state["carried"], "latest")
+        if len(state["layers"]) == len(self._stateful):
+            for own, saved in zip(self._stateful, state["layers"], strict=True):
+                own.load_state_dict(saved)
 
     def restore(self, state: State) -> tuple[Any, Any] | None:
         """Returns the last observation and info of a replay, for the caller to compare."""
@@ -143,7 +146,7 @@ class OpenEpisode:
                 f"the environment raised {error!r} in its saved state"
             ) from None
         if not opening:
-            self.load_carried(state)
+            self._carried.restore(state["carried"], "latest")
         return last
 
     def _replay(self, last: tuple[Any, Any]) -> tuple[Any, Any]:

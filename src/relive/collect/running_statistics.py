@@ -12,18 +12,28 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.vector import AsyncVectorEnv
+from gymnasium.vector import AsyncVectorEnv, VectorObservationWrapper, VectorRewardWrapper
 
 from relive.base import nested
 from relive.base.errors import UsageError
 from relive.base.nested import Nested
-from relive.collect.layers import down_to_first, inside, intercepted, members
-from relive.collect.rehearsal import InconclusiveError, Step, WrapperCopy, is_sb3, may_transform
+from relive.base.spaces import leaf_spaces
+from relive.collect.layers import down_to_first, inside, intercepted, members, with_adapted
+from relive.collect.rehearsal import (
+    InconclusiveError,
+    Step,
+    WrapperCopy,
+    is_sb3,
+    may_transform,
+    takes_turns,
+)
 
 logger = logging.getLogger("relive")
 
 _WINDOW, _FIRST_GAP, _GROWTH = 8, 64, 8
 """Windows of 8 steps are watched, from steps 0, 64, 512 and so on."""
+_LONGEST_WINDOW = 512
+"""In a game, a step is one agent's turn, so a window waits for the step that they all take."""
 _TEST_WINDOWS = 5
 """By the last, a buffer that a reset forgets to clear has lost the earlier episode."""
 _HARM = {
@@ -36,11 +46,20 @@ class StatisticsWatch:
     """Watches the wrappers of the first environment now and then, and refuses such a one."""
 
     def __init__(self, env: Any) -> None:
-        self._env, self._layers = env, list(filter(may_transform, down_to_first(env)))
+        self._env, self._layers = env, list(filter(may_transform, with_adapted(down_to_first(env))))
         self._steps, self._start = 0, 0
         self._windows: list[_Window] = []
         self.resumed = False
         """A run that has come this far with such a wrapper may finish."""
+
+    def check_before_steps(self) -> None:
+        """Judge, on sampled observations, the wrappers whose class says that they compute."""
+        found = _in_other_processes(self._env)
+        for window in map(_Window, self._layers):
+            window.fill_with_samples()
+            found += window.statistics()
+        for name, kind in found:
+            self._refuse(name, kind)
 
     def is_due(self) -> bool:
         """Count a step, and say whether it is to be taken inside `watching`."""
@@ -56,10 +75,11 @@ class StatisticsWatch:
             for window in self._windows:
                 window.record(stack)
             yield
-        if self._steps >= self._start + _WINDOW:
+        length = _WINDOW if all(one.has_steps for one in self._windows) else _LONGEST_WINDOW
+        if self._steps >= self._start + length:
             windows, self._windows = self._windows, []
             found = [] if self._start else _in_other_processes(self._env)
-            self._start = max(_GROWTH * self._start, _FIRST_GAP)
+            self._start = max(_GROWTH * self._start, _FIRST_GAP, self._steps)
             for name, kind in found + [pair for one in windows for pair in one.statistics()]:
                 self._refuse(name, kind)
 
@@ -84,18 +104,48 @@ class _Window:
         self._action: Nested = None
         # While they are all zero, normalised values look untouched.
         named = "normaliz" in type(layer).__name__.lower()
-        self._computes = named or isinstance(layer, gym.RewardWrapper)
+        self._computes = named or isinstance(layer, gym.RewardWrapper | VectorRewardWrapper)
+
+    @property
+    def has_steps(self) -> bool:
+        """Whether any has been recorded."""
+        return bool(self._inputs)
+
+    def fill_with_samples(self) -> None:
+        """In place of real steps."""
+        layer = self._layer
+        with suppress(Exception):  # Not every space can be sampled. Real steps will follow.
+            if isinstance(layer, gym.ObservationWrapper | VectorObservationWrapper):
+                leaves = nested.leaves(leaf_spaces(layer.observation_space))
+                self._computes |= any(np.dtype(leaf.dtype).kind == "f" for leaf in leaves)
+            if not self._computes:
+                return
+            space = deepcopy(inside(layer).observation_space)
+            space.seed(0)
+            reward = 1.0 if isinstance(layer, gym.Env) else np.ones(layer.num_envs)
+            for _ in range(_WINDOW):
+                if is_sb3(layer):
+                    obs = nested.stack([space.sample() for _ in range(layer.num_envs)])
+                    self._inputs.append(Step(obs, reward, [{}] * layer.num_envs))
+                else:
+                    self._inputs.append(Step(space.sample(), reward, {}))
 
     def record(self, stack: ExitStack) -> None:
-        method = "step_wait" if is_sb3(self._layer) else "step"
+        layer = self._layer
+        method = "step_wait" if is_sb3(layer) else "observe" if takes_turns(layer) else "step"
         stack.enter_context(intercepted([inside(self._layer)], method, self._note_input))
         stack.enter_context(intercepted([self._layer], method, self._note_output))
 
     def _note_input(self, _: Any, step: Callable[..., Any], *args: Any, **named: Any) -> Any:
         result = step(*args, **named)
         with suppress(Exception):  # A malformed step is for the collector's checks to name.
-            self._inputs.append(deepcopy(Step(result[0], result[1], result[-1])))
+            self._inputs.append(deepcopy(self._as_step(result, args)))
         return result
+
+    def _as_step(self, result: Any, args: tuple[Any, ...]) -> Step:
+        if takes_turns(self._layer):
+            return Step(result, 0.0, args[0])
+        return Step(result[0], result[1], result[-1])
 
     def _note_output(self, _: Any, step: Callable[..., Any], *args: Any, **named: Any) -> Any:
         self._action = deepcopy(args[0]) if args else None
@@ -104,7 +154,7 @@ class _Window:
             given = nested.leaves(self._inputs[-1][:2])
             self._computes |= any(
                 _is_float(leaf) and not any(_same(leaf, one) for one in given)
-                for leaf in nested.leaves(result[:2])
+                for leaf in nested.leaves(self._as_step(result, args)[:2])
             )
         return result
 
@@ -120,8 +170,11 @@ class _Window:
 
     def _remembered(self, copy: WrapperCopy) -> list[str]:
         """Play the same episode after two histories, which differ in one kind of value."""
-        usual, kinds = self._inputs, []
-        test = [step._replace(reward=step.reward * 0 + 1.0) for step in usual] * _TEST_WINDOWS
+        usual, kinds = (self._inputs * _WINDOW)[: max(_WINDOW, len(self._inputs))], []
+        test = [
+            step._replace(reward=nested.apply(lambda own: own * 0 + 1.0, step.reward))
+            for step in usual
+        ] * _TEST_WINDOWS
 
         def after(history: list[Step], field: str) -> Nested:
             outputs = copy.play([history, test], self._action)[-len(usual) :]

@@ -121,6 +121,7 @@ class TurnEnv(gym.Env[Any, Any]):
 
     def __init__(self, game: Game, options: ObservationOptions) -> None:
         self.game, self._options, self._parallel = game, options, is_parallel(game)
+        self.adapted_env = game
         self.metadata = dict(getattr(game, "metadata", {}))
         self.render_mode = getattr(game, "render_mode", None)
         first, infos = self._begin(0)
