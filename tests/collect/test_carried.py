@@ -114,3 +114,20 @@ def test_saved_state_is_loaded_even_if_the_replay_ends_early():
     walk(original, 10)
     twin.load_state_dict(original.state_dict())
     assert envs[1].length == 50
+
+
+def test_a_restored_array_stays_shared_with_its_views():
+    class Body(Cue):
+        def __init__(self):
+            super().__init__(gym.spaces.Box(0, np.inf, (1,)), lambda *_: self.position)
+            self.state = np.zeros(2, np.float32)
+            self.position = self.state[:1]
+
+        def step(self, action):
+            self.state += 1
+            return super().step(action)
+
+    original, twin = Collector(Body(), seed=0), Collector(Body(), seed=0)
+    walk(original, 10)
+    twin.load_state_dict(original.state_dict())
+    assert [step.next_obs.item() for step in walk(twin, 3)] == [11, 12, 13]

@@ -41,7 +41,7 @@ class Carried:
         self._opening: Values | None = None
         self._containers: dict[str, Any] = {}
         self._rebound: set[str] = set()
-        """Any other list or dict may be shared with outsiders, so it is refilled in place."""
+        """Any other container may be shared with outsiders, so it is refilled in place."""
 
     def before_reset(self) -> None:
         """Before the very first, nothing is noted: an environment may not have started yet."""
@@ -106,13 +106,15 @@ class Carried:
             holder = holders.get(f"{prefix}.")
             if holder is None or _HANDLE.search(name) or _equal(present.get(path), value):
                 continue
-            old = vars(holder).get(name)
+            old: Any = vars(holder).get(name)
             if isinstance(old, np.random.Generator):
                 old.bit_generator.state = value[0]
             elif isinstance(old, list | deque | dict) and isinstance(value, list | dict):
                 vars(holder)[name] = new = copy.copy(old) if path in self._rebound else old
                 new.clear()
                 new.update(value) if isinstance(new, dict) else new.extend(value)
+            elif path not in self._rebound and _fits(value, old):
+                old[...] = value
             elif not isinstance(value, tuple):
                 vars(holder)[name] = copy.copy(value)
 
@@ -127,6 +129,12 @@ def _with_helpers(prefix: str, holder: Any, package: str, depth: int) -> Iterato
         is_own = _package(value) == package or (is_record and _package(value) not in _LIBRARIES)
         if is_own and not isinstance(value, gym.Env | gym.Space | Enum):
             yield from _with_helpers(f"{prefix}{name}.", value, package, depth - 1)
+
+
+def _fits(value: Any, old: Any) -> bool:
+    """Whether one array can be written into the other."""
+    arrays = isinstance(value, np.ndarray) and isinstance(old, np.ndarray)
+    return arrays and old.flags.writeable and (old.shape, old.dtype) == (value.shape, value.dtype)
 
 
 def _package(value: Any) -> str:
