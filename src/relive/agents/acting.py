@@ -1,5 +1,6 @@
 """The one way in which a trained policy acts: in evaluations, matches and `Agent.act`."""
 
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -16,6 +17,9 @@ from relive.capture import Capture
 from relive.policies.memory import EpisodeMemories
 from relive.policies.policy import Policy, to_arrays, to_tensors
 
+PLAIN_CALLS = 32
+"""A program that acts no more often would lose more by loading kernels than it gains."""
+
 
 class Actor:
     """A policy as a function on arrays. Torch runs it, unless there is a `capture` to replay it."""
@@ -29,8 +33,7 @@ class Actor:
 
     def decide(self, obs: Nested, memory: Array) -> tuple[Nested, Array]:
         """The actions for a batch of observations, and the next RNN states."""
-        with inference():
-            action, memory = self._run(obs, memory)
+        action, memory = self._run(obs, memory)
         require_no_nan((action, memory))
         return action, memory
 
@@ -39,7 +42,45 @@ class Actor:
         return remembering(self.decide, num_envs, self.policy.memory_size)
 
     def _through_torch(self, obs: Nested, memory: Array) -> Any:
-        return to_arrays(self._decide(*to_tensors((obs, memory), self.policy.device)))
+        with inference():
+            return to_arrays(self._decide(*to_tensors((obs, memory), self.policy.device)))
+
+
+class DeployedActor:
+    """An `Actor` that replays the policy where it can, and quietly leaves it to torch elsewhere.
+
+    The user holds the policy and may change it, which the recording's guards notice.
+    """
+
+    def __init__(self, policy: Policy, deterministic: bool) -> None:
+        self.policy, self._deterministic = policy, deterministic
+        self._plain = Actor(policy, deterministic=deterministic)
+        self._replayed: Actor | None = Actor(policy, _QuietCapture(), deterministic=deterministic)
+        self._lock, self._calls = threading.Lock(), 0
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A recording points into its own policy's memory, so a copy makes another."""
+        return DeployedActor, (self.policy, self._deterministic)
+
+    def decide(self, obs: Nested, memory: Array, *, replay: bool) -> tuple[Nested, Array]:
+        """As `Actor.decide`. A recording serves one thread at a time, and torch the others."""
+        self._calls += replay
+        replayed = self._replayed if replay and self._calls > PLAIN_CALLS else None
+        if not (replayed and self._lock.acquire(blocking=False)):
+            return self._plain.decide(obs, memory)
+        try:
+            return replayed.decide(obs, memory)
+        except Exception:
+            decided = self._plain.decide(obs, memory)  # It raises too, unless replay is at fault.
+            self._replayed = None
+            return decided
+        finally:
+            self._lock.release()
+
+
+class _QuietCapture(Capture):
+    def refuse(self, name: str, reason: str) -> None:
+        self.refusals[name] = reason
 
 
 def remembering(decide: Callable[[Nested, Array], Any], num_envs: int, memory_size: int) -> Act:

@@ -12,7 +12,7 @@ from torch import nn
 
 from relive.actions.spaces import to_env
 from relive.agents import estimates, known_masks
-from relive.agents.acting import Actor, inference, require_no_nan
+from relive.agents.acting import Actor, DeployedActor, inference, require_no_nan
 from relive.agents.playing import Solo
 from relive.base import nested
 from relive.base.errors import UsageError
@@ -33,6 +33,9 @@ class Agent:
 
     deterministic = True
     """Whether evaluation takes its most likely action, or else samples one."""
+    capture = True
+    """Whether `act` on one observation is recorded and replayed from its 33rd call. That is
+    several times faster, after a pause in which kernels are loaded or compiled."""
 
     def __init__(self, policy: Policy, spaces: Spaces, traits: Traits | None = None) -> None:
         self.policy, self.spaces, self.traits = policy, spaces, traits or Traits()
@@ -42,6 +45,7 @@ class Agent:
         self._reader = ObservationReader(self.observation_space)
         self._wrapped = self.observation_space is not spaces.observation
         self._memory: Array | None = None
+        self._actors: dict[bool, DeployedActor] = {}
         # A program that never calls `reset` would carry one episode's history into the next.
         self._awaits_reset = isinstance(policy, HistoryPolicy)
 
@@ -62,10 +66,14 @@ class Agent:
             agent: In a game, the name of the one whose turn it is.
         """
         if (own := self.for_agent(agent)) is not self:
+            own.capture = self.capture
             return own.act(observation, mask, deterministic)
         obs, memory, single = self._inputs(observation, mask)
         deterministic = self.deterministic if deterministic is None else deterministic
-        action, self._memory = Actor(self.policy, deterministic=deterministic).decide(obs, memory)
+        actor = self._actors.get(deterministic)
+        if actor is None or actor.policy is not self.policy:
+            actor = self._actors[deterministic] = DeployedActor(self.policy, deterministic)
+        action, self._memory = actor.decide(obs, memory, replay=self.capture and len(memory) == 1)
         action = to_env(self.action_space, action)
         if single and isinstance(self.action_space, Discrete):
             return int(action[0])
