@@ -14,9 +14,17 @@ from torch import nn
 
 from relive.agents.agent import Agent
 from relive.agents.comparison import Comparison, compared
-from relive.agents.contenders import Contender, Entry, PlayerLike, contender, shared_environment
+from relive.agents.contenders import (
+    Contender,
+    Entry,
+    PlayerLike,
+    contender,
+    names_rule,
+    shared_environment,
+)
 from relive.agents.evaluation import evaluated, observations_seen, require_counts
 from relive.agents.playing import LONGEST_EPISODE, PlayedEpisode
+from relive.agents.rules import is_rule
 from relive.base.errors import UsageError
 from relive.base.files import PathLike, require_replaceable
 from relive.collect.environments import EnvLike, NotGymnasiumError
@@ -49,7 +57,7 @@ def train(
     callback: Callback | Sequence[Callback] | None = None,
     eval_env: EnvLike | None = None,
     baseline: PlayerLike | None = None,
-    init_from: PathLike | None = None,
+    init_from: Any = None,
     data: Any = None,
     env_args: Mapping[str, Any] | None = None,
     config: PathLike | None = None,
@@ -78,7 +86,8 @@ def train(
             the two on fresh episodes. By default it is random play, and `"none"` leaves it out.
         init_from: A run folder or weights file to take the first weights from, with their layers,
             normalisation and action scale. They are evaluated at step 0, and stay the best ones
-            unless training improves on them.
+            unless training improves on them. Or a rule, also as `module:name`: the agent imitates
+            it and then improves on it, and it is the baseline.
         data: Logged episodes to learn from as well: a spreadsheet or a Minari dataset. With
             `init_from` a run that had some, that run's own by default.
         env_args: Keyword arguments for the environment.
@@ -116,6 +125,12 @@ def train(
         train_wrappers=train_wrappers,
         progress=progress,
     )
+    if _is_rule(init_from):
+        from relive.starting.task import train_from_rule
+
+        if data is not None or opponents:
+            raise UsageError("A run that starts from a rule takes neither data nor opponents.")
+        return train_from_rule(request)
     if data is not None or (init_from and RunFolder.around(init_from).episodes.is_file()):
         from relive.offline.task import LogTask
 
@@ -156,6 +171,8 @@ def choose(env: EnvLike, algorithm: Algorithm | None = None, **options: Any) -> 
 
     if algorithm is not None:
         return algorithm
+    if _is_rule(options.get("init_from")):
+        del options["init_from"]
     request = Request.from_options(env, options)
     return _as_env_or_game(lambda task: layers.choose(task, request, request.first_weights()), ())
 
@@ -227,7 +244,15 @@ def resume(
         return runs.resume(resumed_task(stored, data), request)
     if data is not None:
         raise UsageError(f"{run} had no log. A new run can start from it, with init_from and data.")
+    if stored and stored.from_rule:
+        from relive.starting.task import resume_from_rule
+
+        return resume_from_rule(stored.from_rule, request)
     return _as_env_or_game(lambda task: runs.resume(task, request), opponents)
+
+
+def _is_rule(given: Any) -> bool:
+    return is_rule(given) or names_rule(given)
 
 
 def _as_env_or_game(
