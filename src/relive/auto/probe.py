@@ -24,9 +24,9 @@ from relive.policies.seeding import one_thread, private_torch
 from relive.runs.layers import DEFAULT_STEPS
 from relive.runs.settings import RunSettings
 
-FEWEST_STEPS, MOST_STEPS = 1_000, 16_000
+FEWEST_STEPS, MOST_STEPS = 1_000, 64_000
 _SHARE_OF_STEPS, _SHARE_OF_TIME = 0.1, 0.03
-_OWN_SECONDS = 0.000_05
+_OWN_SECONDS = 0.000_01
 """Roughly what a step of the probe costs beside the environment's."""
 _LEANING, _LEANING_STEPS = 1.5, 32
 """The deviation of the logits that a player leans by, and the mean time for which it keeps them."""
