@@ -218,6 +218,22 @@ class Drill(Tabular):
         depth = (10.0, 22.0, 30.0)[action]
         return [(1 - risk, after, depth, {"cost": 0.0}), (risk, None, 0.0, {"cost": 1.0})]
 
+    @classmethod
+    def optimum(cls):
+        """A deterministic policy is a sequence of feeds, and trying each is faster than a MILP."""
+
+        def best(state, intact):
+            if 1 - intact > cls.LIMITS["cost"]:
+                return -math.inf
+            if state is None:
+                return 0.0
+            passes = (cls.outcomes(state, action)[0] for action in range(3))
+            return max(
+                intact * p * depth + best(after, intact * p) for p, after, depth, _ in passes
+            )
+
+        return Optimum(cls.solve()[0], best(cls.START, 1.0))
+
 
 def slowest_feed(observation):
     return 0

@@ -249,5 +249,5 @@ TASKS = [
         from_rule=True,
         episodes=400,
     ),
-    Task("reactor", "seen", Reactor, pid, None, from_rule=True, limits={"cost": 0.0}),
+    Task("reactor", "seen", Reactor, pid, None, from_rule=True, limits={"cost": 0.3}),
 ]
