@@ -109,7 +109,7 @@ class Slow(gym.Wrapper):
 
 def test_a_survey_finds_the_limit_and_the_time_of_a_step():
     env_factory = EnvFactory(lambda: Slow(gym.wrappers.TimeLimit(Aim(), 7)))
-    assert profile_env(env_factory, timed=False)[1:] == (7, None, None)
+    assert profile_env(env_factory, timed=False)[1:4] == (7, None, None)
     assert profile_env(env_factory, timed=True).step_seconds >= 0.02
     assert profile_env(EnvFactory(gym.make_vec("CartPole-v1", 3)), timed=False)[1:4] == (
         500,

@@ -11,6 +11,7 @@ from gymnasium.spaces import Discrete
 from gymnasium.vector.utils import create_empty_array
 
 from relive.auto.profile import EnvProfile
+from relive.auto.structure import structure_of
 from relive.base import nested
 from relive.base.goals import has_goals
 from relive.base.spaces import leaf_spaces
@@ -18,12 +19,12 @@ from relive.learners.dqn import DQN
 from relive.learners.learner import Algorithm
 from relive.learners.ppo import PPO
 from relive.learners.sac import SAC
-from relive.policies.inputs import is_image
+from relive.policies.inputs import ImageEncoder, is_image
 from relive.runs.layers import DEFAULT_STEPS, Layer, merged, recommended
 from relive.runs.settings import RunSettings
 
 _UPDATE_SECONDS = {DQN: 0.0003, SAC: 0.0015}
-_IMAGE_UPDATE_SECONDS = 0.02
+_IMAGE_UPDATE_SECONDS = {"cnn": 0.02, "keypoints": 0.0015, "codes": 0.001}
 """Roughly, on one core."""
 _INPUTS_THAT_DOUBLE_AN_UPDATE = 180
 """With so many numbers to see, the first layer has as many weights as the rest."""
@@ -61,7 +62,10 @@ class Choice(NamedTuple):
 
 
 def recommend(facts: EnvProfile, run: RunSettings, cores: int) -> Choice:
-    """SAC for a bounded Box, DQN for a Discrete space, and PPO for all else."""
+    """SAC for a bounded Box, DQN for a Discrete space, and PPO for all else.
+
+    PPO also takes lists and small pictures, unless steps are few.
+    """
     fixed = facts.fixed_envs or run.num_envs or run.actors
     slow = (facts.step_seconds or 0) >= SLOW_STEP
     actors = min(cores, MOST_ACTORS) if slow and cores > 1 and not fixed else 0
@@ -79,16 +83,20 @@ def recommend(facts: EnvProfile, run: RunSettings, cores: int) -> Choice:
     ]
     if facts.step_seconds and actors:
         facts = facts._replace(step_seconds=facts.step_seconds / actors)
+    structure = structure_of(facts, run, num_envs, cheap=not (fixed or slow))
+    layers += structure.layers
+    if structure.ppo:
+        return Choice(PPO, [*layers, *structure.ppo])
     if isinstance(action := facts.spaces.action, Discrete):
         hold = recommended("discrete actions", algorithm={"noise_hold": _DISCRETE_HOLD})
-        return Choice(DQN, [*layers, hold, *_replay_settings(DQN, facts, run)])
+        return Choice(DQN, [*layers, hold, *_replay_settings(DQN, facts, run, structure.images)])
     if SAC.takes(action):
         joints = math.prod(action.shape)
         # Temporally extended noise gets one joint further, but topples a body with many.
         own = {"noise_hold": max(_LONGEST_HOLD // joints**2, 1)}
         own |= {"n_step": 1} if joints >= _MANY_JOINTS else {}
         body = recommended(f"an action of size {joints}", algorithm=own)
-        return Choice(SAC, [*layers, body, *_replay_settings(SAC, facts, run)])
+        return Choice(SAC, [*layers, body, *_replay_settings(SAC, facts, run, structure.images)])
     steps = {"rollout_steps": max(PPO.rollout_steps * PPO.default_envs // num_envs, 16)}
     return Choice(PPO, [*layers, recommended("for this many environments", algorithm=steps)])
 
@@ -101,11 +109,15 @@ def discount_for(episode_limit: int | None) -> float:
     return round(1 - 1 / horizon, 4)
 
 
-def _replay_settings(kind: type[DQN | SAC], facts: EnvProfile, run: RunSettings) -> list[Layer]:
+def _replay_settings(
+    kind: type[DQN | SAC], facts: EnvProfile, run: RunSettings, images: ImageEncoder
+) -> list[Layer]:
     sees_images = any(map(is_image, nested.leaves(leaf_spaces(facts.spaces.observation))))
     example = nested.leaves(create_empty_array(facts.spaces.observation))
     relative_cost = 1 + sum(leaf.size for leaf in example) / _INPUTS_THAT_DOUBLE_AN_UPDATE
-    update_seconds = _IMAGE_UPDATE_SECONDS if sees_images else relative_cost * _UPDATE_SECONDS[kind]
+    update_seconds = relative_cost * _UPDATE_SECONDS[kind]
+    if sees_images := sees_images or images == "keypoints":
+        update_seconds = _IMAGE_UPDATE_SECONDS[images]
     if run.minutes and facts.step_seconds:
         goals = has_goals(facts.spaces.observation)
         updating = _UPDATING_WITH_GOALS if goals else _UPDATING_PER_STEPPING

@@ -16,8 +16,8 @@ from relive.base.nested import Array
 from relive.policies.encoders import Activation, initialize_orthogonally, mlp
 from relive.policies.item_lists import ItemList, ItemRows
 
-_ORDER_SCALE = 0.1
-"""Slows the paths that know positions, which would otherwise fit noise."""
+_FEW_ROWS = 6
+"""With more, the paths that know positions are scaled down, or they would fit noise."""
 
 
 def _layer(inputs: int, outputs: int, gain: float = math.sqrt(2), bias: bool = True) -> nn.Linear:
@@ -45,6 +45,7 @@ class ListSummary(nn.Module):
         others = features - items.size
         self._shape = items.found.rows, items.columns
         self._sizes = [math.prod(self._shape), items.ordered, others]
+        self.order_scale = min(1.0, _FEW_ROWS / items.found.rows)
         self.item = _layer(items.columns, width)
         self.others = _layer(others, width, 1.0, bias=False) if others else None
         self.places = nn.Parameter(torch.zeros(items.found.rows, width))
@@ -58,14 +59,14 @@ class ListSummary(nn.Module):
         ends = np.cumsum(self._sizes).tolist()
         rows = features[:, : ends[0]].unflatten(1, self._shape)
         ordered, others = features[:, ends[0] : ends[1]], []
-        items = self.item(rows) + _ORDER_SCALE * self.places
+        items = self.item(rows) + self.order_scale * self.places
         if self.others is not None:
             others = [features[:, ends[1] :]]
             items = items + self.others(others[0])[:, None]
         items, present = items.relu(), rows[:, :, :1].detach()
         count = present.sum(1)
         pooled = (items * present).sum(1) / (count + 1).sqrt()
-        parts = [pooled, _ORDER_SCALE * self.order(ordered), (1 + count).log() - 1, *others]
+        parts = [pooled, self.order_scale * self.order(ordered), (1 + count).log() - 1, *others]
         return items, self.layers(torch.cat(parts, 1))
 
     def forward(self, features: Tensor) -> Tensor:
@@ -86,8 +87,11 @@ class ItemScores(nn.Module):
         self.size = summary.size + outputs * depth
         self.state = _layer(summary.size, summary.width, 0.5, bias=False)
         self.hidden = _layer(summary.width, summary.width)
-        self.scores = _layer(summary.width, depth * sum(link.width for link in found.links), 0.01)
-        self.register_buffer("sources", torch.tensor(_sources(found, outputs)), persistent=False)
+        columns = sum(link.width for link in found.links)
+        self.scores = _layer(summary.width, depth * columns, 0.01)
+        sources = _sources(found, outputs)
+        self._scored = np.repeat((sources < found.rows * columns).any(0), depth)
+        self.register_buffer("sources", torch.tensor(sources.ravel()), persistent=False)
 
     def forward(self, features: Tensor) -> Tensor:
         items, state = self.summary.embed(features)
@@ -99,11 +103,7 @@ class ItemScores(nn.Module):
 
     def output_layer(self) -> nn.Module:
         """The layer that follows this one."""
-        sources = self.sources.unflatten(0, (self._links, -1))
-        scored = (sources < self.scores.out_features // self._depth * len(self.summary.places)).any(
-            0
-        )
-        scale = torch.where(scored, _ORDER_SCALE, 1.0).repeat_interleave(self._depth)
+        scale = torch.where(torch.tensor(self._scored), self.summary.order_scale, 1.0)
         return _PlusScores(self.summary.size, scale)
 
 
@@ -131,4 +131,4 @@ def _sources(found: ItemList, outputs: int) -> Array:
     for row, (start, count, width) in zip(sources, found.links, strict=True):
         row[start : start + count * width] = places[:count, column : column + width].ravel()
         column += width
-    return sources.ravel()
+    return sources

@@ -19,6 +19,12 @@ def has_channels_last(shape: tuple[int, ...]) -> bool:
     return len(shape) > 2 and shape[-1] < shape[-3]
 
 
+def sides_of(shape: tuple[int, ...]) -> tuple[int, int]:
+    """An image's height and width."""
+    height, width = shape[-3:-1] if has_channels_last(shape) else shape[-2:]
+    return height, width
+
+
 def as_planes(images: Tensor, channels_last: bool) -> Tensor:
     """`[batch, channels, height, width]`, from images with channels first, last or absent."""
     if channels_last:
@@ -38,9 +44,10 @@ class Keypoints(nn.Module):
     def __init__(self, shape: tuple[int, ...]) -> None:
         super().__init__()
         self._channels_last = has_channels_last(shape)
-        channels, *sides = as_planes(torch.zeros(1, *shape), self._channels_last).shape[1:]
+        sides = sides_of(shape)
+        channels = math.prod(shape) // math.prod(sides)
         stride = math.ceil(math.sqrt(math.prod(sides) / _MOST_CELLS))
-        size = max(stride + stride % 2, 3) if stride < 3 else stride
+        size = max(stride, 3)
         padding = [-(-((size - side) % stride) // 2) for side in sides]
         self.convolution = nn.Conv2d(channels, _CHANNELS, size, stride, (padding[0], padding[1]))
         self.convolution.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
@@ -74,7 +81,7 @@ class CodeGrid(nn.Module):
     def __init__(self, shape: tuple[int, ...]) -> None:
         super().__init__()
         self._channels_last = has_channels_last(shape)
-        channels = as_planes(torch.zeros(1, *shape), self._channels_last).shape[1]
+        channels = math.prod(shape) // math.prod(sides_of(shape))
         table = torch.linspace(0, 2, 256)[:, None] * torch.randn(channels, 1, _CODE_WIDTH)
         table[:, :CODES] = torch.randn(channels, CODES, _CODE_WIDTH)
         self.table = nn.Parameter(table.flatten(0, 1) / math.sqrt(channels) / 2)

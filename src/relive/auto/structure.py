@@ -1,0 +1,135 @@
+"""What the form of an observation says about the network: a list, a small picture or a grid."""
+
+import math
+from typing import Any, NamedTuple
+
+from gymnasium.spaces import Box
+
+from relive.auto.profile import EnvProfile
+from relive.base import nested
+from relive.base.goals import has_goals
+from relive.base.masks import MASK, as_given, mask_of
+from relive.base.nested import Array
+from relive.base.spaces import PaddedSequence, leaf_spaces
+from relive.learners.sac import SAC
+from relive.policies.inputs import ImageEncoder, is_grid, is_picture
+from relive.policies.item_lists import ItemList, find_list, most_choices
+from relive.policies.policy import Spaces
+from relive.policies.small_images import CODES, sides_of
+from relive.runs.layers import DEFAULT_STEPS, Layer, recommended
+from relive.runs.settings import RunSettings
+
+_SURE_ROWS = 5
+"""Fewer may number as the actions by chance, and an MLP learns so few almost as fast."""
+_FEWEST_CELLS, _MOST_CELLS = 25, 1_024
+_SMALL_PIXELS, _MEDIUM_PIXELS = 64 * 64, 128 * 128
+_CNN_STEPS, _CNN_STEP_SECONDS = 500_000, 0.002
+"""The Nature CNN needs about so many steps to pay off, and one core spends so long on each."""
+_PPO_STEP_SECONDS = 3e-5
+_FEWEST_PPO_STEPS, _MANY_PPO_STEPS = 20_000, 200_000
+_SHORT_EPISODE = 40
+
+
+class Structure(NamedTuple):
+    """The network's settings, and those of PPO if it is the algorithm that suits them."""
+
+    layers: list[Layer]
+    images: ImageEncoder
+    ppo: list[Layer]
+
+
+def list_to_score(spaces: Spaces) -> ItemList | None:
+    """The list that the actions probably choose from."""
+    if SAC.takes(spaces.action) or (found := find_list(spaces)) is None:
+        return None
+    sure = _is_sequence(spaces, found) or mask_of(spaces.observation) is not None
+    return found if sure or found.rows >= _SURE_ROWS else None
+
+
+def _is_sequence(spaces: Spaces, found: ItemList) -> bool:
+    leaves = dict(nested.items(leaf_spaces(as_given(spaces.observation))))
+    return isinstance(leaves[found.paths[0]], PaddedSequence)
+
+
+def structure_of(facts: EnvProfile, run: RunSettings, num_envs: int, *, cheap: bool) -> Structure:
+    """`num_envs` may be raised if steps are `cheap`, and nobody has fixed it."""
+    layers, found = [], list_to_score(facts.spaces)
+    if found:
+        layers.append(
+            recommended(
+                f"the actions fit the rows of {found.name}", algorithm={"item_scores": True}
+            )
+        )
+        layers += _discount(facts)
+        places = most_choices(facts.spaces.action)
+        if _is_sequence(facts.spaces, found) and places > run.max_items:
+            layers.append(recommended("an item for each action", run={"max_items": places}))
+    images, reason = _image_encoder(facts, run, found)
+    if images != "cnn":
+        layers.append(recommended(reason, algorithm={"image_encoder": images}))
+    steps = _steps(facts, run, _PPO_STEP_SECONDS)
+    suits = (found or images == "keypoints") and not has_goals(facts.spaces.observation)
+    if not suits or steps < _FEWEST_PPO_STEPS:
+        return Structure(layers, images, [])
+    return Structure(layers, images, _ppo(facts, steps, num_envs, cheap, images))
+
+
+def _ppo(
+    facts: EnvProfile, steps: float, num_envs: int, cheap: bool, images: ImageEncoder
+) -> list[Layer]:
+    """On lists and small pictures, PPO learns as much from a step as DQN and SAC, in less time."""
+    layers = [recommended("the returns of such tasks are noisy", algorithm={"gae_lambda": 0.8})]
+    rollout = 512
+    if steps >= _MANY_PPO_STEPS:
+        rollout, own = 1_024, dict[str, Any](epochs=3)
+        if images != "keypoints":
+            rollout, own = 2_048, own | {"batch_size": 512, "learning_rate": 3e-3}
+        num_envs = rollout // 64 if cheap else num_envs
+        layers.append(recommended("steps are many", run={"num_envs": num_envs}, algorithm=own))
+    size = {"rollout_steps": max(rollout // num_envs, 16)}
+    layers.append(recommended("for this many environments", algorithm=size))
+    return layers
+
+
+def _discount(facts: EnvProfile) -> list[Layer]:
+    """Far-off costs of a queue are mostly noise, so a lower discount learns a better policy.
+
+    But where actions change the number of steps, it would favour those that end an episode soon.
+    """
+    lengths = set(facts.episode_lengths)
+    if len(lengths) != 1 or (length := min(lengths)) <= _SHORT_EPISODE:
+        return []
+    return [recommended(f"a list, in episodes of {length} steps", algorithm={"gamma": 0.95})]
+
+
+def _steps(facts: EnvProfile, run: RunSettings, learning_seconds: float) -> float:
+    """About how many the budget allows, if learning from each takes so long."""
+    if run.minutes and facts.step_seconds:
+        steps = 60 * run.minutes / (facts.step_seconds + learning_seconds)
+        return min(steps, run.steps or math.inf)
+    return run.steps or DEFAULT_STEPS
+
+
+def _image_encoder(
+    facts: EnvProfile, run: RunSettings, found: ItemList | None
+) -> tuple[ImageEncoder, str]:
+    leaves = nested.items(leaf_spaces(as_given(facts.spaces.observation)))
+    listed = found.paths if found else ()
+    seen = {path: leaf for path, leaf in leaves if path[:1] != (MASK,) and path not in listed}
+    first = dict(nested.items(as_given(facts.first_obs)))
+    grids = {path: leaf for path, leaf in seen.items() if is_grid(leaf)}
+    if grids and all(_holds_codes(leaf, first.get(path)) for path, leaf in grids.items()):
+        return "codes", "the observation has a grid of small whole numbers"
+    sizes = [sides_of(leaf.shape) for leaf in seen.values() if is_picture(leaf)]
+    height, width = max(sizes, key=math.prod, default=(0, 0))
+    short = _steps(facts, run, _CNN_STEP_SECONDS) < _CNN_STEPS
+    if 0 < height * width <= (_MEDIUM_PIXELS if short else _SMALL_PIXELS):
+        return "keypoints", f"the image has only {height} by {width} pixels"
+    return "cnn", ""
+
+
+def _holds_codes(grid: Box, first: Array | None) -> bool:
+    """A picture may begin black, and planes of flags suit a convolution."""
+    if not _FEWEST_CELLS <= math.prod(sides_of(grid.shape)) <= _MOST_CELLS or grid.high.max() < 2:
+        return False
+    return bool(grid.high.max() < CODES or (first is not None and 0 < first.max() < CODES))
