@@ -6,8 +6,8 @@ from relive.base.lazy import lazy_names
 
 if TYPE_CHECKING:
     from relive.agents.agent import Agent
-    from relive.agents.comparison import Comparison
     from relive.api import compare, evaluate, export, load, record, resume, train, train_seeds
+    from relive.base.comparison import Comparison
     from relive.collect.collector import Collector
     from relive.learners.dqn import DQN
     from relive.learners.ppo import PPO
@@ -36,7 +36,7 @@ __getattr__, __dir__ = lazy_names(
     __name__,
     {
         "agents.agent": ["Agent"],
-        "agents.comparison": ["Comparison"],
+        "base.comparison": ["Comparison"],
         "api": [
             "compare",
             "evaluate",

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 from torch import nn
 
 from relive.agents.agent import Agent
-from relive.agents.comparison import Comparison, compared
+from relive.agents.comparison import compared
 from relive.agents.contenders import (
     Contender,
     Entry,
@@ -22,9 +22,11 @@ from relive.agents.contenders import (
     names_rule,
     shared_environment,
 )
+from relive.agents.costs import Cost, costs_of, summing
 from relive.agents.evaluation import evaluated, observations_seen, require_counts
 from relive.agents.playing import LONGEST_EPISODE, PlayedEpisode
 from relive.agents.rules import is_rule
+from relive.base.comparison import Comparison
 from relive.base.errors import UsageError
 from relive.base.files import PathLike, require_replaceable
 from relive.collect.environments import EnvLike, NotGymnasiumError
@@ -102,6 +104,7 @@ def train(
             functions from an observation to an action, also by name as `module:function`.
         progress: Show it in a terminal or a notebook. Nothing is ever written to a pipe.
         **settings: The other `RunSettings`, such as `seed`, `minutes`, `num_envs` and `device`.
+            `limits={"cost": 25}` bounds the mean, over episodes, of the sum of `info["cost"]`.
     """
     from relive.training import run as runs
     from relive.training.request import Request
@@ -366,6 +369,8 @@ class Playing(NamedTuple):
     wrappers: Sequence[Wrapper] | None
     env_args: Mapping[str, Any] | None
     opponent: Opponent | None
+    limits: Mapping[str, float] | None = None
+    """Keys of `info` to sum over each episode, beside those that an agent was trained to limit."""
 
 
 class Scores(NamedTuple):
@@ -373,6 +378,7 @@ class Scores(NamedTuple):
 
     name: str
     episodes: list[PlayedEpisode]
+    costs: dict[str, Cost]
     outcomes: dict[str, Counter[str]]
     """In a competitive game, the wins, draws and losses of each side that it took."""
 
@@ -396,10 +402,13 @@ def scored(
     sides = groups if groups and groups.competitive else None
     if episodes is None:
         episodes = _COMPETITIVE_GAMES if sides else _COMPARED if players[1:] else _EPISODES
-    found = []
+    known = [one.agent.traits.limits for one in reversed(players) if one.agent]
+    limits = {key: top for own in (*known, playing.limits) for key, top in (own or {}).items()}
+    found, is_paired = [], len(players) > 1
     for who, entry in zip(players, _entries(players, playing), strict=True):
-        played = evaluated(*entry, episodes, seed, max_steps, for_interval=len(players) > 1)
-        found.append(Scores(who.name, played, {}))
+        with summing(entry, list(limits), required=list(playing.limits or ())) as summed:
+            played = evaluated(*summed, episodes, seed, max_steps, for_interval=is_paired)
+        found.append(Scores(who.name, played, costs_of(played, limits), {}))
     if sides:
         from relive.games.matches import outcomes
 

@@ -110,3 +110,13 @@ def test_eval_writes_each_episode_of_each_player(tmp_path, capsys):
     table.write_text(annotated := table.read_text("utf-8").replace("why", "why,note", 1), "utf-8")
     assert (main(command), table.read_text("utf-8")) == (2, annotated)
     assert main([*command, "--overwrite"]) == 0
+
+
+def test_eval_sums_a_cost_and_refuses_a_key_that_never_comes(capsys):
+    command = ["eval", "toy_rules:buy", "--env", "toy_rules:Market", "--json", "--limit"]
+    assert main([*command, "luck=5"]) == 0
+    result = json.loads(capsys.readouterr().out)
+    sums, found = np.array(result["returns"]) - 1, result["limits"]["luck"]
+    assert [found["mean"], found["share"]] == pytest.approx([sums.mean(), np.mean(sums > 0)])
+    assert main([*command, "lick=5"]) == 2
+    assert "'lick'" in capsys.readouterr().err

@@ -368,3 +368,31 @@ def test_a_users_file_is_kept_and_nothing_is_written(name, tmp_path, monkeypatch
     assert {path.name for path in tmp_path.iterdir()} == {"a", name}
     assert main([*words, "--overwrite"]) == 0
     assert (tmp_path / name).read_bytes() != b"mine"
+
+
+@pytest.mark.parametrize(
+    ("key", "low", "high", "cost", "kinds"),
+    [
+        ("baseline", -9, -7, 0, ["behind_baseline"]),
+        ("baseline", -9, -7, 5, []),
+        ("baseline", -9, 1, 0, []),
+        ("random", -9, 1, 0, ["no_better_than_random"]),
+        ("random", 1, 2, 0, []),
+    ],
+)
+def test_a_baseline_is_a_line_and_may_earn_a_remark(key, low, high, cost, kinds, tmp_path):
+    top = {"compared_with": "mine:<b>pid"} if key == "baseline" else {}
+    run = make_run(tmp_path / "run", top=top, limits={"cost": 3})
+    figures = {"difference": (low + high) / 2, "low": low, "high": high, "first": 2, "second": 10}
+    figures |= {"episodes": 50, "cut_episodes": 0}
+    first = {"step": 1, "progress": 0.5, "eval_return": 1, "eval_info/cost_sum": 1}
+    first |= {f"{key}_return": 10, f"{key}_info/cost_sum": cost}
+    last = {"step": 2, "progress": 1, "eval_return": 2}
+    write_metrics(run, [first, last | {f"comparison/{name}": x for name, x in figures.items()}])
+
+    (group,), page = report(tmp_path)
+    assert [remark["kind"] for remark in group["remarks"]] == kinds
+    assert group["comparisons"][0].items() >= figures.items()
+    levels = [one.text for one in parsed(page).iter("text") if one.get("class") == "level"]
+    of_rule = ["<b>pid: 10", "limit: 3", f"<b>pid: {cost}"]
+    assert levels == (of_rule if key == "baseline" else ["limit: 3"])

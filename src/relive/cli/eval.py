@@ -11,10 +11,12 @@ from relive.terminal.flags import (
     Best,
     Flag,
     Json,
+    Limits,
     RunWrappers,
     algorithm_class,
     find_local_modules,
     keyword_arguments,
+    limits_in,
     parse,
     wrapper_names,
 )
@@ -47,6 +49,8 @@ class Arguments:
     env: str | None = None
     """Another environment with the same spaces, or your own again as module:factory."""
     env_args: EnvArgs = ()
+    limit: Limits = ()
+    """Keys of info to sum over each episode, as in cost=25. The run's own need not be named."""
     wrapper: RunWrappers = ()
     opponent: str | None = None
     """In a competitive game: random, which is the default, a run folder or module:function."""
@@ -70,7 +74,8 @@ def main(argv: list[str]) -> None:
     if arguments.csv:
         episode_table.require_writable(arguments.csv, overwrite=arguments.overwrite)
     env_args = keyword_arguments([pair for group in arguments.env_args for pair in group])
-    playing = Playing(arguments.env, wrapper_names(arguments.wrapper), env_args, arguments.opponent)
+    wrappers, limits = wrapper_names(arguments.wrapper), limits_in(arguments.limit)
+    playing = Playing(arguments.env, wrappers, env_args, arguments.opponent, limits)
     players = contenders(given, best=arguments.best, algorithm=algorithm_class(arguments.algorithm))
     found = scored(players, playing, arguments.episodes, arguments.seed, arguments.max_steps)
 
@@ -92,13 +97,15 @@ def main(argv: list[str]) -> None:
 def _described(scores: "Scores", arguments: Arguments) -> tuple[dict[str, Any], list[str]]:
     """One player's results, for `--json` and in words."""
     from relive.agents.playing import means as episode_means
+    from relive.collect.costs import sum_name
 
-    _, episodes, seats = scores
-    cut = sum(episode.cut for episode in episodes)
+    _, episodes, costs, seats = scores
+    cut, sums = sum(one.cut for one in episodes), [f"info/{sum_name(key)}" for key in costs]
     against = f" against {arguments.opponent or 'random'}" if seats else ""
     returns, means = [episode.total_reward for episode in episodes], episode_means(episodes)
     reported = {name: means[name] for name in means if name not in ("return", "length")}
     result = {"mean_return": means["return"], "returns": returns, "cut_episodes": cut, **reported}
+    result |= {"limits": {key: cost._asdict() for key, cost in costs.items()}} if costs else {}
     return result | ({"seats": seats} if seats else {}), [
         f"Mean return {means['return']:.5g} over {len(returns)} episodes{against} "
         f"(from {min(returns):.5g} to {max(returns):.5g})."
@@ -107,5 +114,6 @@ def _described(scores: "Scores", arguments: Arguments) -> tuple[dict[str, Any], 
             f"  as {seat}: " + ", ".join(f"{outcome} {times}" for outcome, times in counts.items())
             for seat, counts in seats.items()
         ),
-        *(f"  {name}: {value:.5g}" for name, value in reported.items()),
+        *(f"  {key}: {cost.described()}" for key, cost in costs.items()),
+        *(f"  {name}: {value:.5g}" for name, value in reported.items() if name not in sums),
     ]

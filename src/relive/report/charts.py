@@ -36,6 +36,13 @@ class Series(NamedTuple):
         return across_seeds(curves, self.known) if len(curves) > 1 else None
 
 
+class Level(NamedTuple):
+    """A horizontal line: a baseline's score, or a limit."""
+
+    name: str
+    value: float
+
+
 class Plot(NamedTuple):
     """What one chart shows."""
 
@@ -47,6 +54,13 @@ class Plot(NamedTuple):
     may_be_log: bool
     covers: Sequence[float]
     """The vertical axis reaches these values, whether or not a curve does."""
+    levels: Sequence[Level] = ()
+
+    @property
+    def visible_levels(self) -> list[Level]:
+        """Those within the vertical axis."""
+        low, high = self.scale.ends
+        return [level for level in self.levels if low <= level.value <= high]
 
     @property
     def curves(self) -> list[Curve]:
@@ -112,9 +126,13 @@ def chart(shown: Plot) -> Element:
     drawings = [_draw(one, x, y, crowded=len(curves) > _MOST_THIN_LINES) for one in shown.series]
     area = tag("svg", *drawings, viewBox=f"0 0 {_UNITS} {_UNITS}", preserveAspectRatio="none")
     axis_label = tag("text", axis, x="50%", y="100%", dy=34, class_="x")
-    plot = tag(
-        "svg", *_grid(x, y), axis_label, area, role="img", aria_label=f"A line chart by {axis}"
-    )
+    parts = [*_grid(x, y), axis_label, area]
+    for name, value in shown.visible_levels:
+        at, is_high = f"{1 - y.share(value):.2%}", y.share(value) > 0.5
+        parts.append(tag("line", y1=at, y2=at, x2="100%", class_="level"))
+        label, dy = f"{name}: {number(value)}", 14 if is_high else -5
+        parts.append(tag("text", label, y=at, dx=4, dy=dy, class_="level"))
+    plot = tag("svg", *parts, role="img", aria_label=f"A line chart by {axis}")
     return tag("figure", tag("figcaption", title), plot)
 
 

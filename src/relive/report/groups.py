@@ -98,6 +98,11 @@ class Group:
             "eval_return": estimate("eval_return"),
             "return": estimate("return"),
             "outcomes": {name: estimate(name) for name in self._outcomes(counted)},
+            "comparisons": [
+                {"run": run.name, "baseline": run.baseline, **found.as_json()}
+                for run in self.runs
+                if (found := run.comparison)
+            ],
             "remarks": [
                 {"run": run.name, **remark._asdict()}
                 for run in self.runs

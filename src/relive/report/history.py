@@ -9,6 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from relive.base.comparison import PREFIX, Comparison
 from relive.base.errors import UsageError
 from relive.base.nested import Array
 from relive.report.estimates import Curve, thinned
@@ -19,6 +20,7 @@ from relive.runs.weights_file import read_description
 
 logger = logging.getLogger("relive")
 
+RANDOM_PLAY = "random play"
 _LARGEST_VALUE = 1e100
 _BOOKKEEPING = {"seed", "log_every", "checkpoint_every", "tensorboard"}
 """Settings that do not make another experiment."""
@@ -100,6 +102,31 @@ class History:
             return steps // rollout * self.setting("epochs", 1) * math.ceil(rollout / batch)
         return None
 
+    @property
+    def baseline(self) -> str:
+        """The name of what it was compared with."""
+        if "baseline_return" not in self.columns:
+            return RANDOM_PLAY
+        name = str(self.settings.get("compared_with") or self.settings.get("from_rule"))
+        name = name.partition("(")[0].rpartition(":")[2]
+        return "the baseline" if name in ("<lambda>", "Agent") else name
+
+    @property
+    def limits(self) -> dict[str, float]:
+        """By the metric of training that each is on."""
+        limits = self.settings.get("limits")
+        pairs = limits.items() if isinstance(limits, dict) else ()
+        return {f"info/{key}_sum": top for key, top in pairs if isinstance(top, int | float)}
+
+    @property
+    def comparison(self) -> Comparison | None:
+        """The one that it ended with. A run that has gone on since has none."""
+        figures = [self.columns.get(PREFIX + name, [np.nan])[-1] for name in Comparison._fields]
+        if np.isnan(figures).any():
+            return None
+        difference, low, high, first, second, episodes, cut = map(float, figures)
+        return Comparison(difference, low, high, first, second, int(episodes), int(cut))
+
     def is_cut(self, score: float | None) -> bool:
         """Whether an evaluation with this score had episodes that were cut before their end."""
         if score is None or "eval_cut_episodes" not in self.columns:
@@ -180,7 +207,8 @@ def _best_score(
     if weights:
         score = weights.get("score")
         return score if isinstance(score, int | float) and abs(score) < _LARGEST_VALUE else None
-    if "eval_return" not in columns:
+    has_limits = any(name.startswith("multiplier/") for name in columns)
+    if "eval_return" not in columns or has_limits:  # No weights have kept them.
         return None
     scores = columns["eval_return"][~np.isnan(columns["eval_return"])]
     return float(scores[-1] if folder.latest.exists() else scores.max())

@@ -22,7 +22,8 @@ _METHOD = (
     "with few seeds and cannot allow for an outcome unlike any of theirs. Thin lines are single "
     "seeds. The best evaluation is that of the weights which load, eval, watch and export take; "
     "being the highest of many, it is a little lucky. Final evaluation is a run's last one; a "
-    "final training figure is the mean over its last tenth. Explained variance is drawn no lower "
+    "final training figure is the mean over its last tenth. A dashed horizontal line is a "
+    "limit, or a baseline's mean in evaluation. Explained variance is drawn no lower "
     "than -1. Time counts training alone. Untick a group to hide it, or point at its row to single "
     "it out."
 )
@@ -85,6 +86,8 @@ def _section(env: str, groups: list[Group]) -> Element:
     runs, plots = [run for group in groups for run in group.runs], Plots.of(groups)
     section = tag("section", tag("h1", env), tables.results(groups), *_remarks(groups))
 
+    if any(run.comparison for run in runs):
+        section.extend([tag("h2", "Against the baseline"), tables.comparisons(runs)])
     section.append(tag("h2", "Learning curves"))
     nothing = tag("p", "No episode has ended yet, so there is no learning curve.")
     if all(run.imported for run in runs):

@@ -1,13 +1,16 @@
 """Which charts the groups of one environment have."""
 
 import math
+from collections import defaultdict
+from statistics import fmean
 from typing import NamedTuple, Self
 
+from relive.base.comparison import PREFIX
 from relive.report import tables
-from relive.report.charts import Plot, Series
+from relive.report.charts import Level, Plot, Series
 from relive.report.estimates import Curve
 from relive.report.groups import RETURNS, Group
-from relive.report.history import History, is_outcome, is_share
+from relive.report.history import RANDOM_PLAY, History, is_outcome, is_share
 
 _FIRST_DETAILS = {
     "steps_per_second": "Steps per second",
@@ -15,7 +18,10 @@ _FIRST_DETAILS = {
     "explained_variance": "Explained variance (1 is best)",
 }
 _NOT_DRAWN = {"step", "seconds", "progress", "episodes", *RETURNS}
+_OF_BASELINES = "baseline_", "random_", PREFIX
 _LINEAR = {"entropy", *RETURNS}
+_OF_TRAINING_ALONE = {"train_wrappers", "eval_env"}
+"""With these, a baseline's scores are not those of training's environments."""
 
 
 class _Axis(NamedTuple):
@@ -44,6 +50,7 @@ class Plots(NamedTuple):
 
         runs = [run for group in groups for run in group.runs]
         metrics = {name for run in runs for name in run.columns} - _NOT_DRAWN - {*_FIRST_DETAILS}
+        metrics = {name for name in metrics if not name.startswith(_OF_BASELINES)}
         outcomes = set(filter(is_outcome, metrics))
         others = sorted(metrics - outcomes, key=lambda name: ("loss" not in name, name))
         return cls(
@@ -73,5 +80,37 @@ def _plot(groups: list[Group], metric: str, title: str, axis: _Axis) -> Plot:
         if curves:
             series.append(Series(group.name, place, curves, group.range_of(metric)))
     name = metric if axis is _STEPS else f"{metric}-by-time"
-    covers = (0, 1) if is_share(metric) or metric == "explained_variance" else ()
-    return Plot(name, title, axis.label, series, metric not in _LINEAR, covers)
+    covers = [0.0, 1.0] if is_share(metric) or metric == "explained_variance" else []
+    levels = _levels(groups, metric)
+    # Random play may be so far below that it would flatten the curves.
+    covers += [level.value for level in levels if not level.name.startswith(RANDOM_PLAY)]
+    return Plot(name, title, axis.label, series, metric not in _LINEAR, covers, levels)
+
+
+def _levels(groups: list[Group], metric: str) -> list[Level]:
+    """Each limit, and each baseline's mean over the runs that had it in the same conditions."""
+    plain, limits = metric.removeprefix("eval_"), set()
+    scores: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+    hosts: dict[str, str] = {}
+    for group in groups:
+        conditions = repr([item for item in group.settings.items() if _is_condition(item[0])])
+        host = hosts.setdefault(conditions, group.name)
+        is_comparable = plain != metric or not group.settings.keys() & _OF_TRAINING_ALONE
+        for run in group.runs:
+            limits |= {run.limits[plain]} if plain in run.limits else set()
+            value = run.last(f"baseline_{plain}")
+            value = run.last(f"random_{plain}") if value is None and plain in RETURNS else value
+            if value is not None and is_comparable:
+                scores[run.baseline][host].append(value)
+    return [
+        *(Level("limit", limit) for limit in sorted(limits)),
+        *(
+            Level(name if len(by_host) == 1 else f"{name}, in {host}", fmean(values))
+            for name, by_host in scores.items()
+            for host, values in by_host.items()
+        ),
+    ]
+
+
+def _is_condition(setting: str) -> bool:
+    return setting.startswith("env_args.") or setting in ("wrappers", "eval_env")

@@ -9,7 +9,7 @@ import numpy as np
 
 from relive.base.nested import Array
 from relive.report.estimates import Curve
-from relive.report.history import History
+from relive.report.history import RANDOM_PLAY, History
 from relive.report.markup import number
 
 _FEWEST_POINTS = 5
@@ -22,6 +22,7 @@ _TOO_LARGE = 10
 _CLEAR = 4
 """How many times a curve's noise counts as a change."""
 _LONGEST_HORIZON = 1_000
+_ENOUGH_EPISODES = 20
 
 
 class Remark(NamedTuple):
@@ -40,7 +41,7 @@ def remarks_on(run: History) -> list[Remark]:
     if remark := _never_updated(run):
         return [remark]
     checks = _cut_evaluation, _constant_reward, _diverging_values, _entropy_gone, _late_collapse
-    return [remark for check in checks if (remark := check(run))]
+    return [remark for check in (_behind_baseline, *checks) if (remark := check(run))]
 
 
 def _never_updated(run: History) -> Remark | None:
@@ -55,6 +56,29 @@ def _never_updated(run: History) -> Remark | None:
         f"The run ended after {steps:,.0f} steps, and its first update was due at {needed:,.0f}.",
         f"Give it more steps, or lower {'rollout_steps' if rollout else 'learning_starts'}.",
     )
+
+
+def _behind_baseline(run: History) -> Remark | None:
+    """A rule must be clearly ahead. Random play need only be level, on enough episodes."""
+    found, name, score = run.comparison, run.baseline, run.last("baseline_return")
+    if found:
+        is_level = name == RANDOM_PLAY and found.episodes >= _ENOUGH_EPISODES and found.low < 0
+        if not (found.verdict == "worse" or is_level):
+            return None
+        evidence = found.sentence("the agent", name, "fresh episode")
+    elif run.finished and score and run.best is not None and run.best < score - abs(score) / 10:
+        evidence = f"Its best evaluation scored {number(run.best)}, and {name} {number(score)}."
+    else:
+        return None
+    if any((run.last(f"baseline_{metric}") or 0) > top for metric, top in run.limits.items()):
+        return None  # The agent is held to a limit that the baseline breaks.
+    if name == RANDOM_PLAY:
+        advice = "Train for longer, and check that observations show what rewards depend on."
+        return Remark("no_better_than_random", "No clear gain on random play", evidence, advice)
+    advice = "Train for longer" + (
+        "." if _started_trained(run) else ", or start from it with init_from."
+    )
+    return Remark("behind_baseline", "The baseline is better", evidence, advice)
 
 
 def _cut_evaluation(run: History) -> Remark | None:
@@ -219,7 +243,7 @@ def _noise(values: Array) -> float:
 
 
 def _started_trained(run: History) -> bool:
-    return "init_from" in run.settings
+    return "init_from" in run.settings or "from_rule" in run.settings
 
 
 def _advice(run: History, aim: str, *changes: str) -> str:

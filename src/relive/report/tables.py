@@ -102,6 +102,19 @@ def runs(histories: list[History]) -> Element:
     return _table(["Run", "Seed", "State", *_RETURNS.values(), *_EFFORT], rows)
 
 
+def comparisons(histories: list[History]) -> Element:
+    """A row for each run that ended by playing its baseline on fresh episodes."""
+    rows = []
+    for run in histories:
+        if found := run.comparison:
+            gain = {"iqm": found.difference, "interval": found[1:3], "cut": found.cut_episodes}
+            returns = number(found.first), number(found.second)
+            cells = run.baseline, found.verdict, _estimate(gain), *returns, f"{found.episodes:,}"
+            rows.append(_row(run.name, cells))
+    heads = "Baseline", "The agent is", "Difference", "Agent's return", "Baseline's", "Episodes"
+    return _table(["Run", *heads], rows)
+
+
 def _state(run: History) -> str:
     if run.finished:
         return "imported" if run.imported else "finished"

@@ -10,9 +10,11 @@ from itertools import count
 from typing import NamedTuple
 
 from relive.agents.agent import Agent
-from relive.agents.comparison import Comparison, Singly, compared
+from relive.agents.comparison import Singly, compared
 from relive.agents.contenders import RANDOM, RANDOM_PLAY, Contender, Entry, PlayerLike, contender
+from relive.agents.costs import costs_of
 from relive.agents.playing import Limits, PlayedEpisode, StoppedError, play
+from relive.base.comparison import PREFIX, Comparison
 from relive.base.errors import UsageError
 from relive.base.files import PathLike
 from relive.base.rng_lock import GLOBAL_GENERATORS
@@ -86,6 +88,7 @@ class Baseline:
         self._allowance = _FOR_RANDOM_PLAY if self._is_random else _FOR_A_RULE
         self._scores: Line | None = None
         self.comparison: Comparison | None = None
+        self._costs: list[str] = []
         self.has_concluded = False
         if not self._is_random:  # A rule that cannot act stops the run before it starts.
             list(self._play(entry, 1, 0, Limits(_TRIAL_STEPS)))
@@ -119,17 +122,23 @@ class Baseline:
             own = self._affordable((Singly(player), env_factory), most, seed, limits)
             other = self._affordable(self._entry, len(own), seed, limits)
             if len(other) > 1:
-                self.comparison = compared(own[: len(other)], other)
+                self.comparison = compared(own := own[: len(other)], other)
+                self._costs = [
+                    f"\nThe {key} of {name} was {cost.described()}."
+                    for name, episodes in (("the agent", own), (self.name, other))
+                    for key, cost in costs_of(episodes, self._settings.limits or {}).items()
+                ]
         self.has_concluded = True
         found = self.comparison._asdict() if self.comparison else {}
-        return {f"comparison/{name}": value for name, value in found.items()}
+        return {PREFIX + name: value for name, value in found.items()}
 
     @property
     def verdict(self) -> str:
-        """How the comparison came out, in a sentence."""
+        """How the comparison came out, in words."""
         if self.comparison:
-            return self.comparison.sentence("the agent", self.name, "fresh episode")
-        if self._is_random:
+            sentence = self.comparison.sentence("the agent", self.name, "fresh episode")
+            return sentence + "".join(self._costs)
+        if self._is_random or not self.has_concluded:
             return ""
         return (
             f"Cannot tell whether the agent beats {self.name}: the budget leaves no room for fresh "

@@ -117,6 +117,8 @@ def _every(seconds: float, write: Callable[[str], None], *, quiet: bool = False)
 
 def _summary(line: dict[str, float]) -> str:
     scores = [label.format(line[name]) for name, label in SCORES.items() if name in line]
-    info = [f"{name[5:]} {value:.4g}" for name, value in line.items() if name.startswith("info/")]
+    limited = [name.partition("/")[2] for name in line if name.startswith("multiplier/")]
+    info = [f"eval {key} {line.get(f'eval_info/{key}_sum', 0):.4g}" for key in limited]
+    info += [f"{name[5:]} {value:.4g}" for name, value in line.items() if name.startswith("info/")]
     pace = f"{line['step']:,} steps", f"{line['steps_per_second']:,.0f}/s"
     return "  ".join([*pace, *scores, *info[:_MOST_INFO]])
