@@ -8,7 +8,7 @@ from gymnasium import Space, spaces
 
 from relive.base import nested
 from relive.base.masks import MASK, join_mask
-from relive.base.nested import Nested
+from relive.base.nested import Array, Nested
 from relive.collect.checks import BadValueError
 from relive.collect.observations import ObservationReader
 
@@ -21,11 +21,27 @@ def as_mask(mask: Nested) -> Nested:
     """A mask as an environment or a user gave it, as boolean arrays."""
     if isinstance(mask, list | tuple):
         if all(np.isscalar(flag) for flag in mask):
-            return np.array(mask, bool)
+            return _as_flags(mask)
         return tuple(map(as_mask, mask))
     if isinstance(mask, dict):
         return {key: as_mask(part) for key, part in mask.items()}
-    return np.array(mask, bool)
+    return _as_flags(mask)
+
+
+def _as_flags(mask: Any) -> Array:
+    given = np.asarray(mask)
+    if given.dtype.kind == "f" and not (given >= 0).all():
+        raise BadValueError(
+            f"An {MASK} holds {given.min()}, as one that is added to logits would. Give 1 or True "
+            "for a legal action, and 0 or False for a forbidden one."
+        )
+    return given.astype(bool)
+
+
+def mask_from(env: Any) -> Nested:
+    """That of a single environment's `action_masks`, be it a method or a property."""
+    found = env.get_wrapper_attr("action_masks")
+    return found() if callable(found) else found
 
 
 def mask_in(info: Any) -> Nested:
