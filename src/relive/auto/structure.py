@@ -3,6 +3,7 @@
 import math
 from typing import Any, NamedTuple
 
+import numpy as np
 from gymnasium.spaces import Box
 
 from relive.auto.profile import EnvProfile
@@ -120,12 +121,18 @@ def _image_encoder(
     grids = {path: leaf for path, leaf in seen.items() if is_grid(leaf)}
     if grids and all(_holds_codes(leaf, first.get(path)) for path, leaf in grids.items()):
         return "codes", "the observation has a grid of small whole numbers"
-    sizes = [sides_of(leaf.shape) for leaf in seen.values() if is_picture(leaf)]
+    sizes = [sides_of(one.shape) for path, one in seen.items() if _is_scene(one, first.get(path))]
     height, width = max(sizes, key=math.prod, default=(0, 0))
     short = _steps(facts, run, _CNN_STEP_SECONDS) < _CNN_STEPS
     if 0 < height * width <= (_MEDIUM_PIXELS if short else _SMALL_PIXELS):
         return "keypoints", f"the image has only {height} by {width} pixels"
     return "cnn", ""
+
+
+def _is_scene(space: Any, first: Array | None) -> bool:
+    """A plane with a single cell set is a one-hot state, and no picture."""
+    one_hot = first is not None and first.ndim == 3 and np.count_nonzero(first) == len(first)
+    return is_picture(space) and not one_hot
 
 
 def _holds_codes(grid: Box, first: Array | None) -> bool:
