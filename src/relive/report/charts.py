@@ -127,11 +127,12 @@ def chart(shown: Plot) -> Element:
     area = tag("svg", *drawings, viewBox=f"0 0 {_UNITS} {_UNITS}", preserveAspectRatio="none")
     axis_label = tag("text", axis, x="50%", y="100%", dy=34, class_="x")
     parts = [*_grid(x, y), axis_label, area]
-    for name, value in shown.visible_levels:
+    for place, (name, value) in enumerate(shown.visible_levels):
         at, is_high = f"{1 - y.share(value):.2%}", y.share(value) > 0.5
         parts.append(tag("line", y1=at, y2=at, x2="100%", class_="level"))
         label, dy = f"{name}: {number(value)}", 14 if is_high else -5
-        parts.append(tag("text", label, y=at, dx=4, dy=dy, class_="level"))
+        side = {"x": "100%", "text_anchor": "end"} if place % 2 else {"dx": "4"}
+        parts.append(tag("text", label, y=at, dy=dy, class_="level", **side))
     plot = tag("svg", *parts, role="img", aria_label=f"A line chart by {axis}")
     return tag("figure", tag("figcaption", title), plot)
 

@@ -53,9 +53,10 @@ def drawn(plot: Plot, env: str, suffix: str) -> bytes:
         figure = Figure(figsize=(5, 3.2))
         axes, scale = figure.add_subplot(), plot.scale
         lines = [_draw(axes, series, scale.ends) for series in plot.series]
-        for name, value in plot.visible_levels:
+        for place, (name, value) in enumerate(plot.visible_levels):
             axes.axhline(value, color="black", linewidth=0.8, linestyle=(0, (3, 3)))
-            axes.annotate(_printable(name), (0, value), (3, 3), textcoords="offset points")
+            at, side = axes.get_yaxis_transform(), "right" if place % 2 else "left"
+            axes.text(place % 2, value, f" {_printable(name)} ", transform=at, ha=side, va="bottom")
         axes.set(title=_printable(env), xlabel=plot.axis, ylabel=_printable(plot.title))
         axes.set(yscale="log" if scale.logarithmic else "linear", ylim=scale.ends, xlim=(0, None))
         axes.set_yticks(scale.ticks)

@@ -111,6 +111,13 @@ class History:
         name = name.partition("(")[0].rpartition(":")[2]
         return "the baseline" if name in ("<lambda>", "Agent") else name
 
+    def baseline_score(self, metric: str) -> float | None:
+        """On the same episodes if the metric's are always the same, or else on as many as known."""
+        name = metric.removeprefix("eval_")
+        sources = [f"baseline_{name}", f"random_{name}", f"{PREFIX}baseline/{name}"]
+        values = map(self.last, sources if name != metric and not self.limits else sources[::-1])
+        return next((value for value in values if value is not None), None)
+
     @property
     def limits(self) -> dict[str, float]:
         """By the metric of training that each is on."""

@@ -98,9 +98,8 @@ def _levels(groups: list[Group], metric: str) -> list[Level]:
         is_comparable = plain != metric or not group.settings.keys() & _OF_TRAINING_ALONE
         for run in group.runs:
             limits |= {run.limits[plain]} if plain in run.limits else set()
-            value = run.last(f"baseline_{plain}")
-            value = run.last(f"random_{plain}") if value is None and plain in RETURNS else value
-            if value is not None and is_comparable:
+            is_telling = plain in RETURNS or (run.baseline != RANDOM_PLAY and is_outcome(metric))
+            if is_comparable and is_telling and (value := run.baseline_score(metric)) is not None:
                 scores[run.baseline][host].append(value)
     return [
         *(Level("limit", limit) for limit in sorted(limits)),

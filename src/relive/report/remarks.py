@@ -70,7 +70,7 @@ def _behind_baseline(run: History) -> Remark | None:
         evidence = f"Its best evaluation scored {number(run.best)}, and {name} {number(score)}."
     else:
         return None
-    if any((run.last(f"baseline_{metric}") or 0) > top for metric, top in run.limits.items()):
+    if any((run.baseline_score(metric) or 0) > top for metric, top in run.limits.items()):
         return None  # The agent is held to a limit that the baseline breaks.
     if name == RANDOM_PLAY:
         advice = "Train for longer, and check that observations show what rewards depend on."

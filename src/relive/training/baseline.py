@@ -13,7 +13,7 @@ from relive.agents.agent import Agent
 from relive.agents.comparison import Singly, compared
 from relive.agents.contenders import RANDOM, RANDOM_PLAY, Contender, Entry, PlayerLike, contender
 from relive.agents.costs import costs_of
-from relive.agents.playing import Limits, PlayedEpisode, StoppedError, play
+from relive.agents.playing import Limits, PlayedEpisode, StoppedError, means, play
 from relive.base.comparison import PREFIX, Comparison
 from relive.base.errors import UsageError
 from relive.base.files import PathLike
@@ -116,6 +116,7 @@ class Baseline:
             total_steps=limits.total_steps / 2, total_seconds=limits.total_seconds / 2
         )
         each = [cost / terms.episodes for cost in terms.last]
+        found: Line = {}
         if 2 * each[0] <= limits.total_steps and 2 * each[1] <= limits.total_seconds:
             player, env_factory = self._evaluator.entry(best)
             seed, most = terms.seed + _FRESH_SEEDS, self._allowance.episodes
@@ -123,13 +124,14 @@ class Baseline:
             other = self._affordable(self._entry, len(own), seed, limits)
             if len(other) > 1:
                 self.comparison = compared(own := own[: len(other)], other)
+                found |= self.comparison._asdict()
+                found |= {f"baseline/{name}": value for name, value in means(other).items()}
                 self._costs = [
-                    f"\nThe {key} of {name} was {cost.described()}."
+                    f"\n  {key} with {name}: {cost.described()}"
                     for name, episodes in (("the agent", own), (self.name, other))
                     for key, cost in costs_of(episodes, self._settings.limits or {}).items()
                 ]
         self.has_concluded = True
-        found = self.comparison._asdict() if self.comparison else {}
         return {PREFIX + name: value for name, value in found.items()}
 
     @property
