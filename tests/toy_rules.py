@@ -40,4 +40,4 @@ def perfect(observation):
 
 class Shaped(gym.RewardWrapper):
     def reward(self, reward):
-        return reward + 10
+        return reward + 10_000

@@ -104,16 +104,14 @@ def test_a_resumed_run_needs_its_baseline_and_wrappers_and_ends_alike(tmp_path):
 
 
 def test_the_command_with_actors(tmp_path, capsys):
-    flags = ["--baseline", "toy_rules:perfect", "--train-wrapper", "toy_rules:Shaped"]
+    flags = ["--baseline", "toy_rules:buy", "--train-wrapper", "toy_rules:Shaped"]
     flags += ["--steps", "512", "--rollout-steps", "8", "--actors", "1", "--num-envs", "2"]
-    assert (
-        main(["train", "ppo", "stranger_envs:Cue", "--out", str(tmp_path), "--json", *flags]) == 0
-    )
+    assert main(["train", "ppo", "toy_rules:Market", "--out", str(tmp_path), "--json", *flags]) == 0
     result = json.loads(capsys.readouterr().out)
-    assert result["comparison"]["second"] == 4
-    assert "perfect" in result["verdict"]
+    assert -1.001 < result["comparison"]["difference"] < 0.001
+    assert "buy" in result["verdict"]
     last = json.loads((tmp_path / "metrics.jsonl").read_text().splitlines()[-1])
-    assert last["return"] >= 40 > last["baseline_return"] >= last["eval_return"]
+    assert last["return"] > 5000 > last["baseline_return"] >= last["eval_return"]
 
 
 @pytest.mark.parametrize(

@@ -28,7 +28,8 @@ def compared(first: Sequence[PlayedEpisode], second: Sequence[PlayedEpisode]) ->
     interval = statistics.mean(returns[0] - returns[1], within)
     cut = sum(one.cut or other.cut for one, other in zip(first, second, strict=True))
     own, others = returns.mean(1).tolist()
-    return Comparison(*(x + 0.0 for x in interval), own, others, len(first), cut)
+    difference, low, high = (figure + 0.0 for figure in interval)  # No negative zero.
+    return Comparison(difference, low, high, own, others, len(first), cut)
 
 
 @dataclass(frozen=True)

@@ -135,6 +135,7 @@ def play(
     the shortest. `seed` also decides what the player draws; the caller's generators are untouched.
     """
     rounds = -(-count // player.most_envs)
+    at_once = -(-count // max(rounds, 1))
     done = steps = longest = 0
     seconds = 0.0
     with ExitStack() as stack:
@@ -143,12 +144,12 @@ def play(
             with _seeded(seed + done):
                 if not hasattr(source, "begin"):  # A user's own source starts only when it is made.
                     stack.close()
-                    opened = env_factory.opened(-(-count // rounds), seed + done, training=False)
+                    opened = env_factory.opened(at_once, seed + done, training=False)
                     source = stack.enter_context(opened)
                     limits = _within_time_limit(limits, source)
                 started, begun = time.perf_counter(), source.num_envs
                 if hasattr(source, "begin"):
-                    begun = source.begin(seed + done, min(size, source.num_envs))
+                    begun = source.begin(seed + done, min(size, at_once, source.num_envs))
                 seeds = range(seed + done, seed + min(done + begun, count))
                 episodes = _play_round(player.start(source, done), seeds, limits, longest)
             seconds += time.perf_counter() - started

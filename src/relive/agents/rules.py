@@ -54,7 +54,7 @@ def rule_acting(
         rule: The rule.
         space: The action space.
         agent: In a game, the name of the agent that it plays.
-        shared: Whether one environment is all that it plays, so that it needs no copy.
+        shared: Whether the first environment gets the rule itself, and no copy.
         observe: From one row of a batch to what the rule gets.
     """
     copies: dict[int, Any] = {}
@@ -65,7 +65,7 @@ def rule_acting(
     def choose(env: int, obs: Nested, first: bool) -> Nested:
         if env not in copies:
             own = rule() if isinstance(rule, type) else rule
-            copies[env] = deepcopy(own) if stateful and not shared else own
+            copies[env] = deepcopy(own) if stateful and (env or not shared) else own
         owner = getattr(copies[env], "__self__", copies[env])  # `pid.act` stands for `pid`.
         if first and hasattr(owner, "reset") and (stateful or rule.__name__ == "act"):
             owner.reset()
@@ -153,8 +153,7 @@ class _RulePlayer:
         def observe(obs: Nested) -> Nested:
             return self._latest[0] if self._latest else as_given(obs)
 
-        single = source.num_envs == 1
-        act = rule_acting(self._rule, source.action_space, shared=single, observe=observe)
+        act = rule_acting(self._rule, source.action_space, shared=True, observe=observe)
         return SoloRound(source, act)
 
 

@@ -172,7 +172,7 @@ def _noise_as_inputs(model: Any) -> dict[Port, str]:
 
     The generator's own random nodes draw the same numbers at every call.
     """
-    helper, graph, noise = import_extra("onnx.helper", "c"), model.graph, {}
+    helper, graph, noise = import_extra("onnx.helper", "c"), model.graph, dict[Port, str]()
     known = {value.name: value for value in graph.value_info}
     for node in [node for node in graph.node if node.op_type.startswith("Random")]:
         value = known.get(node.output[0])

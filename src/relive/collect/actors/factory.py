@@ -31,7 +31,10 @@ class ActorEnvFactory(EnvFactory):
 
     @contextmanager
     def opened(self, num_envs: int, seed: int, *, training: bool = True) -> Iterator[Source]:
-        """No actor gets more environments than the plan gives it, since some can hold only one."""
+        """No actor gets more environments than the plan gives it, since some can hold only one.
+
+        Actors that were kept may have more environments than were asked for.
+        """
         if not self.repeatable:
             raise UsageError(
                 "Each actor makes its own environments. Pass an id or a function that makes one, "
@@ -46,7 +49,7 @@ class ActorEnvFactory(EnvFactory):
                     Asynchronous(pool, seed, self.max_lag) if self.max_lag else Lockstep(pool, seed)
                 )
             return
-        if not self._kept or self._kept[0].plan != plan:
+        if not self._kept or self._kept[0].plan.num_envs < num_envs:
             self.close()
             self._kept.append(ActorPool(self, plan, seed))
         try:
