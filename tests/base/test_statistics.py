@@ -5,11 +5,12 @@ import pytest
 
 from relive.base import statistics
 
-TRIALS = 4_000
+TRIALS = 20_000
 SCORES = {
     "normal": lambda rng, shape: rng.normal(size=shape),
     "uniform": lambda rng, shape: rng.random(shape),
     "skewed": lambda rng, shape: -rng.exponential(size=shape),
+    "long tail": lambda rng, shape: rng.lognormal(size=shape),
     "two peaks": lambda rng, shape: 4 * (rng.random(shape) < 0.5) + rng.normal(size=shape),
 }
 
@@ -41,7 +42,7 @@ def test_a_known_range_allows_for_a_rare_failure(count):
     assert coverage(statistics.mean(scores, within=(0, 500)), truth) >= 0.95
 
 
-@pytest.mark.parametrize(("count", "most"), [(3, 1.7), (10, 1.4), (300, 1.1)])
+@pytest.mark.parametrize(("count", "most"), [(3, 2.1), (10, 1.55), (30, 1.2), (300, 1.03)])
 def test_an_interval_is_little_wider_than_students(count, most):
     scores = np.random.default_rng(0).normal(size=(count, 500))
     found = statistics.mean(scores)
@@ -52,8 +53,9 @@ def test_an_interval_is_little_wider_than_students(count, most):
 def test_quantiles_match_published_tables():
     found = [statistics.student_quantile(freedom) for freedom in (1, 2, 9, 120)]
     assert found == pytest.approx([12.706, 4.303, 2.262, 1.980], abs=1e-3)
-    assert statistics.proportion(3, 10) == pytest.approx((0.3, 0.0667, 0.6525), abs=1e-4)
-    assert statistics.proportion(5, 5) == pytest.approx((1, 0.025 ** (1 / 5), 1), abs=1e-4)
+    three_of_ten, all_five = (statistics.mean(x, (0, 1)) for x in (np.arange(10) < 3, [1] * 5))
+    assert three_of_ten == pytest.approx((0.3, 0.0667, 0.6525), abs=1e-4)  # Clopper and Pearson
+    assert all_five == pytest.approx((1, 0.025 ** (1 / 5), 1), abs=1e-4)
 
 
 def test_one_sample_claims_nothing():

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 CONFIDENCE = 0.95
 _TAIL = (1 - CONFIDENCE) / 2
-_SKEW_ALLOWANCE = 1.5
+_UNSEEN_SKEW, _MOST_UNSEEN, _SEEN_SKEW = 3.5, 0.75, 2
 """Calibrated by simulation, in tests/base/test_statistics.py."""
 
 Samples = Sequence[float] | NDArray[Any]
@@ -45,10 +45,14 @@ def mean(samples: Samples, within: Bounds | None = None) -> Interval:
     if count == 1:
         return _interval(middle, middle - math.inf, middle + math.inf)
     margin = student_quantile(count - 1) * values.std(0, ddof=1) / math.sqrt(count)
-    margin *= 1 + _SKEW_ALLOWANCE / count
-    # A long tail is under-represented in most samples, so its side counts the extreme once more.
-    below, above = (middle - values.min(0)) / count, (values.max(0) - middle) / count
-    return _interval(middle, middle - margin - below, middle + margin + above)
+    # A long tail is under-represented in most samples, so its side is widened further.
+    spread = values.std(0)
+    skew = (((values - middle) / np.where(spread > 0, spread, 1)) ** 3).mean(0) / math.sqrt(count)
+    below, above = (
+        margin * (1 + min(_UNSEEN_SKEW / count, _MOST_UNSEEN) + _SEEN_SKEW * np.maximum(side, 0))
+        for side in (-skew, skew)
+    )
+    return _interval(middle, middle - below, middle + above)
 
 
 def paired_difference(first: Samples, second: Samples) -> Interval:
@@ -88,13 +92,6 @@ def interquartile_mean(samples: Samples, within: Bounds | None = None) -> Interv
     )
     means = (padded[(ranks + by).clip(-1, count) + 1].mean(0) for by in (0, -shift, shift))
     return _interval(*means)
-
-
-def proportion(successes: int, trials: int) -> Interval:
-    """The share of successes, with Clopper and Pearson's exact interval."""
-    if not 0 <= successes <= trials or trials < 1:
-        raise ValueError(f"There cannot be {successes} successes in {trials} trials.")
-    return mean(np.arange(trials) < successes, within=(0, 1))
 
 
 @functools.cache
