@@ -54,6 +54,19 @@ def test_old_episodes_are_known_in_any_order_and_in_part(seed, tmp_path):
     assert unseen_episodes(log, seen).tolist() == (order >= len(episodes) - len(new)).tolist()
 
 
+@pytest.mark.parametrize(("count", "length", "form"), [(60, 5, ".2f"), (2_000, 1, ".6g")])
+def test_old_episodes_are_known_with_other_rounding(count, length, form, tmp_path):
+    old, new = noise(count, 0, length), noise(200, 1, length)
+    seen = fingerprints(read(write(tmp_path / "old.csv", old)))
+    rounded = [
+        [[t, format(x, form), action, format(r, form), end] for t, x, action, r, end in steps]
+        for steps in old + new
+    ]
+    unseen = unseen_episodes(read(write(tmp_path / "new.csv", rounded)), seen)
+    assert not unseen[:count].any()
+    assert unseen[count:].mean() > 0.97
+
+
 def test_episodes_that_repeat_by_chance_are_neither_reused_nor_dropped(tmp_path):
     def log(*seeds, part=None):
         rows = [corridor().rows(300, seed)[1:] for seed in seeds]
@@ -99,6 +112,11 @@ def test_a_state_that_the_columns_do_not_show_is_noticed(tmp_path):
     run = trained(write_rows(tmp_path / "log.csv", tank(delay=2).rows(400, 0)), steps=300)
     with pytest.raises(DeclinedError, match="earlier actions"):
         offline.estimate(run.folder, tmp_path / "log.csv")
+    for seed in range(1, 4):
+        with pytest.raises(DeclinedError):
+            offline.estimate(
+                run.folder, write_rows(tmp_path / "few.csv", tank(delay=2).rows(8, seed))
+            )
 
 
 @pytest.mark.parametrize("persists", [False, True])

@@ -8,7 +8,7 @@ import numpy as np
 from torch import nn
 
 from relive.agents.agent import Agent, load
-from relive.base import statistics
+from relive.base import nested, statistics
 from relive.base.errors import UsageError
 from relive.base.files import PathLike
 from relive.base.log import UNKNOWN, Log
@@ -44,11 +44,18 @@ _MOST_UNSUPPORTED = 0.03
 _LONG_EPISODE, _LAG, _MOST_EXPLAINED = 50, 20, 0.3
 """Episodes over 50 steps are too long if a state explains 30% of the variance 20 steps later."""
 _RECENT_STEPS = 4
+_SMALL_LOG, _MOST_FROM_PAST, _LARGEST_F = 30, 0.25, 10
+"""In under 30 episodes, earlier actions may explain a quarter of what is left of a next step."""
 _SMOOTHING_ERROR = 0.05
 """The bias of an interpolated fit, as a share of its distance from the log's own return."""
 _BETTER_LOG = (
     "A log of the agent's own episodes would allow one, and so would a log with a probability "
     f"column in which {_FEWEST_EFFECTIVE} or more episodes take the agent's actions throughout."
+)
+_NOT_MARKOV = (
+    "What follows a step depends on earlier actions in a way that the observations do not show, or "
+    "that the log is too small to fit. Add columns for what is missing, such as orders on their "
+    f"way, or give a longer log. {_BETTER_LOG}"
 )
 
 
@@ -152,7 +159,8 @@ def estimate_from(agent: Agent, log: Log, unseen: Array) -> Estimate:
         gap, gain = (abs(fitted_q.estimate - x) for x in (coarse.whole.totals[RETURN], logged))
         fitted_q = _widened(fitted_q, gap + _SMOOTHING_ERROR * gain)
 
-    doubt = doubt or _hidden_state(evidence, model, fitted_q)
+    if not doubt and (_past_predicts(evidence) or _past_biases(evidence, model, fitted_q)):
+        doubt = _NOT_MARKOV
     if doubt and robust is None:
         raise DeclinedError(doubt)
     # An exact model is the more precise. An interpolated one has a bias, which the other has not.
@@ -216,8 +224,37 @@ def _unsupported_share(log: Log, fit: Fit) -> float:
     return share
 
 
-def _hidden_state(evidence: Evidence, model: FittedQ, fitted_q: Interval) -> str | None:
-    """Why the fit is not to be trusted, if its TD errors depend on the actions before a step.
+def _past_predicts(evidence: Evidence) -> bool:
+    """Whether, in a small log, earlier actions tell much about the next observation or reward.
+
+    `_past_biases` has one sample for each episode, and little power with few. This F-test has one
+    for each step, but cannot tell whether what it finds matters to the return.
+    """
+    log, points = evidence.log, evidence.points.astype(float)
+    steps = log.complete[~log.terminated[log.complete]]
+    if len(log.lengths) >= _SMALL_LOG or not len(steps):
+        return False
+    actions = np.hstack([part.reshape(len(log), -1) for part in nested.leaves(log.action)])
+    actions = actions - actions.mean(0)
+    present = np.c_[points[log.obs_row[steps]], actions[steps]]
+    present = np.c_[np.ones(len(steps)), present, present**2]
+    lags = range(1, _RECENT_STEPS + 1)
+    past = np.hstack(
+        [actions[np.maximum(steps - k, 0)] * (log.times[steps, None] >= k) for k in lags]
+    )
+    outcome = np.c_[points[log.next_row[steps]], log.reward[steps]]
+    without, left = (
+        ((outcome - inputs @ np.linalg.lstsq(inputs, outcome)[0]) ** 2).sum(0)
+        for inputs in (present, np.c_[present, past])
+    )
+    gain, freedom = without - left, len(steps) - present.shape[1] - past.shape[1]
+    is_uncertain = without > _ROUNDING * (outcome**2).sum(0)
+    is_significant = gain * freedom > _LARGEST_F * left * past.shape[1]
+    return bool((is_uncertain & is_significant & (gain > _MOST_FROM_PAST * without)).any())
+
+
+def _past_biases(evidence: Evidence, model: FittedQ, fitted_q: Interval) -> bool:
+    """Whether the fit's TD errors depend on the actions before a step, by enough to matter.
 
     With Markov observations they do not. The regression's slope gives what the agent would earn
     beyond the fit, since its earlier actions are all its own.
@@ -225,7 +262,7 @@ def _hidden_state(evidence: Evidence, model: FittedQ, fitted_q: Interval) -> str
     log, errors = evidence.log, model.residuals()
     steps = np.flatnonzero(~np.isnan(errors) & (log.times > 0))
     if not len(steps):
-        return None
+        return False
     lags, running = np.minimum(log.times[steps], _RECENT_STEPS), np.r_[0, evidence.weight.cumsum()]
     recent, weight = (running[steps] - running[steps - lags]) / lags, evidence.weight[steps]
     usual = np.average(recent, weights=weight)
@@ -233,13 +270,8 @@ def _hidden_state(evidence: Evidence, model: FittedQ, fitted_q: Interval) -> str
     sums = np.bincount(owner, weight * (recent - usual) * errors[steps], len(log.lengths))
     slopes = sums * len(sums) / max((weight * (recent - usual) ** 2).sum(), 1e-12)
     bias = statistics.mean(slopes * (1 - usual) * model.whole.totals[LENGTH])
-    if bias.low <= 0 <= bias.high or abs(bias.estimate) <= (fitted_q.high - fitted_q.low) / 2:
-        return None
-    return (
-        "What follows a step depends on earlier actions in a way that the observations do not "
-        "show, or that the log is too small to fit. Add columns for what is missing, such as "
-        f"orders on their way, or give a longer log. {_BETTER_LOG}"
-    )
+    is_significant = bias.low > 0 or bias.high < 0
+    return bool(is_significant and abs(bias.estimate) > (fitted_q.high - fitted_q.low) / 2)
 
 
 def _jackknife(whole: float, others: Array) -> Interval:

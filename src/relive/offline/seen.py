@@ -4,6 +4,7 @@ import hashlib
 import io
 import math
 from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +18,10 @@ from relive.offline.logs.dataset import Dataset
 from relive.offline.logs.settings import Data
 from relive.runs.folder import RunFolder
 
-_NONE = np.zeros((0, 3), np.uint64)
+_HASHES, _PROJECTIONS = 3, 8
+_NONE = np.zeros((0, _HASHES + _PROJECTIONS // 2), np.uint64)
+_NEIGHBOURS, _NEARER = 512, 0.1
+"""A rounded copy is ten times nearer to its original than to any other old episode."""
 _DIGEST_BYTES = 32
 _RARE = 0.02
 """Where a smaller share of the episodes or steps repeats, a match is taken to be no coincidence."""
@@ -26,7 +30,7 @@ _SHUFFLES = 1_000
 
 
 def fingerprints(log: Log) -> Array:
-    """[episodes, 3]: hashes of each whole episode, of its first step and of its last.
+    """For each episode, hashes of the whole, of its first step and of its last, and its sketch.
 
     The steps find an episode of which another log has more or less. Where a step could come again
     by chance, its hash is 0.
@@ -35,7 +39,8 @@ def fingerprints(log: Log) -> Array:
     ends = steps[np.c_[log.starts, log.ends]]
     distinct, counts = np.unique(steps, return_counts=True)
     is_telling = (counts[np.searchsorted(distinct, ends)] == 1) & (_repeated(counts) < _RARE)
-    return np.column_stack([_episode_hashes(log, steps), ends * is_telling])
+    sketches = _sketches(log).view(np.uint64)
+    return np.column_stack([_episode_hashes(log, steps), ends * is_telling, sketches])
 
 
 def note_episodes(folder: RunFolder, dataset: Dataset | None, init_from: PathLike | None) -> None:
@@ -99,8 +104,9 @@ def unseen_episodes(log: Log, seen: Array) -> Array:
     """
     steps = _step_hashes(log)
     own, old = _episode_hashes(log, steps), seen[:, 0]
-    overlaps = np.isin(steps, seen[:, 1:][seen[:, 1:] > 0])
-    is_new = ~np.logical_or.reduceat(overlaps, log.starts)
+    ends, sketches = seen[:, 1:_HASHES], seen[:, _HASHES:].copy().view(np.float32)
+    is_new = ~np.logical_or.reduceat(np.isin(steps, ends[ends > 0]), log.starts)
+    is_new &= np.isin(own, old) | ~_rounded_copies(_sketches(log), sketches)
     _, kinds = np.unique(np.r_[old, own], return_inverse=True)
     before, now = _counts(kinds, len(old))
     if not len(old) or _repeated(before) < _RARE:
@@ -115,6 +121,39 @@ def unseen_episodes(log: Log, seen: Array) -> Array:
             "only, or one with all of the old ones too."
         )
     return np.asarray(is_new)
+
+
+def _sketches(log: Log) -> Array:
+    """Random projections of each episode's numbers, which rounding them hardly changes."""
+    steps = _projected(log.observations, 1)[log.obs_row]
+    steps += _projected((log.action, log.reward), 2)
+    steps *= _weights(log.lengths.max(), 0)[log.times]
+    return np.add.reduceat(steps, log.starts)
+
+
+def _weights(rows: int, seed: int) -> Array:
+    """By a hash, since numpy does not promise the same random numbers in its next version."""
+    places = np.arange(rows * _PROJECTIONS, dtype=np.uint64).reshape(rows, -1)
+    return (_mixed(places + _mixed(np.array([seed + 1], np.uint64))) / 2**63 - 1).astype(np.float32)
+
+
+def _projected(values: Nested, seed: int) -> Array:
+    weights = _weights(_width(values), seed)
+    return np.concatenate([numbers @ weights for numbers in _in_rows(values)])
+
+
+def _rounded_copies(new: Array, old: Array) -> Array:
+    """Lowe's ratio test, among the old sketches that are nearest in their first projection."""
+    old = np.unique(old, axis=0)
+    found, width = np.zeros(len(new), bool), min(len(old), _NEIGHBOURS)
+    if width < 2:
+        return found
+    first = (np.searchsorted(old[:, 0], new[:, 0]) - width // 2).clip(0, len(old) - width)
+    for rows in np.array_split(np.arange(len(new)), len(new) // _NEIGHBOURS + 1):
+        apart = old[first[rows, None] + np.arange(width)] - new[rows, None]
+        squares = np.partition(np.einsum("nwp,nwp->nw", apart, apart), 1)
+        found[rows] = squares[:, 0] < _NEARER**2 * squares[:, 1]
+    return found
 
 
 def _share_more_than_chance(kinds: Array, split: int) -> bool:
@@ -160,16 +199,21 @@ def _step_hashes(log: Log) -> Array:
 
 
 def _row_hashes(values: Nested) -> Array:
-    """Of the numbers as float32, however they are shaped, nested or typed."""
-    leaves = nested.leaves(values)
-    count, width = len(leaves[0]), sum(math.prod(leaf.shape[1:]) for leaf in leaves)
-    columns = _mixed(np.arange(1, width + 1, dtype=np.uint64))
-    hashes, stride = np.empty(count, np.uint64), _VALUES_AT_ONCE // width + 1
-    for rows in (slice(start, start + stride) for start in range(0, count, stride)):
+    columns = _mixed(np.arange(1, _width(values) + 1, dtype=np.uint64))
+    bits = ((part + 0).view(np.uint32) for part in _in_rows(values))  # Adding 0 turns -0 into 0.
+    return np.concatenate([_mixed(part + columns).sum(1) for part in bits])
+
+
+def _width(values: Nested) -> int:
+    return sum(math.prod(leaf.shape[1:]) for leaf in nested.leaves(values))
+
+
+def _in_rows(values: Nested) -> Iterator[Array]:
+    """The numbers as float32, however they are shaped, nested or typed, some rows at a time."""
+    leaves, stride = nested.leaves(values), _VALUES_AT_ONCE // _width(values) + 1
+    for rows in (slice(start, start + stride) for start in range(0, len(leaves[0]), stride)):
         numbers = np.hstack([leaf[rows].reshape(len(leaf[rows]), -1) for leaf in leaves])
-        bits = (numbers.astype(np.float32) + 0).view(np.uint32)  # Adding 0 turns -0 into 0.
-        hashes[rows] = _mixed(bits + columns).sum(1)
-    return hashes
+        yield numbers.astype(np.float32)
 
 
 def _mixed(bits: Array) -> Array:
