@@ -193,7 +193,7 @@ def test_text_is_decoded_in_its_own_code_page(names, encoding):
     assert decode(text.encode(encoding), None, []) == text
 
 
-def workbook(path, cells, more=""):
+def workbook(path, cells, more="", formats=()):
     """One column of cells in XML, below the heading `load`."""
     main = "http://schemas.openxmlformats.org/spreadsheetml/2006/main"
     links = "http://schemas.openxmlformats.org/officeDocument/2006/relationships"
@@ -215,6 +215,16 @@ def workbook(path, cells, more=""):
             "xl/worksheets/a.xml",
             f'<worksheet xmlns="{main}"><sheetData>{rows}</sheetData>{more}</worksheet>',
         )
+        codes = "".join(
+            f"<numFmt numFmtId='{200 + at}' formatCode='{code}'/>"
+            for at, code in enumerate(formats)
+        )
+        styles = "".join(f'<xf numFmtId="{200 + at}"/>' for at in range(len(formats)))
+        book.writestr(
+            "xl/styles.xml",
+            f'<styleSheet xmlns="{main}"><numFmts>{codes}</numFmts>'
+            f'<cellXfs><xf numFmtId="0"/>{styles}</cellXfs></styleSheet>',
+        )
     path.write_bytes(content.getvalue())
     (sheet,) = read_sheets(path, Reading(), "offline", [])
     return sheet.table(lambda row, _: "load" in row, 10)[1]
@@ -229,6 +239,18 @@ def test_a_workbook_shows_its_merged_cells_errors_and_uncomputed_formulas(tmp_pa
         workbook(path, [first, 't="e"><f>Z9</f><v>#REF!</v>']).numbers()
     with pytest.raises(UsageError, match="Row 3: 'load' is a formula without a result"):
         workbook(path, [first, "><f>B2</f><v/>"]).numbers()
+
+
+def test_a_unit_counts_that_only_a_number_format_shows(tmp_path):
+    def loads(*cells):
+        formats = '#,##0\\ "kg"', '0.000" t";-0.000" t"', '0.0,"t"', '0 "boxes"'
+        cells = [f's="{style}"><v>{value}</v>' for style, value in cells]
+        return workbook(tmp_path / "book.xlsx", cells, formats=formats).numbers().tolist()
+
+    assert loads((1, 800), (1, 750), (2, 1.125)) == [800, 750, 1125]
+    assert loads((0, 800), (3, 1200), (4, 5)) == [800, 1200, 5]
+    with pytest.raises(UsageError, match="others have no unit"):
+        loads((0, 800), (0, 750), (2, 1.2))
 
 
 def test_quantities_flags_and_times_need_explaining_and_codes_do_not():

@@ -84,6 +84,12 @@ class Number(str):
     __slots__ = ()
 
 
+class Amount(str):
+    """Such a number, a space and the unit that its format shows."""
+
+    __slots__ = ()
+
+
 class Quantity(NamedTuple):
     """A number as it was written, less any separators that can only group thousands."""
 
@@ -181,6 +187,9 @@ def quantity(cell: str) -> Quantity | None:
     """The number in a cell such as `-1 249,5`, `$4.25`, `(12)` or `1.2 t`."""
     if isinstance(cell, Number):
         return Quantity(cell, None, False, "")
+    if isinstance(cell, Amount):
+        digits, _, name = cell.partition(" ")
+        return Quantity(digits, _unit(name), False, "")
     text = unicodedata.normalize("NFKC", cell[:LONGEST_VALUE]).replace("\N{MINUS SIGN}", "-")
     if len(cell) > LONGEST_VALUE or not (found := _QUANTITY.fullmatch(text)):
         return None

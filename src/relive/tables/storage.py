@@ -10,7 +10,7 @@ import numpy as np
 
 from relive.base.nested import Array
 from relive.base.text import tidy
-from relive.tables.cells import Number
+from relive.tables.cells import Amount, Number
 
 Kind: TypeAlias = Literal["empty", "flag", "number", "time", "array", "text"]
 _SURE_DECIMAL = re.compile(
@@ -88,7 +88,7 @@ class Storage:
 
     @cached_property
     def _distinct(self) -> list[str]:
-        return [text if isinstance(text, Number) else tidy(text) for text in self._texts]
+        return [text if isinstance(text, Number | Amount) else tidy(text) for text in self._texts]
 
     @property
     def _counts(self) -> list[int]:

@@ -1,10 +1,10 @@
-"""A workbook's cells, with its errors, merged ranges and uncomputed formulas in sight."""
+"""A workbook's cells, with its errors, merged ranges, units and uncomputed formulas in sight."""
 
 import io
 import posixpath
 import re
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 from xml.etree import ElementTree
 from xml.parsers import expat
@@ -12,10 +12,12 @@ from xml.parsers import expat
 from relive.base.errors import UsageError, import_extra
 from relive.base.text import MAX_BYTES, tidy
 from relive.base.wording import quoted
-from relive.tables.cells import UNCOMPUTED, cell_text
+from relive.tables.cells import UNCOMPUTED, Amount, cell_text, is_number
 from relive.tables.columns import MAX_CELLS
 
 _ODS_HIDDEN = re.compile(rb'value-type="error"|number-rows-spanned="(?!1")')
+_UNIT_FORMAT = re.compile(r"[#0,.]*[#0] *([^\W\d_]+3?)\.? *")
+"""Not one that scales: with a last comma, as in `0.0,"t"`, the number is not in that unit."""
 
 
 class Grid(NamedTuple):
@@ -32,10 +34,10 @@ def read_grids(content: bytes, extra: str) -> list[Grid]:
     """The sheets that hold anything, the visible ones first. `extra` brings the reader."""
     calamine = import_extra("python_calamine", extra)
     try:
-        parts, hides_errors = _sheet_parts(content)
+        parts, units, hides_errors = _sheet_parts(content)
         book, grids = calamine.CalamineWorkbook.from_filelike(io.BytesIO(content)), []
         for about in book.sheets_metadata:
-            marked = list(_marked_cells(parts.get(about.name, b""), about.name))
+            marked = list(_marked_cells(parts.get(about.name, b""), about.name, units))
             rows = _rows(book.get_sheet_by_name(about.name), marked)
             hidden = about.visible != calamine.SheetVisibleEnum.Visible
             if any(map(any, rows)):
@@ -67,21 +69,35 @@ def _require_small(name: str, cells: int) -> None:
         raise UsageError(f"The sheet {quoted(name)} has over {MAX_CELLS:,} cells. Save it as CSV.")
 
 
-def _sheet_parts(content: bytes) -> tuple[dict[str, bytes], bool]:
-    """The XML of each sheet of an .xlsx file, and whether another format may hide errors."""
+def _sheet_parts(content: bytes) -> tuple[dict[str, bytes], dict[str, str], bool]:
+    """An .xlsx file's sheets in XML and `_units`, and whether another format may hide errors."""
     if not content.startswith(b"PK"):
-        return {}, True
+        return {}, {}, True
     with zipfile.ZipFile(io.BytesIO(content)) as archive:
         if sum(member.file_size for member in archive.infolist()) > MAX_BYTES:
             raise UsageError(f"It unpacks to more than the limit of {MAX_BYTES >> 20} MB.")
         if "xl/workbook.xml" not in (names := archive.namelist()):
             is_ods = "content.xml" in names
-            return {}, not is_ods or bool(_ODS_HIDDEN.search(archive.read("content.xml")))
+            return {}, {}, not is_ods or bool(_ODS_HIDDEN.search(archive.read("content.xml")))
         links = _parsed(archive.read("xl/_rels/workbook.xml.rels"))
         targets = {link.get("Id"): posixpath.join("/xl", link.get("Target", "")) for link in links}
         sheets = _parsed(archive.read("xl/workbook.xml")).iter("sheet")
         paths = {one.get("name", ""): posixpath.normpath(targets[one.get("id")]) for one in sheets}
-        return {name: archive.read(path[1:]) for name, path in paths.items()}, False
+        units = _units(_parsed(archive.read("xl/styles.xml"))) if "xl/styles.xml" in names else {}
+        return {name: archive.read(path[1:]) for name, path in paths.items()}, units, False
+
+
+def _units(styles: ElementTree.Element) -> dict[str, str]:
+    """For each style whose number format shows a unit, as `0.0 "t"` does, that unit."""
+    by_format = {}
+    for one in styles.iterfind("numFmts/numFmt"):
+        shown = re.sub(r'["\\]|_.', "", one.get("formatCode", "").partition(";")[0])
+        if (found := _UNIT_FORMAT.fullmatch(shown.replace("³", "3"))) and is_number(
+            f"1 {found[1]}"
+        ):
+            by_format[one.get("numFmtId")] = found[1]
+    formats = (one.get("numFmtId") for one in styles.iterfind("cellXfs/xf"))
+    return {str(style): by_format[id] for style, id in enumerate(formats) if id in by_format}
 
 
 def _parsed(xml: bytes) -> ElementTree.Element:
@@ -100,10 +116,12 @@ def _parsed(xml: bytes) -> ElementTree.Element:
     return builder.close()
 
 
-def _marked_cells(xml: bytes, name: str) -> Iterator[tuple[int, int, str]]:
-    """The errors and the formulas without a result, both of which calamine gives as empty."""
+def _marked_cells(
+    xml: bytes, name: str, units: Mapping[str, str]
+) -> Iterator[tuple[int, int, str]]:
+    """What calamine does not show: errors, formulas without a result, and the units of formats."""
     _require_small(name, xml.count(b"</c>"))
-    if not re.search(rb"""t=["']e["']|[<:]f[ >]""", xml):
+    if not (units or re.search(rb"""t=["']e["']|[<:]f[ >]""", xml)):
         return
     row = -1
     for element in _parsed(xml).iter("row"):
@@ -117,3 +135,5 @@ def _marked_cells(xml: bytes, name: str) -> Iterator[tuple[int, int, str]]:
                 yield row, column, result or "#N/A"
             elif cell.find("f") is not None and not result and (kind, result) != ("str", ""):
                 yield row, column, UNCOMPUTED
+            elif result and kind in (None, "n") and (unit := units.get(cell.get("s", "0"))):
+                yield row, column, Amount(f"{cell_text(float(result))} {unit}")
