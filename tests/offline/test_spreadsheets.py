@@ -364,3 +364,18 @@ def test_a_log_past_a_limit_is_refused(tmp_path, monkeypatch, limit):
 def test_a_fault_is_named(tmp_path, rows, message):
     with pytest.raises(UsageError, match=message):
         read(tmp_path, rows)
+
+
+@pytest.mark.parametrize(
+    ("first", "message"),
+    [("store", "starts again in row 14"), ("week", "--ignore store"), ("day", "--ignore store")],
+)
+def test_episodes_that_each_store_numbers_anew_are_not_joined(first, message, tmp_path):
+    days = [{"store": s, "week": w, "day": d} for s in "AB" for w in range(3) for d in range(4)]
+    days.sort(key=lambda day: day[first])
+    header = ["store", "episode", "obs_stock", "action", "reward", "terminated"]
+    rows = [[day["store"], day["week"], at + 0.5, at % 2, 1, 0] for at, day in enumerate(days)]
+    with pytest.raises(UsageError, match=message):
+        read(tmp_path, [header, *rows])
+    named = [[store, f"{store}{week}", *rest] for store, week, *rest in rows]
+    assert read(tmp_path, [header, *named]).log.lengths.tolist() == [4] * 6

@@ -20,6 +20,8 @@ from relive.tables.reading import DateOrder
 
 _ORDER = "If the rows are out of order, number them in a column step."
 _DAY = 86_400
+_LONG_STRETCH = 3
+"""Rows. Shorter stretches of one episode come from environments that are logged in turn."""
 
 Leads = Callable[[Array, Array], Array]
 """For some rows and their successors, whether the file's next observations allow that."""
@@ -128,6 +130,45 @@ def refuse_other_orders(
                 f"{shlex.quote('time=' + table.heading(at))}. If they are in order already: "
                 + table.ignore_line([at], ignored)
             )
+
+
+def refuse_reused_names(
+    table: Table, episodes: int, ends: Array, others: Sequence[int], ignored: Sequence[str]
+) -> None:
+    """Where only the file gives the order, stop if one name may stand for several episodes.
+
+    Each store may number its weeks from 1. Had those episodes ended, `arrange` would notice.
+    """
+    _, episode = np.unique(_named_episodes(table[episodes]), return_inverse=True)
+    is_open = np.bincount(episode, ends) == 0
+    name, advice = quoted(table.heading(episodes)), "Give each episode its own name or, if it has"
+    starts = np.flatnonzero(np.diff(episode, prepend=-1))
+    is_split = is_open & (np.bincount(episode[starts]) > 1)
+    rows = starts[is_split[episode[starts]]]
+    if len(rows) and np.bincount(episode)[is_split].sum() >= _LONG_STRETCH * len(rows):
+        first, second = rows[episode[rows] == episode[rows[0]]][:2]
+        raise UsageError(
+            f"The {name} that starts in row {table.lines[first]} starts again in row "
+            f"{table.lines[second]}. {advice}, number the rows in a column step."
+        )
+    for at in others if is_open.all() else ():
+        if _splits_evenly(episode, table[at]):
+            raise UsageError(
+                f"Each {quoted(table.heading(at))} may have its own {name} of the same name. "
+                f"{advice}: {table.ignore_line([at], ignored)}"
+            )
+
+
+def _splits_evenly(episode: Array, column: Column) -> bool:
+    """Whether every episode has each of the column's values, equally often and more than once."""
+    values = (
+        column.numbers(lenient=True) if column.packed == column.kind == "number" else column.raw
+    )
+    kinds, codes = np.unique(values, return_inverse=True)
+    if not 1 < len(kinds) <= len(episode) // (2 * (count := episode.max() + 1)):
+        return False
+    rows = np.bincount(episode * len(kinds) + codes, minlength=count * len(kinds))
+    return not np.ptp(rows.reshape(count, -1), axis=1).any()
 
 
 def _sorting(*keys: Array) -> Array:

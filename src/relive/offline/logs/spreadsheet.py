@@ -15,7 +15,13 @@ from relive.base.spaces import LoggedBox, LoggedDiscrete
 from relive.base.text import warn
 from relive.base.wording import counted, listed, quoted
 from relive.offline.logs.arrays import array_sheet
-from relive.offline.logs.episodes import Rows, Steps, arrange, refuse_other_orders
+from relive.offline.logs.episodes import (
+    Rows,
+    Steps,
+    arrange,
+    refuse_other_orders,
+    refuse_reused_names,
+)
 from relive.offline.logs.features import (
     Feature,
     feature_like,
@@ -174,8 +180,17 @@ def _account_for_others(table: Table, found: Columns, data: Data, *, is_settled:
         )
     if named and not (found.roles.keys() & {"step", "date", "time"} or found.following):
         refuse_other_orders(table, found.roles["episode"], others, data.ignore)
+        ends = np.logical_or(*_end_flags(table, found))
+        refuse_reused_names(table, found.roles["episode"], ends, others, data.ignore)
     if others and not data.actions:
         warn(f"These columns are not used: {listed([quoted(table.heading(at)) for at in others])}.")
+
+
+def _end_flags(table: Table, found: Columns) -> list[Array]:
+    return [
+        table[found.roles[role]].flags() if role in found.roles else np.zeros(len(table), bool)
+        for role in ("terminated", "truncated")
+    ]
 
 
 def _steps(
@@ -186,10 +201,7 @@ def _steps(
     following: Mapping[int, Feature],
     data: Data,
 ) -> Steps:
-    flags = [
-        table[found.roles[role]].flags() if role in found.roles else np.zeros(len(table), bool)
-        for role in ("terminated", "truncated")
-    ]
+    flags = _end_flags(table, found)
     observed = np.logical_and.reduce([one.known for one in seen])
     done = np.array([one.known for one in outcomes])
     acted, whole = np.asarray(done.any(0)), observed & done.all(0)
