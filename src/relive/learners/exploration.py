@@ -16,12 +16,12 @@ from relive.policies.policy import legal_actions
 
 @dataclass(frozen=True, kw_only=True)
 class EpsilonGreedy(Algorithm):
-    """The settings of a chance of random actions that falls."""
+    """The settings of epsilon-greedy exploration, with a linear schedule."""
 
     initial_epsilon: Fraction = 1.0
-    """The chance of a random action at the start."""
+    """Epsilon, the probability of a random action, at the start."""
     final_epsilon: Fraction = 0.02
-    """The chance of a random action once exploration is over."""
+    """Epsilon once exploration_fraction of the budget is spent."""
     exploration_fraction: Fraction = 0.2
     """The share of the budget over which epsilon falls."""
 
@@ -32,7 +32,7 @@ class EpsilonGreedy(Algorithm):
 
 
 def epsilon_at(progress: float, schedule: EpsilonGreedy) -> float:
-    """The chance of a random action at this share of the budget."""
+    """Epsilon at this share of the budget."""
     if progress >= schedule.exploration_fraction:
         return schedule.final_epsilon
     spent = progress / schedule.exploration_fraction
@@ -40,7 +40,7 @@ def epsilon_at(progress: float, schedule: EpsilonGreedy) -> float:
 
 
 def epsilon_greedy(values: Array, mask: Array | None, epsilon: float, noise: Array) -> Array:
-    """For each row of `values`, its best legal action, or a random one with chance `epsilon`.
+    """For each row of `values`, its best legal action, or a random one with probability `epsilon`.
 
     `noise` is uniform in [0, 1), with one more column than `values`.
     """
@@ -52,7 +52,7 @@ def epsilon_greedy(values: Array, mask: Array | None, epsilon: float, noise: Arr
 
 
 class HeldNoise:
-    """Repeats each environment's noise for k steps or more with chance 1 / k, up to `longest`.
+    """Repeats each environment's noise for k steps or more with probability 1 / k, up to `longest`.
 
     Fresh noise at every step cancels out, and so never gets far (Dabney et al., 2021).
     """

@@ -84,7 +84,7 @@ def record(
         out: The dataset's folder.
         episodes: How many to play.
         steps: In place of that, whole episodes until there are this many steps.
-        epsilon: The chance of a random legal action in place of the agent's.
+        epsilon: The probability of a random legal action in place of the agent's.
         deterministic: Take the agent's best action. By default it draws one, as in training.
         seed: Decides the episodes.
         env: Where to play; by default in the first run's environment.
@@ -230,7 +230,7 @@ class _Player:
             raise UsageError("Random actions keep to the masks of a Discrete space only.")
 
     def decide(self, obs: Nested, memory: torch.Tensor) -> tuple[Nested, torch.Tensor]:
-        """The action, or for a Discrete space the chance of each; and the next memory."""
+        """The action, or for a Discrete space the probability of each; and the next memory."""
         policy, deterministic = self._agent.policy, self._settings.deterministic
         action, following = policy.decide(obs, memory, deterministic=deterministic)
         if not isinstance(self._space, Discrete):
