@@ -3,7 +3,8 @@
     python examples/dispatching.py [MINUTES]
 
 Jobs of three families arrive at random, and a change of family costs a setup. The agent is
-compared with ATCS (apparent tardiness cost with setups), a strong dispatching rule.
+compared with ATCS (apparent tardiness cost with setups), a strong dispatching rule. Action i takes
+the job in row i, so relive scores each job with one shared network: see docs/lists.md.
 """
 
 import sys
@@ -75,7 +76,10 @@ def atcs(observation):
 
 
 if __name__ == "__main__":
-    run = relive.train(JobShop, minutes=float(sys.argv[1]) if sys.argv[1:] else 2)
-    for name, policy in ("The agent", run.agent), ("ATCS", atcs):
-        returns = relive.evaluate(policy, JobShop, episodes=30, seed=10_000)
-        print(f"{name}: a weighted tardiness of {-np.mean(returns):,.0f} minutes")
+    run = relive.train(JobShop, minutes=float(sys.argv[1]) if sys.argv[1:] else 2, baseline=atcs)
+    for load in 0.7, 0.9:  # It was trained at 0.8.
+        found = relive.compare(run.agent, atcs, JobShop, episodes=100, env_args={"load": load})
+        print(
+            f"At a load of {load}, the agent saves {found.difference:,.0f} weighted minutes "
+            f"of tardiness against ATCS (95% interval {found.low:,.0f} to {found.high:,.0f})."
+        )

@@ -69,8 +69,8 @@ def structure_of(facts: EnvProfile, run: RunSettings, num_envs: int, *, cheap: b
     if images != "cnn":
         layers.append(recommended(reason, algorithm={"image_encoder": images}))
     steps = _steps(facts, run, _PPO_STEP_SECONDS)
-    suits = (found or images == "keypoints") and not has_goals(facts.spaces.observation)
-    if not suits or steps < _FEWEST_PPO_STEPS:
+    suits = found or (images == "keypoints" and steps >= _FEWEST_PPO_STEPS)
+    if not suits or has_goals(facts.spaces.observation):
         return Structure(layers, images, [])
     return Structure(layers, images, _ppo(facts, steps, num_envs, cheap, images))
 

@@ -28,10 +28,10 @@ _FEW_ACTIONS = 4
 
 
 class Link(NamedTuple):
-    """Row `i` gives the action parameters from `start + i * width` on, for `count` rows."""
+    """Row `i` gives the action parameters from `start + i * width` on, for so many `rows`."""
 
     start: int
-    count: int
+    rows: int
     width: int = 1
 
 
@@ -147,16 +147,16 @@ class ItemRows(Normalizing):
         super().__init__()
         self.found = found
         leaves = self._arrays(leaf_spaces(as_given(space)))
-        self._sequence = isinstance(leaves[0], PaddedSequence)
+        self.is_sequence = isinstance(leaves[0], PaddedSequence)
         mask = mask_of(space)
         self._masked = isinstance(mask, Box | MultiBinary) and mask.shape == (found.rows,)
         widths = [int(np.prod(leaf.shape[1:])) for leaf in leaves]
         self.readers = nn.ModuleList(
             Standardized((width,)) if normalize and isinstance(leaf, Box) else Numbers(leaf)
             for leaf, width in zip(leaves, widths, strict=True)
-            if not self._sequence
+            if not self.is_sequence
         )
-        self.columns = sum(widths) + (not self._sequence) + self._masked
+        self.columns = sum(widths) + (not self.is_sequence) + self._masked
         self.ordered = sum(widths) * leaves[0].shape[0]
         self.size = found.rows * self.columns + self.ordered
 
@@ -171,7 +171,7 @@ class ItemRows(Normalizing):
     def forward(self, obs: Nested, inputs: Nested) -> Tensor:
         """`inputs` is `obs` as `Inputs` gives it."""
         plain = self._tables(inputs)
-        if self._sequence:
+        if self.is_sequence:
             rows = plain[0][:, : self.found.rows]
         else:
             tables = self._tables(obs)
@@ -186,7 +186,7 @@ class ItemRows(Normalizing):
 
     def update(self, obs: Nested, peers: Peers) -> None:
         """Merge the items of every peer's batch into the statistics."""
-        if self._sequence:
+        if self.is_sequence:
             return
         tables = self._tables(obs)
         real = self._real(np.concatenate(tables, 2), mask_of(obs))

@@ -16,8 +16,13 @@ from relive.base.nested import Array
 from relive.policies.encoders import Activation, initialize_orthogonally, mlp
 from relive.policies.item_lists import ItemList, ItemRows
 
-_FEW_ROWS = 6
-"""With more, the paths that know positions are scaled down, or they would fit noise."""
+_FEW_ROWS, _LEAST_ORDER_SCALE = 6, 0.1
+
+
+def _order_scale(items: ItemRows) -> float:
+    """Slows the paths that know positions, which fit noise, where the list is surely one."""
+    doubt = 0.0 if items.is_sequence else (_FEW_ROWS / items.found.rows) ** 2
+    return min(max(doubt, _LEAST_ORDER_SCALE), 1.0)
 
 
 def _layer(inputs: int, outputs: int, gain: float = math.sqrt(2), bias: bool = True) -> nn.Linear:
@@ -30,6 +35,8 @@ def _layer(inputs: int, outputs: int, gain: float = math.sqrt(2), bias: bool = T
 
 class ListSummary(nn.Module):
     """From an encoder's features to `size` of the state: an MLP over pooled items and the rest."""
+
+    ramp: Tensor
 
     def __init__(
         self,
@@ -45,10 +52,13 @@ class ListSummary(nn.Module):
         others = features - items.size
         self._shape = items.found.rows, items.columns
         self._sizes = [math.prod(self._shape), items.ordered, others]
-        self.order_scale = min(1.0, _FEW_ROWS / items.found.rows)
+        self.order_scale = _order_scale(items)
         self.item = _layer(items.columns, width)
         self.others = _layer(others, width, 1.0, bias=False) if others else None
         self.places = nn.Parameter(torch.zeros(items.found.rows, width))
+        self.slope = nn.Parameter(torch.zeros(width))
+        ramp = torch.linspace(-1, 1, items.found.rows)[:, None]
+        self.register_buffer("ramp", ramp, persistent=False)
         self.order = _layer(items.ordered, width, 0.0, bias=False)
         self.layers = mlp(2 * width + 1 + others, hidden, activation, layer_norm=layer_norm)
         initialize_orthogonally(self.layers, 1.0)
@@ -59,11 +69,11 @@ class ListSummary(nn.Module):
         ends = np.cumsum(self._sizes).tolist()
         rows = features[:, : ends[0]].unflatten(1, self._shape)
         ordered, others = features[:, ends[0] : ends[1]], []
-        items = self.item(rows) + self.order_scale * self.places
+        items = self.item(rows) + (self.ramp * self.slope + self.order_scale * self.places)
         if self.others is not None:
             others = [features[:, ends[1] :]]
             items = items + self.others(others[0])[:, None]
-        items, present = items.relu(), rows[:, :, :1].detach()
+        items, present = items.relu(), (rows[:, :, :1] != 0).float()
         count = present.sum(1)
         pooled = (items * present).sum(1) / (count + 1).sqrt()
         parts = [pooled, self.order_scale * self.order(ordered), (1 + count).log() - 1, *others]
