@@ -44,6 +44,8 @@ _MOST_UNSUPPORTED = 0.03
 _LONG_EPISODE, _LAG, _MOST_EXPLAINED = 50, 20, 0.3
 """Episodes over 50 steps are too long if a state explains 30% of the variance 20 steps later."""
 _RECENT_STEPS = 4
+_STRICTER = 0.15
+"""A 95% interval that is this much wider declines one Markov log in 40, and not one in 20."""
 _SMALL_LOG, _MOST_FROM_PAST, _LARGEST_F = 30, 0.25, 10
 """In under 30 episodes, earlier actions may explain a quarter of what is left of a next step."""
 _SMOOTHING_ERROR = 0.05
@@ -270,8 +272,8 @@ def _past_biases(evidence: Evidence, model: FittedQ, fitted_q: Interval) -> bool
     sums = np.bincount(owner, weight * (recent - usual) * errors[steps], len(log.lengths))
     slopes = sums * len(sums) / max((weight * (recent - usual) ** 2).sum(), 1e-12)
     bias = statistics.mean(slopes * (1 - usual) * model.whole.totals[LENGTH])
-    is_significant = bias.low > 0 or bias.high < 0
-    return bool(is_significant and abs(bias.estimate) > (fitted_q.high - fitted_q.low) / 2)
+    _, low, high = _widened(bias, _STRICTER * (bias.high - bias.low) / 2)
+    return bool((low > 0 or high < 0) and abs(bias.estimate) > (fitted_q.high - fitted_q.low) / 2)
 
 
 def _jackknife(whole: float, others: Array) -> Interval:
