@@ -11,8 +11,8 @@ from typing import Any
 import gymnasium as gym
 
 from relive.agents.agent import Agent
-from relive.agents.comparison import Comparison
 from relive.agents.contenders import RANDOM, PlayerLike
+from relive.base.comparison import Comparison
 from relive.base.errors import UsageError
 from relive.base.files import PathLike
 from relive.collect.environments import EnvFactory, EnvLike
