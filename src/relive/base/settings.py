@@ -87,6 +87,10 @@ class Settings:
         """The values that the caller passed. A preset may fill in the others."""
         return {name: getattr(self, name) for name in vars(self)["_chosen"]}
 
+    def unused(self) -> Mapping[str, str]:
+        """The settings that have no effect, each with the other setting that keeps it from one."""
+        return {}
+
 
 @dataclass(frozen=True)
 class PartialSettings(Settings):

@@ -78,6 +78,11 @@ class DQN(EpsilonGreedy, OffPolicy, ScoresItems):
         own = {"advantage_learning": (0.5, "for the bonus")} if self.exploration_bonus else {}
         return {**super().implied(), **own}
 
+    def unused(self) -> Mapping[str, str]:
+        """Quantiles and bins have their own losses."""
+        own = {"huber": "bins" if self.bins else "quantiles"} if self.bins or self.quantiles else {}
+        return {**super().unused(), **own}
+
     def check(self) -> None:
         """A histogram has a fixed range, and takes the place of quantiles."""
         super().check()

@@ -1,7 +1,7 @@
 """The two interfaces of an algorithm: its settings, and the learner that they build."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Protocol, SupportsFloat, TypeAlias
 
@@ -79,6 +79,11 @@ class Architecture:
     """What holds for the weights of an algorithm that lacks the setting, if that is known."""
 
 
+@dataclass(frozen=True)
+class AtStart:
+    """Marks a setting that sets up state which a checkpoint holds. A resumed run keeps it."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Algorithm(PartialSettings):
     """The settings of a way to learn, which build its policy and its learner."""
@@ -115,6 +120,16 @@ class Algorithm(PartialSettings):
         """Whether the policy needs a game's `state()` beside the observation."""
         return False
 
+    @classmethod
+    def fixed(cls) -> Collection[str]:
+        """The settings that cannot change within a run."""
+        return cls.marked(Architecture, AtStart).keys()
+
+    @classmethod
+    def online_settings(cls) -> Collection[str]:
+        """Those that matter only where there is an environment to learn from."""
+        return ()
+
     def first_update(self, num_envs: int) -> int:
         """The steps that one rank takes, at the least, before the first update."""
         return 1
@@ -126,12 +141,17 @@ class Algorithm(PartialSettings):
     @classmethod
     def architecture(cls) -> dict[str, Any]:
         """The settings that are marked as `Architecture`, each with its `otherwise`."""
+        return {name: marker.otherwise for name, marker in cls.marked(Architecture).items()}
+
+    @classmethod
+    def marked(cls, *markers: type) -> dict[str, Any]:
+        """The settings that have one of these markers in any base class, each with its marker."""
         return {
-            name: marker.otherwise
+            name: marker
             for kind in reversed(cls.__mro__)
             for name, hint in inspect.get_annotations(kind, eval_str=True).items()
             for marker in getattr(hint, "__metadata__", ())
-            if isinstance(marker, Architecture)
+            if isinstance(marker, markers)
         }
 
     @classmethod

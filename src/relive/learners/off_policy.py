@@ -1,6 +1,6 @@
 """The settings of algorithms that learn from stored transitions, and their source of batches."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
@@ -12,7 +12,7 @@ from relive.base.settings import ConflictError, Count, Fraction, Natural, NonNeg
 from relive.learners.batch_learner import BatchAlgorithm
 from relive.learners.bonus import WithBonus
 from relive.learners.history import WithHistory
-from relive.learners.learner import Architecture, Context
+from relive.learners.learner import Architecture, Context, has_own_network
 from relive.learners.logged_steps import LoggedSteps
 from relive.learners.normalizers import RunningNormalizer
 from relive.learners.penalty import PenalizedBuffer
@@ -78,6 +78,11 @@ class Replayed(TemporalDifference):
     logged_share: Annotated[float, Range(0, 0.95)] = 0.5
     """With data and an environment, the share of a batch that is drawn from the data."""
 
+    @classmethod
+    def online_settings(cls) -> Collection[str]:
+        """All of the replay buffer's."""
+        return {*Replayed.names()} - {*TemporalDifference.names()}
+
     def first_update(self, num_envs: int) -> int:
         """After the warm-up, once an n-step window is complete."""
         return max(self.learning_starts, num_envs * self.n_step)
@@ -119,6 +124,16 @@ class OffPolicy(WithHistory, WithBonus, Replayed):
                 "A memory does not go with hindsight or goal_offset: it holds the old goal.",
                 *("hindsight", "goal_offset", "memory"),
             )
+
+    def unused(self) -> Mapping[str, str]:
+        """Those of a memory, and of other samplers."""
+        names = (
+            [] if self.sampler in ("proportional", "rank") else ["priority_alpha", "priority_beta"]
+        )
+        names += [] if self.sampler == "greedy" else ["priority_aging"]
+        may_recur = self.memory or has_own_network(self)
+        sequences = {} if may_recur else dict.fromkeys(("sequence_length", "burn_in"), "memory")
+        return {**super().unused(), **dict.fromkeys(names, "sampler"), **sequences}
 
     def make_encoder(self, spaces: Spaces, module: nn.Module | None = None) -> Encoder:
         """The encoder, followed by the memory if there is one."""

@@ -22,7 +22,7 @@ from relive.learners.bonus import ExplorationBonus, WithBonus
 from relive.learners.checkpointed import Checkpointed
 from relive.learners.equations import explained_variance, generalized_advantages
 from relive.learners.history import WithHistory
-from relive.learners.learner import Architecture, Context, Metrics
+from relive.learners.learner import Architecture, AtStart, Context, Metrics, has_own_network
 from relive.learners.minibatches import Minibatch, Plan, minibatches
 from relive.learners.reward_scale import RewardScale
 from relive.learners.rollout import Rollout, link
@@ -69,7 +69,7 @@ class OnPolicy(WithHistory, WithBonus, ScoresItems):
     """Let each part of a structured action depend on the parts chosen before it."""
     central_critic: Annotated[bool, Architecture(False)] = False
     """In a game of several agents, let the critic read the environment's state() too (MAPPO)."""
-    initial_std: NonNegative = 1.0
+    initial_std: Annotated[NonNegative, AtStart()] = 1.0
     """The standard deviation of Box actions at the start, as a share of half their range. With
     init_from the default is 0, which keeps that of the weights."""
     rollout_steps: Count = 64
@@ -85,6 +85,11 @@ class OnPolicy(WithHistory, WithBonus, ScoresItems):
     def reads_state(self) -> bool:
         """A central critic does."""
         return self.central_critic
+
+    def unused(self) -> Mapping[str, str]:
+        """That of a memory."""
+        may_recur = self.memory or has_own_network(self)
+        return {**super().unused(), **({} if may_recur else {"sequence_length": "memory"})}
 
     def first_update(self, num_envs: int) -> int:
         """After one rollout."""

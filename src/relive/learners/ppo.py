@@ -1,5 +1,6 @@
 """Proximal policy optimisation (Schulman et al., 2017), for any action space."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -50,6 +51,11 @@ class PPO(OnPolicy):
         super().__post_init__()
         if 0 < self.dual_clip <= 1:
             raise UsageError(f"dual_clip must be above 1, or 0 for off, not {self.dual_clip}.")
+
+    def unused(self) -> Mapping[str, str]:
+        """The schedule of a coefficient of 0."""
+        own = {} if self.entropy_weight else {"final_entropy_scale": "entropy_weight"}
+        return {**super().unused(), **own}
 
     def make_learner(self, policy: ActorCriticPolicy, context: Context) -> "PPOLearner":
         """The learner that trains `policy`."""

@@ -28,7 +28,7 @@ from relive.base.settings import (
 from relive.capture import training
 from relive.learners.batch_learner import BatchLearner, TensorBatch
 from relive.learners.exploration import HeldNoise
-from relive.learners.learner import Architecture, Context, Metrics, has_own_network
+from relive.learners.learner import Architecture, AtStart, Context, Metrics, has_own_network
 from relive.learners.off_policy import OffPolicy
 from relive.learners.replay_batches import ReplayBatches
 from relive.optim import Target
@@ -71,7 +71,7 @@ class SAC(OffPolicy):
     """The Polyak coefficient of the target critics."""
     actor_every: Count = 2
     """Updates of the critics for each one of the actor."""
-    temperature: Positive = 0.01
+    temperature: Annotated[Positive, AtStart()] = 0.01
     """The entropy coefficient (alpha) at the start."""
     learn_temperature: bool = True
     """Tune the temperature so that the policy keeps its target entropy."""
@@ -95,6 +95,11 @@ class SAC(OffPolicy):
             implied["normalize_rewards"] = False, "temperature is in the units of the reward"
             implied["bins"] = 0, "rewards are not normalised"
         return implied
+
+    def unused(self) -> Mapping[str, str]:
+        """A fixed temperature has no target."""
+        own = {} if self.learn_temperature else {"target_entropy": "learn_temperature"}
+        return {**super().unused(), **own}
 
     def check(self) -> None:
         """The categorical critics have a fixed range."""

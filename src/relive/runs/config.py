@@ -11,12 +11,13 @@ from typing import TYPE_CHECKING, Any, Self
 
 from relive.base.errors import UsageError
 from relive.base.files import PathLike
+from relive.base.settings import Settings
 from relive.collect.environments import EnvFactory, EnvLike
 from relive.collect.wrappers import Wrapper, as_wrappers
 from relive.runs import config_file, migrate
 from relive.runs.algorithms import AlgorithmLike, class_name, stored_class, stored_settings
 from relive.runs.dependencies import name_of, require_wrappers
-from relive.runs.layers import Layer, Origins, Rank, resolve, run_settings
+from relive.runs.layers import Layer, Origins, Rank, Section, resolve, run_settings, winners
 from relive.runs.settings import RunSettings
 
 if TYPE_CHECKING:  # A report reads configs without torch.
@@ -131,6 +132,36 @@ class Config(EnvConfig):
     def resolve(cls, kind: type[Algorithm], layers: Iterable[Layer], **dependencies: Any) -> Self:
         """From the layers of its settings, and the other fields."""
         return cls(**resolve(kind, layers)._asdict(), **dependencies)
+
+    def unused(self) -> dict[str, str]:
+        """The settings that have no effect on this run, each with the circumstance."""
+        if self.offline:
+            reasons = dict.fromkeys(self.algorithm.online_settings(), "in an offline run")
+        else:
+            reasons = {} if self.data else {"logged_share": "without data"}
+        for settings in self.run, self.algorithm:
+            for name, other in settings.unused().items():
+                reasons[name] = f"with {other}={getattr(settings, other)!r}"
+        return reasons
+
+    def require_used(self, layers: Sequence[Layer]) -> None:
+        """Refuse what the user set in these layers to no effect, and not to its default.
+
+        A config file's value may lose its effect to an argument, as in an ablation.
+        """
+        reasons = self.unused()
+        sections: dict[Section, Settings] = {"run": self.run, "algorithm": self.algorithm}
+        for section, settings in sections.items():
+            holders = winners(layers, section)
+            for name in filter(reasons.__contains__, holders):
+                holder, cause = holders[name], holders.get(settings.unused().get(name, ""))
+                is_asked = holder.rank >= Rank.FILE and not holder.is_stored
+                is_overruled = cause is not None and cause.rank > holder.rank
+                is_default = getattr(settings, name) == getattr(type(settings), name, None)
+                if is_asked and not (is_overruled or is_default):
+                    raise UsageError(
+                        f"{name} has no effect {reasons[name]}. Change that, or leave {name} out."
+                    )
 
     def as_layer(self) -> Layer:
         """Its settings, for a run that goes on with them."""

@@ -6,6 +6,7 @@ import re
 import tomllib
 import zlib
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -123,7 +124,8 @@ def _with_nones(value: Any) -> Any:
 
 def read_layer(path: PathLike, kind: type[Algorithm] | None) -> Layer:
     """The settings in a config file. `kind` may be None if it has none of an algorithm's."""
-    return layer_of(read_document(path), kind, path)
+    document = read_document(path)
+    return replace(layer_of(document, kind, path), is_stored="format" in document)
 
 
 def layer_of(document: Mapping[str, Any], kind: type[Algorithm] | None, path: PathLike) -> Layer:

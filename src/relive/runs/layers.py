@@ -52,6 +52,8 @@ class Layer:
     env_args: Mapping[str, Any] = field(default_factory=dict)
     origins: Origins = field(default_factory=dict)
     """For the values of a stored run, where each first came from."""
+    is_stored: bool = False
+    """Whether it is a run's own config, which lists every setting, used or not."""
 
     @classmethod
     def of_sections(

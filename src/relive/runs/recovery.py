@@ -17,7 +17,7 @@ from relive.runs.weights import Weights
 
 logger = logging.getLogger("relive")
 
-_IN_CHECKPOINT = "seed", "num_envs", "limits"
+_IN_CHECKPOINT = "seed", "num_envs", "limits", "actors", "exploration_bonus"
 
 
 class StoredRun(NamedTuple):
@@ -110,13 +110,21 @@ def _as_edited(
     except UsageError as error:
         raise UsageError(f"{error}{undo}") from error
     config = folder.read_config(algorithm)
-    if copy:
-        before = Config.from_toml(copy, folder.checkpoint, algorithm)
-        old, new = ({**one.run.values(), **one.algorithm.values()} for one in (before, config))
-        if fixed := [name for name in _IN_CHECKPOINT if old.get(name) != new.get(name)]:
+    if not copy:
+        return config
+    before = Config.from_toml(copy, folder.checkpoint, algorithm)
+    old, new = ({**one.run.values(), **one.algorithm.values()} for one in (before, config))
+    edited = [name for name in new if old.get(name) != new[name]]
+    fixed = {*_IN_CHECKPOINT, *config.algorithm.fixed()}
+    for name in edited:
+        if name in fixed:
             raise UsageError(
-                f"{folder.config} has another {fixed[0]} than the checkpoint was made with, and "
-                f"that cannot change within a run. A new one can start from its weights, with "
+                f"{folder.config} has another {name} than the checkpoint was made with, and that "
+                f"cannot change within a run. A new one can start from its weights, with "
                 f"init_from.{undo}"
+            )
+        if reason := config.unused().get(name):
+            raise UsageError(
+                f"{folder.config} has another {name}, which has no effect {reason}.{undo}"
             )
     return config

@@ -91,6 +91,10 @@ class RunSettings(Settings):
         if self.max_lag and not self.asynchronous:
             raise UsageError("max_lag is a limit for asynchronous actors. Add --asynchronous.")
 
+    def unused(self) -> Mapping[str, str]:
+        """Actors step their environments apart already."""
+        return {"overlap" if self.actors else "actor_timeout": "actors"}
+
     @property
     def observation_options(self) -> ObservationOptions:
         """The settings that collectors need."""

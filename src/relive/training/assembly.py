@@ -94,6 +94,8 @@ def assembled(task: Task, plan: RunPlan, peers: Peers) -> Iterator[Assembly]:
         )
         evidence = [*task.examine(draft, opened)]
         config = plan.config(*evidence)
+        if not plan.resuming:
+            config.require_used(plan.layers)
         opened = opened._replace(source=_overlapped(source, config, stack))
         source, policy_factory = task.prepare(config, opened)
         if config.run.steps and not (plan.resuming or config.offline or config.init_from):
