@@ -8,6 +8,8 @@ from contextlib import suppress
 from pathlib import PurePath
 from typing import Any
 
+import gymnasium as gym
+
 from relive.base.errors import UsageError
 
 _PER_COPY = "seed", "rank", "render_mode"
@@ -113,7 +115,8 @@ def require_same(
         compared += [
             ("opponents", "--opponents, or opponents=", given, sorted(stored["opponents"]))
         ]
-    if now.get("wrappers"):
+    same_id = now.get("env") in gym.registry and now["env"] == stored.get("env")
+    if now.get("wrappers") or same_id:  # Any other environment may have the wrappers inside.
         compared += [
             ("wrappers", "--wrapper, or wrappers=", now["wrappers"], stored.get("wrappers", ()))
         ]

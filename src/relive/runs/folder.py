@@ -4,7 +4,7 @@ import itertools
 import re
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -22,6 +22,7 @@ from relive.runs.config import Config, EnvConfig
 
 _LOCK, _STARTING, _LAUNCH = ".lock", ".starting", ".launch"
 _RUNS = Path("runs")
+_HEAD_BYTES = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -132,12 +133,31 @@ class RunFolder:
         """Refuse to start a run where it would replace anything unasked."""
         if self.path.exists() and not self.path.is_dir():
             raise UsageError(f"{self.path} is a file. Choose another folder for the run.")
+        if not self._is_ours() and (found := [p.name for p in self._contents() if p.exists()]):
+            raise UsageError(
+                f"{self.path} holds no run, but a run would replace its {', '.join(found)}. "
+                "Choose another folder."
+            )
         stillborn = (self.path / _STARTING).exists() and not self.config.exists()
         if not (overwrite or stillborn) and any(path.exists() for path in self._contents()):
             raise UsageError(
                 f"{self.path} already holds a run. Choose another folder, go on with it "
                 f"(relive resume {self.path}), or replace it (--overwrite)."
             )
+
+    def _is_ours(self) -> bool:
+        """Whether any of a run's files shows that relive wrote it. The others may be damaged."""
+        signs = {
+            self.path / _STARTING: b"",
+            self.config: rb"(?m)^format = \d+\r?\nalgorithm = ",
+            self.checkpoint / "manifest.json": rb'^{"format": \d',
+            self.latest: rb'"relive',
+        }
+        for path, sign in signs.items():
+            with suppress(OSError), path.open("rb") as file:
+                if re.search(sign, file.read(_HEAD_BYTES)):
+                    return True
+        return False
 
     @contextmanager
     def starting(self, config: Config, launch: str | None) -> Iterator[None]:
