@@ -8,12 +8,16 @@ import numpy as np
 import pytest
 from stranger_envs import Cue
 from toy_games import Doorway
-from vector_forms import walk
+from vector_forms import FORMS, walk
 
+from relive.base.experience import Decision
 from relive.base.state import decode, encode
 from relive.collect import Collector
+from relive.collect.actors.factory import ActorEnvFactory
+from relive.collect.environments import EnvFactory
 from relive.collect.stepper import ObservationOptions
 from relive.games.turns import TurnEnv
+from relive.runs.settings import RunSettings
 
 
 class Curriculum:
@@ -131,3 +135,33 @@ def test_a_restored_array_stays_shared_with_its_views():
     walk(original, 10)
     twin.load_state_dict(original.state_dict())
     assert [step.next_obs.item() for step in walk(twin, 3)] == [11, 12, 13]
+
+
+def counting():
+    return Cue(gym.spaces.Box(0, np.inf, (1,)), lambda _, total: np.float32([total]))
+
+
+@pytest.mark.parametrize("form", ["SAME_STEP", "sb3"])
+def test_a_vector_environments_curriculum_goes_on(form):
+    original, twin = (Collector(FORMS[form](counting), seed=0) for _ in range(2))
+    walk(original, 10)
+    twin.load_state_dict(decode(encode(original.state_dict(), np.copy), np.copy))
+    assert twin.obs.tolist() == [[10], [10]]
+
+
+def test_asynchronous_actors_keep_their_curriculum_and_lose_no_step_to_a_checkpoint():
+    plan = RunSettings(actors=1).actor_plan(0)
+    factory, state, seen = (
+        ActorEnvFactory.around(EnvFactory(counting), plan=plan, max_lag=4),
+        {},
+        [],
+    )
+    for _ in range(2):
+        with factory.opened(1, 0) as source:
+            if state:
+                source.load_state_dict(state)
+            for _ in range(5):
+                step = source.collect(lambda waiting: Decision(np.zeros(1, int)))
+                seen.append(step.next_obs.item())
+                state = source.state_dict()
+    assert seen == [1, 2, 3, 4, 5, 7, 8, 9, 10, 11]

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from gymnasium import wrappers
 from pettingzoo.utils import BaseParallelWrapper, BaseWrapper
-from stranger_envs import Cue
+from stranger_envs import Cue, tiny
 from toy_games import Doorway, Nim
 from vector_forms import FORMS, sb3, walk
 
@@ -150,7 +150,7 @@ HARMLESS = {
 @pytest.mark.parametrize("name", KEEPERS)
 def test_a_wrapper_with_running_statistics_is_refused(name):
     make, kind = KEEPERS[name]
-    with EnvFactory(make).opened(1, 0) as source, pytest.raises(UsageError, match=f"_{kind}"):
+    with pytest.raises(UsageError, match=f"_{kind}"), EnvFactory(make).opened(1, 0) as source:
         walk(source, 80)
 
 
@@ -162,10 +162,12 @@ def test_other_state_passes_and_the_watch_changes_no_step(name):
         np.testing.assert_equal(walk(watched, 80), walk(plain, 80))
 
 
-def test_a_stored_run_with_such_a_wrapper_may_finish():
-    with EnvFactory(KEEPERS["gymnasium"][0]).opened(1, 0) as source:
-        source.load_state_dict(source.state_dict())
-        assert len(walk(source, 20)) == 20
+def test_the_refusal_comes_before_the_folder_and_can_be_turned_off(tmp_path):
+    make = KEEPERS["gymnasium"][0]
+    with pytest.raises(UsageError, match="check_env=False"):
+        tiny(make, tmp_path / "run")
+    assert not (tmp_path / "run").exists()
+    assert tiny(make, tmp_path / "run", check_env=False).steps == 64
 
 
 def test_invented_steps_do_not_reach_a_wrappers_globals():

@@ -77,7 +77,7 @@ class Collector:
         self._restart(seed if numbered else None)
         self.observation_space = self._stepper.observation_space
         self.masks_from_info = self._stepper.masks_from_info
-        self._masked = mask_of(self.observation_space) is not None
+        self.masked = mask_of(self.observation_space) is not None
         warn_of_bounds(self.observation_space, self.obs)
 
     def _restart(self, seed: int | None = None) -> None:
@@ -89,6 +89,10 @@ class Collector:
             raise BadValueError(f"{error} It came from reset(), at step 0.") from None
         self._episodes.abandon(np.arange(self.num_envs))
         self._failed = False
+
+    def abandon(self) -> None:
+        """Give up the episodes in flight, and start fresh ones."""
+        self._restart()
 
     def begin(self, seed: int, count: int) -> int:
         """Start an episode in each of `count` environments, the j-th by `reset(seed=seed + j)`.
@@ -127,7 +131,7 @@ class Collector:
         """Take one action for each row of `obs`. The environment gets it clipped to its space."""
         obs, env_ids, _ = self._stepper.waiting
         taken = to_env(self.action_space, action)
-        if self._masked:
+        if self.masked:
             require_legal(self.action_space, taken, obs[MASK])
         try:
             if self.watch and self.watch.is_due():
@@ -161,8 +165,6 @@ class Collector:
         }
 
     def load_state_dict(self, state: State) -> None:
-        if self.watch:
-            self.watch.resumed = True
         if reason := self._load(state):
             logger.warning(f"Going on from fresh episodes, because {reason}.")
 

@@ -16,7 +16,7 @@ from relive.base.nested import Nested
 from relive.base.state import State
 from relive.collect import checks
 from relive.collect.infos import costs_in
-from relive.collect.masks import mask_in
+from relive.collect.masks import mask_from, mask_in
 from relive.collect.open_episode import ANOTHER_EPISODE, OpenEpisode, RefusedStateError, own_copy
 from relive.collect.stepper import NotRestorableError, ObservationOptions, Outcome, Stepper
 
@@ -133,7 +133,7 @@ class EnvList(Stepper):
     def _mask(self, index: int, info: Any) -> Nested:
         if self.masks_from_info:
             return mask_in(info)
-        return self._envs[index].get_wrapper_attr("action_masks")()
+        return mask_from(self._envs[index])
 
     def state_dict(self) -> State:
         return {

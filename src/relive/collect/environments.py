@@ -17,6 +17,7 @@ from relive.collect.collector import Collector
 from relive.collect.env_list import Env
 from relive.collect.global_random import with_private_random
 from relive.collect.layers import down_to_first
+from relive.collect.renumbering import require_own_mask
 from relive.collect.running_statistics import StatisticsWatch
 from relive.collect.source import Source
 from relive.collect.stepper import ObservationOptions
@@ -181,7 +182,11 @@ class EnvFactory:
             info_text=self.options.info_text,
             costs=self.options.costs,
         )
-        collector.watch = StatisticsWatch(built) if training else None
+        if training:
+            collector.watch = StatisticsWatch(built, strict=self.options.check_env)
+            collector.watch.check_before_steps()
+            if collector.masked and self.options.check_env:
+                require_own_mask(built, in_info=collector.masks_from_info)
         return collector
 
     def build(self, num_envs: int, *, training: bool = True) -> Built | list[Env]:

@@ -43,14 +43,13 @@ _HARM = {
 
 
 class StatisticsWatch:
-    """Watches the wrappers of the first environment now and then, and refuses such a one."""
+    """Watches the first environment's wrappers now and then. If `strict`, it refuses such a one."""
 
-    def __init__(self, env: Any) -> None:
+    def __init__(self, env: Any, *, strict: bool) -> None:
         self._env, self._layers = env, list(filter(may_transform, with_adapted(down_to_first(env))))
         self._steps, self._start = 0, 0
         self._windows: list[_Window] = []
-        self.resumed = False
-        """A run that has come this far with such a wrapper may finish."""
+        self._strict = strict
 
     def check_before_steps(self) -> None:
         """Judge, on sampled observations, the wrappers whose class says that they compute."""
@@ -78,9 +77,8 @@ class StatisticsWatch:
         length = _WINDOW if all(one.has_steps for one in self._windows) else _LONGEST_WINDOW
         if self._steps >= self._start + length:
             windows, self._windows = self._windows, []
-            found = [] if self._start else _in_other_processes(self._env)
             self._start = max(_GROWTH * self._start, _FIRST_GAP, self._steps)
-            for name, kind in found + [pair for one in windows for pair in one.statistics()]:
+            for name, kind in [pair for one in windows for pair in one.statistics()]:
                 self._refuse(name, kind)
 
     def _refuse(self, name: str, kind: str) -> None:
@@ -89,8 +87,11 @@ class StatisticsWatch:
             f"with the agent, so {_HARM[kind]}. Leave it out. relive can normalise them itself, "
             f"by the algorithm's setting normalize_{kind}."
         )
-        if not self.resumed:
-            raise UsageError(message)
+        if self._strict:
+            raise UsageError(
+                f"{message} If it is only a filter that forgets slowly, clear it in reset(), or "
+                "train with check_env=False (--no-check-env)."
+            )
         self._layers = []
         logger.warning(message)
 

@@ -37,6 +37,11 @@ class ObservationOptions:
     costs: tuple[str, ...] = ()
     """The keys of `info` to read in every step. See `relive.collect.costs`."""
 
+    check_env: bool = True
+    """As in `RunSettings`."""
+    unmasked_agents: frozenset[int] = frozenset()
+    """In a game that resumes, the indices of the agents that trained without masks from `info`."""
+
     def array_space(self, observation: Space[Any], action: Space[Any]) -> Space[Any]:
         """The observation space as arrays, once both spaces are known to be usable."""
         require_shallow(observation, "observation")

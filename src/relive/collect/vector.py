@@ -14,9 +14,10 @@ from relive.base.nested import Array, Nested
 from relive.base.state import State, Stateful
 from relive.collect import checks
 from relive.collect.adapters import FromSB3, autoreset_mode
+from relive.collect.carried import Carried
 from relive.collect.infos import costs_in, entries_for, info_of
 from relive.collect.layers import intercepted, layers, members
-from relive.collect.masks import as_mask, mask_in
+from relive.collect.masks import as_mask, mask_from, mask_in
 from relive.collect.stepper import NotRestorableError, ObservationOptions, Outcome, Stepper
 
 Vector = VectorEnv[Any, Any, Any]
@@ -36,6 +37,9 @@ class VectorStepper(Stepper):
         self._watched = masked_members if self._needs_final_masks else []
         self._final_masks: dict[int, Nested] = {}
         self._last_action: Nested = None
+        within = [*layers(env), *(layer for member in members(env) for layer in layers(member))]
+        self._carried = Carried(within)
+        self._stateful = [layer for layer in within if isinstance(layer, Stateful)]
 
     def begin(self, seed: int, count: int) -> int:
         if seed != self.unused_seed:
@@ -45,6 +49,7 @@ class VectorStepper(Stepper):
     def reset(self, seed: int, *, numbered: bool = False) -> None:
         obs, info = self._env.reset(seed=seed)
         self.unused_seed = seed
+        self._carried.after_reset()
         if not hasattr(self, "waiting"):
             if self._mask_method:
                 self._read_masks_like(self._mask_method()[0])
@@ -97,7 +102,7 @@ class VectorStepper(Stepper):
         """A member's step. Its reset follows at once, and takes the last mask with it."""
         _, _, terminated, truncated, _ = result = step(action)
         if truncated and not terminated:
-            mask = as_mask(member.get_wrapper_attr(_METHOD)())
+            mask = as_mask(mask_from(member))
             self._final_masks[self._watched.index(member)] = mask
         return result
 
@@ -199,12 +204,21 @@ class VectorStepper(Stepper):
 
     def state_dict(self) -> State:
         if not isinstance(self._env, Stateful):
-            return {}
+            saved = [layer.state_dict() for layer in self._stateful]
+            return {"carried": self._carried.state_dict(), "layers": saved}
         return {"env": self._env.state_dict(), "waiting": self.waiting, "action": self._last_action}
 
     def load_state_dict(self, state: State, returns: Sequence[float]) -> None:
-        if not state or not isinstance(self._env, Stateful):
-            raise NotRestorableError(f"{type(self._env).__name__} cannot save its state")
+        if "carried" in state:
+            self._carried.restore(state["carried"], "latest")
+            if len(state["layers"]) == len(self._stateful):
+                for layer, saved in zip(self._stateful, state["layers"], strict=True):
+                    layer.load_state_dict(saved)
+        if "env" not in state or not isinstance(self._env, Stateful):
+            reason = f"{type(self._env).__name__} cannot save its state"
+            if not members(self._env):
+                reason += ". Any curriculum that it keeps in other processes starts over too"
+            raise NotRestorableError(reason)
         self._env.load_state_dict(state["env"])
         self.unused_seed = None
         self.waiting, self._last_action = Waiting(*state["waiting"]), state["action"]

@@ -10,6 +10,7 @@ from relive.agents.matching import require_meaning
 from relive.agents.random_play import random_acting
 from relive.agents.rules import Rule, rule_acting
 from relive.base.experience import Act
+from relive.base.masks import as_given, mask_of
 from relive.base.nested import Array, Nested
 from relive.capture import Capture
 from relive.games.batch import GameBatch
@@ -55,7 +56,12 @@ class PolicyPlayer:
         group, identity = self._groups.groups[agent], self._groups.identity(agent)
         policy, spaces = self._policies[group]
         expected = Spaces(own_observation(spaces.observation), spaces.action)
-        require_meaning(Spaces(*games.spaces_of(agent)), expected)
+        observation, action = games.spaces_of(agent)
+        if (
+            mask_of(expected.observation) is None
+        ):  # A policy obeys masks that it never trained with.
+            observation = as_given(observation)
+        require_meaning(Spaces(observation, action), expected)
 
         def decide(obs: Nested, memory: Array) -> Any:
             return self._actors[group].decide(with_identity(obs, identity), memory)

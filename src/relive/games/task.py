@@ -10,7 +10,7 @@ import numpy as np
 from relive.agents.known_masks import MaskRecorder, empty_table
 from relive.auto.recommendation import Choice
 from relive.base.errors import UsageError
-from relive.base.masks import as_given
+from relive.base.masks import as_given, mask_of
 from relive.capture import Capture
 from relive.collect.environments import EnvFactory
 from relive.collect.masks import fits_a_table
@@ -21,7 +21,7 @@ from relive.games.evaluator import GameEvaluator
 from relive.games.facts import GameFacts, probe_game
 from relive.games.groups import AgentGroups, grouped
 from relive.games.opponents import Opponent, named_players, require_sides
-from relive.games.policies import by_group
+from relive.games.policies import by_group, spaces_by_group
 from relive.games.rivalry import ENOUGH_GAMES, SAY_WHICH, RivalryCheck
 from relive.games.self_play import Averaging, GroupLearners, SelfPlay
 from relive.games.settings import choose_for_game, for_game
@@ -34,7 +34,7 @@ from relive.runs.config import Config
 from relive.runs.dependencies import name_of
 from relive.runs.layers import Layer, found
 from relive.runs.settings import RunSettings
-from relive.runs.weights import PolicyFactory
+from relive.runs.weights import PolicyFactory, Weights
 from relive.training.evaluator import Evaluator
 from relive.training.progress import announce
 from relive.training.task import Opened, Task
@@ -64,6 +64,15 @@ class GameTask(Task):
         """Games as turns, with their state if the critic reads it."""
         options = replace(given.options, state=config.algorithm.reads_state)
         return replace(given, options=options, adapter=ADAPTER)
+
+    def as_trained(self, given: EnvFactory, latest: Weights) -> EnvFactory:
+        """The stored spaces, and no guess, say which agents have masks."""
+        if not latest.of_a_game:
+            return given
+        groups = game_traits(latest).lineup.groups
+        own = spaces_by_group(latest.spaces) if any(groups) else [latest.spaces]
+        unmasked = [i for i, group in enumerate(groups) if mask_of(own[group].observation) is None]
+        return replace(given, options=replace(given.options, unmasked_agents=frozenset(unmasked)))
 
     def examine(self, draft: Config, run: Opened) -> Sequence[Layer]:
         """Settle who plays whom, and a game's defaults. First weights bring their own groups."""

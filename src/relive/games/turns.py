@@ -177,6 +177,8 @@ class TurnEnv(gym.Env[Any, Any]):
         }
         on_turn = self.game.agents if self._parallel else [first.agent]
         shown = {self._kind_of[self._indices[agent]] for agent in on_turn if agent in self._indices}
+        agents = self._options.unmasked_agents
+        unmasked = {kind for agent, kind in enumerate(self._kind_of) if agent in agents}
         undeclared = isinstance(first.obs, Mapping) and first.obs.keys() == {"observation", MASK}
         for index, kind in enumerate(self._kinds):
             discrete, usual = (
@@ -188,7 +190,8 @@ class TurnEnv(gym.Env[Any, Any]):
                 kind.observation = spaces.Dict({"observation": kind.observation, MASK: mask_space})
             implied = (discrete or index not in shown) if offered else wanted
             mask = offered.get(index, usual if implied else None)
-            if mask is not None and wanted is not False and mask_of(kind.observation) is None:
+            unread = wanted is False or index in unmasked or mask_of(kind.observation) is not None
+            if mask is not None and not unread:
                 kind.read_masks_like(mask)
 
     def _state_space(self) -> Space[Any]:
@@ -257,7 +260,9 @@ class TurnEnv(gym.Env[Any, Any]):
         if (unmasked := kind.everything_legal) is not None:
             mask = unmasked if turn.terminated else in_layout(mask, unmasked)
             return join_mask(turn.obs, unmasked if turn.truncated and is_empty(mask) else mask)
-        if mask is None or self._options.info_mask is False or mask_of(turn.obs) is not None:
+        options = self._options
+        ignored = options.info_mask is False or (options.unmasked_agents and not options.check_env)
+        if mask is None or ignored or mask_of(turn.obs) is not None:
             return turn.obs
         advice = "train with info_mask=True (--info-mask)"
         if self._spec.info_mask or self._options.info_mask:

@@ -66,6 +66,7 @@ def config(document: dict[str, Any], path: object) -> dict[str, Any]:
     name, run = str(document.get("algorithm")), dict(document.get("run", {}))
     if "max_items" not in run:
         run = {"info_mask": False, "eval_max_steps": 100_000} | run
+    run["check_env"] = False
     if run.get("precision") == "auto":
         run["precision"] = "native"
     if not run.get("asynchronous"):

@@ -31,6 +31,9 @@ class RunSettings(Settings):
     """Obey info["action_mask"]. By default it is obeyed if reset() gives one; False ignores it."""
     max_items: Count = MAX_ITEMS
     """The most items in an observation that is a Sequence."""
+    check_env: bool = True
+    """Stop if a wrapper keeps running statistics, or renumbers actions but not their mask. False
+    trains on, which is right for a filter that only takes long to forget the last episode."""
     groups: tuple[str, ...] | None = None
     """In a game, agents that share a policy: each group as names or patterns between commas, or
     the word each for no sharing. By default, agents with equal spaces share one."""
@@ -98,7 +101,7 @@ class RunSettings(Settings):
     @property
     def observation_options(self) -> ObservationOptions:
         """The settings that collectors need."""
-        return ObservationOptions(self.info_mask, self.max_items)
+        return ObservationOptions(self.info_mask, self.max_items, check_env=self.check_env)
 
     def actor_plan(self, pool: int) -> Plan:
         """Each rank has a pool of actors, and the one after the last evaluates."""

@@ -83,6 +83,8 @@ def assembled(task: Task, plan: RunPlan, peers: Peers) -> Iterator[Assembly]:
             plan.env_factory, args=draft.env_args, options=draft.run.observation_options
         )
         env_factory = task.env_factory(given, draft)
+        if plan.resuming and initial:
+            env_factory = task.as_trained(env_factory, initial)
         training = _for_training(env_factory, draft, peers.rank)
         source = stack.enter_context(training.opened(draft.run.num_envs or 1, env_seed))
         _require_count(source, plan)

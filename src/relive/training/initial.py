@@ -1,7 +1,9 @@
 """Starting a run from another's weights, so that it first acts as they did."""
 
+from typing import Any
+
 import numpy as np
-from gymnasium.spaces import Box
+from gymnasium.spaces import Box, Space, Tuple
 
 from relive.agents.matching import require_key_order, require_meaning
 from relive.base import nested
@@ -53,7 +55,7 @@ def start_from(source: Weights, policy: Policy, algorithm: Algorithm, spaces: Sp
     source.load_into(policy)
     algorithm.start_exploring(policy)
     found, expected = (
-        Spaces(as_given(one.observation), one.action) for one in (spaces, source.spaces)
+        Spaces(_unmasked(one.observation), one.action) for one in (spaces, source.spaces)
     )
     require_key_order(found, expected)
     # An application's network may serve problems of any size.
@@ -71,6 +73,11 @@ def start_from(source: Weights, policy: Policy, algorithm: Algorithm, spaces: Sp
         raise UsageError(f"The weights in {source.path} need the activation {activation}.")
     if source.description["algorithm"] != algorithm.name:
         _match_action_scale(source, policy, algorithm)
+
+
+def _unmasked(space: Space[Any]) -> Space[Any]:
+    """Masks reach no network. Each part of a tuple, as for a game's groups, may have its own."""
+    return Tuple(map(as_given, space)) if isinstance(space, Tuple) else as_given(space)
 
 
 def _keep_action_ranges(source: Weights, policy: Policy) -> None:

@@ -96,6 +96,10 @@ class Task:
         off_policy, costs = config.algorithm.off_policy, tuple(config.run.limits or ())
         return replace(given, options=replace(given.options, final_masks=off_policy, costs=costs))
 
+    def as_trained(self, given: EnvFactory, latest: Weights) -> EnvFactory:
+        """What makes the environments of a run that resumes with these weights."""
+        return given
+
     def examine(self, draft: Config, run: Opened) -> Sequence[Layer]:
         """The settings that follow from the environment itself."""
         for name in GAME_SETTINGS:

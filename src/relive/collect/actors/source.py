@@ -176,6 +176,8 @@ class Asynchronous(Lockstep):
         self._version = 0
         self._in_flight: dict[Actor, tuple[_PendingSteps, int]] = {}
         self._steps = self._total_lag = self._largest_lag = 0
+        self._arrived: dict[Actor, Any] = {}
+        """The answers that a checkpoint had to wait for."""
 
     def note_update(self) -> None:
         """Count one more update towards the lag of the steps in flight."""
@@ -193,7 +195,8 @@ class Asynchronous(Lockstep):
             oldest = self._version - self._max_lag
             due = [actor for actor, (_, version) in self._in_flight.items() if version <= oldest]
             pending_parts = []
-            for actor in self._wait(due):
+            arrived, self._arrived = self._arrived or self._wait(due), {}
+            for actor in arrived:
                 pending, version = self._in_flight.pop(actor)
                 if not actor.exit_reason:
                     pending_parts.append(pending)
@@ -228,8 +231,15 @@ class Asynchronous(Lockstep):
         self._largest_lag = max(self._largest_lag, lag)
 
     def _save_actors(self) -> list[State | None]:
-        return []
+        if not (self._failed or self._arrived):
+            self._arrived = self._wait(self._in_flight)
+        return super()._save_actors()
 
     def _load_actors(self, states: list[State | None]) -> None:
-        self._pool.warn("Going on from fresh episodes, because the actors are asynchronous.")
-        self.restart()
+        """They had taken a step that the learner has not seen, so their episodes cannot go on."""
+        pool = self._pool
+        pool.warn("Going on from fresh episodes, because the actors are asynchronous.")
+        saved = {actor: (own,) for actor, own in zip(pool.actors, states, strict=False) if own}
+        pool.call("load", saved, patient=True)
+        pool.call("abandon", dict.fromkeys(pool.actors, ()))
+        self._episodes.abandon(np.arange(self.num_envs))

@@ -64,6 +64,11 @@ class ActorWorker:
         self._collector = self._factory.collector(self._envs, seed, training=self._training)
         self._post_waiting()
 
+    def abandon(self) -> None:
+        """As `Collector.abandon`."""
+        self._collector.abandon()
+        self._post_waiting()
+
     def begin(self, seed: int, count: int) -> int:
         """As `Collector.begin`."""
         self._random.seed(seed % 2**32)
