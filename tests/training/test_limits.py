@@ -201,7 +201,9 @@ def test_selection_is_not_fooled_by_weights_whose_costs_were_lucky():
     every = [Weights(Path(), {}, {"step": step}) for step in range(12)]
     for _ in range(100):
         candidates = [Candidate(one, Estimate.of(results(one, 50))) for one in every]
-        winner, _ = select(candidates, np.array([0.1]), trial, 20_000, 10)
+        (winner,) = (
+            c for c in select(candidates, np.array([0.1]), trial, 20_000, 10) if c.is_winner
+        )
         chosen.append(chances[winner.weights.step])
     assert np.mean(np.array(chosen) > 0.105) <= 0.02
     assert np.mean(chosen) > 0.083

@@ -70,6 +70,8 @@ class Evaluator:
 
     evaluations = 20
     """How many a run has, at most, unless `eval_every` says otherwise."""
+    always_selects = True
+    """Whether each scheduled evaluation renews `best`, as the last and unscheduled ones do."""
     ranks_by_score = True
     """Whether weights with a higher score are always better."""
     _matches = 1

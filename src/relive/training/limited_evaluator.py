@@ -31,7 +31,7 @@ from relive.training.evaluator import (
     from_state,
 )
 from relive.training.limits import PenalizedSource
-from relive.training.selection import Candidate, Estimate, by_promise, select
+from relive.training.selection import Candidate, Estimate, select, shortlist
 
 logger = logging.getLogger("relive")
 
@@ -45,8 +45,8 @@ class _Shares(NamedTuple):
     last_selection: float
 
 
-_OF_STEPS, _OF_TIME = _Shares(0.4, 0.1, 0.25), _Shares(0.2, 0.04, 0.06)
-_CANDIDATES = 12
+_OF_STEPS, _OF_TIME = _Shares(0.35, 0.2, 0.2), _Shares(0.17, 0.1, 0.05)
+_FEWEST_EVALUATIONS = 10
 _BATCH_SIZES = 1, 2, 8, MOST_ENVS
 _BETWEEN_SELECTIONS, _UNTIL_A_FIRST_WINNER = 0.2, 0.05
 _FEWEST_EPISODES, _MOST_EPISODES, _MOST_IN_A_SELECTION = 2, 1_000, 40_000
@@ -87,17 +87,20 @@ class LimitedEvaluator(Evaluator):
     """
 
     evaluations = 100
-    ranks_by_score = False
+    always_selects = ranks_by_score = False
 
     def __init__(self, source: PenalizedSource, *arguments: Any) -> None:
         super().__init__(*arguments)
         settings, limits = self._settings, self._settings.limits or {}
+        if settings.steps and (settings.eval_every or 0) * _FEWEST_EVALUATIONS > settings.steps:
+            raise UsageError(
+                f"Evaluations steer a run to its limits, and it takes at least {_FEWEST_EVALUATIONS}. "
+                "Lower eval_every, or leave it out."
+            )
         self._source, self._keys, self._bounds = source, list(limits), np.array([*limits.values()])
-        self._budget = 60 * settings.minutes if settings.minutes else settings.steps or 0
         self._shares = _OF_TIME if settings.minutes else _OF_STEPS
         self._ledger, self._progress = _Ledger(), math.nan
         self._candidates: list[Candidate] = []
-        self._winner: Candidate | None = None
         self._actor = _PaddingActor(self._policy, self._capture)
         self._spare: Actor | None = None
         self._given = np.zeros(len(limits), bool)
@@ -125,18 +128,24 @@ class LimitedEvaluator(Evaluator):
         scheduled, self._progress = self._progress, math.nan
         ledger, self._seeds_used = self._ledger, self._ledger.seeds_used
         progress = ledger.evaluated_at if math.isnan(scheduled) else scheduled
-        stride = progress - ledger.evaluated_at
+        stride, minutes = progress - ledger.evaluated_at, self._settings.minutes
+        # Progress is a share of the first budget, even in a run that has been extended.
+        budget = 60 * minutes if minutes else step / progress if progress else 0.0
 
-        started, count = time.perf_counter(), self._episodes_for(stride)
+        started, count = (
+            time.perf_counter(),
+            self._episodes_for(budget * min(stride, 1 / self.evaluations)),
+        )
         episodes = self._episodes(self._actor, stopped, count, self._new_seeds(count))
         steps, seconds = sum(one.length for one in episodes), time.perf_counter() - started
-        effort, usual = seconds if self._settings.minutes else steps, self._settings.eval_episodes
+        effort, usual = seconds if minutes else steps, self._settings.eval_episodes
         self._last = steps * usual // count, seconds * usual / count
         estimate = Estimate.of(self._results(episodes))
-        candidates = [one for one in self._candidates if one.weights.step != step]
-        if self._are_whole(episodes):
+        candidates = list(self._candidates)
+        if self._are_whole(episodes) and all(one.weights.step != step for one in candidates):
             candidates.append(Candidate(factory.snapshot(self._policy, step), estimate))
-        candidates, winner = self._shortlist(candidates), self._winner
+        candidates = shortlist(candidates, self._bounds)
+        winner = _winner_of(candidates)
 
         waited = progress - ledger.selected_at
         is_due = waited >= (_BETWEEN_SELECTIONS if winner else _UNTIL_A_FIRST_WINNER) or not step
@@ -145,13 +154,13 @@ class LimitedEvaluator(Evaluator):
             share = (
                 self._shares.last_selection * progress if ends else self._shares.selections * waited
             )
-            affordable = min(int(share * self._budget * count / effort), _MOST_IN_A_SELECTION)
-            winner, candidates = self._select(candidates, factory, stopped, affordable)
+            affordable = min(int(share * budget * count / effort), _MOST_IN_A_SELECTION)
+            candidates = self._select(candidates, factory, stopped, affordable)
             ledger = ledger._replace(selected_at=progress)
-        self.best = winner and self._described(winner)
+        self.best = self._best_of(candidates)
 
         if not math.isnan(scheduled):
-            self._candidates, self._winner = candidates, winner
+            self._candidates = candidates
             self._ledger = ledger._replace(
                 evaluated_at=progress,
                 effort=ledger.effort + effort,
@@ -165,15 +174,15 @@ class LimitedEvaluator(Evaluator):
         own = {f"multiplier/{key}": value for key, value in multipliers}
         return eval_metrics(episodes) | {"eval_episodes": count} | own
 
-    def _episodes_for(self, stride: float) -> int:
-        """As many as the budget affords and the noise calls for, or the user asked for."""
+    def _episodes_for(self, spent: float) -> int:
+        """As many as the effort `spent` since the last evaluation affords, and the noise needs."""
         asked, ledger = self._settings.eval_episodes, self._ledger
         fewest = (
             _FEWEST_EPISODES if asked == RunSettings.eval_episodes else max(asked, _FEWEST_EPISODES)
         )
         if not ledger.episode_effort:
             return fewest
-        allowed = self._shares.evaluations * self._budget * min(stride, 1 / self.evaluations)
+        allowed = self._shares.evaluations * spent
         return max(min(int(allowed / ledger.episode_effort), ledger.enough_episodes), fewest)
 
     def _enough_episodes(self, estimate: Estimate) -> int:
@@ -184,20 +193,13 @@ class LimitedEvaluator(Evaluator):
         needed = int(min(estimate.episodes * noise**2, _MOST_EPISODES))
         return max(needed, self._ledger.enough_episodes * 3 // 4, self._settings.eval_episodes)
 
-    def _shortlist(self, candidates: list[Candidate]) -> list[Candidate]:
-        """The most promising ones, and the last winner."""
-        kept = by_promise(candidates, self._bounds)[:_CANDIDATES] if candidates else []
-        if self._winner and all(one.weights.step != self._winner.weights.step for one in kept):
-            kept[_CANDIDATES - 1 :] = [self._winner]
-        return kept
-
     def _select(
         self,
         candidates: list[Candidate],
         factory: PolicyFactory,
         stopped: Callable[[], bool],
         episodes: int,
-    ) -> tuple[Candidate | None, list[Candidate]]:
+    ) -> list[Candidate]:
         # One policy takes all weights in turn, so that it is recorded only once.
         spare = self._spare or _PaddingActor(factory.restored(candidates[0].weights), self._capture)
         self._spare = spare
@@ -247,11 +249,12 @@ class LimitedEvaluator(Evaluator):
             raise UsageError(f"There is a limit on '{key}', but eval_env's info lacks that key.")
         return bool(self._settings.eval_max_steps) or not any(one.cut for one in episodes)
 
-    def _described(self, winner: Candidate) -> Weights | None:
-        """Its weights with the result of their test. A key that never came has not been kept."""
-        if not (self._given | (self._source.given > 0)).all():
+    def _best_of(self, candidates: Sequence[Candidate]) -> Weights | None:
+        """The winner's weights, with their results. A key that never came has not been kept."""
+        winner = _winner_of(candidates)
+        if not winner or not (self._given | (self._source.given > 0)).all():
             return None
-        weights, (mean, error, episodes) = winner
+        weights, (mean, error, episodes), _ = winner
         rows = zip(self._keys, mean[1:].tolist(), error[1:].tolist(), strict=True)
         costs = {key: {"mean": value, "error": spread} for key, value, spread in rows}
         found = {"score": mean.item(0), "costs": costs, "episodes": episodes}
@@ -260,12 +263,13 @@ class LimitedEvaluator(Evaluator):
     def conclude(self) -> None:
         """Raise an error unless some weights keep the limits."""
         self._source.require_keys(self._given.tolist())
-        if self._winner and not self._winner.estimate.surely_keeps(self._bounds):
+        winner = _winner_of(self._candidates)
+        if winner and not winner.estimate.surely_keeps(self._bounds):
             logger.warning(
-                f"The best weights kept the limits, but narrowly: {self._told(self._winner)}. "
+                f"The best weights kept the limits, but narrowly: {self._told(winner)}. "
                 "A larger budget affords more episodes."
             )
-        if self._winner:
+        if winner:
             return
         if not self._candidates:
             raise UsageError(
@@ -295,16 +299,22 @@ class LimitedEvaluator(Evaluator):
 
     def state_dict(self) -> State:
         """It holds the candidates' weights."""
-        candidates = [*self._candidates, *filter(None, [self._winner])]
-        held = [(as_state(one.weights), tuple(one.estimate)) for one in candidates]
-        won = self._winner is not None
-        return {"ledger": tuple(self._ledger), "given": self._given, "held": held, "won": won}
+        held = [(as_state(one), tuple(known), won) for one, known, won in self._candidates]
+        ledger = tuple(self._ledger), self._shares is _OF_TIME
+        return {"ledger": ledger, "given": self._given, "candidates": held}
 
     def load_state_dict(self, state: State) -> None:
         """The inverse of `state_dict`."""
-        self._ledger, self._given[:] = _Ledger(*state["ledger"]), state["given"]
+        (ledger, in_seconds), self._given[:] = state["ledger"], state["given"]
+        self._ledger = _Ledger(*ledger)
+        if in_seconds != (self._shares is _OF_TIME):  # A run by the clock goes on by steps.
+            self._ledger = self._ledger._replace(effort=0.0, episode_effort=0.0)
         self._candidates = [
-            Candidate(from_state(one), Estimate(*was)) for one, was in state["held"]
+            Candidate(from_state(one), Estimate(*known), won)
+            for one, known, won in state["candidates"]
         ]
-        self._winner = self._candidates.pop() if state["won"] else None
-        self.best = self._winner and self._described(self._winner)
+        self.best = self._best_of(self._candidates)
+
+
+def _winner_of(candidates: Sequence[Candidate]) -> Candidate | None:
+    return next((one for one in candidates if one.is_winner), None)

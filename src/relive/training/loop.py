@@ -31,7 +31,6 @@ from relive.runs.settings import RunSettings
 from relive.training.devices import TorchRandom
 from relive.training.evaluator import Evaluator
 from relive.training.interrupts import deferred_signals
-from relive.training.limited_evaluator import LimitedEvaluator
 from relive.training.writer import RunWriter
 
 logger = logging.getLogger("relive")
@@ -101,7 +100,7 @@ class Loop:
         self._capture, self._head_start = parts.capture, parts.head_start
         self._settings, self.folder, self._writer = settings, folder, writer
         self._evaluator = writer.evaluator if writer else None
-        self._evaluations = (LimitedEvaluator if settings.limits else Evaluator).evaluations
+        self._evaluations = (self._evaluator or Evaluator).evaluations
         # At least a step for each environment, which a game hands over a few at a time.
         steps = settings.steps and max(settings.steps, self._source.num_envs)
         self._budget = steps, settings.minutes and settings.minutes * 60
@@ -214,10 +213,7 @@ class Loop:
 
     def _eval_period(self) -> int | None:
         horizon = self.clock.horizon_steps
-        asked, usual = self._settings.eval_every, horizon and -(-horizon // self._evaluations)
-        if asked and usual and self._settings.limits:  # Evaluations steer the multipliers.
-            return min(asked, usual)
-        return asked or usual
+        return self._settings.eval_every or (horizon and -(-horizon // self._evaluations))
 
     def _log_and_save(
         self, steps_before: int, interrupted: threading.Event, *, stopping: bool
@@ -243,8 +239,8 @@ class Loop:
             return True
         if (finished or evaluating or passed(settings.log_every)) and self._write_line(scores):
             stopping = True
-            # The last weights may be the best. With limits, it takes a selection to tell.
-            if self._writer and not (finished if settings.limits else evaluating):
+            judged = finished or (evaluating and (self._evaluator or Evaluator).always_selects)
+            if self._writer and not judged:  # The last weights may be the best.
                 with suppress(StoppedError):
                     self._writer.score(clock.steps, interrupted.is_set)
         over = self._meet(finished or stopping)
