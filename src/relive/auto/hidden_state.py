@@ -57,7 +57,7 @@ class Verdict(NamedTuple):
     reason: str
 
 
-def can_judge(spaces: Spaces) -> bool:
+def _can_judge(spaces: Spaces) -> bool:
     """Whether the filter keeps all of an observation, in few enough numbers for a quick fit."""
     observation = as_given(spaces.observation)
     leaves = [leaf for path, leaf in nested.items(leaf_spaces(observation)) if path[:1] != (MASK,)]
@@ -67,8 +67,12 @@ def can_judge(spaces: Spaces) -> bool:
     return HistoryFilter(spaces, 1).channels <= _MOST_CHANNELS
 
 
-def judge(spaces: Spaces, play: Play, capture: Capture) -> Verdict:
+def judge(spaces: Spaces, play: Play | None, capture: Capture) -> Verdict:
     """The shortest history that explains what the present does not, or 0."""
+    if not _can_judge(spaces):
+        return Verdict(0, "the need for it is not tested with observations of this kind or size")
+    if play is None:
+        return Verdict(0, "there was too little random play to test the need for it")
     channels = HistoryFilter(spaces, 1).channels
     play = play._replace(calls=play.calls[: _MOST_NUMBERS // (channels * play.num_envs)])
     with private_torch(0), one_thread():

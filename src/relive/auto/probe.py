@@ -1,6 +1,7 @@
 """Random play before a run: the evidence from which its settings are chosen."""
 
 import math
+import time
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from relive.base.experience import Decision, Transitions, Waiting
 from relive.base.masks import mask_of
 from relive.base.nested import Array
 from relive.collect.checks import BadValueError
+from relive.collect.collector import Collector
 from relive.collect.environments import EnvFactory
 from relive.collect.global_random import seeded_globals
 from relive.collect.source import Source
@@ -54,16 +56,18 @@ def affordable_steps(facts: EnvProfile, run: RunSettings) -> int:
     if run.minutes and facts.step_seconds:
         steps = _SHARE_OF_TIME * 60 * run.minutes / (facts.step_seconds + _OWN_SECONDS)
     else:
-        steps = _SHARE_OF_STEPS * (run.steps or DEFAULT_STEPS)
+        steps = _SHARE_OF_STEPS * (run.steps or DEFAULT_STEPS) / max(run.actors, 1)
     if steps < FEWEST_STEPS:
         return 0
     return min(FEWEST_STEPS << int(math.log2(steps / FEWEST_STEPS)), MOST_STEPS)
 
 
-def play_at_random(env_factory: EnvFactory, steps: int, num_envs: int) -> Play | None:
-    """About `steps` steps, which are the same in every run. None if there was a bad value.
+def play_at_random(
+    env_factory: EnvFactory, steps: int, num_envs: int, minutes: float | None = None
+) -> Play | None:
+    """About `steps` steps, the same in every run, unless they take too much of a run's `minutes`.
 
-    The run will then meet that value itself, and save before it stops.
+    None if that leaves too few, or if there is a bad value: the run will meet it too, and save.
     """
     with (
         seeded_globals(0),
@@ -71,14 +75,17 @@ def play_at_random(env_factory: EnvFactory, steps: int, num_envs: int) -> Play |
         one_thread(),
         env_factory.opened(num_envs, 0, training=False) as source,
     ):
-        player, calls = _RandomPlayer(source), []
+        if not isinstance(source, Collector):
+            return None
+        deadline = time.perf_counter() + 2 * _SHARE_OF_TIME * 60 * (minutes or math.inf)
+        player, calls, taken = _RandomPlayer(source), [], 0
         try:
-            while steps > 0:
+            while taken < steps and time.perf_counter() < deadline:
                 calls.append(source.collect(player.act))
-                steps -= len(calls[-1].env_ids)
+                taken += len(calls[-1].env_ids)
         except BadValueError:
             return None
-        return Play(calls, source.num_envs)
+        return Play(calls, source.num_envs) if taken >= min(steps, FEWEST_STEPS) else None
 
 
 class _RandomPlayer:

@@ -19,6 +19,7 @@ from relive.learners.dqn import DQN
 from relive.learners.learner import Algorithm
 from relive.learners.ppo import PPO
 from relive.learners.sac import SAC
+from relive.policies.history import HistoryFilter
 from relive.policies.inputs import ImageEncoder, is_image
 from relive.runs.layers import DEFAULT_STEPS, Layer, merged, recommended
 from relive.runs.settings import RunSettings
@@ -36,6 +37,7 @@ _ENOUGH_UPDATES = {DQN: 50_000, SAC: 100_000}
 """What a budget in steps is given, where the rates below allow it."""
 _FEWEST_UPDATES, _MOST_UPDATES = 1 / 8, 4
 """For each step."""
+_ENOUGH_FOR_PPO = 100_000
 _WIDER_FROM = 1_000_000
 """With this many updates, a larger network gains more than it costs."""
 SLOW_STEP = 0.002
@@ -61,10 +63,11 @@ class Choice(NamedTuple):
         return f"Chose {self.kind.name}{listed and ': '}{listed}."
 
 
-def recommend(facts: EnvProfile, run: RunSettings, cores: int) -> Choice:
+def recommend(facts: EnvProfile, run: RunSettings, cores: int, history: int = 0) -> Choice:
     """SAC for a bounded Box, DQN for a Discrete space, and PPO for all else.
 
-    PPO also takes lists and small pictures, unless steps are few.
+    PPO also takes lists, small pictures, and a Discrete space with a `history`, unless steps are
+    few.
     """
     fixed = facts.fixed_envs or run.num_envs or run.actors
     slow = (facts.step_seconds or 0) >= SLOW_STEP
@@ -87,7 +90,10 @@ def recommend(facts: EnvProfile, run: RunSettings, cores: int) -> Choice:
     layers += structure.layers
     if structure.ppo:
         return Choice(PPO, [*layers, *structure.ppo])
-    if isinstance(action := facts.spaces.action, Discrete):
+    if history:
+        facts = facts._replace(spaces=HistoryFilter(facts.spaces, history).spaces)
+    suits_ppo = history and _most_steps(facts, run) >= _ENOUGH_FOR_PPO
+    if isinstance(action := facts.spaces.action, Discrete) and not suits_ppo:
         hold = recommended("discrete actions", algorithm={"noise_hold": _DISCRETE_HOLD})
         return Choice(DQN, [*layers, hold, *_replay_settings(DQN, facts, run, structure.images)])
     if SAC.takes(action):
@@ -99,6 +105,12 @@ def recommend(facts: EnvProfile, run: RunSettings, cores: int) -> Choice:
         return Choice(SAC, [*layers, body, *_replay_settings(SAC, facts, run, structure.images)])
     steps = {"rollout_steps": max(PPO.rollout_steps * PPO.default_envs // num_envs, 16)}
     return Choice(PPO, [*layers, recommended("for this many environments", algorithm=steps)])
+
+
+def _most_steps(facts: EnvProfile, run: RunSettings) -> float:
+    if run.minutes and facts.step_seconds:
+        return 60 * run.minutes / facts.step_seconds
+    return run.steps or DEFAULT_STEPS
 
 
 def discount_for(episode_limit: int | None) -> float:

@@ -39,6 +39,8 @@ class TrainingArguments:
     """Wrappers to put around each environment in turn, each as module:Name."""
     limit: Limits = ()
     """The most that an episode's sum of a key of info may be on average, as in cost=25."""
+    history: int | None = None
+    """The past steps that the policy sees; 0 is none. By default, random play decides."""
     config: Path | None = None
     """A TOML file of settings, such as a run's config.toml."""
     preset: str = "default"
@@ -92,6 +94,7 @@ def parse_training(
         "config": arguments.config,
         "preset": arguments.preset,
         **({"limits": limits_in(arguments.limit)} if arguments.limit else {}),
+        **({} if arguments.history is None else {"history": arguments.history}),
         **{name: settings[name] for name in settings if name not in _names(own)},
     }
     algorithm = kind(**given(getattr(arguments, sections[-1][0]), argv)) if kind else None

@@ -1,6 +1,6 @@
 """A game of several agents as what a run trains on."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from dataclasses import replace
 from typing import Any
@@ -52,7 +52,9 @@ class GameTask(Task):
         given: Any = opponents if isinstance(opponents, list | tuple) else [opponents]
         self._opponents: list[Opponent] = list(given)
 
-    def recommend(self, env_factory: EnvFactory, run: RunSettings, cores: int) -> Choice:
+    def recommend(
+        self, env_factory: EnvFactory, run: RunSettings, cores: int, given: Mapping[str, Any]
+    ) -> Choice:
         """PPO, on as many games as suit the time of a turn."""
         return choose_for_game(replace(env_factory, adapter=ADAPTER), run, cores)
 

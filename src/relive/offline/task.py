@@ -1,6 +1,7 @@
 """A log as what a run learns from: beside an environment, or alone."""
 
 import dataclasses
+from collections.abc import Mapping
 from typing import Any
 
 from gymnasium.spaces import Discrete
@@ -82,7 +83,9 @@ class OfflineTask(LogTask):
         """An environment's presets are for training in it."""
         return False
 
-    def recommend(self, env_factory: EnvFactory, run: RunSettings, cores: int) -> Choice:
+    def recommend(
+        self, env_factory: EnvFactory, run: RunSettings, cores: int, given: Mapping[str, Any]
+    ) -> Choice:
         """The algorithm for the log's actions."""
         if isinstance(space := self._whole.action_space, Discrete):
             return Choice(BCQ, ())

@@ -115,7 +115,7 @@ class RuleTask(Task):
         self._played = self._teacher.play(run.source, *self._allowance)
         if run.source.num_envs > 1:
             self._teacher.require_separable(self._played)
-        if _takes_history(draft.algorithm, layers) and self._needs_history(draft, spaces, run):
+        if _takes_history(draft, layers) and self._needs_history(draft, spaces, run):
             layers.append(found("the rule has state", algorithm={"history": _HISTORY}))
         return layers
 
@@ -211,10 +211,12 @@ def _careful(algorithm: Algorithm) -> Layer:
     return Layer(Rank.SOURCE, "chosen: to start from a rule", algorithm=own)
 
 
-def _takes_history(algorithm: Algorithm, layers: Sequence[Layer]) -> bool:
+def _takes_history(draft: Config, layers: Sequence[Layer]) -> bool:
     """Whether it could have one, and nobody has decided on that or on a memory."""
+    algorithm = draft.algorithm
     decided = {name for layer in layers for name, value in layer.algorithm.items() if value}
-    decided |= {name for name in ("memory", "hindsight") if getattr(algorithm, name, 0)}
-    decided |= algorithm.chosen().keys() & {"history"}
+    decided |= {name for name in ("history", "memory", "hindsight") if getattr(algorithm, name, 0)}
+    if not draft.origins.get(("algorithm", "history"), "chosen").startswith("chosen"):
+        decided.add("history")  # Random play may have shown no need, where the rule has one.
     free = not (has_own_network(algorithm) or decided & {"history", "memory", "hindsight"})
     return isinstance(algorithm, WithHistory) and free

@@ -64,14 +64,17 @@ def choose(task: Task, request: Request, initial: Weights | None) -> Choice:
     args = merged(layers, "env_args")
     env_factory = EnvFactory(request.env, args, request.wrappers, run.observation_options, None)
     cores = 1 if "actors" in winners(layers, "run") else usable_cores()
-    choice = task.recommend(env_factory, run, cores)
+    choice = task.recommend(env_factory, run, cores, merged(layers, "algorithm"))
     announce(choice.summary(merged(layers, "run")))
     return choice
 
 
 def _from_user(request: Request, kind: type[Algorithm] | None) -> list[Layer]:
     chosen = request.algorithm.chosen() if isinstance(request.algorithm, Algorithm) else {}
-    given = Layer(Rank.CALLER, "given", request.settings, chosen, request.env_args or {})
+    run = dict(request.settings)
+    if (history := run.pop("history", None)) is not None:  # It needs no algorithm to be named.
+        chosen = {**chosen, "history": history}
+    given = Layer(Rank.CALLER, "given", run, chosen, request.env_args or {})
     if not request.config:
         return [given]
     from_file = read_layer(request.config, kind)

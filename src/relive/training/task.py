@@ -1,6 +1,6 @@
 """What a run trains on. This is a Gymnasium environment; games and logs are subclasses."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -10,8 +10,8 @@ from torch import nn
 from relive.agents.agent import Agent
 from relive.agents.contenders import PlayerLike
 from relive.agents.known_masks import MaskRecorder, empty_table
-from relive.auto.profile import profile_env
-from relive.auto.recommendation import Choice, recommend
+from relive.auto.choice import choose_from_evidence
+from relive.auto.recommendation import Choice
 from relive.base.errors import UsageError
 from relive.base.files import PathLike
 from relive.base.goals import GoalFunctions
@@ -37,6 +37,7 @@ from relive.training.limited_evaluator import LimitedEvaluator
 from relive.training.limits import PenalizedSource
 from relive.training.loop import HeadStart
 from relive.training.normalization import normalization_for
+from relive.training.progress import announce
 
 
 class Opened(NamedTuple):
@@ -75,9 +76,14 @@ class Task:
         """Whether an environment's preset may choose the algorithm."""
         return True
 
-    def recommend(self, env_factory: EnvFactory, run: RunSettings, cores: int) -> Choice:
-        """The algorithm and its settings, when nothing else names one."""
-        return recommend(profile_env(env_factory, timed=bool(run.minutes)), run, cores)
+    def recommend(
+        self, env_factory: EnvFactory, run: RunSettings, cores: int, given: Mapping[str, Any]
+    ) -> Choice:
+        """The algorithm and its settings, when nothing else names one. `given` ones are settled."""
+        choice, decisions = choose_from_evidence(env_factory, run, cores, given)
+        for decision in decisions:
+            announce(decision)
+        return choice
 
     def defaults(self) -> list[Layer]:
         """Settings that are known before any environment is open."""
