@@ -11,7 +11,7 @@ from relive.auto.rewards import with_bonus
 from relive.capture import Capture
 from relive.collect.environments import EnvFactory
 from relive.learners.ppo import PPO
-from relive.runs.layers import found, merged
+from relive.runs.layers import merged, recommended
 from relive.runs.settings import RunSettings
 
 
@@ -30,7 +30,7 @@ def choose_from_evidence(
     if "history" not in given:
         length, reason = hidden_state.judge(facts.spaces, play, Capture(enabled=run.capture))
         kind, layers = recommend(facts, run, cores, length)
-        choice = Choice(kind, [*layers, found(reason, algorithm={"history": length})])
+        choice = Choice(kind, [*layers, recommended(reason, algorithm={"history": length})])
         decisions.append(
             f"Memory is on (history={length}): {reason}. Call agent.reset() before each episode."
             if length

@@ -27,7 +27,7 @@ from relive.policies.inputs import update_statistics
 from relive.policies.policy import Policy, Spaces
 from relive.runs.config import Config
 from relive.runs.dependencies import name_of
-from relive.runs.layers import Layer, Rank, found
+from relive.runs.layers import Layer, Rank, recommended
 from relive.runs.settings import RunSettings
 from relive.runs.weights import PolicyFactory
 from relive.starting.cloning import Cloner, descend
@@ -116,7 +116,7 @@ class RuleTask(Task):
         if run.source.num_envs > 1:
             self._teacher.require_separable(self._played)
         if _takes_history(draft, layers) and self._needs_history(draft, spaces, run):
-            layers.append(found("the rule has state", algorithm={"history": _HISTORY}))
+            layers.append(recommended("the rule has state", algorithm={"history": _HISTORY}))
         return layers
 
     def _needs_history(self, draft: Config, spaces: Spaces, run: Opened) -> bool:
