@@ -1,0 +1,54 @@
+"""Turning `history` on from the evidence of random play."""
+
+import tomllib
+from functools import partial
+
+import gymnasium as gym
+import pytest
+from hidden_envs import Echo, Tank
+
+import relive
+from relive.api import choose
+from relive.auto.probe import affordable_steps
+from relive.auto.profile import EnvProfile
+from relive.runs.layers import merged
+from relive.runs.settings import RunSettings
+
+
+@pytest.mark.parametrize(
+    ("env", "history"),
+    [
+        (partial(Echo, 0), 0),
+        (partial(Echo, 13, length=50), 16),
+        (Tank, 0),
+        (partial(Tank, delay=4), 8),
+        (partial(Tank, noise=25.0), 8),
+        (partial(gym.make, "Pendulum-v1"), 0),
+    ],
+    ids=["seen symbol", "old symbol", "seen level", "late action", "noisy sensor", "nonlinear"],
+)
+def test_history_is_chosen_where_the_past_matters(env, history):
+    assert merged(choose(env, steps=40_000).layers, "algorithm")["history"] == history
+
+
+def test_the_decision_is_recorded_and_repeated(tmp_path):
+    options = {"steps": 20_000, "log_every": 8, "callback": lambda _: False, "eval_episodes": 0}
+    first = relive.train(Echo, out=tmp_path / "first", **options)
+    config = (first.folder / "config.toml").read_text()
+    assert "history = 8  # chosen: earlier steps predict the reward" in config
+    again = relive.train(Echo, config=first.folder / "config.toml", out=tmp_path / "b", **options)
+    assert tomllib.loads((again.folder / "config.toml").read_text()) == tomllib.loads(config)
+
+
+@pytest.mark.parametrize(("history", "kind"), [(0, relive.DQN), (3, relive.PPO)])
+def test_a_given_history_needs_no_algorithm(history, kind, tmp_path):
+    options = {"log_every": 8, "callback": lambda _: False, "eval_episodes": 0}
+    run = relive.train(Echo, history=history, out=tmp_path, **options)
+    assert tomllib.loads((run.folder / "config.toml").read_text())[kind.name]["history"] == history
+
+
+@pytest.mark.parametrize("seconds", [1e-5, 1e-3, 0.1])
+def test_random_play_takes_a_small_share_of_the_budget(seconds):
+    facts = EnvProfile(None, step_seconds=seconds)
+    assert affordable_steps(facts, RunSettings(minutes=2)) * seconds <= 0.03 * 120
+    assert affordable_steps(facts, RunSettings(steps=30_000)) == 2_000
