@@ -26,6 +26,24 @@ class Echo(gym.Env):
         return self.shown[-1], float(paid), False, len(self.shown) > self.length, {}
 
 
+class Shifts(gym.Env):
+    """Fully observed. The hour starts again after 23, as earlier steps would also tell."""
+
+    observation_space, action_space = Box(-np.inf, np.inf, (4,), np.float32), Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.steps = 0
+        return self.observe(), {}
+
+    def step(self, action):
+        self.steps += 1
+        return self.observe(), self.np_random.normal(action), False, self.steps == 48, {}
+
+    def observe(self):
+        return np.float32([self.steps % 24, *self.np_random.normal(100, 20, 3)])
+
+
 class Tank(gym.Env):
     """Hold a level of 150 cm. The inflow may arrive late, and the gauge may be noisy."""
 

@@ -5,7 +5,7 @@ from functools import partial
 
 import gymnasium as gym
 import pytest
-from hidden_envs import Echo, Tank
+from hidden_envs import Echo, Shifts, Tank
 
 import relive
 from relive.api import choose
@@ -23,9 +23,18 @@ from relive.runs.settings import RunSettings
         (Tank, 0),
         (partial(Tank, delay=4), 8),
         (partial(Tank, noise=25.0), 8),
+        (Shifts, 0),
         (partial(gym.make, "Pendulum-v1"), 0),
     ],
-    ids=["seen symbol", "old symbol", "seen level", "late action", "noisy sensor", "nonlinear"],
+    ids=[
+        "seen symbol",
+        "old symbol",
+        "seen level",
+        "late action",
+        "noisy sensor",
+        "clock",
+        "nonlinear",
+    ],
 )
 def test_history_is_chosen_where_the_past_matters(env, history):
     assert merged(choose(env, steps=40_000).layers, "algorithm")["history"] == history

@@ -38,7 +38,7 @@ _SIGNIFICANT = 3.0
 """Student's t, over blocks of consecutive steps."""
 _WORTHWHILE = 0.035
 """The least gain, which is the logarithm of the ratio of two mean squared errors."""
-_UNEXPLAINED, _LEAST_GAINS = (0.02, 0.2, 0.45), (4.0, 1.7, _WORTHWHILE)
+_UNEXPLAINED, _LEAST_GAINS = (0.02, 0.2, 0.45), (2.3, 1.7, _WORTHWHILE)
 """The least gain for an observation's change, by the share of its variance that the present leaves.
 Feedback makes up for a small error, such as that from a parameter which varies by episode."""
 _OVER_MORE_DATA = 2.0
@@ -111,7 +111,11 @@ class _MarkovTest:
 
         seen, following = (parts.observation(as_given(obs)) for obs in (steps.obs, steps.next_obs))
         masks = [] if (mask := mask_of(steps.obs)) is None else nested.leaves(mask)
-        present = seen, parts.action(steps.action), *(one.reshape(len(one), -1) for one in masks)
+        present = [seen, parts.action(steps.action), *(one.reshape(len(one), -1) for one in masks)]
+        # Counters wrap and stocks saturate at their extremes, which a smooth fit would miss.
+        numbers = seen[:, parts.observation.continuous]
+        extremes = np.concatenate([numbers == numbers.min(0), numbers == numbers.max(0)], 1)
+        present.append(extremes[:, extremes.sum(0) > 1])
         self._present = _standardized(np.concatenate(present, 1)[self._order])
         change = following - seen * np.array(parts.observation.continuous)
         # An episode's final observation is often a placeholder.
