@@ -83,7 +83,7 @@ def _follows_from_action(steps: Transitions) -> bool:
     actions = np.column_stack([leaf.reshape(len(leaf), -1) for leaf in nested.leaves(steps.action)])
     terms = np.column_stack([np.ones(len(reward)), *map(_terms, actions.T)])
     surprise = reward - terms @ np.linalg.lstsq(terms[usual], reward[usual], rcond=None)[0]
-    if high > 0 and surprise.min() < low - high:
+    if high > 0 and surprise.min() < 0.1 * (low - high):
         return False  # Again an income that mistakes cut short.
     return bool(surprise[usual].std() < 0.1 * reward[usual].std())
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -56,6 +56,11 @@ class PPO(OnPolicy):
         """The schedule of a coefficient of 0."""
         own = {} if self.entropy_weight else {"final_entropy_scale": "entropy_weight"}
         return {**super().unused(), **own}
+
+    def implied(self) -> Mapping[str, tuple[Any, str]]:
+        """A policy that has settled on a decoy must still try what the bonus favours."""
+        own = {"entropy_weight": 0.03, "final_entropy_scale": 0.1} if self.exploration_bonus else {}
+        return {**super().implied(), **{name: (own[name], "for the bonus") for name in own}}
 
     def make_learner(self, policy: ActorCriticPolicy, context: Context) -> "PPOLearner":
         """The learner that trains `policy`."""
