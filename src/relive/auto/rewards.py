@@ -20,6 +20,7 @@ _NEARLY_ALL = 0.8
 _FEW_VALUES = 4
 _MOST_CHOICES = 64
 """A part of an action with more values than this is taken for a quantity."""
+_COMPARED_STARTS = 32
 _ROLLOUT = 2_048
 
 
@@ -29,12 +30,13 @@ def with_bonus(choice: Choice, play: Play, spaces: Spaces) -> tuple[Choice, str 
     leaves = nested.leaves(leaf_spaces(spaces.observation))
     parts = list(zip(leaves, nested.leaves(steps.obs), strict=True))
     maps = [values for space, values in parts if is_grid(space) and values.max() < CODES]
-    # Hindsight does more for goals. Counts of pixels are crude, so only a last resort.
-    paid_in_pictures = not maps and any(map(is_image, leaves)) and steps.reward.max() > 0
+    # Hindsight does more for goals. Counts of changing scenes are crude, so a last resort.
+    pictures = [] if maps else [values for space, values in parts if is_image(space)]
+    paid_in_pictures = steps.reward.max() > 0 and _starts_vary(pictures, steps)
     if has_goals(spaces.observation) or paid_in_pictures or not (why := why_sparse(steps)):
         return choice, None
     line = f"The reward looks sparse, so the exploration bonus is on: {why}."
-    if choice.kind is DQN and any(_mostly_distinct(values[steps.extras]) for values in maps):
+    if choice.kind is DQN and _starts_vary(maps, steps):
         choice = _for_changing_maps(choice)
         line += " PPO learns, since each episode has another map."
         weight = 0.3  # Here it is harder to exploit a reward than to find it.
@@ -44,8 +46,11 @@ def with_bonus(choice: Choice, play: Play, spaces: Spaces) -> tuple[Choice, str 
     return choice._replace(layers=[*choice.layers, layer]), line
 
 
-def _mostly_distinct(rows: Array) -> bool:
-    return 2 * len({row.tobytes() for row in rows}) > max(len(rows), 2)
+def _starts_vary(parts: list[Array], steps: Transitions) -> bool:
+    """Whether most episodes begin with values of their own in these parts of the observation."""
+    firsts = np.flatnonzero(steps.extras)[:_COMPARED_STARTS]
+    distinct = {b"".join(values[row].tobytes() for values in parts) for row in firsts}
+    return 2 * len(distinct) > max(len(firsts), 2)
 
 
 def _for_changing_maps(choice: Choice) -> Choice:
@@ -72,7 +77,15 @@ def why_sparse(steps: Transitions) -> str | None:
         return "the rewards of random steps follow from their actions alone"
     if len(values) <= _FEW_VALUES and values[-1] <= 0:
         return "random steps meet fixed costs and no reward"
+    if len(values) <= _FEW_VALUES and usual <= 0 and _comes_in_runs(steps, values[-1]):
+        return "random steps earn nothing, but for a fixed rate in some states"
     return None
+
+
+def _comes_in_runs(steps: Transitions, reward: float) -> bool:
+    """Whether this reward usually follows itself, as it does for a place and not for an answer."""
+    paid = steps.reward[np.argsort(steps.env_ids, kind="stable")] == reward
+    return bool(paid[1:][paid[:-1]].sum() > _NEARLY_ALL * paid.sum())
 
 
 def _follows_from_action(steps: Transitions) -> bool:

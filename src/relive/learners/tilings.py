@@ -69,13 +69,17 @@ def fit_tilings(before: Array, after: Array, categorical: Array, seed: int) -> T
     extent, gaps = values[-1] - values[0], np.diff(values, axis=0)
     least_gap = np.where(gaps > 0, gaps, extent).min(0)
     width = np.maximum(extent[:, None] / np.resize(_BINS, TILINGS), least_gap[:, None])
-    width[categorical] = 1
+    width[categorical] = least_gap[categorical, None] = 1
     lower, median, upper = values[np.arange(1, 4) * len(values) // 4]
 
     # One tile holds all of a number's white noise, so that only a departure from it counts.
-    noise = _NOISE_WIDTH * (upper - lower) * _is_white(before, after)
-    shift = np.where(width > np.maximum(least_gap, noise)[:, None], rng.random(width.shape), 0.5)
-    width = np.maximum(width, noise[:, None])
+    # Values that recur may be codes of states, in no order, so half of the tilings keep those.
+    white = _is_white(before, after) & ~categorical
+    recurs = np.count_nonzero(gaps, axis=0) < len(before) / 4
+    merged = white[:, None] & ~(recurs[:, None] & (np.arange(TILINGS) % 2 == 0))
+    noise = _NOISE_WIDTH * (upper - lower)[:, None] * merged
+    shift = np.where(width > np.maximum(least_gap[:, None], noise), rng.random(width.shape), 0.5)
+    width = np.maximum(width, noise)
 
     salt = rng.integers(2**64, size=(size, TILINGS), dtype=np.uint64)
     salt[_is_clock(after - before) | ((extent > 0) & (before == after).all(0))] = 0

@@ -1,0 +1,71 @@
+"""Which rewards count as sparse, and what is then chosen."""
+
+import numpy as np
+import pytest
+from gymnasium.spaces import Box, Discrete
+
+from relive import DQN, PPO
+from relive.auto.probe import Play
+from relive.auto.profile import EnvProfile
+from relive.auto.recommendation import recommend
+from relive.auto.rewards import why_sparse, with_bonus
+from relive.base.experience import Transitions
+from relive.policies.policy import Spaces
+from relive.runs.layers import resolve
+from relive.runs.settings import RunSettings
+
+COUNT = 2_000
+rng = np.random.default_rng(0)
+CHOICE, TORQUE, STATE = rng.integers(4, size=COUNT), *rng.uniform(-40, 40, (2, COUNT))
+RARE, NEVER = rng.random(COUNT) < 0.02, np.zeros(COUNT, bool)
+
+
+def steps(reward, action=CHOICE, terminated=NEVER, obs=STATE):
+    first, envs = np.arange(COUNT) % 50 == 0, np.zeros(COUNT, int)
+    return Transitions(obs, action, np.float32(reward), obs, terminated, NEVER, envs, first)
+
+
+SPARSE = {
+    "nothing": steps(0 * STATE),
+    "a decoy": steps(2 * RARE, terminated=RARE),
+    "a decoy that keeps paying": steps(0.1 * (np.arange(COUNT) % 50 > 35) - 0.01),
+    "a cost of time": steps(0 * STATE - 1, terminated=RARE),
+    "a cost of effort": steps(5 * RARE - 1e-5 * TORQUE**2, TORQUE[:, None]),
+    "effort and crashes": steps(-5 * RARE - 1e-3 * np.abs(TORQUE), TORQUE[:, None]),
+    "a sure income": steps(0.5 * (CHOICE == 3)),
+    "a toll on some moves": steps(-0.001 * (STATE > 0)),
+}
+DENSE = {
+    "a distance": steps(-np.abs(STATE)),
+    "a distance and effort": steps(-np.abs(STATE) - np.abs(TORQUE), TORQUE[:, None]),
+    "staying alive": steps(0 * STATE + 1, terminated=RARE),
+    "an income that wear spoils": steps(np.where(CHOICE < 2, 100 - 60 * RARE, -200)),
+    "right or wrong at each step": steps(np.where(STATE.astype(int) % 4 == CHOICE, 1, -1)),
+}
+
+
+@pytest.mark.parametrize("name", [*SPARSE, *DENSE])
+def test_sparse_rewards_are_told_from_dense_ones(name):
+    assert bool(why_sparse((SPARSE | DENSE)[name])) == (name in SPARSE)
+
+
+def chosen(space, played):
+    facts = EnvProfile(Spaces(space, Discrete(4)))
+    choice, line = with_bonus(recommend(facts, RunSettings(), 1), Play([played], 1), facts.spaces)
+    return resolve(*choice), line
+
+
+def test_the_decision_is_recorded_with_its_reason():
+    resolved, line = chosen(Box(-40, 40, ()), SPARSE["nothing"])
+    assert resolved.algorithm.exploration_bonus == 1
+    assert resolved.origins["algorithm", "exploration_bonus"].endswith("random steps earn 0")
+    assert "100% of random steps earn 0" in line
+    assert chosen(Box(-40, 40, ()), DENSE["a distance"])[0].algorithm.exploration_bonus == 0
+
+
+@pytest.mark.parametrize(("maps", "kind"), [(50, DQN), (COUNT, PPO)])
+def test_ppo_takes_maps_that_change(maps, kind):
+    obs = np.resize(np.random.default_rng(0).integers(5, size=(maps, 7, 7)), (COUNT, 7, 7))
+    algorithm = chosen(Box(0, 255, (7, 7), np.uint8), steps(0 * STATE, obs=obs))[0].algorithm
+    assert type(algorithm) is kind
+    assert algorithm.exploration_bonus > 0
