@@ -155,6 +155,16 @@ def paired(first, second):
     return differences.mean(), 1.96 * differences.std(ddof=1) / len(differences) ** 0.5
 
 
+def lowest_tenth(metrics):
+    """The lowest mean return of the training episodes that ended in a tenth of the run."""
+    sums, counts = Counter(), Counter()
+    for line in (line for line in metrics if "return" in line):
+        tenth = min(int(10 * line["progress"]), 9)
+        sums[tenth] += line["return"] * line["episodes"]
+        counts[tenth] += line["episodes"]
+    return min((sums[tenth] / counts[tenth] for tenth in counts), default=float("nan"))
+
+
 def measure(name, seed, options):
     """One run's result. It changes its process's clock and cores, so it needs one to itself."""
     if hasattr(os, "sched_setaffinity"):
@@ -169,6 +179,7 @@ def measure(name, seed, options):
         started = time.process_time()
         run = train(task.make, seed=seed, out=out, progress=False, **arguments)
         seconds = time.process_time() - started
+        lowest = lowest_tenth(run.metrics)
         curve = [(line["step"], line["return"]) for line in run.metrics if "return" in line]
         algorithm = tomllib.loads((out / "config.toml").read_text())["algorithm"]
         episodes = options.episodes or task.episodes
@@ -184,6 +195,7 @@ def measure(name, seed, options):
     for role, found in ("agent", agent), ("rule", rule):
         result[role] = np.mean(found["returns"])
         result |= {f"{role}_costs": found["costs"], f"{role}_incurred": found["incurred"]}
+    result["dip"] = (lowest - result["rule"]) / abs(result["rule"] or 1)
     result |= {"gain": gain, "margin": margin, "steps": run.steps, "cpu_seconds": seconds}
     return result | {"algorithm": algorithm, "options": vars(options), "curve": curve}
 
@@ -195,6 +207,8 @@ def line_of(result):
         f"return {result['agent']:.5g} (rule {result['gain']:+.4g} ± {result['margin']:.2g})",
         f"{result['steps']:,} steps in {result['cpu_seconds']:.0f} CPU s",
     ]
+    if result["options"]["from_rule"]:
+        words.append(f"lowest training return {result['dip']:+.0%} on the rule's")
     if "optimum" in result:
         words.append(f"{result['agent'] / result['optimum']:.0%} of the optimum")
     for key, limit in TASKS[result["task"]].limits.items():

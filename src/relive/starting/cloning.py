@@ -36,6 +36,7 @@ _WIDEST = 0.99
 _SAC_STD = 0.15
 """What SAC's default target entropy comes to."""
 _BATCH_SIZE, _LEARNING_RATE = 128, 3e-3
+_WEIGHT_DECAY, _DECAY_EVERY = 0.3, 8
 
 
 class Cloner(Checkpointed):
@@ -85,6 +86,12 @@ class Cloner(Checkpointed):
         """Multiply that standard deviation."""
         for log_std in self._stds:
             log_std.detach().add_(math.log(factor))
+
+    def decay(self, share: float) -> None:
+        """Weight decay, on the matrices that the last gradient reached."""
+        for weights in self._policy.parameters():
+            if weights.ndim > 1 and weights.grad is not None and weights.grad.any():
+                weights.detach().mul_(1 - share)
 
     def add_gradient(self, weight: float) -> float:
         """Add `weight` times the loss's gradient on a batch, and return the batch's distance."""
@@ -146,6 +153,9 @@ def descend(cloner: Cloner, optimizers: Sequence[Any], updates: int, seconds: fl
         if spent >= 1 and distances:
             break
         distances.append(cloner.add_gradient(1.0))
+        rate = _LEARNING_RATE * max(1 - spent, 0.02)
+        if update % _DECAY_EVERY == 0:
+            cloner.decay(_DECAY_EVERY * rate * _WEIGHT_DECAY)
         for optimizer in optimizers:
-            optimizer.step(_LEARNING_RATE * max(1 - spent, 0.02))
+            optimizer.step(rate)
     return float(np.mean(distances[-math.ceil(len(distances) / 10) :]))

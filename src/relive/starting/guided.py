@@ -140,7 +140,8 @@ class GuidedLearner(Checkpointed):
             return None
         if self.cloner.spread is None:
             raise UsageError("This run stopped before it had saved its imitation. Start it again.")
-        self.trust.follow(step, progress, may_grow=self.inner.updates > _CRITIC_UPDATES)
+        used = self._batches.distance - self._batches.error
+        self.trust.follow(step, progress, used, may_grow=self.inner.updates > _CRITIC_UPDATES)
         metrics = self.inner.learn(step, progress)
         if metrics and not self.inner.settings.off_policy:  # A new rollout begins.
             before, self.noise = self.noise, min(self.trust.noise, _MOST_NOISE_ON_POLICY)

@@ -6,33 +6,26 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-import numpy as np
 from gymnasium.vector.utils import create_empty_array
 
 from relive.agents.contenders import contender, names_rule
 from relive.agents.rules import Rule
 from relive.base import nested
 from relive.base.errors import UsageError
-from relive.base.experience import Transitions
+from relive.base.experience import Waiting
 from relive.capture import Capture
 from relive.collect.environments import NotGymnasiumError
 from relive.collect.source import Source
-from relive.learners.dqn import DQN
-from relive.learners.history import WithHistory
-from relive.learners.learner import Algorithm, Context, Learner, has_own_network
-from relive.learners.pacing import USUAL_KL
-from relive.learners.ppo import PPO
-from relive.optim import Adam
-from relive.policies.inputs import update_statistics
+from relive.learners.learner import Algorithm, Context, Learner
 from relive.policies.policy import Policy, Spaces
 from relive.runs.config import Config
 from relive.runs.dependencies import name_of
-from relive.runs.layers import Layer, Rank, recommended
+from relive.runs.layers import Layer
 from relive.runs.settings import RunSettings
 from relive.runs.weights import PolicyFactory
-from relive.starting.cloning import Cloner, descend
 from relive.starting.evaluator import ImitationEvaluator, ShortfallNotice
 from relive.starting.guided import GuidedLearner
+from relive.starting.settings import careful_settings, history_for, takes_history
 from relive.starting.teacher import Played, Rewound, Teacher
 from relive.training import run as runs
 from relive.training.baseline import NONE
@@ -45,7 +38,6 @@ from relive.training.task import Opened, Task
 _SHARES = 0.5, 0.0, 0.0
 """In each round of DAgger, the share of the actions that are the rule's."""
 _MOST_STEPS, _MOST_BYTES = 4_000, 2**26
-_HISTORY, _LARGE_ERROR = 4, 0.02
 
 
 class Allowance(NamedTuple):
@@ -108,33 +100,18 @@ class RuleTask(Task):
                 "A run starts from a rule on one rank. Several can go on from that run's folder, "
                 "with init_from."
             )
-        layers = [*super().examine(draft, run), _careful(draft.algorithm)]
-        spaces, self._started = Spaces.of(run.source), time.perf_counter()
+        layers, spaces = [*super().examine(draft, run)], Spaces.of(run.source)
+        self._started, self._allowance = time.perf_counter(), Allowance.within(draft.run, spaces)
         self._teacher = Teacher(self._rule, spaces)
-        self._allowance = Allowance.within(draft.run, spaces)
         self._played = self._teacher.play(run.source, *self._allowance)
         if run.source.num_envs > 1:
             self._teacher.require_separable(self._played)
-        if _takes_history(draft, layers) and self._needs_history(draft, spaces, run):
-            layers.append(recommended("the rule has state", algorithm={"history": _HISTORY}))
-        return layers
-
-    def _needs_history(self, draft: Config, spaces: Spaces, run: Opened) -> bool:
-        """Whether the rule has state, and the present observation does not reveal enough of it."""
-        waiting = nested.concatenate([one.waiting for one in self._played])
-        waiting = self._played[0].waiting._make(waiting)
+        waiting = Waiting(*nested.concatenate([one.waiting for one in self._played]))
         labels = nested.concatenate([one.step.action for one in self._played])
-        rows = np.linspace(0, len(waiting.first) - 1, 200).astype(int)
-        stateless = self._teacher.without_state(waiting._make(nested.take(waiting, rows)))
-        if all(map(np.array_equal, *map(nested.leaves, (stateless, nested.take(labels, rows))))):
-            return False
-        policy = PPO().make_policy(spaces).eval()
-        update_statistics(policy, waiting.obs, run.peers)
-        optimizer = Adam(policy.parameters(), run.peers)
-        cloner = Cloner(policy, spaces.action, Capture(enabled=draft.run.capture), run.seed)
-        cloner.set_steps(waiting.obs, np.zeros((len(waiting.first), 0), np.float32), labels)
-        cloner.size_noise()
-        return descend(cloner, [optimizer], 400, self._allowance.seconds / 2) > _LARGE_ERROR
+        if takes_history(draft, layers) and self._teacher.has_state(waiting, labels):
+            seconds, capture = self._allowance.seconds / 2, Capture(enabled=draft.run.capture)
+            layers += history_for(waiting.obs, labels, spaces, capture, seconds)
+        return [*layers, careful_settings(draft.algorithm, spaces, labels)]
 
     def prepare(self, config: Config, run: Opened) -> tuple[Source, PolicyFactory]:
         """The learner, and whatever wraps its source, also get the steps that the rule played."""
@@ -176,47 +153,19 @@ class RuleTask(Task):
         guided.teacher = lambda _: next(recorded)
         for _ in played:
             learner.learn(source.collect(learner.act), 0.0)
-        if not guided.returns:
-            guided.returns = guided.trust.totals.tolist()
-            guided.trust.longest = int(guided.trust.lengths.max())
-            guided.trust.totals[:] = guided.trust.lengths[:] = 0
-        of_rule, steps = guided.returns, sum(len(one.step.env_ids) for one in played)
+        of_rule, guided.returns = guided.returns or guided.trust.cut_episodes(), []
+        steps = sum(len(one.step.env_ids) for one in played)
         updates, seconds = min(max(steps, 100), 1_000), self._allowance.seconds
         error, guided.teacher = guided.imitate(updates, seconds), self._teacher
         round_steps = min(steps, self._allowance.steps, self._allowance.most_steps // 3)
-        for share in _SHARES:
+        for share in _SHARES if round_steps >= source.num_envs else ():
             guided.share, end = share, steps + round_steps
-            if guided.returns is of_rule or share:
-                guided.returns = []
             while steps < end:
-                taken: Transitions = source.collect(learner.act)
-                learner.learn(taken, 0.0)
-                steps += len(taken.env_ids)
+                step = source.collect(learner.act)
+                learner.learn(step, 0.0)
+                steps += len(step.env_ids)
             error = guided.imitate(updates // 2, seconds / 2)
         guided.trust.measure_by(of_rule, guided.returns)
         guided.dismiss_teacher()
         announce(f"Imitated the rule in {steps:,} steps, to a distance of {error:.2g}.")
         return HeadStart(steps, time.perf_counter() - self._started)
-
-
-def _careful(algorithm: Algorithm) -> Layer:
-    """Defaults that spare the imitation. They outrank those for a run from scratch."""
-    own: dict[str, Any] = {}
-    if hasattr(algorithm, "normalize_observations") and not has_own_network(algorithm):
-        own["normalize_observations"] = True
-    if isinstance(algorithm, DQN):
-        own |= {"initial_epsilon": 0.3, "exploration_fraction": 0.5, "noise_hold": 1}
-    if isinstance(algorithm, PPO):
-        own |= {"initial_std": 0.0, "update_kl": USUAL_KL}
-    return Layer(Rank.SOURCE, "chosen: to start from a rule", algorithm=own)
-
-
-def _takes_history(draft: Config, layers: Sequence[Layer]) -> bool:
-    """Whether it could have one, and nobody has decided on that or on a memory."""
-    algorithm = draft.algorithm
-    decided = {name for layer in layers for name, value in layer.algorithm.items() if value}
-    decided |= {name for name in ("history", "memory", "hindsight") if getattr(algorithm, name, 0)}
-    if not draft.origins.get(("algorithm", "history"), "chosen").startswith("chosen"):
-        decided.add("history")  # Random play may have shown no need, where the rule has one.
-    free = not (has_own_network(algorithm) or decided & {"history", "memory", "hindsight"})
-    return isinstance(algorithm, WithHistory) and free

@@ -21,6 +21,8 @@ from relive.collect.source import Source
 from relive.policies.history import without_past
 from relive.policies.policy import Spaces
 
+_ASKED_AGAIN = 100
+
 
 class Played(NamedTuple):
     """One step of some environments, with the rule's actions."""
@@ -68,7 +70,13 @@ class Teacher:
     def _as_given(self, obs: Nested) -> Nested:
         return nested.apply(_unpadded, self._leaves, as_given(obs))
 
-    def without_state(self, waiting: Waiting) -> Nested:
+    def has_state(self, waiting: Waiting, labels: Nested) -> bool:
+        """Whether the actions that the rule took depend on more than their observations."""
+        rows = np.linspace(0, len(waiting.first) - 1, _ASKED_AGAIN).astype(int)
+        anew = self._without_state(Waiting(*nested.take(waiting, rows)))
+        return not _equal(anew, nested.take(labels, rows))
+
+    def _without_state(self, waiting: Waiting) -> Nested:
         """What the rule would do if each of these observations opened an episode."""
         with seeded_globals(0):
             fresh = Teacher(self._rule, self._spaces)
@@ -77,8 +85,8 @@ class Teacher:
     def require_separable(self, played: list[Played]) -> None:
         """Refuse a rule with state that its copies share: it has mixed up the environments."""
         some = [one.waiting for one in played[:: -(-len(played) // 8)]]
-        once, again = (nested.concatenate(list(map(self.without_state, some))) for _ in range(2))
-        if not all(map(np.array_equal, nested.leaves(once), nested.leaves(again))):
+        once, again = (nested.concatenate(list(map(self._without_state, some))) for _ in range(2))
+        if not _equal(once, again):
             raise UsageError(
                 "The rule gave different actions for the same observations, so it keeps state "
                 "that several environments would share. Make it a class with act and reset that "
@@ -98,6 +106,10 @@ class Teacher:
             if time.perf_counter() > deadline:
                 break
         return played
+
+
+def _equal(first: Nested, second: Nested) -> bool:
+    return all(map(np.array_equal, nested.leaves(first), nested.leaves(second)))
 
 
 def _holds_text(space: Space[Any]) -> bool:
