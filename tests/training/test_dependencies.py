@@ -179,7 +179,8 @@ def test_train_needs_no_feature(tmp_path):
     """A None in `sys.modules` makes the import fail, as if the folder were deleted."""
     script = f"""
 import sys
-sys.modules.update(dict.fromkeys(["relive.games", "relive.offline", "relive.tuning"]))
+features = ["relive.games", "relive.offline", "relive.starting", "relive.tuning"]
+sys.modules.update(dict.fromkeys(features))
 import relive
 from relive.cli.main import main
 assert main("train CartPole-v1 --preset none --steps 150 --eval-episodes 1 --out run".split()) == 0
