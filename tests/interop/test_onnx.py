@@ -123,7 +123,7 @@ class Flat(nn.Module):
 def test_an_encoder_of_ones_own_is_exported_from_python(tmp_path):
     ppo = relive.PPO(encoder=nn.Sequential(Flat(), nn.Linear(3, 8), nn.Dropout()), hidden=())
     exported(tmp_path, ppo, FAR_FROM_ZERO, Discrete(4))
-    with pytest.raises(UsageError, match=r"from Python: relive\.interop\.onnx\.export"):
+    with pytest.raises(UsageError, match=r"from Python: relive\.export"):
         export(tmp_path / "agent.safetensors", tmp_path / "other.onnx")
 
 
