@@ -2,33 +2,23 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from torch import nn
 
 from relive.agents.agent import Agent
+from relive.agents.arena import EPISODES, EPISODES_TO_COMPARE, Arena, contenders, first_agent
 from relive.agents.comparison import compared
-from relive.agents.contenders import (
-    Contender,
-    Entry,
-    PlayerLike,
-    contender,
-    names_rule,
-    shared_environment,
-)
-from relive.agents.costs import Cost, costs_of, summing
-from relive.agents.evaluation import evaluated, observations_seen, require_counts
-from relive.agents.playing import LONGEST_EPISODE, PlayedEpisode
+from relive.agents.contenders import PlayerLike, names_rule
+from relive.agents.playing import LONGEST_EPISODE
 from relive.agents.rules import is_rule
 from relive.base.comparison import Comparison
 from relive.base.errors import UsageError
-from relive.base.files import PathLike, require_replaceable
+from relive.base.files import PathLike
 from relive.collect.environments import EnvLike, NotGymnasiumError
 from relive.collect.wrappers import Wrapper, as_wrappers
 from relive.learners.learner import Algorithm
@@ -38,7 +28,6 @@ from relive.runs.weights import Weights
 if TYPE_CHECKING:
     from relive.agents.recording import Recording
     from relive.auto.recommendation import Choice
-    from relive.games.groups import AgentGroups
     from relive.games.opponents import Opponent
     from relive.interop.onnx import Signature
     from relive.runs.algorithms import AlgorithmLike
@@ -46,7 +35,6 @@ if TYPE_CHECKING:
     from relive.training.task import Task
     from relive.training.writer import Callback
 
-_EPISODES, _COMPARED, _COMPETITIVE_GAMES = 10, 100, 200
 Result = TypeVar("Result")
 
 
@@ -287,25 +275,22 @@ def load(
         best: The weights that evaluated best, or else the latest.
         algorithm: The run's algorithm, if its class is not installed.
     """
-    return agent_of(Weights.read(run, best=best, algorithm=algorithm), encoder=encoder)
+    return _agent_of(Weights.read(run, best=best, algorithm=algorithm), encoder)
 
 
-def agent_of(
-    weights: Weights, algorithm: Algorithm | None = None, encoder: nn.Module | None = None
-) -> Agent:
-    """The agent that has these weights. The arguments are those of `Weights.build`."""
+def _agent_of(weights: Weights, encoder: nn.Module | None) -> Agent:
     if weights.of_a_game:
         from relive.games.agent import game_agent
 
-        return game_agent(weights, algorithm, encoder)
-    return Agent(weights.build(algorithm, encoder), weights.spaces, weights.traits)
+        return game_agent(weights, encoder=encoder)
+    return Agent(weights.build(encoder=encoder), weights.spaces, weights.traits)
 
 
 def evaluate(
     run: PlayerLike,
     env: EnvLike | None = None,
     *,
-    episodes: int = _EPISODES,
+    episodes: int = EPISODES,
     seed: int = 0,
     encoder: nn.Module | None = None,
     best: bool = True,
@@ -333,9 +318,9 @@ def evaluate(
         env_args: Keyword arguments for the environment, which win over the run's.
         algorithm: The run's algorithm, if its class is not installed.
     """
-    playing = Playing(env, wrappers, env_args, opponent)
-    players = contenders([run], encoder=encoder, best=best, algorithm=algorithm)
-    (found,) = scored(players, playing, episodes, seed, max_steps)
+    loading = {"encoder": encoder, "best": best, "algorithm": algorithm}
+    arena = arena_for([run], env, wrappers, env_args, opponent, loading)
+    (found,) = arena.score(episodes, seed, max_steps)
     return [episode.total_reward for episode in found.episodes]
 
 
@@ -344,7 +329,7 @@ def compare(
     second: PlayerLike,
     env: EnvLike | None = None,
     *,
-    episodes: int = _COMPARED,
+    episodes: int = EPISODES_TO_COMPARE,
     seed: int = 0,
     wrappers: Sequence[Wrapper] | None = None,
     max_steps: int = LONGEST_EPISODE,
@@ -357,85 +342,26 @@ def compare(
         The first's mean return less the second's, as `difference`, with its 95% interval from
         `low` to `high`.
     """
-    playing = Playing(env, wrappers, env_args, opponent)
-    found = scored(contenders([first, second]), playing, episodes, seed, max_steps)
-    return compared(*(scores.episodes for scores in found))
+    arena = arena_for([first, second], env, wrappers, env_args, opponent, {})
+    return compared(*(scores.episodes for scores in arena.score(episodes, seed, max_steps)))
 
 
-class Playing(NamedTuple):
-    """Where to play, and against whom. `evaluate` describes each."""
+def arena_for(
+    given: Sequence[PlayerLike],
+    env: EnvLike | None,
+    wrappers: Sequence[Wrapper] | None,
+    env_args: Mapping[str, Any] | None,
+    opponent: Opponent | None,
+    loading: Mapping[str, Any],
+) -> Arena:
+    """From the arguments of `evaluate`. `loading` has those of `load`, for the first player."""
+    players = contenders(given, partial(load, **loading), load)
+    agent = first_agent(players)
+    if agent and (groups := getattr(agent.traits, "lineup", None)):
+        from relive.games.arena import GameArena
 
-    env: EnvLike | None
-    wrappers: Sequence[Wrapper] | None
-    env_args: Mapping[str, Any] | None
-    opponent: Opponent | None
-    limits: Mapping[str, float] | None = None
-    """Keys of `info` to sum over each episode, beside those that an agent was trained to limit."""
-
-
-class Scores(NamedTuple):
-    """All that an evaluation finds of one player."""
-
-    name: str
-    episodes: list[PlayedEpisode]
-    costs: dict[str, Cost]
-    outcomes: dict[str, Counter[str]]
-    """In a competitive game, the wins, draws and losses of each side that it took."""
-
-
-def contenders(given: Sequence[PlayerLike], **loading: Any) -> list[Contender]:
-    """The players that the user named. `loading` is for `load`, and for the first alone."""
-    first, *others = given
-    players = [contender(first, partial(load, **loading))]
-    for other in (contender(one, load) for one in others):
-        players.append(
-            other._replace(name="the baseline") if other.name == players[0].name else other
-        )
-    return players
-
-
-def scored(
-    players: Sequence[Contender], playing: Playing, episodes: int | None, seed: int, max_steps: int
-) -> list[Scores]:
-    """The same episodes for each player, with their details."""
-    groups = _groups(players)
-    sides = groups if groups and groups.competitive else None
-    if episodes is None:
-        episodes = _COMPETITIVE_GAMES if sides else _COMPARED if players[1:] else _EPISODES
-    known = [one.agent.traits.limits for one in reversed(players) if one.agent]
-    limits = {key: top for own in (*known, playing.limits) for key, top in (own or {}).items()}
-    found, is_paired = [], len(players) > 1
-    for who, entry in zip(players, _entries(players, playing), strict=True):
-        with summing(entry, list(limits), required=list(playing.limits or ())) as summed:
-            played = evaluated(*summed, episodes, seed, max_steps, for_interval=is_paired)
-        found.append(Scores(who.name, played, costs_of(played, limits), {}))
-    if sides:
-        from relive.games.matches import outcomes
-
-        return [one._replace(outcomes=outcomes(sides, one.episodes)) for one in found]
-    return found
-
-
-def _groups(players: Sequence[Contender]) -> AgentGroups | None:
-    """Those of a game, which only an agent that was trained on it knows."""
-    agent = next((one.agent for one in players if one.agent), None)
-    return getattr(agent.traits, "lineup", None) if agent else None
-
-
-def _entries(players: Sequence[Contender], playing: Playing) -> list[Entry]:
-    opponent = playing.opponent
-    pairs = zip(players, shared_environment(players, *playing[:3]), strict=True)
-    if groups := _groups(players):
-        from relive.games.opponents import match_of
-        from relive.games.turns import ADAPTER
-
-        return [(match_of(who, groups, opponent), replace(f, adapter=ADAPTER)) for who, f in pairs]
-    space = next((one.agent.spaces.observation for one in players if one.agent), None)
-    if opponent is not None and space is None:
-        raise UsageError("In a game, score a rule as the opponent of an agent.")
-    if opponent is not None:
-        raise UsageError("Opponents are for a PettingZoo environment, and this run had none.")
-    return [who.entry(env_factory, space) for who, env_factory in pairs]
+        return GameArena(players, env, wrappers, env_args, opponent, groups)
+    return Arena(players, env, wrappers, env_args, opponent)
 
 
 def record(
@@ -473,24 +399,12 @@ def record(
         algorithm: The run's algorithm, if its class is not installed.
         overwrite: Replace a file that relive did not write.
     """
-    from relive.agents.animation import require_format
-    from relive.agents.recording import filmed
+    from relive.agents.recording import record_video
 
-    require_counts(episodes, max_steps, seed)
-    require_format(out)
-    require_replaceable(out, overwrite=overwrite)
-    players = contenders([run], encoder=encoder, best=best, algorithm=algorithm)
-    groups = _groups(players)
-    if opponent is None and groups and groups.competitive:
-        opponent = players[0].agent
-    return filmed(
-        *_entries(players, Playing(env, wrappers, env_args, opponent))[0],
-        out,
-        episodes=episodes,
-        seed=seed,
-        max_steps=max_steps,
-        fps=fps,
-        is_game=groups is not None,
+    loading = {"encoder": encoder, "best": best, "algorithm": algorithm}
+    arena = arena_for([run], env, wrappers, env_args, opponent, loading)
+    return record_video(
+        arena, out, episodes=episodes, seed=seed, max_steps=max_steps, fps=fps, overwrite=overwrite
     )
 
 
@@ -521,18 +435,10 @@ def export(
         For `inputs` and `outputs`: by name, the `dtype` and `shape` of each. C source also has
         `c`: its `function`, `prototype` and `header`, and whether a compiler `checked` it.
     """
-    from relive.interop import c_source, onnx
+    from relive.interop import exporting
 
-    is_c = Path(out).suffix.lower() == ".c"
-    (c_source if is_c else onnx).require_writable(out, overwrite=overwrite)
+    exporting.require_writable(out, overwrite=overwrite)
     weights = Weights.read(run, best=best, algorithm=algorithm)
-    if weights.description["own_encoder"] and encoder is None:
-        raise UsageError(
-            f"{run} was trained with an encoder of your own, so export it from Python: "
-            "relive.export(run, out, encoder=a_module_like_it)."
-        )
-    own = agent_of(weights, encoder=encoder).for_agent(agent)
-    seen = [] if weights.of_a_game else observations_seen(own, run)
-    deterministic = own.deterministic if deterministic is None else deterministic
-    exported = onnx.to_onnx(own, weights.description, seen, deterministic=deterministic)
-    return (c_source.write_c if is_c else onnx.write_onnx)(exported, out)
+    exporting.require_encoder(run, weights, encoder)
+    own = _agent_of(weights, encoder).for_agent(agent)
+    return exporting.write(own, weights, run, out, deterministic)

@@ -10,10 +10,12 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.vector import VectorEnv
 
-from relive.agents.animation import animation
-from relive.agents.playing import Limits, PlayedEpisode, Player, StoppedError, play
+from relive.agents.animation import animation, require_format
+from relive.agents.arena import Arena
+from relive.agents.evaluation import require_counts
+from relive.agents.playing import Limits, PlayedEpisode, StoppedError, play
 from relive.base.errors import UsageError, install_command
-from relive.base.files import PathLike
+from relive.base.files import PathLike, require_replaceable
 from relive.base.nested import Array
 from relive.collect.env_list import Env
 from relive.collect.environments import EnvFactory
@@ -35,18 +37,21 @@ class Recording(NamedTuple):
     steps: int
 
 
-def filmed(
-    player: Player,
-    env_factory: EnvFactory,
+def record_video(
+    arena: Arena,
     out: PathLike,
     *,
     episodes: int,
     seed: int,
     max_steps: int,
     fps: float | None,
-    is_game: bool,
+    overwrite: bool,
 ) -> Recording:
     """Write the episodes that `evaluate` plays for the same seed, up to `max_steps` in all."""
+    require_counts(episodes, max_steps, seed)
+    require_format(out)
+    require_replaceable(out, overwrite=overwrite)
+    (player, env_factory), is_game = arena.recorded_entry(), arena.is_game
     played, steps = list[PlayedEpisode](), 0
     with ExitStack() as stack:
         env = _renderable(env_factory, is_game=is_game)

@@ -23,7 +23,7 @@ from relive.terminal.flags import (
 from relive.terminal.output import emit
 
 if TYPE_CHECKING:
-    from relive.api import Scores
+    from relive.agents.arena import Scores
 
 EnvArgs: TypeAlias = Annotated[
     tyro.conf.UseAppendAction[tuple[tuple[str, ...], ...]],
@@ -67,7 +67,7 @@ def main(argv: list[str]) -> None:
     arguments = parse(Arguments, argv, "relive eval")
     from relive.agents import episode_table
     from relive.agents.comparison import compared
-    from relive.api import Playing, contenders, scored
+    from relive.api import arena_for
 
     given = [str(arguments.dir), *filter(None, [arguments.baseline])]
     find_local_modules(*given, arguments.env, arguments.opponent)
@@ -75,9 +75,9 @@ def main(argv: list[str]) -> None:
         episode_table.require_writable(arguments.csv, overwrite=arguments.overwrite)
     env_args = keyword_arguments([pair for group in arguments.env_args for pair in group])
     wrappers, limits = wrapper_names(arguments.wrapper), limits_in(arguments.limit)
-    playing = Playing(arguments.env, wrappers, env_args, arguments.opponent, limits)
-    players = contenders(given, best=arguments.best, algorithm=algorithm_class(arguments.algorithm))
-    found = scored(players, playing, arguments.episodes, arguments.seed, arguments.max_steps)
+    loading = {"best": arguments.best, "algorithm": algorithm_class(arguments.algorithm)}
+    arena = arena_for(given, arguments.env, wrappers, env_args, arguments.opponent, loading)
+    found = arena.score(arguments.episodes, arguments.seed, arguments.max_steps, limits)
 
     result, lines = _described(found[0], arguments)
     if arguments.baseline:
