@@ -17,8 +17,9 @@ import numpy as np
 from relive.base.errors import UsageError, suggest
 from relive.base.text import key, line_reader, read_bytes, tidy
 from relive.tables.cells import cell_text
-from relive.tables.columns import MAX_CELLS, Column, Table
+from relive.tables.columns import Column
 from relive.tables.reading import Reading
+from relive.tables.table import MAX_CELLS, Table
 from relive.tables.workbooks import read_grids
 
 SEPARATORS = ",;\t|"

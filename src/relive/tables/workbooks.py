@@ -13,7 +13,7 @@ from relive.base.errors import UsageError, import_extra
 from relive.base.text import MAX_BYTES, tidy
 from relive.base.wording import quoted
 from relive.tables.cells import UNCOMPUTED, Amount, cell_text, is_number
-from relive.tables.columns import MAX_CELLS
+from relive.tables.table import MAX_CELLS
 
 _ODS_HIDDEN = re.compile(rb'value-type="error"|number-rows-spanned="(?!1")')
 _UNIT_FORMAT = re.compile(r"[#0,.]*[#0] *([^\W\d_]+3?)\.? *")

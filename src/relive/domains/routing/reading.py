@@ -21,8 +21,8 @@ from relive.domains.routing.formats.options import Options, find_stop
 from relive.domains.routing.formats.stops import StopList, Stops
 from relive.domains.routing.formats.workbook import Contents, fleet_in, side_table, sort_sheets
 from relive.domains.routing.problem import DEFAULT_SPEED, MAX_MATRIX_STOPS, Problem
-from relive.tables.columns import Table
 from relive.tables.files import is_workbook
+from relive.tables.table import Table
 
 TELLING_LINES, TELLING_CHARACTERS = 200, 2**16  # at a file's start, which tell its format
 TSPLIB_SUFFIXES = (".tsp", ".atsp", ".vrp")

@@ -15,8 +15,9 @@ from relive.base.nested import Array
 from relive.base.text import warn
 from relive.base.wording import counted, quoted
 from relive.offline.logs.features import natural, numbers_in
-from relive.tables.columns import Column, Table
+from relive.tables.columns import Column
 from relive.tables.reading import DateOrder
+from relive.tables.table import Table
 
 _ORDER = "If the rows are out of order, number them in a column step."
 _DAY = 86_400

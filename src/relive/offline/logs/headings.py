@@ -10,7 +10,7 @@ from relive.base.errors import UsageError, suggest
 from relive.base.text import key, words
 from relive.base.wording import listed, quoted
 from relive.offline.logs.settings import Data
-from relive.tables.columns import Table
+from relive.tables.table import Table
 
 _ROLES = {
     "episode": r"episodes?(_?(id|index|idx|number|no))?",

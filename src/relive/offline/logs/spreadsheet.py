@@ -32,8 +32,9 @@ from relive.offline.logs.features import (
 )
 from relive.offline.logs.headings import FORM, Columns, find_columns, is_header
 from relive.offline.logs.settings import Data
-from relive.tables.columns import Column, Table
+from relive.tables.columns import Column
 from relive.tables.files import Frame, Sheet, chosen_sheets, read_sheets
+from relive.tables.table import Table
 
 MAX_BYTES, MAX_CELLS = 4 * 2**30, 500_000_000
 MAX_ONE_HOT = 200_000_000

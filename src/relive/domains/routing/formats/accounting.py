@@ -9,7 +9,7 @@ from relive.base.wording import listed, quoted
 from relive.domains.routing.formats import headings, times
 from relive.domains.routing.formats.options import Options
 from relive.tables.cells import DATE, is_error
-from relive.tables.columns import Table
+from relive.tables.table import Table
 
 PICKUP = re.compile(r"pick[ -]?up|collect(ion)?|backhaul", re.IGNORECASE)
 LONG_CODE = 7  # digits, which no load or length has

@@ -11,7 +11,8 @@ from relive.domains.routing.formats.fleet import LOADS, Fleet
 from relive.domains.routing.formats.options import STOP_ROLES, Options
 from relive.domains.routing.formats.times import mostly
 from relive.tables.cells import DATE, UNITS, dimension_of, is_error, is_number
-from relive.tables.columns import Column, Table
+from relive.tables.columns import Column
+from relive.tables.table import Table
 
 PAIRS = (("latitude", "longitude"), ("x", "y"))
 ADVICE = (

@@ -9,7 +9,7 @@ from relive.base.wording import listed, quoted
 from relive.domains.routing.formats.columns import Columns
 from relive.domains.routing.formats.options import Options
 from relive.tables.cells import FLAGS
-from relive.tables.columns import Table
+from relive.tables.table import Table
 
 KINDS = {"depot", "dépôt", "warehouse", "hub", "base", "yard", "dc", "distribution centre"}
 KIND_HEADINGS = {"type", "kind", "role", "category"}

@@ -14,7 +14,8 @@ from relive.domains.routing.formats.accounting import refuse_unexplained
 from relive.domains.routing.formats.options import FLEET_ROLES, Options
 from relive.domains.routing.vehicles import Vehicle
 from relive.tables.cells import convert, unit_in
-from relive.tables.columns import Column, Table
+from relive.tables.columns import Column
+from relive.tables.table import Table
 
 _LENGTH = "km|kilomet(re|er)s?|mi|miles?|distance"
 # The first that matches a heading gives its role.

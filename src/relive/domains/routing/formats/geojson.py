@@ -10,8 +10,8 @@ from relive.base.wording import quoted
 from relive.domains.routing.formats import visits
 from relive.domains.routing.problem import MAX_STOPS, Problem, Solution
 from relive.tables.cells import Number, cell_text, is_number
-from relive.tables.columns import MAX_CELLS, Table
 from relive.tables.reading import Reading
+from relive.tables.table import MAX_CELLS, Table
 
 GEOMETRY_COLUMNS = {"longitude": 0, "latitude": 1}
 DEGREES = re.compile(r"CRS84|\b(4326|4258|4269)\b", re.IGNORECASE)

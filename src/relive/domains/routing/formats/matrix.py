@@ -17,8 +17,8 @@ from relive.base.wording import counted, listed, quoted
 from relive.domains.routing.formats import headings, times
 from relive.domains.routing.formats.options import Options
 from relive.tables.cells import dimension_of, is_blank, is_number, same_name, unit_in
-from relive.tables.columns import MAX_CELLS, Table
 from relive.tables.files import Sheet, read_sheets, sheets_in
+from relive.tables.table import MAX_CELLS, Table
 
 MAX_SIDE = math.isqrt(MAX_CELLS)
 MAX_LABEL_COLUMNS = 30  # The names are in one of the first so many columns.

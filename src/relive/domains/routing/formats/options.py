@@ -12,8 +12,8 @@ from relive.base.errors import UsageError, suggest
 from relive.base.text import key, tidy
 from relive.domains.routing.formats import headings
 from relive.tables.cells import same_name
-from relive.tables.columns import Table
 from relive.tables.reading import Reading
+from relive.tables.table import Table
 
 STOP_ROLES = (
     *("name", "x", "y", "latitude", "longitude", "demand", "volume", "opens", "closes", "window"),

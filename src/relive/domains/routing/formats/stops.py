@@ -20,7 +20,8 @@ from relive.domains.routing.formats.options import Options, find_stop
 from relive.domains.routing.problem import check_delivery_size
 from relive.domains.routing.vehicles import MAX_MAGNITUDE, Vehicle, check_amount
 from relive.tables.cells import Number, is_blank
-from relive.tables.columns import Column, Table
+from relive.tables.columns import Column
+from relive.tables.table import Table
 
 LIMITS = ("capacity", "volume_capacity", "shift", "vehicles")
 LONGEST_SERVICE = 180  # minutes. Longer ones are likelier to be seconds.

@@ -12,7 +12,8 @@ from relive.base.nested import Array
 from relive.base.wording import quoted
 from relive.domains.routing.wording import clock_time
 from relive.tables.cells import BLANKS, DATE, convert, duration, is_number, moment, unit_in
-from relive.tables.columns import Column, Table
+from relive.tables.columns import Column
+from relive.tables.table import Table
 
 DECIMAL = r"[0-9]{1,15}(?:[.,][0-9]{1,20})?"
 MENTION = re.compile(

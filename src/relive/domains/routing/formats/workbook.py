@@ -14,8 +14,8 @@ from relive.domains.routing.formats.columns import has_coordinates
 from relive.domains.routing.formats.matrix import matrix_in, matrix_sheets
 from relive.domains.routing.formats.options import Options
 from relive.domains.routing.problem import MAX_STOPS
-from relive.tables.columns import Table
 from relive.tables.files import Sheet, chosen_sheets
+from relive.tables.table import Table
 
 NO_HEADER = (
     "No header row names the columns x and y, or latitude and longitude, and this is no square "
