@@ -5,9 +5,7 @@ that it reads must be of a kind that can be guarded, or a function that is known
 Whatever is not listed here is an obstacle.
 """
 
-import argparse
 import builtins
-import collections
 import dataclasses
 import enum
 import functools
@@ -26,18 +24,17 @@ from torch import Tensor, nn
 from relive.capture import known, structure
 from relive.capture.bytecode import Path, accesses
 from relive.capture.frames import Frames, Runs
-from relive.capture.guards import MISSING, SCALARS, Guards
-
-_FIELD = type(collections.namedtuple("Named", "field").field)  # type: ignore[attr-defined]
-_IMMUTABLE = (
-    *SCALARS,
-    *(range, slice, types.EllipsisType, types.NotImplementedType, types.UnionType),
-    *(types.GenericAlias, enum.Enum, np.dtype, _FIELD),
-    *(torch.dtype, torch.device, torch.layout, torch.memory_format, torch.finfo, torch.iinfo),
+from relive.capture.guards import MISSING, Guards
+from relive.capture.kinds import (
+    CONTAINERS,
+    DATA,
+    IMMUTABLE,
+    inspected_classes,
+    is_admitted_class,
+    is_object,
+    is_python_class,
 )
-_CONTAINERS = (tuple, list, collections.deque, set, frozenset, dict, types.MappingProxyType)
-_DATA = (*_IMMUTABLE, *_CONTAINERS, np.ndarray, Tensor)
-_PLAIN_OBJECTS = (types.SimpleNamespace, argparse.Namespace, Space, torch.Generator)
+
 _WRAPPED = {
     types.MethodType: ("__self__", "__func__"),
     functools.partial: ("func", "args", "keywords"),
@@ -121,9 +118,9 @@ class _Inspection:
         return [value if self._may_persist(value) else MISSING for value in values.values()]
 
     def _may_persist(self, value: Any) -> bool:
-        if isinstance(value, _DATA) or inspect.isroutine(value):
+        if isinstance(value, DATA) or inspect.isroutine(value):
             return False
-        return isinstance(value, type | types.ModuleType) or _is_object(value)
+        return isinstance(value, type | types.ModuleType) or is_object(value)
 
     def _follow(self, path: Path, value: Any) -> None:
         made = id(value) in self._frames.created or isinstance(
@@ -137,7 +134,7 @@ class _Inspection:
         if made:
             self._escape(name, type(value))
             value = MISSING
-        while attributes and value is not MISSING and not isinstance(value, _DATA):
+        while attributes and value is not MISSING and not isinstance(value, DATA):
             self.admit(name, value)
             name, value = f"{name}.{attributes[0]}", self._attribute(value, attributes.pop(0))
         if path.use == "augment" and (attributes or not isinstance(value, Tensor)):
@@ -165,7 +162,7 @@ class _Inspection:
         strings = {each for each in self._strings if each.isidentifier() and each[:2] != "__"}
         if isinstance(owner, type | types.ModuleType):
             return strings
-        spaces = [getattr(owner, "__dict__", {}), *map(vars, _inspected_classes(type(owner)))]
+        spaces = [getattr(owner, "__dict__", {}), *map(vars, inspected_classes(type(owner)))]
         names = {name for space in spaces for name in space} - _MODULE_BOOKKEEPING
         return strings | {name for name in names if name.startswith(tuple(strings))}
 
@@ -218,7 +215,7 @@ class _Inspection:
         if value is MISSING or id(value) in self._escaped or id(value) in self._frames.created:
             return
         self.admit(name, value)
-        if isinstance(value, type | types.ModuleType) or _is_object(value):
+        if isinstance(value, type | types.ModuleType) or is_object(value):
             self._escaped[id(value)] = value
         if isinstance(value, nn.Module):
             for child in value.children():
@@ -228,14 +225,14 @@ class _Inspection:
         """Guard the contents of a value, or raise if it is of no kind that can be guarded."""
         if isinstance(value, str):
             self._strings.add(value)
-        if isinstance(value, _IMMUTABLE) or value is MISSING or id(value) in self._admitted:
+        if isinstance(value, IMMUTABLE) or value is MISSING or id(value) in self._admitted:
             return
         self._admitted[id(value)] = value
         if isinstance(value, Tensor):
             self._admit_tensor(name, value)
         elif isinstance(value, nn.Module):
             self._admit_module(value)
-        elif isinstance(value, _CONTAINERS):
+        elif isinstance(value, CONTAINERS):
             self._admit_container(name, value)
         elif isinstance(value, np.ndarray) and value.dtype != object:
             if value.nbytes > _MOST_BYTES:
@@ -248,10 +245,10 @@ class _Inspection:
         elif isinstance(value, types.FunctionType):
             self._admit_function(name, value)
         elif isinstance(value, type):
-            in_python = all(map(_is_python_class, _inspected_classes(value)))
-            if not (_is_admitted_class(value) and (in_python or issubclass(value, enum.Enum))):
+            in_python = all(map(is_python_class, inspected_classes(value)))
+            if not (is_admitted_class(value) and (in_python or issubclass(value, enum.Enum))):
                 raise ImpureError(f"it uses {name}, which is not known to be pure")
-        elif _is_object(value):
+        elif is_object(value):
             self._admit_library_state(value)
         elif not (inspect.ismodule(value) or (callable(value) and known.is_pure(value))):
             verb = "uses" if callable(value) else "reads"
@@ -276,7 +273,7 @@ class _Inspection:
             return
         for key in _HOOKS if self._gradients else _HOOKS[:2]:
             self._require_no_hooks(name, namespace[key])
-        may_grow = hasattr(module, "__len__") or _inspected_classes(type(module))
+        may_grow = hasattr(module, "__len__") or inspected_classes(type(module))
         for table in (namespace[key] for key in _MODULE_TABLES):
             if table or may_grow:
                 self.guards.length(name, table)
@@ -286,7 +283,7 @@ class _Inspection:
                     self.admit(f"{name}.{key}", part)
         self.guards.entry(f"{name}.training", namespace, namespace, "training")
         forward = self._attribute(module, "forward")
-        if _inspected_classes(type(module)) or "forward" in namespace:
+        if inspected_classes(type(module)) or "forward" in namespace:
             self.admit(name, forward)
         self._admit_library_state(module)
 
@@ -297,7 +294,7 @@ class _Inspection:
 
     def _admit_library_state(self, owner: Any) -> None:
         """A library's methods are not inspected, so they may read any attribute of their object."""
-        bases = set(type(owner).__mro__) - set(_inspected_classes(type(owner)))
+        bases = set(type(owner).__mro__) - set(inspected_classes(type(owner)))
         if all(base is nn.Module or base.__module__ in ("builtins", "abc") for base in bases):
             return
         namespace = getattr(owner, "__dict__", {})
@@ -325,7 +322,7 @@ class _Inspection:
             self._with_guarded_cells.add(code)
             for variable, cell in _cells(function):
                 self.admit(variable, self.guards.attribute(variable, cell, "cell_contents"))
-                if not _is_object(cell.cell_contents) or isinstance(cell.cell_contents, _DATA):
+                if not is_object(cell.cell_contents) or isinstance(cell.cell_contents, DATA):
                     self._escape(variable, cell.cell_contents)
             self._escape(f"a default of {name}", function.__defaults__)
             self._escape(f"a default of {name}", function.__kwdefaults__)
@@ -348,33 +345,6 @@ class _Positions:
 def _cells(function: types.FunctionType) -> Iterator[tuple[str, types.CellType]]:
     cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
     return ((name, cell) for name, cell in cells if cell != types.CellType())
-
-
-def _inspected_classes(kind: type) -> list[type]:
-    return [base for base in kind.__mro__ if known.is_inspected(base.__module__)]
-
-
-def _is_object(value: Any) -> bool:
-    """Whether all its state is in attributes, as in an instance of a class written in Python."""
-    if isinstance(value, (nn.Module, torch.autograd.function.FunctionCtx, *_PLAIN_OBJECTS)):
-        return True
-    if isinstance(value, (Tensor, *_IMMUTABLE)) or type(value) in (*_CONTAINERS, object):
-        return False
-    return all(
-        base in (object, collections.OrderedDict, *_CONTAINERS, *_PLAIN_OBJECTS)
-        or (_is_python_class(base) and _is_admitted_class(base))
-        for base in type(value).__mro__
-    )
-
-
-def _is_python_class(kind: type) -> bool:
-    """An extension's class has methods in C, which could read anything."""
-    in_c = (types.WrapperDescriptorType, types.MethodDescriptorType)
-    return not any(isinstance(value, in_c) for value in vars(kind).values())
-
-
-def _is_admitted_class(kind: type) -> bool:
-    return known.is_inspected(kind.__module__) or known.is_pure(kind)
 
 
 def _name(owner: Any) -> str:
