@@ -18,7 +18,7 @@ from relive.collect.collector import Collector, Overlapped
 from relive.collect.environments import EnvFactory, EnvLike
 from relive.collect.global_random import seeded_globals
 from relive.collect.source import Source
-from relive.learners.learner import Algorithm, Context, restore, snapshot
+from relive.learners.learner import Algorithm, Context
 from relive.policies.allocation import explaining_allocation, refusing_huge_networks
 from relive.policies.policy import Policy
 from relive.policies.seeding import one_thread, private_torch
@@ -30,7 +30,7 @@ from relive.training.evaluator import Evaluator
 from relive.training.initial import start_from
 from relive.training.limits import lending
 from relive.training.loop import DRY_RUN, Parts
-from relive.training.rounds import RoundLearner, RoundSource
+from relive.training.rounds import RoundLearner, RoundSource, require_shareable, start_alike
 from relive.training.task import Opened, Task
 
 _ON_POLICY_LAG, _OFF_POLICY_LAG = 4, 1_000
@@ -69,7 +69,7 @@ def assembled(task: Task, plan: RunPlan, peers: Peers) -> Iterator[Assembly]:
     draft.to_toml()  # Whatever cannot be stored is refused before any work.
     if draft.run.tensorboard:
         import_extra("tensorboard", "tensorboard")
-    _require_shareable(draft, peers)
+    require_shareable(draft, peers)
     if draft.run.limits and (peers.count > 1 or not task.takes_limits):
         raise UsageError("limits are for one agent in an environment, without data or torchrun.")
     sequence = np.random.SeedSequence(draft.run.seed, spawn_key=(peers.rank,) if peers.rank else ())
@@ -106,7 +106,7 @@ def assembled(task: Task, plan: RunPlan, peers: Peers) -> Iterator[Assembly]:
 
         policy = _first_policy(policy_factory, source, initial, resuming=plan.resuming)
         if peers.count > 1:
-            _start_alike(policy, source.num_envs, peers)
+            start_alike(policy, source.num_envs, peers)
             torch.default_generator.manual_seed(torch_seed + 1)
         place(policy, config.run)
         stack.enter_context(reproducible_on(policy.device, torch_seed))
@@ -237,22 +237,3 @@ def _for_evaluation(
     plan = settings.actor_plan(peers.count)
     in_actors = ActorEnvFactory.around(env_factory, plan=plan, keeps_actors=True)
     return stack.enter_context(closing(in_actors))
-
-
-def _require_shareable(config: Config, peers: Peers) -> None:
-    """Ranks stay in step only if a learner's updates follow from its count of steps."""
-    if peers.count == 1:
-        return
-    if not config.algorithm.data_parallel:
-        raise UsageError(f"{config.algorithm.name} cannot train on several ranks.")
-    if peers.broadcast(config.to_toml()) != config.to_toml():
-        raise UsageError("The ranks have different settings. Give them all the same command.")
-
-
-def _start_alike(policy: Policy, num_envs: int, peers: Peers) -> None:
-    if (expected := peers.broadcast(num_envs)) != num_envs:
-        raise UsageError(
-            f"All ranks need as many environments: rank 0 has {expected}, "
-            f"and rank {peers.rank} has {num_envs}."
-        )
-    restore({"policy": policy}, peers.broadcast(snapshot({"policy": policy})))

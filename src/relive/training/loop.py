@@ -1,34 +1,28 @@
 """The one training loop. It owns the budget, and says when to log, evaluate and save."""
 
-import itertools
 import logging
 import math
 import threading
 import time
-import zlib
 from contextlib import ExitStack, closing, suppress
 from dataclasses import asdict, dataclass
 from typing import NamedTuple
 
 import numpy as np
-import torch
 
 from relive.agents.playing import StoppedError
 from relive.base.compiled import time_compiling
-from relive.base.errors import ReliveError, UsageError
+from relive.base.errors import UsageError
 from relive.base.peers import Peers
-from relive.base.state import State
 from relive.capture import Capture
 from relive.collect.actors.source import Asynchronous
-from relive.collect.global_random import GlobalRandom
 from relive.collect.source import Source, SourceFailedError
-from relive.learners.learner import Learner, Part, restore, snapshot
+from relive.learners.learner import Learner
 from relive.policies.policy import Policy
-from relive.runs.checkpoint import read_checkpoint, write_checkpoint
 from relive.runs.folder import RunFolder
 from relive.runs.metrics import Line
 from relive.runs.settings import RunSettings
-from relive.training.devices import TorchRandom
+from relive.training.checkpointer import Checkpointer
 from relive.training.evaluator import Evaluator
 from relive.training.interrupts import deferred_signals
 from relive.training.writer import RunWriter
@@ -96,8 +90,16 @@ class Loop:
     def __init__(
         self, parts: Parts, settings: RunSettings, folder: RunFolder, writer: RunWriter | None
     ) -> None:
-        self._source, self._learner, self._policy, self._peers, self._lagging = parts[:5]
-        self._capture, self._head_start = parts.capture, parts.head_start
+        self._source, self._learner, self._peers = parts.source, parts.learner, parts.peers
+        self._lagging, self._capture = parts.lagging, parts.capture
+        self._head_start = parts.head_start
+        self._checkpointer = Checkpointer(
+            parts.policy,
+            {"learner": parts.learner, "capture": parts.capture, "source": parts.source},
+            parts.peers,
+            folder,
+            writer,
+        )
         self._settings, self.folder, self._writer = settings, folder, writer
         self._evaluator = writer.evaluator if writer else None
         self._evaluations = (self._evaluator or Evaluator).evaluations
@@ -283,63 +285,13 @@ class Loop:
             return False
         return self._writer.write_line(head | scores, episodes)
 
-    def _stateful(self) -> dict[str, Part]:
-        """The generators come after the source, which may draw from them as it is restored."""
-        parts: dict[str, Part] = {
-            "policy": self._policy,
-            "learner": self._learner,
-            "capture": self._capture,
-            "source": self._source,
-            "random": GlobalRandom(),
-            "torch": TorchRandom(self._policy.device),
-        }
-        return parts | ({"log": self._writer.log} if self._writer else {})
-
     def _save(self) -> None:
         self._capture.verify()
-        self._require_same_weights()
-        state = snapshot(self._stateful()) | {
-            "clock": asdict(self.clock),
-            "ranks": self._peers.count,
-            "evaluator": self._evaluator.state_dict() if self._evaluator else None,
-        }
-        states = self._peers.gather(state)
-        if self._writer:
-            write_checkpoint(self.folder.checkpoint, states, self._writer.header(self.clock.steps))
-            self._writer.write_weights(self.clock.steps)
+        self._checkpointer.save(asdict(self.clock), self.clock.steps)
         self._saved_at = self.clock.elapsed
-        self._peers.broadcast(None)  # No rank goes on, or reads the folder, before it is written.
-
-    def _require_same_weights(self) -> None:
-        if self._peers.count == 1:
-            return
-        checksum = 0
-        for tensor in self._policy.state_dict().values():
-            checksum = zlib.crc32(tensor.cpu().reshape(-1).view(torch.uint8).numpy(), checksum)
-        if self._peers.sum(np.array([float(checksum != self._peers.broadcast(checksum))])):
-            raise ReliveError(
-                "The ranks' weights have drifted apart. Give all ranks the same command, the same "
-                "versions of relive and torch, and the same kind of processor."
-            )
 
     def load(self) -> bool:
         """Go back to the folder's checkpoint. Returns whether there is one."""
-        states = read_checkpoint(self.folder.checkpoint) if self._writer else iter(())
-        first: State | None = next(states, None)
-        ranks = self._peers.broadcast(first and first["ranks"])
-        if ranks is None:
-            return False
-        if ranks != self._peers.count:
-            raise UsageError(
-                f"{self.folder.path} was trained by {ranks} rank(s), and needs as many to go on, "
-                f"not {self._peers.count}. A new run can start from its weights, with init_from."
-            )
-        state = self._peers.scatter(itertools.chain([first], states))
-        try:
-            restore(self._stateful(), state)
-            self.clock = Clock(**state["clock"])
-        except KeyError as error:  # Only a checkpoint without a checksum gets this far.
-            raise UsageError(f"{self.folder.checkpoint} is damaged: it lacks {error}.") from error
-        if self._evaluator and state["evaluator"]:
-            self._evaluator.load_state_dict(state["evaluator"])
-        return True
+        if clock := self._checkpointer.load():
+            self.clock = Clock(**clock)
+        return bool(clock)

@@ -4,16 +4,55 @@ A learner calls on its peers according to how many steps it has seen. So each ra
 the same counts together: it learns in rounds of exactly `num_envs` steps.
 """
 
+import zlib
+
 import numpy as np
 import torch
 from torch import nn
 
 from relive.base import nested
+from relive.base.errors import ReliveError, UsageError
 from relive.base.experience import Act, Episode, Transitions
 from relive.base.peers import Peers
 from relive.base.state import State
 from relive.collect.source import Source
-from relive.learners.learner import Learner, Metrics
+from relive.learners.learner import Learner, Metrics, restore, snapshot
+from relive.policies.policy import Policy
+from relive.runs.config import Config
+
+
+def require_shareable(config: Config, peers: Peers) -> None:
+    """Ranks stay in step only if a learner's updates follow from its count of steps."""
+    if peers.count == 1:
+        return
+    if not config.algorithm.data_parallel:
+        raise UsageError(f"{config.algorithm.name} cannot train on several ranks.")
+    if peers.broadcast(config.to_toml()) != config.to_toml():
+        raise UsageError("The ranks have different settings. Give them all the same command.")
+
+
+def start_alike(policy: Policy, num_envs: int, peers: Peers) -> None:
+    """Give every rank the first weights of rank 0."""
+    if (expected := peers.broadcast(num_envs)) != num_envs:
+        raise UsageError(
+            f"All ranks need as many environments: rank 0 has {expected}, "
+            f"and rank {peers.rank} has {num_envs}."
+        )
+    restore({"policy": policy}, peers.broadcast(snapshot({"policy": policy})))
+
+
+def require_same_weights(policy: Policy, peers: Peers) -> None:
+    """Stop if the ranks' weights differ in any bit."""
+    if peers.count == 1:
+        return
+    checksum = 0
+    for tensor in policy.state_dict().values():
+        checksum = zlib.crc32(tensor.cpu().reshape(-1).view(torch.uint8).numpy(), checksum)
+    if peers.sum(np.array([float(checksum != peers.broadcast(checksum))])):
+        raise ReliveError(
+            "The ranks' weights have drifted apart. Give all ranks the same command, the same "
+            "versions of relive and torch, and the same kind of processor."
+        )
 
 
 class RoundSource:
