@@ -94,8 +94,8 @@ class LimitedEvaluator(Evaluator):
         settings, limits = self._settings, self._settings.limits or {}
         if settings.steps and (settings.eval_every or 0) * _FEWEST_EVALUATIONS > settings.steps:
             raise UsageError(
-                f"Evaluations steer a run to its limits, and it takes at least {_FEWEST_EVALUATIONS}. "
-                "Lower eval_every, or leave it out."
+                f"It takes at least {_FEWEST_EVALUATIONS} evaluations to steer a run to its "
+                "limits. Lower eval_every, or leave it out."
             )
         self._source, self._keys, self._bounds = source, list(limits), np.array([*limits.values()])
         self._shares = _OF_TIME if settings.minutes else _OF_STEPS

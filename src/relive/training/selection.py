@@ -97,7 +97,8 @@ def select(
     It plays about `episodes` in all, and at least `fewest` in a test.
     """
     tested = max(int(_TEST_SHARE * episodes), fewest)
-    known, finalists = _race(_by_promise(candidates, limits), limits, trial, episodes - tested)
+    raced = max(episodes - tested, 0)
+    known, finalists = _race(_by_promise(candidates, limits), limits, trial, raced)
     holder = next((one for one in finalists if _holds(one, limits)), None)
     winner = holder and known[holder.weights.step]
     for step in _to_test(finalists, holder, [*known.values()], limits):
