@@ -22,6 +22,7 @@ from relive.base.nested import Array
 from relive.learners.history import policy_for
 from relive.learners.learner import Algorithm
 from relive.policies.policy import Policy, Spaces
+from relive.runs import attributes
 from relive.runs.algorithms import AlgorithmLike, class_name, stored_class, stored_settings
 from relive.runs.folder import RunFolder
 from relive.runs.migrate import FORMAT_VERSION
@@ -86,6 +87,8 @@ class PolicyFactory:
             name: tensor.to("cpu", copy=True).contiguous()
             for name, tensor in policy.state_dict().items()
         }
+        if self.algorithm.encoder is not None:
+            tensors |= attributes.attributes_of(policy)
         return self.with_known_masks(Weights(Path(), tensors, self.describe(step, score)))
 
     def with_known_masks(self, weights: "Weights") -> "Weights":
@@ -233,9 +236,10 @@ class Weights:
         algorithm = self.with_encoder(algorithm or self.algorithm(), encoder)
         return PolicyFactory(algorithm, self.spaces, self.traits).restored(self)
 
-    def load_into(self, policy: Policy) -> None:
-        """Give a policy these weights."""
+    def load_into(self, policy: Policy, *, new_run: bool = False) -> None:
+        """Give a policy these weights. In a `new_run`, the user's encoder keeps its settings."""
         own = {name: tensor for name, tensor in self.tensors.items() if name != _KNOWN_MASKS}
+        held = {name: own.pop(name) for name in list(own) if name.startswith(attributes.PREFIX)}
         if spoilt := [name for name, tensor in own.items() if tensor.isnan().any()]:
             raise UsageError(f"The weights in {self.path} hold NaN, in {spoilt[0]}.")
         try:
@@ -245,3 +249,5 @@ class Weights:
                 f"The weights in {self.path} are for another network. Use the same spaces, "
                 f"encoder and layer settings. {error}"
             ) from error
+        if held:
+            attributes.set_attributes(policy, held, arrays_only=new_run)

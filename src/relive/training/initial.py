@@ -52,7 +52,7 @@ def _is_imported(source: Weights) -> bool:
 
 def start_from(source: Weights, policy: Policy, algorithm: Algorithm, spaces: Spaces) -> None:
     """Give `policy` the weights, or refuse if they would mean something else in it."""
-    source.load_into(policy)
+    source.load_into(policy, new_run=True)
     algorithm.start_exploring(policy)
     found, expected = (
         Spaces(_unmasked(one.observation), one.action) for one in (spaces, source.spaces)
