@@ -11,6 +11,7 @@ from relive.base.errors import UsageError
 from relive.cli.main import main
 from relive.games.batch import Result
 from relive.games.rivalry import RivalryCheck
+from relive.games.teams import TeamEvidence
 
 QUICK = {"num_envs": 16, "eval_episodes": 0}
 
@@ -94,3 +95,36 @@ def test_a_crowd_is_probed_once_and_briefly(zero_sum, tmp_path):
     run = relive.train(Crowd, steps=600, eval_episodes=0, out=tmp_path)
     assert Crowd.moves < 5_000 + 600
     assert run.agent.traits.lineup.competitive == zero_sum
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_teams_are_joined_and_parted_by_who_wins_together(seed):
+    def revised(returns, sides):
+        evidence = TeamEvidence(len(sides))
+        for game in returns[:100]:
+            evidence.note(game)
+        return evidence.revised(sides)
+
+    doubles = np.sign(noise(seed, 1)) * [1, -1, 1, -1] + 0.1 * noise(seed + 9, 4)
+    for guess in (0, 1, 2, 3), (0, 0, 1, 1), (0, 1, 0, 1):
+        assert revised(doubles, guess) == (0, 1, 0, 1)
+    one_winner, never_beaten = np.eye(4)[noise(seed, 4).argmax(1)], np.eye(4)[[0] * 100]
+    for returns in one_winner, never_beaten, noise(seed, 4):
+        assert revised(returns, (0, 1, 2, 3)) == (0, 1, 2, 3)
+
+
+def test_teams_that_random_play_does_not_show_are_found_in_training(tmp_path):
+    class Doubles(AtOnce):
+        possible_agents, games = ("a", "b", "c", "d"), 0
+
+        def pay(self, a, b, c, d):
+            Doubles.games += 1
+            lead = self.rng.choice([-1, 1]) * (Doubles.games > 260)
+            return {"a": lead, "b": lead, "c": -lead, "d": -lead}
+
+    options = {"competitive": True, "num_envs": 4, "eval_episodes": 4, "eval_every": 64}
+    run = relive.train(Doubles, relive.PPO(epochs=1), steps=512, out=tmp_path, **options)
+    assert "eval_wins/random/a" in run.metrics[0]
+    assert "eval_wins/random/a+b" in run.metrics[-1]
+    for best in True, False:
+        assert relive.load(tmp_path, best=best).traits.lineup.sides == (0, 0, 1, 1)

@@ -1,6 +1,7 @@
 """The evaluations within a run on a game. With sides, they are matches against opponents."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
@@ -9,15 +10,18 @@ from relive.agents.playing import PlayedEpisode
 from relive.base.errors import UsageError
 from relive.base.statistics import unpaired_difference
 from relive.capture import Capture
+from relive.games.agent import GamePolicyFactory
 from relive.games.batch import Result
 from relive.games.groups import AgentGroups
 from relive.games.matches import Match, opposing_returns, outcomes
 from relive.games.opponents import match_of
 from relive.games.players import Player, PolicyPlayer, RandomPlayer
+from relive.games.teams import TeamEvidence
 from relive.policies.policy import Policy
 from relive.runs.metrics import Line
 from relive.runs.weights import PolicyFactory, Weights
 from relive.training.evaluator import Evaluator, eval_metrics
+from relive.training.progress import announce
 
 EARLIER = "earlier"
 
@@ -26,6 +30,7 @@ class GameEvaluator(Evaluator):
     """Without sides, a game is scored as any task is, by the mean return of its agents.
 
     `on_games` then gets the games of each evaluation that were played to their end.
+    With sides, `teams` revises who is on which.
     """
 
     def __init__(
@@ -36,6 +41,7 @@ class GameEvaluator(Evaluator):
         capture: Capture,
         *others: Any,
         on_games: Callable[[Sequence[Result]], None] = lambda _: None,
+        teams: TeamEvidence | None = None,
     ) -> None:
         self._groups, self._opponents = groups, {RANDOM: RandomPlayer(), **opponents}
         self._matches = len(self._opponents) + 1 if groups.competitive else 1
@@ -44,6 +50,7 @@ class GameEvaluator(Evaluator):
         self._own = PolicyPlayer(policy, self._spaces, groups, capture)
         self._sampling = PolicyPlayer(policy, self._spaces, groups, capture, samples=True)
         self._on_games, self._own_returns = on_games, list[list[float]]()
+        self._teams = teams
 
     def baseline_entry(self, baseline: Contender) -> Entry | None:
         """A baseline plays all agents of a game without sides. With sides, opponents do its job."""
@@ -52,6 +59,18 @@ class GameEvaluator(Evaluator):
         if baseline is not RANDOM_PLAY:
             raise UsageError("In a competitive game, give the baseline as opponents (--opponents).")
         return None
+
+    def challenge(
+        self, factory: PolicyFactory, step: int, stopped: Callable[[], bool], *, last: bool
+    ) -> Line:
+        """When the sides change, so does the meaning of a score, and no earlier one counts."""
+        before = self._groups.sides
+        if self._teams and (sides := self._teams.revised(before)) != before:
+            assert isinstance(factory, GamePolicyFactory)
+            self._groups = factory.traits.lineup = replace(self._groups, sides=sides)
+            self.best = None
+            announce(f"Later games show other teams. {self._groups.summary}")
+        return super().challenge(factory, step, stopped, last=last)
 
     def _player(self, policy: Policy, opponent: Player | None = None) -> Match:
         player = self._own

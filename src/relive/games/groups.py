@@ -51,6 +51,21 @@ class AgentGroups:
         """The agent indices of each side."""
         return _members_by(self.sides)
 
+    @property
+    def summary(self) -> str:
+        """Who plays whom, in a sentence."""
+        names = list(map(self.name_of, self.teams))
+        sides = " against ".join(names) if self.competitive else f"{names[0]} on one side"
+        if len(names) > 4:
+            sides = f"{len(names)} sides"
+        count = len(self.members)
+        return f"A game of {sides}, with {'one policy' if count == 1 else f'{count} policies'}."
+
+    def name_of(self, agents: Sequence[int]) -> str:
+        """What a group or a side is called."""
+        names = [self.agents[index] for index in agents]
+        return "+".join(names) if len(names) <= 3 else f"{names[0]}..{names[-1]}"
+
     def index_of(self, agent: Any) -> int:
         """The index of an agent that the user names."""
         if str(agent) not in self.agents:

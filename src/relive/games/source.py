@@ -15,6 +15,7 @@ from relive.base.state import State
 from relive.games.batch import GameBatch, Result
 from relive.games.groups import AgentGroups
 from relive.games.rivalry import RivalryCheck
+from relive.games.teams import TeamEvidence
 from relive.games.turns import GAME_STATE, Header
 
 _MOST_RETURNS_LOGGED = 8
@@ -43,11 +44,14 @@ class AgentSource:
         self._told = np.ones(games.count, bool)
         self._ready: list[Transitions] = []
         self._ended: list[Episode] = []
+        self.teams = TeamEvidence(len(groups.agents))
 
     def collect(self, act: Act) -> Transitions:
         while not self._ready:
             for result in self._games.advance(lambda *turns: self._serve(*turns, act=act)):
                 self._ended.append(result._replace(info=self._info(result)).as_episode())
+                if self._groups.competitive:
+                    self.teams.note(result.returns)
                 if self._check:
                     self._check.note(result)
         return self._ready.pop(0)
@@ -95,10 +99,12 @@ class AgentSource:
             "groups": [(group.open, group.moves) for group in self._members],
             "ready": self._ready,
             "ended": list(self._ended),
+            "places": self.teams.places,
         }
 
     def load_state_dict(self, state: State) -> None:
         self._games.load_state_dict(state["tables"])
+        self.teams.places = state["places"].reshape(-1, len(self._groups.agents))
         self._rng.bit_generator.state, self._told = state["rng"], state["told"].copy()
         for group, saved in zip(self._members, state["groups"], strict=True):
             group.open, group.moves = saved[0].copy(), saved[1] and nested.apply(np.copy, saved[1])

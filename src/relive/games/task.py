@@ -92,7 +92,7 @@ class GameTask(Task):
         facts = probe_game(games, run.seed, draft.run)
         self._groups = _groups(games, facts, draft.run, stored)
         self._check = _check(self._groups, draft.run, None if stored else facts)
-        announce(_summary(self._groups))
+        announce(self._groups.summary)
         agents = AgentSource(GameBatch(run.source), self._groups, run.seed)
         masks = found("info has an action mask", run={"info_mask": games.spec.info_mask or None})
         return [masks, *for_game(draft, facts, self._groups, Spaces.of(agents), agents.num_envs)]
@@ -138,7 +138,7 @@ class GameTask(Task):
             if trained is not own:
                 learner = Averaging(learner, trained, own)
             learners.append(learner)
-        names = [_names(groups, agents) for agents in groups.members]
+        names = list(map(groups.name_of, groups.members))
         assert isinstance(factory, GamePolicyFactory)
         factory = replace(factory, group_scales=lambda: [scale() for scale in scales])
         return GroupLearners(learners, sizes, names), factory
@@ -154,9 +154,8 @@ class GameTask(Task):
     ) -> Evaluator:
         """One that plays matches."""
         common = policy, capture, spaces, env_factory, settings, seed
-        return GameEvaluator(
-            self._groups, self._players, *common, on_games=self._source.check_rivalry
-        )
+        on_games, teams = self._source.check_rivalry, self._source.teams
+        return GameEvaluator(self._groups, self._players, *common, on_games=on_games, teams=teams)
 
 
 def _groups(
@@ -198,17 +197,3 @@ def _check(groups: AgentGroups, run: RunSettings, facts: GameFacts | None) -> Ri
     if shown or run.competitive is not None:
         return None
     return RivalryCheck(earlier, competitive=groups.competitive)
-
-
-def _summary(groups: AgentGroups) -> str:
-    names = [_names(groups, agents) for agents in groups.teams]
-    sides = " against ".join(names) if groups.competitive else f"{names[0]} on one side"
-    if len(names) > 4:
-        sides = f"{len(names)} sides"
-    count = len(groups.members)
-    return f"A game of {sides}, with {'one policy' if count == 1 else f'{count} policies'}."
-
-
-def _names(groups: AgentGroups, agents: Sequence[int]) -> str:
-    names = [groups.agents[index] for index in agents]
-    return "+".join(names) if len(names) <= 3 else f"{names[0]}..{names[-1]}"

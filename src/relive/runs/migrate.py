@@ -105,6 +105,8 @@ def _source_state(state: Any) -> Any:
     if state.keys() >= {"seed", "actions", "length", "layers"}:
         carried = {"opening": None, "latest": None}
         return {"opening": [], "statistics": [], "carried": carried} | state
+    if state.keys() >= {"tables", "told"}:
+        state = {"places": np.zeros(0, np.int8)} | state
     if state.keys() == {"totals", "lengths", "ended"}:
         return state | {"ended": [(*one, {})[:4] for one in state["ended"]]}
     return {key: _source_state(part) for key, part in state.items()}
