@@ -291,7 +291,9 @@ def test_the_command_needs_no_torch(tmp_path):
 def test_secrets_are_hidden_in_every_file_and_still_tell_runs_apart(tmp_path):
     for seed, key in enumerate(["k-1f9a77c2", "k-55e0b1d3"]):
         arguments = {"level": "hard", "feed": {"url": f"https://example.org/?k={key}"}}
-        top = {"env_args": arguments, "wrappers": [f"mine:Signed('{key}')"]}
+        signed = f"mine:Signed('{key}')"
+        top = {"env_args": arguments, "wrappers": [signed], "train_wrappers": [signed]}
+        top["compared_with"] = signed
         make_run(tmp_path / "runs" / str(seed), seed=seed, top=top)
     out = tmp_path / "out"
     groups = write_report([tmp_path / "runs"], out / "report.html", csv=out)

@@ -21,6 +21,10 @@ from relive.runs.folder import RunFolder
 
 MOST_RUNS = 2_000
 RETURNS = {"eval_return": "Evaluation return", "return": "Training return"}
+_NAMED = (
+    *("env_name", "eval_env", "wrappers", "train_wrappers"),
+    *("opponents", "compared_with", "from_rule"),
+)
 _UNNAMED = "Your own environment"
 _SEED_FOLDER = re.compile(r"seed-\d+")
 
@@ -172,9 +176,9 @@ def _without_secrets(settings: dict[str, Any], hidden: list[Any]) -> dict[str, A
         if key.startswith("env_args."):
             name = key.removeprefix("env_args.")
             return masked({name: value}, hidden)[name]
-        if key in ("wrappers", "opponents") and isinstance(value, list):
+        if key in _NAMED and isinstance(value, list):
             return [shown(key, part) for part in value]
-        if key in ("wrappers", "opponents", "env_name", "eval_env") and "(" in str(value):
+        if key in _NAMED and "(" in str(value):
             name, _, arguments = str(value).removesuffix(")").partition("(")
             return f"{name}({masked({'arguments': arguments}, hidden)['arguments']})"
         return value
