@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from relive.base.errors import UsageError
 from relive.base.text import decode
 from relive.tables.cells import cell_text, duration, same_name
+from relive.tables.columns import Table
 from relive.tables.files import read_sheets, sheets_in
 from relive.tables.reading import Reading
 
@@ -181,6 +182,10 @@ def test_typed_times_keep_their_fractions():
     [
         ("Café Crème;Tromsø;Peña", "cp1252"),
         ("20°;5 €;3 m³", "cp1252"),
+        ("Łódź;Kraków;Gdańsk;Poznań", "cp1250"),
+        ("Kraków;Wrocław;Opole", "cp1250"),
+        ("Braşov;Piteşti;Bacău", "cp1250"),
+        ("Nº 5;¿Dónde?;£5;cost (£k);m³/h", "cp1252"),
         ("Склад;Москва;Тверь", "cp1251"),
         ("Αθήνα;Πάτρα;Βόλος", "cp1253"),
         ("東京;大阪;なごや", "cp932"),
@@ -261,3 +266,15 @@ def test_quantities_flags_and_times_need_explaining_and_codes_do_not():
         table.ignore_line(at for at in range(8) if table[at].is_telling)
         == "--ignore chilled 'max height' due week"
     )
+
+
+@pytest.mark.parametrize(
+    ("form", "is_amount"),
+    [
+        *((form, True) for form in ("{}zł", "{}V", "{}k", "{},-", "SEK {}", "kr. {}", "~{}")),
+        *((form, False) for form in ("zone {}", "k{}", "{} High Street", "SKU {}")),
+    ],
+)
+def test_amounts_that_cannot_be_read_do_not_pass_for_names(form, is_amount):
+    cells = [[form.format(number)] for number in range(10, 30)]
+    assert Table.of(["a"], cells, "Row", Reading())[0].hides_numbers == is_amount

@@ -19,6 +19,8 @@ MAX_BYTES = 256 * 2**20
 ENCODINGS = ["utf_8", "utf_16", *(f"cp{n}" for n in (1252, 1250, 1251, 1253, 932, 949)), "gb18030"]
 CONTROLS = re.compile(r"[\x00-\x08\x0e-\x1f\x7f-\x9f\u200b\ufeff\ud800-\udfff]")
 _FORMULA = re.compile(r"\s*(?!-[0-9]*[.,]?[0-9]+\Z)[=+@-]")  # A negative number is only a number.
+# The library sees nothing amiss in Wroc³aw or Braºov, which is Central European read as Western.
+_SIGN_IN_WORD = re.compile(r"[A-Za-z]{2}[³¹¾¿º][a-zó]|[£¯]([ó¹ê]|[a-z]{4})")
 _BLOCK_BYTES, _MOST_BLOCKS = 2**16, 64
 _UNKNOWN_ENCODING = "This is not text in a known encoding. Save it as UTF-8, or give --encoding."
 
@@ -80,7 +82,8 @@ def _recognised(
         first = min(
             map([*ENCODINGS, *match.could_be_from_charset].index, match.could_be_from_charset)
         )
-        return match.encoding != "utf_8", match.chaos + 0.05 * (first > 2), first
+        doubt = 0.05 * (first > 2) + 0.1 * bool(_SIGN_IN_WORD.search(str(match)))
+        return match.encoding != "utf_8", match.chaos + doubt, first
 
     matches = charset_normalizer.from_bytes(content, cp_isolation=choices, threshold=math.inf)
     match = min(matches, key=rank, default=None)

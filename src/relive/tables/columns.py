@@ -24,9 +24,10 @@ _DIALLED = re.compile(r"[0+][0-9 ]{4,}|\(?[0-9]{2,}\)?( [0-9]{2,})* [0-9]{4,}")
 # Numbers in a spelling that is not read: < 3.5 m, R$ 4, 2-8 °C, 12'6", 120x80, 5kWh, [0 ... 1]
 _AMOUNT = re.compile(
     r"(?<![\w.-])\d+[.,]\d\d?(?![\d.]|-\d)|[$€£¥₹] ?\d|\d ?[°'$€£]|^\d+ ?x ?\d+|^[<>≤≥[({].*\d"
-    r"|^\D{0,8}\d+ ?(k?[gmw]h?|t|lbs?|ft)$",
+    r"|^\D{0,8}\d+ ?(k?[gmw]h?|t|lbs?|ft)$|^([~≈]|(ca|kr|rs|rp|[dns][eok]k|pln|czk)\.?) ?\d",
     re.IGNORECASE,
 )
+_WITH_TAIL = re.compile(r"[+-]?\d[\d.,]{0,20}(?P<tail>[^\d ]{1,5})")
 # And times: 2031-W09, Q1 2031, 3 kwietnia 2031, 08:00 CET, 20310304T0800, Mon, PM
 _PERIOD = re.compile(
     r"^((19|20)\d\d[-/ ]?[wqm]?\d\d?|(\d\d?[-/.]|q\d |[a-z]{3}[- ]|\d\d?\.? \D{3,16} )(19|20)\d\d"
@@ -85,7 +86,13 @@ class Column(Storage):
     @property
     def hides_numbers(self) -> bool:
         """Whether most of its text looks like quantities in a spelling that is not read."""
-        return self.kind == "text" and self._mostly(_AMOUNT.search)
+        if self.kind != "text":
+            return False
+        # Whatever follows every number, as in 12V and 24V, is its unit.
+        found = filter(None, map(_WITH_TAIL.fullmatch, self._distinct))
+        tails = [one["tail"] for one in found]
+        has_unit = len(tails) > 2 and len(set(tails)) == 1 and self._mostly(_WITH_TAIL.fullmatch)
+        return has_unit or self._mostly(_AMOUNT.search)
 
     @property
     def hides_times(self) -> bool:

@@ -442,9 +442,9 @@ def test_suspect_coordinates_are_refused(read):
 
 
 def test_other_code_pages_are_asked_for(read):
-    text = "name;x;y\nŁąkowiec;0;0\n".encode("cp1250")
+    text = "name;x;y\nPřerov;0;0\n".encode("cp1250")
     assert "--encoding" in read(text).notes[1]
-    assert read(text, encoding="windows-1250").names == ["Łąkowiec"]
+    assert read(text, encoding="windows-1250").names == ["Přerov"]
 
 
 @pytest.mark.parametrize(
