@@ -14,6 +14,7 @@ from relive.base.errors import UsageError
 from relive.base.experience import Act, Decision, Waiting
 from relive.base.nested import Array, Nested
 from relive.capture import Capture
+from relive.capture.modes import without_fused_attention
 from relive.policies.memory import EpisodeMemories
 from relive.policies.policy import Policy, to_arrays, to_tensors
 
@@ -97,17 +98,9 @@ def remembering(decide: Callable[[Nested, Array], Any], num_envs: int, memory_si
 
 @contextmanager
 def inference() -> Iterator[None]:
-    """No gradients, but the operations of training.
-
-    Without gradients torch takes a fused attention, which gives NaN for a fully masked row.
-    """
-    fused = torch.backends.mha.get_fastpath_enabled()
-    torch.backends.mha.set_fastpath_enabled(False)
-    try:
-        with torch.no_grad():
-            yield
-    finally:
-        torch.backends.mha.set_fastpath_enabled(fused)
+    """No gradients, but the operations of training."""
+    with torch.no_grad(), without_fused_attention():
+        yield
 
 
 def require_no_nan(outputs: Nested) -> None:

@@ -3,8 +3,8 @@
 import logging
 import zlib
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Hashable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -21,7 +21,7 @@ from relive.base.state import State
 from relive.capture import purity, structure
 from relive.capture.frames import Frames, noting_frames
 from relive.capture.guards import Guards
-from relive.capture.modes import noting_training, training_all
+from relive.capture.modes import noting_training, training_all, without_fused_attention
 from relive.capture.program import Program, Workspace
 from relive.capture.recording import BoundCall, Recording, outcome_of
 from relive.capture.tracing import can_trace, trace
@@ -206,7 +206,7 @@ class Captured:
         )
 
     def _evaluate(self, arguments: Any) -> Any:
-        with torch.no_grad(), _without_fused_attention():
+        with torch.no_grad(), without_fused_attention():
             return self._function(*arguments)
 
     def _bind(self, arguments: Any, arrays: list[Array]) -> BoundCall:
@@ -302,7 +302,7 @@ class _Differentiated(Captured):
 
     def _evaluate(self, arguments: Any) -> Any:
         self._require_same_parameters()
-        with torch.enable_grad(), _without_fused_attention(), noting_training() as networks:
+        with torch.enable_grad(), without_fused_attention(), noting_training() as networks:
             result = self._function(*arguments)
         loss = result[0] if isinstance(result, tuple) else result
         if not isinstance(loss, Tensor) or loss.numel() != 1 or not loss.requires_grad:
@@ -324,17 +324,6 @@ class _Differentiated(Captured):
                     "optimiser does not have it. Change a layer in place, as with "
                     "reset_parameters() or load_state_dict(), or start a new run."
                 )
-
-
-@contextmanager
-def _without_fused_attention() -> Iterator[None]:
-    """Without gradients, torch would take a path that gives NaN for a row that is all masked."""
-    enabled = torch.backends.mha.get_fastpath_enabled()
-    torch.backends.mha.set_fastpath_enabled(False)
-    try:
-        yield
-    finally:
-        torch.backends.mha.set_fastpath_enabled(enabled)
 
 
 def _as_arrays(result: Any) -> Any:

@@ -1,9 +1,10 @@
-"""Training mode for a part of a loss, and for its backward pass."""
+"""Torch's modes: training mode for a part of a loss, and attention that is not fused."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 
+import torch
 from torch import nn
 
 _trained: ContextVar[list[nn.Module] | None] = ContextVar("trained", default=None)
@@ -43,3 +44,14 @@ def training_all(networks: list[nn.Module]) -> Iterator[None]:
         for network in networks:
             stack.enter_context(training(network))
         yield
+
+
+@contextmanager
+def without_fused_attention() -> Iterator[None]:
+    """Without gradients, torch would take a path that gives NaN for a row that is all masked."""
+    enabled = torch.backends.mha.get_fastpath_enabled()
+    torch.backends.mha.set_fastpath_enabled(False)
+    try:
+        yield
+    finally:
+        torch.backends.mha.set_fastpath_enabled(enabled)

@@ -93,10 +93,6 @@ class GameBatch:
         self._moves[over] = 0
         return results
 
-    def longer_than(self, moves: int) -> list[int]:
-        """The unfinished games that have had more moves than that."""
-        return list(np.flatnonzero(self._moves > moves).tolist())
-
     def standing(self, game: int, info: Mapping[str, float]) -> Result:
         """A game as far as it has come."""
         return Result(game, self._returns[game].copy(), self._moves.item(game), info)

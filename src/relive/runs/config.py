@@ -16,17 +16,13 @@ from relive.collect.environments import EnvFactory, EnvLike
 from relive.collect.wrappers import Wrapper, as_wrappers
 from relive.runs import config_file, migrate
 from relive.runs.algorithms import AlgorithmLike, class_name, stored_class, stored_settings
+from relive.runs.config_file import DEPENDENCIES
 from relive.runs.dependencies import name_of, require_wrappers
 from relive.runs.layers import Layer, Origins, Rank, Section, resolve, run_settings, winners
 from relive.runs.settings import RunSettings
 
 if TYPE_CHECKING:  # A report reads configs without torch.
     from relive.learners.learner import Algorithm
-
-_DEPENDENCIES = (
-    *("env", "env_name", "wrappers", "train_wrappers", "eval_env"),
-    *("opponents", "compared_with", "init_from", "from_rule", "data"),
-)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,7 +55,7 @@ class EnvConfig:
     @property
     def dependencies(self) -> dict[str, Any]:
         """What it has beside settings."""
-        return {name: getattr(self, name) for name in _DEPENDENCIES if getattr(self, name)}
+        return {name: getattr(self, name) for name in DEPENDENCIES if getattr(self, name)}
 
     @staticmethod
     def without_algorithm(text: str, path: PathLike) -> EnvConfig:
@@ -215,7 +211,7 @@ class Config(EnvConfig):
 
 
 def _header(document: Mapping[str, Any]) -> dict[str, Any]:
-    header = {name: document[name] for name in _DEPENDENCIES if name in document}
+    header = {name: document[name] for name in DEPENDENCIES if name in document}
     return {name: tuple(one) if isinstance(one, list) else one for name, one in header.items()}
 
 

@@ -23,10 +23,11 @@ if TYPE_CHECKING:
     from relive.learners.learner import Algorithm
 
 LARGEST_FILE = 1 << 20
-HEADER = (
-    *("format", "algorithm", "algorithm_class", "env", "env_name", "wrappers", "eval_env"),
-    *("train_wrappers", "opponents", "compared_with", "init_from", "from_rule", "data"),
+DEPENDENCIES = (
+    *("env", "env_name", "wrappers", "train_wrappers", "eval_env"),
+    *("opponents", "compared_with", "init_from", "from_rule", "data"),
 )
+HEADER = ("format", "algorithm", "algorithm_class", *DEPENDENCIES)
 """The keys that describe a run, and are no settings."""
 _NONE = {"none": True}
 """Stands for None, which TOML lacks."""

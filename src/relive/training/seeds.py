@@ -28,7 +28,7 @@ from relive.training.progress import SCORES, Show, progress_display
 from relive.training.request import Request
 from relive.training.run import Run
 from relive.training.workers import DiedError, Report, Task, Workers
-from relive.training.writer import Callback
+from relive.training.writer import Callback, asks_to_stop
 
 Train: TypeAlias = Callable[..., Run]
 MOST_SEEDS = 1_000
@@ -86,7 +86,7 @@ def run_seeds(
     def task(seed: int, display: Callback) -> Task:
         def hear(line: Line) -> bool:
             verdicts = [one(line | {"seed": seed}) for one in (display, *callbacks)]
-            return not any(map(_is_false, verdicts))
+            return not any(map(asks_to_stop, verdicts))
 
         own = options | {"seed": seed, "out": folders[seed], "overwrite": overwrite}
         work = partial(_train_one, train, env, algorithm, own, threads)
@@ -138,11 +138,6 @@ def _free_folders(parent: Path, seeds: Sequence[int], *, overwrite: bool) -> dic
     for folder in folders.values():
         RunFolder(folder).require_free(overwrite=overwrite)
     return folders
-
-
-def _is_false(verdict: Any) -> bool:
-    """Python's False, or NumPy's or torch's."""
-    return verdict is False or (getattr(verdict, "shape", None) in ((), (1,)) and not verdict)
 
 
 def _finished(seeds: Sequence[int], ends: Mapping[int, bytes | ReliveError]) -> list[bytes]:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from relive.base.experience import Episode
 from relive.base.rng_lock import GLOBAL_GENERATORS
@@ -20,6 +20,11 @@ from relive.training.progress import Show
 
 Callback: TypeAlias = Callable[[Line], bool | None]
 """Gets each line of metrics after step 0 as it is written. Returning False ends the run."""
+
+
+def asks_to_stop(verdict: Any) -> bool:
+    """Whether a callback returned False: Python's, or that of a comparison in NumPy or torch."""
+    return verdict is False or (getattr(verdict, "shape", None) in ((), (1,)) and not verdict)
 
 
 @dataclass(frozen=True)
@@ -41,11 +46,7 @@ class RunWriter:
         line = self.log.write(head, episodes)
         self.show(line)
         verdicts = [callback(line) for callback in self.callbacks if line["step"]]
-        # A comparison of NumPy or torch numbers gives their own kind of False.
-        return any(
-            verdict is False or (getattr(verdict, "shape", None) in ((), (1,)) and not verdict)
-            for verdict in verdicts
-        )
+        return any(map(asks_to_stop, verdicts))
 
     def score(self, step: int, stopped: Callable[[], bool], *, last: bool = False) -> Line:
         """Evaluate the policy, and keep its weights unless earlier ones did better."""
