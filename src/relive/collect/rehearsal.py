@@ -6,7 +6,6 @@ it notices. It is pickled in memory only.
 
 import io
 import itertools
-import pickle
 import random
 import threading
 import types
@@ -17,12 +16,11 @@ from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import cloudpickle
 import numpy as np
 from gymnasium import wrappers
 from gymnasium.utils import EzPickle
 
-from relive.base import nested
+from relive.base import nested, pickling
 from relive.base.nested import Nested
 from relive.base.rng_lock import GLOBAL_GENERATORS
 from relive.collect.global_random import seeded_globals
@@ -68,17 +66,17 @@ class WrapperCopy:
     def __init__(self, layer: Any) -> None:
         self._layer, self._outside = layer, list[Any]()
         self._chain = {id(one) for one in layers(layer)}
-        buffer, own = io.BytesIO(), dict(vars(layer))
+        own = dict(vars(layer))
         if "class_attributes" in own:  # SB3's list of them has descriptors.
             own["class_attributes"] = dict.fromkeys(own["class_attributes"])
         try:
             self._variables = shared_variables(layer)
-            _Pickler(buffer, self._reference).dump((own, [one.value for one in self._variables]))
+            shared = [one.value for one in self._variables]
+            self._content = pickling.dumps((own, shared), self._reference)
         except Exception as error:  # A wrapper can hold anything.
             raise InconclusiveError from error
-        if buffer.tell() > _MOST_BYTES:
+        if len(self._content) > _MOST_BYTES:
             raise InconclusiveError
-        self._content = buffer.getvalue()
 
     def _reference(self, value: Any) -> int | None:
         if id(value) not in self._chain and not isinstance(value, (*_SHARED, io.IOBase)):
@@ -130,7 +128,7 @@ class WrapperCopy:
 
         try:
             with GLOBAL_GENERATORS, seeded_globals(seed), warnings.catch_warnings(action="ignore"):
-                own, shared = _Unpickler(io.BytesIO(self._content), resolve).load()
+                own, shared = pickling.loads(self._content, resolve)
                 vars(copy).update(own)
                 for value in own.values() if seed else ():
                     if isinstance(value, np.random.Generator):
@@ -209,21 +207,3 @@ class _StandIn:
 
     def step_async(self, _: Any) -> None:
         pass
-
-
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    def __init__(self, file: io.BytesIO, reference: Any) -> None:
-        self._reference = reference
-        super().__init__(file)
-
-    def persistent_id(self, value: Any) -> Any:
-        return self._reference(value)
-
-
-class _Unpickler(pickle.Unpickler):
-    def __init__(self, file: io.BytesIO, resolve: Any) -> None:
-        self._resolve = resolve
-        super().__init__(file)
-
-    def persistent_load(self, index: Any) -> Any:
-        return self._resolve(index)

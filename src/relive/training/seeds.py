@@ -1,8 +1,6 @@
 """The same training from several seeds, side by side in processes of their own."""
 
-import io
 import math
-import pickle
 import statistics
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import closing
@@ -10,10 +8,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias
 
-import cloudpickle
 import torch
 
 from relive.auto.recommendation import Choice
+from relive.base import pickling
 from relive.base.errors import ReliveError, UsageError
 from relive.base.files import PathLike
 from relive.base.peers import launched_as
@@ -105,7 +103,8 @@ def run_seeds(
             parent.rmdir()
     if interrupted.is_set():
         raise KeyboardInterrupt
-    return [_Unpickler(run, algorithm).load() for run in _finished(seeds, ends)]
+    parts = _own_parts(algorithm)
+    return [pickling.loads(run, parts.__getitem__) for run in _finished(seeds, ends)]
 
 
 def summing(show: Show, count: int) -> Callback:
@@ -166,31 +165,12 @@ def _train_one(
 ) -> bytes:
     torch.set_num_threads(threads)
     run = train(env, algorithm, callback=report, progress=False, **options)
-    _Pickler(buffer := io.BytesIO(), algorithm).dump(run)
-    return buffer.getvalue()
-
-
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """Refers to the caller's own class and encoder. A copy of a class would redefine it there."""
-
-    def __init__(self, file: io.BytesIO, algorithm: Algorithm | Choice) -> None:
-        super().__init__(file)
-        self._own = {id(value): index for index, value in enumerate(_own_parts(algorithm))}
-
-    def persistent_id(self, value: Any) -> int | None:
-        return self._own.get(id(value))
-
-
-class _Unpickler(pickle.Unpickler):
-    def __init__(self, content: bytes, algorithm: Algorithm | Choice) -> None:
-        super().__init__(io.BytesIO(content))
-        self._own = _own_parts(algorithm)
-
-    def persistent_load(self, index: Any) -> Any:
-        return self._own[index]
+    numbers = {id(part): number for number, part in enumerate(_own_parts(algorithm))}
+    return pickling.dumps(run, lambda value: numbers.get(id(value)))
 
 
 def _own_parts(algorithm: Algorithm | Choice) -> tuple[Any, ...]:
+    """These return by reference: a copy of the caller's class would redefine it there."""
     if isinstance(algorithm, Choice):
         return (algorithm.kind,)
     return type(algorithm), algorithm.encoder
