@@ -7,7 +7,7 @@ from pathlib import Path
 
 from relive.agents.playing import PlayedEpisode
 from relive.base.errors import UsageError
-from relive.base.files import PathLike, atomic_write, require_replaceable
+from relive.base.files import PathLike, require_replaceable, write_output
 from relive.base.text import as_cell
 
 _COLUMNS = ["episode", "player", "seed", "return", "length", "cut"]
@@ -40,6 +40,4 @@ def write_episodes(out: PathLike, players: Sequence[tuple[str, Sequence[PlayedEp
             row = [number, name, one.seed, one.total_reward, one.length, int(one.cut)]
             row += map(one.info.get, keys)
             writer.writerow(as_cell(cell) if isinstance(cell, str) else cell for cell in row)
-    Path(out).parent.mkdir(parents=True, exist_ok=True)
-    with atomic_write(out) as file:
-        file.write(text.getvalue().encode(_ENCODING, errors="replace"))
+    write_output(out, text.getvalue().encode(_ENCODING, errors="replace"))

@@ -66,6 +66,13 @@ def atomic_write(path: PathLike) -> Iterator[BinaryIO]:
     _sync_folder(target.parent)
 
 
+def write_output(path: PathLike, content: bytes) -> None:
+    """Write a file that the user named, atomically, and any folders that it lacks."""
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    with atomic_write(path) as file:
+        file.write(content)
+
+
 def remove_partial_files(folder: Path) -> None:
     """Delete what `atomic_write` left in a folder when its process was killed."""
     for leftover in folder.glob(f"{_PARTIAL_PREFIX}{'[0-9a-f]' * 8}{PARTIAL_SUFFIX}"):

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from relive.base.errors import UsageError, import_extra
-from relive.base.files import SIGNATURE, PathLike, atomic_write, require_replaceable
+from relive.base.files import SIGNATURE, PathLike, require_replaceable, write_output
 from relive.interop import c_check
 from relive.interop.onnx import Exported, Signature, quiet
 
@@ -112,10 +112,8 @@ def write_c(exported: Exported, out: PathLike) -> Signature:
     source += f"\n{prototype} {{\n{_body(inputs, noise, outputs)}}}\n"
     checked = c_check.check(source, header, name, inputs, outputs, exported, samples=bool(noise))
 
-    Path(out).parent.mkdir(parents=True, exist_ok=True)
     for path, text in (Path(out).with_suffix(".h"), header), (Path(out), source):
-        with atomic_write(path) as file:
-            file.write(text.encode())
+        write_output(path, text.encode())
     found: Signature = {
         side: {key: port | {"shape": port["shape"][1:] or [1]} for key, port in ports.items()}
         for side, ports in exported.signature.items()

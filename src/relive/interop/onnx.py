@@ -23,7 +23,7 @@ from relive.agents.acting import Actor, inference
 from relive.agents.agent import Agent
 from relive.base import nested
 from relive.base.errors import UsageError, import_extra
-from relive.base.files import SIGNATURE, PathLike, atomic_write, require_replaceable
+from relive.base.files import SIGNATURE, PathLike, require_replaceable, write_output
 from relive.base.masks import MASK, WRAPPED
 from relive.base.nested import Array, KeyPath, Nested
 from relive.base.spaces import leaf_spaces
@@ -70,9 +70,7 @@ class Exported(NamedTuple):
 
 def write_onnx(exported: Exported, out: PathLike) -> Signature:
     """Write the model."""
-    Path(out).parent.mkdir(parents=True, exist_ok=True)
-    with atomic_write(out) as file:
-        file.write(exported.model.SerializeToString())
+    write_output(out, exported.model.SerializeToString())
     return exported.signature
 
 

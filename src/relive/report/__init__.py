@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from relive.base.errors import UsageError
-from relive.base.files import PathLike, atomic_write, require_replaceable
+from relive.base.files import PathLike, require_replaceable, write_output
 from relive.report.groups import Group, read_groups
 from relive.report.page import is_report, render
 from relive.report.spreadsheets import SHEETS
@@ -61,9 +61,7 @@ def write_report(
             raise UsageError(f"{path.parent} is a file. Name a folder.")
         require_replaceable(path, overwrite=overwrite, is_own=is_own)
     for path, content, _ in outputs:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with atomic_write(path) as file:
-            file.write(content())
+        write_output(path, content())
     return [group.summary for group in groups]
 
 

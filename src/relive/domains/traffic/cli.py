@@ -10,7 +10,7 @@ from rich import box
 from rich.table import Table
 
 from relive.base.errors import UsageError
-from relive.base.files import atomic_write, require_replaceable
+from relive.base.files import require_replaceable, write_output
 from relive.domains.traffic.signals import Control
 from relive.terminal.flags import Flag, Json, given, parse, pick_verb
 from relive.terminal.output import console, emit
@@ -227,9 +227,7 @@ def _write_webster(comparison: "Comparison", command: Compare) -> None:
         if path and not comparison.webster:
             raise UsageError(f"There is no Webster plan to write to {path}.")
         if path:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with atomic_write(path) as file:
-                file.write(content)
+            write_output(path, content)
             console.print(f"Webster's plan is in {path}", soft_wrap=True)
     if command.webster and comparison.switched:
         logging.getLogger("relive").warning(
