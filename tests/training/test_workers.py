@@ -10,14 +10,14 @@ from processes import alive, eventually
 
 from relive.training import workers
 from relive.training.worker import Message
-from relive.training.workers import OverdueError, Task, Workers
+from relive.training.workers import Job, OverdueError, Workers
 
 
 def test_the_pool_goes_on_after_an_exception_and_a_crash(capfd):
     works = unruly_tasks.divide_by_zero, unruly_tasks.crash, unruly_tasks.count
     ends = []
     with closing(Workers(1)) as pool:
-        pool.run(Task(work, math.inf, ends.append, lambda number: number < 3) for work in works)
+        pool.run(Job(work, math.inf, ends.append, lambda number: number < 3) for work in works)
     assert "ZeroDivisionError" in str(ends[0])
     assert "unruly_tasks.py, line" in str(ends[0])
     assert "died (Killed)" in str(ends[1])
@@ -34,7 +34,7 @@ def test_a_task_that_hangs_is_killed_with_its_children(monkeypatch):
         return True
 
     with closing(Workers(1)) as pool:
-        pool.run(iter([Task(unruly_tasks.hang, deadline, ends.append, pass_the_deadline)]))
+        pool.run(iter([Job(unruly_tasks.hang, deadline, ends.append, pass_the_deadline)]))
         assert isinstance(ends[0], OverdueError)
         assert eventually(lambda: not any(map(alive, pids)))
 
@@ -56,14 +56,14 @@ def test_tasks_are_dealt_over_the_gpus_and_limited(on_gpu, at_once, monkeypatch)
     monkeypatch.setattr(workers, "pack", id)
     monkeypatch.setattr(workers, "usable_cores", lambda: 16)
     monkeypatch.setattr("torch.cuda.device_count", lambda: 2)
-    Workers(None).run(Task(print, math.inf, bool) for _ in range(40))
+    Workers(None).run(Job(print, math.inf, bool) for _ in range(40))
     assert started == list(range(at_once))
 
 
 def test_each_worker_has_its_own_local_rank():
     ranks = []
     with closing(Workers(2)) as pool:
-        pool.run(Task(lambda _: os.environ["LOCAL_RANK"], math.inf, ranks.append) for _ in "ab")
+        pool.run(Job(lambda _: os.environ["LOCAL_RANK"], math.inf, ranks.append) for _ in "ab")
     assert sorted(ranks) == ["0", "1"]
 
 
@@ -75,5 +75,5 @@ def test_an_interrupt_leaves_no_worker():
         raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt), closing(Workers(1)) as pool:
-        pool.run(iter([Task(unruly_tasks.hang, math.inf, print, interrupt)]))
+        pool.run(iter([Job(unruly_tasks.hang, math.inf, print, interrupt)]))
     assert eventually(lambda: not any(map(alive, pids)))

@@ -20,7 +20,7 @@ from relive.training.workers import OverdueError
 from relive.tuning import budget, search
 from relive.tuning.space import dimensions
 from relive.tuning.study import Study
-from relive.tuning.tasks import STAGES, Pilot, Scored, Tasks
+from relive.tuning.trainer import STAGES, Pilot, Scored, Trainer
 
 USUAL_RATE = relive.PPO().learning_rate
 
@@ -34,18 +34,18 @@ class World:
         self.now, self.trained, self.interrupt_at = 0.0, [], math.inf
         self.quality = lambda ppo: -abs(math.log(ppo.learning_rate / (3 * USUAL_RATE)))
 
-    def run(self, tasks):
-        for task in tasks:
+    def run(self, jobs):
+        for job in jobs:
             try:
-                end = task.work(task.on_report)
+                end = job.work(job.on_report)
             except ReliveError as error:
                 end = error
             if self.now >= self.interrupt_at:
                 self.interrupt_at = math.inf
                 raise KeyboardInterrupt
-            if self.now > task.deadline:
-                self.now, end = task.deadline, OverdueError("It ran out of time.")
-            task.on_end(end)
+            if self.now > job.deadline:
+                self.now, end = job.deadline, OverdueError("It ran out of time.")
+            job.on_end(end)
 
     def close(self):
         pass
@@ -85,9 +85,9 @@ def world(monkeypatch, tmp_path):
     monkeypatch.setattr(budget, "time", clock)
     monkeypatch.setattr(verb, "time", clock)
     monkeypatch.setattr(search, "Workers", lambda _: world)
-    monkeypatch.setattr(Tasks, "pilot", lambda own, seconds, _: world.pilot(own.request, seconds))
-    monkeypatch.setattr(Tasks, "trial", world.trial)
-    monkeypatch.setattr(Tasks, "rerun", world.rerun)
+    monkeypatch.setattr(Trainer, "pilot", lambda own, seconds, _: world.pilot(own.request, seconds))
+    monkeypatch.setattr(Trainer, "trial", world.trial)
+    monkeypatch.setattr(Trainer, "rerun", world.rerun)
     monkeypatch.chdir(tmp_path)
     return world
 
@@ -156,7 +156,7 @@ def test_a_gain_within_the_noise_is_not_written(world, tune):
         return Scored(0.0 if config.algorithm == relive.PPO() else (3.0, -2.0)[seed % 2], 1.0)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Tasks, "rerun", rerun)
+        patch.setattr(Trainer, "rerun", rerun)
         result = tune("--trials 4")
     assert (result["seeds"], result["changes"]) == (10, {})
     assert "The difference, 0.5 " in result["verdict"]

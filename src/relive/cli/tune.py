@@ -52,7 +52,7 @@ def main(argv: list[str]) -> None:
     from relive import evaluate, train
     from relive.tuning.request import Request
     from relive.tuning.search import tune
-    from relive.tuning.tasks import Api
+    from relive.tuning.trainer import Api
 
     try:
         result = tune(

@@ -17,7 +17,7 @@ from relive.collect.adapters import is_vector
 from relive.collect.environments import EnvFactory
 from relive.collect.global_random import seeded_globals
 from relive.collect.layers import down_to_first, inside, layers
-from relive.collect.rehearsal import InconclusiveError, Step, WrapperCopy, is_sb3, may_transform
+from relive.collect.wrapper_copy import InconclusiveError, Step, WrapperCopy, is_sb3, may_transform
 
 _REWARD = "compute_reward"
 _TRIED_STEPS = 8

@@ -12,7 +12,7 @@ from relive.base.errors import UsageError
 from relive.base.masks import MASK, mask_of
 from relive.collect.layers import down_to_first
 from relive.collect.masks import mask_in
-from relive.collect.rehearsal import InconclusiveError, Step, WrapperCopy, may_transform
+from relive.collect.wrapper_copy import InconclusiveError, Step, WrapperCopy, may_transform
 
 _MOST_ACTIONS = 128
 _SEEDS = 12

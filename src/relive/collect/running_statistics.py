@@ -19,7 +19,7 @@ from relive.base.errors import UsageError
 from relive.base.nested import Nested
 from relive.base.spaces import leaf_spaces
 from relive.collect.layers import down_to_first, inside, intercepted, members, with_adapted
-from relive.collect.rehearsal import (
+from relive.collect.wrapper_copy import (
     InconclusiveError,
     Step,
     WrapperCopy,

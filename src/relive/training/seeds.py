@@ -25,7 +25,7 @@ from relive.training.interrupts import deferred_signals
 from relive.training.progress import SCORES, Show, progress_display
 from relive.training.request import Request
 from relive.training.run import Run
-from relive.training.workers import DiedError, Report, Task, Workers
+from relive.training.workers import DiedError, Job, Report, Workers
 from relive.training.writer import Callback, asks_to_stop
 
 Train: TypeAlias = Callable[..., Run]
@@ -81,14 +81,14 @@ def run_seeds(
     threads = max(1, torch.get_num_threads() // min(len(seeds), workers.most))
     ends: dict[int, bytes | ReliveError] = {}
 
-    def task(seed: int, display: Callback) -> Task:
+    def job(seed: int, display: Callback) -> Job:
         def hear(line: Line) -> bool:
             verdicts = [one(line | {"seed": seed}) for one in (display, *callbacks)]
             return not any(map(asks_to_stop, verdicts))
 
         own = options | {"seed": seed, "out": folders[seed], "overwrite": overwrite}
         work = partial(_train_one, train, env, algorithm, own, threads)
-        return Task(work, math.inf, partial(ends.__setitem__, seed), hear)
+        return Job(work, math.inf, partial(ends.__setitem__, seed), hear)
 
     try:
         with (
@@ -97,7 +97,7 @@ def run_seeds(
             closing(workers),
         ):
             display = summing(show, len(seeds))
-            workers.run((task(seed, display) for seed in seeds), interrupted.is_set)
+            workers.run((job(seed, display) for seed in seeds), interrupted.is_set)
     finally:
         if not out and not any(parent.iterdir()):
             parent.rmdir()

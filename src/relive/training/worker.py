@@ -1,6 +1,6 @@
-"""The program of a process in `Workers`: tasks come on its input, and messages go to its output.
+"""The program of a process in `Workers`: jobs come on its input, and messages go to its output.
 
-The end of its input, whether the pool closed it or died, interrupts the task as Ctrl-C would.
+The end of its input, whether the pool closed it or died, interrupts the job as Ctrl-C would.
 """
 
 import contextlib
@@ -23,7 +23,7 @@ _SECONDS_TO_SAVE = 600
 
 
 class Message(NamedTuple):
-    """A task's news, or its result."""
+    """A job's news, or its result."""
 
     ended: bool
     on_gpu: bool

@@ -20,20 +20,20 @@ from relive.collect.actors.pickling import pack
 from relive.training.worker import Message, received
 
 Report: TypeAlias = Callable[[Any], Any]
-"""Takes a task's news, and gives the parent's answer."""
+"""Takes a job's news, and gives the parent's answer."""
 _RUNS_PER_GPU = 2
 _POLL_SECONDS = 0.1
 
 
 class OverdueError(ReliveError):
-    """A task was still running at its deadline."""
+    """A job was still running at its deadline."""
 
 
 class DiedError(ReliveError):
-    """A task's process ended before the task did."""
+    """A job's process ended before the job did."""
 
 
-class Task(NamedTuple):
+class Job(NamedTuple):
     """`work` runs in a worker, and the two callbacks in the parent."""
 
     work: Callable[[Report], Any]
@@ -48,9 +48,9 @@ class Workers:
     """A pool that replaces a worker that is lost. None outlives it, or a parent that is killed.
 
     Without `jobs` there is a worker for each core. On a machine with GPUs there are only a few for
-    each GPU, until a task is seen to use none.
+    each GPU, until a job is seen to use none.
 
-    If the pool is `graceful`, closing it interrupts the tasks as Ctrl-C would, and waits for them.
+    If the pool is `graceful`, closing it interrupts the jobs as Ctrl-C would, and waits for them.
     Otherwise it kills them, which needs the process groups of Linux or macOS.
     """
 
@@ -60,27 +60,27 @@ class Workers:
         self.most, self._graceful = jobs or usable_cores(), graceful
         self.count = jobs or min(self.most, _RUNS_PER_GPU * torch.cuda.device_count() or self.most)
         self._workers: dict[int, _Worker] = {}
-        self._busy: dict[_Worker, Task] = {}
+        self._busy: dict[_Worker, Job] = {}
         self._inbox = queue.SimpleQueue[tuple[_Worker, Message | None]]()
 
-    def run(self, tasks: Iterator[Task], stopped: Callable[[], bool] = bool) -> None:
+    def run(self, jobs: Iterator[Job], stopped: Callable[[], bool] = bool) -> None:
         """Do them all. Each is drawn only once a worker is free, so it can heed earlier results."""
         while not stopped():
-            while len(self._busy) < self.count and (task := next(tasks, None)):
-                self._start(task)
+            while len(self._busy) < self.count and (job := next(jobs, None)):
+                self._start(job)
             if not self._busy:
                 return
             with contextlib.suppress(queue.Empty):
                 self._hear(*self._inbox.get(timeout=_POLL_SECONDS))
-            for worker, task in list(self._busy.items()):
+            for worker, job in list(self._busy.items()):
                 if worker.exited:
                     worker.kill()  # A child that it left would hold its pipe open.
-                elif time.monotonic() >= task.deadline:
+                elif time.monotonic() >= job.deadline:
                     self._lose(worker, OverdueError("It ran out of time."))
 
-    def _start(self, task: Task) -> None:
+    def _start(self, job: Job) -> None:
         try:
-            packed = pack(task.work)
+            packed = pack(job.work)
         except Exception as error:
             raise UsageError(
                 f"The run cannot be sent to another process ({error}). Pass a function that makes "
@@ -89,7 +89,7 @@ class Workers:
         index = next(i for i in range(self.count) if self._workers.get(i) not in self._busy)
         if index not in self._workers:
             self._workers[index] = _Worker(index, self._inbox, graceful=self._graceful)
-        self._busy[self._workers[index]] = task
+        self._busy[self._workers[index]] = job
         self._workers[index].send(packed)
 
     def _hear(self, worker: "_Worker", message: Message | None) -> None:
@@ -108,8 +108,8 @@ class Workers:
 
     def _lose(self, worker: "_Worker", reason: ReliveError) -> None:
         self._workers.pop(worker.index).kill()
-        if task := self._busy.pop(worker, None):
-            task.on_end(reason)
+        if job := self._busy.pop(worker, None):
+            job.on_end(reason)
 
     def close(self) -> None:
         """End every worker."""

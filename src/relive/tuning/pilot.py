@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from functools import partial
 
 from relive.base.errors import ReliveError, UsageError
-from relive.training.workers import OverdueError, Task, Workers
+from relive.training.workers import Job, OverdueError, Workers
 from relive.tuning.budget import Budget
 from relive.tuning.record import Record
-from relive.tuning.tasks import Pilot, Tasks
+from relive.tuning.trainer import Pilot, Trainer
 
 _LONGEST_SECONDS = 20
 _ATTEMPTS = 3
@@ -17,13 +17,13 @@ _FEWEST_IN_A_ROW = 3
 """Runs that a worker must have time for: a trial, and the two of a confirmation."""
 
 
-def begin(tasks: Tasks, workers: Workers, budget: Budget, minutes: float) -> Record:
+def begin(trainer: Trainer, workers: Workers, budget: Budget, minutes: float) -> Record:
     """The record of a new search. Trials get the default's budget, or as much of it as fits."""
-    config, pace, box_actions = _measure(tasks, workers, budget)
+    config, pace, box_actions = _measure(trainer, workers, budget)
     if not config.run.eval_episodes:
         raise UsageError("Trials are compared by evaluations, so eval_episodes must be at least 1.")
     steps = config.run.steps
-    if steps and "steps" not in tasks.request.named(type(config.algorithm)):
+    if steps and "steps" not in trainer.request.named(type(config.algorithm)):
         fitting = float(f"{pace * budget.trial_seconds:.2g}")
         steps = min(steps, max(int(fitting), 1))
     seconds = steps / pace if steps else 60 * (config.run.minutes or 0)
@@ -35,7 +35,7 @@ def begin(tasks: Tasks, workers: Workers, budget: Budget, minutes: float) -> Rec
         )
     default = dataclasses.replace(config, run=dataclasses.replace(config.run, steps=steps))
     return Record(
-        request=tasks.request.describe(),
+        request=trainer.request.describe(),
         default=default.to_toml(),
         box_actions=box_actions,
         full_steps=None if steps == config.run.steps else config.run.steps,
@@ -45,16 +45,16 @@ def begin(tasks: Tasks, workers: Workers, budget: Budget, minutes: float) -> Rec
     )
 
 
-def _measure(tasks: Tasks, workers: Workers, budget: Budget) -> Pilot:
+def _measure(trainer: Trainer, workers: Workers, budget: Budget) -> Pilot:
     """Every worker runs the pilot, so that each is warm and the pace is a busy machine's."""
     ends: list[Pilot | ReliveError] = []
-    work = partial(tasks.pilot, min(budget.trial_seconds, _LONGEST_SECONDS))
+    work = partial(trainer.pilot, min(budget.trial_seconds, _LONGEST_SECONDS))
 
-    def attempts() -> Iterator[Task]:
+    def attempts() -> Iterator[Job]:
         for _ in range(workers.count + _ATTEMPTS - 1):
             if budget.left <= 0 or any(isinstance(end, Pilot) for end in ends):
                 return
-            yield Task(work, budget.end, ends.append)
+            yield Job(work, budget.end, ends.append)
 
     workers.run(attempts())
     pilots = [end for end in ends if isinstance(end, Pilot)]

@@ -5,14 +5,14 @@ from functools import partial
 from typing import TypeAlias
 
 from relive.base.errors import ReliveError, UsageError
-from relive.training.workers import OverdueError, Task, Workers
+from relive.training.workers import Job, OverdueError, Workers
 from relive.tuning.budget import MOST_SEEDS, PLAYOFF_SEEDS, Budget
 from relive.tuning.folder import SearchFolder
 from relive.tuning.record import Record, Rerun, Trial, scores_by_seed
 from relive.tuning.request import Request
 from relive.tuning.space import Dimension, dimensions
 from relive.tuning.study import Study
-from relive.tuning.tasks import STAGES, Scored, Tasks
+from relive.tuning.trainer import STAGES, Scored, Trainer
 
 Say: TypeAlias = Callable[[str], None]
 _HOPELESS = 8
@@ -23,11 +23,11 @@ class Schedule:
     """Hands out runs while there is time for them, and saves the record as each one ends."""
 
     def __init__(
-        self, record: Record, tasks: Tasks, budget: Budget, folder: SearchFolder, say: Say
+        self, record: Record, trainer: Trainer, budget: Budget, folder: SearchFolder, say: Say
     ) -> None:
-        self._record, self._tasks, self._budget = record, tasks, budget
+        self._record, self._trainer, self._budget = record, trainer, budget
         self._folder, self._say = folder, say
-        self._default, self._dimensions = record.config({}), _searched(record, tasks.request)
+        self._default, self._dimensions = record.config({}), _searched(record, trainer.request)
         self._study = Study(
             self._default.algorithm, self._dimensions, record.trials, self._default.run.seed
         )
@@ -57,7 +57,7 @@ class Schedule:
             f"{self._budget.jobs} at a time.{f' Going on after trial {done}.' if done else ''}"
         )
 
-    def _trials(self) -> Iterator[Task]:
+    def _trials(self) -> Iterator[Job]:
         record, budget = self._record, self._budget
         for number in range(len(record.trials), record.most_trials):
             reserve = budget.for_confirmation(record)
@@ -68,8 +68,8 @@ class Schedule:
             if hopeless or budget.left <= (needed if number >= 2 else 0):
                 return
             trial = self._study.ask()
-            yield Task(
-                partial(self._tasks.trial, record.config(trial.changes), warn=not trial.changes),
+            yield Job(
+                partial(self._trainer.trial, record.config(trial.changes), warn=not trial.changes),
                 budget.deadline(record, keeping=reserve / 2),
                 on_end=partial(self._end_trial, trial),
                 on_report=partial(self._judge, trial),
@@ -97,7 +97,7 @@ class Schedule:
         which = "" if trial.changes else ", the default"
         self._say(f"Trial {len(self._record.trials)}{which}: {outcome}")
 
-    def _playoff(self) -> Iterator[Task]:
+    def _playoff(self) -> Iterator[Job]:
         record, budget = self._record, self._budget
         sides = {f"trial {record.trials.index(one) + 1}": one.changes for one in record.finalists}
         first = self._default.run.seed + 1 + MOST_SEEDS
@@ -107,7 +107,7 @@ class Schedule:
                 return
             yield from self._reruns(record.playoff, sides, seed, keeping=reserve / 2)
 
-    def _confirmations(self) -> Iterator[Task]:
+    def _confirmations(self) -> Iterator[Job]:
         record, budget = self._record, self._budget
         sides: dict[str, dict[str, float]] = {"the default": {}}
         if record.winner:
@@ -120,7 +120,7 @@ class Schedule:
 
     def _reruns(
         self, runs: list[Rerun], sides: dict[str, dict[str, float]], seed: int, keeping: float
-    ) -> Iterator[Task]:
+    ) -> Iterator[Job]:
         """Each side on this seed, unless `runs` has it already."""
 
         def note(name: str, end: Scored | ReliveError) -> None:
@@ -134,8 +134,8 @@ class Schedule:
 
         for name, changes in sides.items():
             if seed not in scores_by_seed(runs, changes) and self._budget.left > keeping:
-                work = partial(self._tasks.rerun, self._record.config(changes), seed)
-                yield Task(work, self._budget.deadline(self._record, keeping), partial(note, name))
+                work = partial(self._trainer.rerun, self._record.config(changes), seed)
+                yield Job(work, self._budget.deadline(self._record, keeping), partial(note, name))
 
     def _save(self) -> None:
         self._record.spent_seconds = self._record.minutes * 60 - self._budget.left

@@ -18,7 +18,7 @@ from relive.tuning.pilot import begin
 from relive.tuning.record import Record, scores_by_seed
 from relive.tuning.request import Request
 from relive.tuning.schedule import Say, Schedule
-from relive.tuning.tasks import Api, Tasks
+from relive.tuning.trainer import Api, Trainer
 from relive.tuning.verdict import Verdict, compare
 
 _SPARE_SECONDS, _SPARE_SHARE = 3, 0.01
@@ -69,17 +69,19 @@ def tune(
     _check(minutes, trials)
     workers = Workers(jobs)
     folder = SearchFolder(out) if out else SearchFolder.usual(request)
-    tasks = Tasks(api, request, folder.scratch.absolute(), max(usable_cores() // workers.most, 1))
+    trainer = Trainer(
+        api, request, folder.scratch.absolute(), max(usable_cores() // workers.most, 1)
+    )
     with folder.opened(), closing(workers):
         record = None if overwrite else folder.earlier(request)
         # Starting again is not charged, or a late kill would leave no time to confirm.
         spent = max(record.spent_seconds - record.start_up_seconds, 0) if record else 0
         seconds = (1 - _SPARE_SHARE) * minutes * 60 - spent - _SPARE_SECONDS
         budget = Budget(started + seconds, workers)
-        record = record or begin(tasks, workers, budget, minutes)
+        record = record or begin(trainer, workers, budget, minutes)
         if minutes > record.minutes or trials > record.most_trials:
             record.phase, record.shared_seconds = "trials", max(budget.left, 0)
-        schedule = Schedule(record, tasks, budget, folder, say)
+        schedule = Schedule(record, trainer, budget, folder, say)
         if overwrite:
             folder.config.unlink(missing_ok=True)
         if record.phase != "finished":

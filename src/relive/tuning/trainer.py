@@ -62,7 +62,7 @@ class _StopError(Exception):
 
 
 @dataclass(frozen=True)
-class Tasks:
+class Trainer:
     """Trains on the request's environment, each time in a new folder that is then deleted."""
 
     api: Api
