@@ -10,7 +10,7 @@ from gymnasium import spaces
 from stranger_envs import Cue, tiny
 
 import relive
-from relive.agents.playing import Limits, play
+from relive.agents.playing import Cutoffs, play
 from relive.agents.rules import rule_player
 from relive.base.errors import UsageError
 from relive.cli.main import main
@@ -58,7 +58,7 @@ def test_an_agent_and_a_rule_meet_the_same_luck_from_a_global_generator(run):
 
 def test_each_episode_has_its_seed_length_info_and_whether_it_was_cut():
     player, env_factory = rule_player(lambda obs: 0, EnvFactory(Seeded))
-    found = [episode[:5] for episode in play(player, env_factory, 3, 2, Limits(4))]
+    found = [episode[:5] for episode in play(player, env_factory, 3, 2, Cutoffs(4))]
     assert found == [
         (2, 2, 3, {"time": 3}, False),
         (3, 3, 4, {"time": 4}, False),

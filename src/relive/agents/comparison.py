@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from relive.agents.playing import MOST_ENVS, Limits, PlayedEpisode, Player, Round, play
+from relive.agents.playing import MOST_ENVS, Cutoffs, PlayedEpisode, Player, Round, play
 from relive.base import statistics
 from relive.base.comparison import Comparison
 from relive.collect.environments import EnvFactory
@@ -44,18 +44,18 @@ class Singly:
 
 
 def independent(
-    player: Player, env_factory: EnvFactory, count: int, seed: int, limits: Limits
+    player: Player, env_factory: EnvFactory, count: int, seed: int, cutoffs: Cutoffs
 ) -> list[PlayedEpisode]:
     """As `play`, but no episode is a mere copy of another, which would narrow an interval.
 
     Copies of an environment that seeds itself, and ignores the seed of `reset`, all play the same
     episode. So if a round's results are all alike, they must be so in one copy too.
     """
-    episodes = list(play(player, env_factory, count, seed, limits))
+    episodes = list(play(player, env_factory, count, seed, cutoffs))
     results = [(episode.total_reward, episode.length) for episode in episodes]
     if player.most_envs == 1 or count == 1 or len(set(results[: MOST_ENVS // 2])) > 1:
         return episodes
-    again = list(play(Singly(player), env_factory, min(count, _REPLAYED), seed, limits))
+    again = list(play(Singly(player), env_factory, min(count, _REPLAYED), seed, cutoffs))
     if np.allclose([(one.total_reward, one.length) for one in again], results[: len(again)]):
         return episodes
-    return list(play(Singly(player), env_factory, count, seed, limits))
+    return list(play(Singly(player), env_factory, count, seed, cutoffs))

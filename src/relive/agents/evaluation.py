@@ -8,7 +8,7 @@ from typing import Any
 
 from relive.agents.agent import Agent, player_of
 from relive.agents.comparison import independent
-from relive.agents.playing import Limits, PlayedEpisode, Player, Solo, play
+from relive.agents.playing import Cutoffs, PlayedEpisode, Player, Solo, play
 from relive.base import nested
 from relive.base.errors import UsageError
 from relive.base.experience import Act, Decision, Waiting
@@ -39,7 +39,7 @@ def evaluated(
     options = dataclasses.replace(env_factory.options, info_text=True)
     env_factory = dataclasses.replace(env_factory, options=options)
     runner = independent if for_interval else play
-    episodes = list(runner(player, env_factory, count, seed, Limits(max_steps)))
+    episodes = list(runner(player, env_factory, count, seed, Cutoffs(max_steps)))
     if cut := sum(episode.cut for episode in episodes):
         logger.warning(
             f"{cut:,} of {count:,} episodes were scored after {max_steps:,} steps without an end. "
@@ -63,7 +63,7 @@ def observations_seen(agent: Agent, run: PathLike) -> list[Nested]:
 
     with suppress(Exception):  # It may be the user's own code, or a simulator that is not here.
         env_factory = EnvFactory(**environment_for(agent, run, None, None).own_fields())
-        list(play(Solo(noting, agent.spaces), env_factory, 1, 0, Limits(_STEPS_SEEN)))
+        list(play(Solo(noting, agent.spaces), env_factory, 1, 0, Cutoffs(_STEPS_SEEN)))
     return seen
 
 

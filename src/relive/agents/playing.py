@@ -38,7 +38,7 @@ class PlayedEpisode(NamedTuple):
     """What else its player knows of it."""
 
 
-class Limits(NamedTuple):
+class Cutoffs(NamedTuple):
     """What ends an episode early, or leaves some unplayed."""
 
     max_steps: int = LONGEST_EPISODE
@@ -52,6 +52,9 @@ class Limits(NamedTuple):
     """After the first episode, only as many are played as seem to fit into both totals."""
     stopped: Callable[[], bool] = bool
     """Asked before every step. If it says so, `StoppedError` is raised."""
+
+
+Limits = Cutoffs
 
 
 class StoppedError(Exception):
@@ -127,7 +130,7 @@ class SoloRound:
 
 
 def play(
-    player: Player, env_factory: EnvFactory, count: int, seed: int, limits: Limits
+    player: Player, env_factory: EnvFactory, count: int, seed: int, cutoffs: Cutoffs
 ) -> Generator[PlayedEpisode, None, None]:
     """`count` episodes in order, of which episode `i` begins with `reset(seed=seed + i)`.
 
@@ -140,34 +143,34 @@ def play(
     seconds = 0.0
     with ExitStack() as stack:
         source: Any = None
-        while size := min(count - done, _affordable(limits, done, steps, seconds)):
+        while size := min(count - done, _affordable(cutoffs, done, steps, seconds)):
             with _seeded(seed + done):
                 if not hasattr(source, "begin"):  # A user's own source starts only when it is made.
                     stack.close()
                     opened = env_factory.opened(at_once, seed + done, training=False)
                     source = stack.enter_context(opened)
-                    limits = _within_time_limit(limits, source)
+                    cutoffs = _within_time_limit(cutoffs, source)
                 started, begun = time.perf_counter(), source.num_envs
                 if hasattr(source, "begin"):
                     begun = source.begin(seed + done, min(size, at_once, source.num_envs))
                 seeds = range(seed + done, seed + min(done + begun, count))
-                episodes = _play_round(player.start(source, done), seeds, limits, longest)
+                episodes = _play_round(player.start(source, done), seeds, cutoffs, longest)
             seconds += time.perf_counter() - started
             for episode in episodes:
                 done, steps = done + 1, steps + episode.length
                 longest = max(longest, episode.length)
                 if episode.cut:
-                    limits = limits._replace(max_steps=episode.length, max_seconds=math.inf)
+                    cutoffs = cutoffs._replace(max_steps=episode.length, max_seconds=math.inf)
             yield from episodes
 
 
-def _play_round(round_: Round, seeds: range, limits: Limits, longest: int) -> list[PlayedEpisode]:
+def _play_round(round_: Round, seeds: range, cutoffs: Cutoffs, longest: int) -> list[PlayedEpisode]:
     """No episode is cut shorter than `longest`, the length of one that was played whole."""
     episodes: dict[int, PlayedEpisode] = {}
     playing = np.arange(len(round_.lengths)) < len(seeds)
-    max_steps, deadline = limits.max_steps, time.perf_counter() + limits.max_seconds
+    max_steps, deadline = cutoffs.max_steps, time.perf_counter() + cutoffs.max_seconds
     while len(episodes) < len(seeds):
-        if limits.stopped():
+        if cutoffs.stopped():
             raise StoppedError
         for env in round_.step():
             if playing[env]:
@@ -184,21 +187,21 @@ def _play_round(round_: Round, seeds: range, limits: Limits, longest: int) -> li
     return [episodes[env] for env in range(len(seeds))]
 
 
-def _affordable(limits: Limits, done: int, steps: int, seconds: float) -> int:
+def _affordable(cutoffs: Cutoffs, done: int, steps: int, seconds: float) -> int:
     """How many more episodes fit, at the cost of those so far."""
-    if limits.total_steps == limits.total_seconds == math.inf:
+    if cutoffs.total_steps == cutoffs.total_seconds == math.inf:
         return MOST_ENVS * 2**20
     if not done:
         return 1
-    times = min(limits.total_steps / max(steps, 1), limits.total_seconds / max(seconds, 1e-9))
+    times = min(cutoffs.total_steps / max(steps, 1), cutoffs.total_seconds / max(seconds, 1e-9))
     return max(int(times * done) - done, 0)
 
 
-def _within_time_limit(limits: Limits, source: Source) -> Limits:
+def _within_time_limit(cutoffs: Cutoffs, source: Source) -> Cutoffs:
     declared = getattr(source, "episode_limit", None)
-    if not (limits.yield_to_time_limit and declared and declared <= LONGEST_EPISODE):
-        return limits
-    return limits._replace(max_steps=max(declared, limits.max_steps), max_seconds=math.inf)
+    if not (cutoffs.yield_to_time_limit and declared and declared <= LONGEST_EPISODE):
+        return cutoffs
+    return cutoffs._replace(max_steps=max(declared, cutoffs.max_steps), max_seconds=math.inf)
 
 
 @contextmanager

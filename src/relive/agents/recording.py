@@ -13,7 +13,7 @@ from gymnasium.vector import VectorEnv
 from relive.agents.animation import animation, require_format
 from relive.agents.arena import Arena
 from relive.agents.evaluation import require_counts
-from relive.agents.playing import Limits, PlayedEpisode, StoppedError, play
+from relive.agents.playing import Cutoffs, PlayedEpisode, StoppedError, play
 from relive.base.errors import UsageError, install_command
 from relive.base.files import PathLike, require_replaceable
 from relive.base.nested import Array
@@ -72,8 +72,8 @@ def record_video(
 
         one_env = EnvFactory(env, options=env_factory.options, adapter=env_factory.adapter)
         with suppress(StoppedError):
-            limits = Limits(max_steps + 1, stopped=before_step)
-            played.extend(play(player, one_env, episodes * views, seed, limits))
+            cutoffs = Cutoffs(max_steps + 1, stopped=before_step)
+            played.extend(play(player, one_env, episodes * views, seed, cutoffs))
     returns = np.reshape([one.total_reward for one in played], (-1, views)).sum(1).tolist()
     if is_game and len(returns) == episodes:  # An agent's final turn is no move.
         steps = sum(one.length for one in played)

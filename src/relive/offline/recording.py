@@ -23,7 +23,7 @@ from relive.agents.acting import inference, require_no_nan
 from relive.agents.agent import Agent, load
 from relive.agents.evaluation import environment_for
 from relive.agents.matching import require_spaces
-from relive.agents.playing import LONGEST_EPISODE, Limits, Solo, play
+from relive.agents.playing import LONGEST_EPISODE, Cutoffs, Solo, play
 from relive.base import nested
 from relive.base.errors import ReliveError, UsageError, import_extra
 from relive.base.experience import Act, Decision, Transitions, Waiting
@@ -190,8 +190,8 @@ def _episodes(
 
     solo = Solo(next_player, agents[0].spaces, most_envs=1, on_step=steps.append)
     first_seed = int(rng.integers(2**30))  # Logs with the seeds 0 and 1 must share no episodes.
-    count, limits = settings.steps or settings.episodes, Limits(settings.max_steps)
-    with closing(play(solo, env_factory, count, first_seed, limits)) as played:
+    count, cutoffs = settings.steps or settings.episodes, Cutoffs(settings.max_steps)
+    with closing(play(solo, env_factory, count, first_seed, cutoffs)) as played:
         for episode in played:
             shares[shares.argmin()] += len(steps) if settings.steps else 1
             yield _as_episode(steps, agents[0].action_space) | {"seed": episode.seed}

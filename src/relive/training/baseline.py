@@ -13,7 +13,7 @@ from relive.agents.agent import Agent
 from relive.agents.comparison import Singly, compared
 from relive.agents.contenders import RANDOM, RANDOM_PLAY, Contender, Entry, PlayerLike, contender
 from relive.agents.costs import costs_of
-from relive.agents.playing import Limits, PlayedEpisode, StoppedError, means, play
+from relive.agents.playing import Cutoffs, PlayedEpisode, StoppedError, means, play
 from relive.base.comparison import PREFIX, Comparison
 from relive.base.errors import UsageError
 from relive.base.files import PathLike
@@ -91,18 +91,20 @@ class Baseline:
         self._costs: list[str] = []
         self.has_concluded = False
         if not self._is_random:  # A rule that cannot act stops the run before it starts.
-            list(self._play(entry, 1, 0, Limits(_TRIAL_STEPS)))
+            list(self._play(entry, 1, 0, Cutoffs(_TRIAL_STEPS)))
 
     def scores(self, stopped: Callable[[], bool]) -> Line:
         """Its metrics, for the line of the evaluation that has just been played."""
         terms, steps, minutes = self._evaluator.terms, self._settings.steps, self._settings.minutes
-        limits = terms.limits._replace(stopped=stopped, total_steps=math.inf)
+        cutoffs = terms.cutoffs._replace(stopped=stopped, total_steps=math.inf)
         if self._is_random:
-            limits = self._within(limits, steps or 0, (minutes or 0) * 60, spent=0)
-            if terms.last[0] > limits.total_steps or terms.last[1] > limits.total_seconds:
+            cutoffs = self._within(cutoffs, steps or 0, (minutes or 0) * 60, spent=0)
+            if terms.last[0] > cutoffs.total_steps or terms.last[1] > cutoffs.total_seconds:
                 return {}
         if self._scores is None:
-            scores = eval_metrics(self._affordable(self._entry, terms.episodes, terms.seed, limits))
+            scores = eval_metrics(
+                self._affordable(self._entry, terms.episodes, terms.seed, cutoffs)
+            )
             prefix = RANDOM if self._is_random else "baseline"
             self._scores = {prefix + name.removeprefix("eval"): x for name, x in scores.items()}
         return self._scores
@@ -110,18 +112,18 @@ class Baseline:
     def conclude(self, best: Policy, steps: int, stopped: Callable[[], bool]) -> Line:
         """Compare the best weights of a run of `steps` with it, if that can be afforded."""
         terms, seconds = self._evaluator.terms, (self._settings.minutes or 0) * 60
-        limits = terms.limits._replace(stopped=stopped, max_seconds=math.inf)
-        limits = self._within(limits, steps, seconds, spent=terms.spent + terms.last[0])
-        limits = limits._replace(
-            total_steps=limits.total_steps / 2, total_seconds=limits.total_seconds / 2
+        cutoffs = terms.cutoffs._replace(stopped=stopped, max_seconds=math.inf)
+        cutoffs = self._within(cutoffs, steps, seconds, spent=terms.spent + terms.last[0])
+        cutoffs = cutoffs._replace(
+            total_steps=cutoffs.total_steps / 2, total_seconds=cutoffs.total_seconds / 2
         )
         each = [cost / terms.episodes for cost in terms.last]
         found: Line = {}
-        if 2 * each[0] <= limits.total_steps and 2 * each[1] <= limits.total_seconds:
+        if 2 * each[0] <= cutoffs.total_steps and 2 * each[1] <= cutoffs.total_seconds:
             player, env_factory = self._evaluator.entry(best)
             seed, most = terms.seed + _FRESH_SEEDS, self._allowance.episodes
-            own = self._affordable((Singly(player), env_factory), most, seed, limits)
-            other = self._affordable(self._entry, len(own), seed, limits)
+            own = self._affordable((Singly(player), env_factory), most, seed, cutoffs)
+            other = self._affordable(self._entry, len(own), seed, cutoffs)
             if len(other) > 1:
                 self.comparison = compared(own := own[: len(other)], other)
                 found |= self.comparison._asdict()
@@ -147,36 +149,38 @@ class Baseline:
             "episodes. relive eval --baseline (relive.compare) plays as many as you like."
         )
 
-    def _within(self, limits: Limits, steps: int, seconds: float, spent: int) -> Limits:
+    def _within(self, cutoffs: Cutoffs, steps: int, seconds: float, spent: int) -> Cutoffs:
         """The totals that a budget allows, of which evaluations have `spent` so many steps."""
         allowance = self._allowance
         if seconds:
-            return limits._replace(total_steps=math.inf, total_seconds=allowance.time * seconds)
+            return cutoffs._replace(total_steps=math.inf, total_seconds=allowance.time * seconds)
         left = math.inf if self._settings.eval_every else _ALL_EVALUATION * steps - spent
         total = max(min(allowance.steps * steps, left), allowance.fewest_steps * steps)
         is_too_few = self._is_random and total < _SHORTEST_ALLOWANCE
-        return limits._replace(total_steps=0 if is_too_few else total, total_seconds=math.inf)
+        return cutoffs._replace(total_steps=0 if is_too_few else total, total_seconds=math.inf)
 
     def _affordable(
-        self, entry: Entry, most: int, seed: int, limits: Limits
+        self, entry: Entry, most: int, seed: int, cutoffs: Cutoffs
     ) -> list[PlayedEpisode]:
         """The runner always plays a first episode to its end, however long. This gives up."""
-        calls, deadline = count(1), time.perf_counter() + 2 * limits.total_seconds + _FREE_SECONDS
+        calls, deadline = count(1), time.perf_counter() + 2 * cutoffs.total_seconds + _FREE_SECONDS
 
         def stopped() -> bool:
-            is_over = next(calls) > 2 * limits.total_steps or time.perf_counter() > deadline
-            return is_over or limits.stopped()
+            is_over = next(calls) > 2 * cutoffs.total_steps or time.perf_counter() > deadline
+            return is_over or cutoffs.stopped()
 
         episodes: list[PlayedEpisode] = []
         with self._failing_safely(), suppress(StoppedError):
-            episodes.extend(self._play(entry, most, seed, limits._replace(stopped=stopped)))
-        if limits.stopped():
+            episodes.extend(self._play(entry, most, seed, cutoffs._replace(stopped=stopped)))
+        if cutoffs.stopped():
             raise StoppedError
         return episodes
 
-    def _play(self, entry: Entry, most: int, seed: int, limits: Limits) -> Iterator[PlayedEpisode]:
+    def _play(
+        self, entry: Entry, most: int, seed: int, cutoffs: Cutoffs
+    ) -> Iterator[PlayedEpisode]:
         with GLOBAL_GENERATORS, forked_generators(self._evaluator.terms.device):
-            yield from play(*entry, most, seed, limits)
+            yield from play(*entry, most, seed, cutoffs)
 
     @contextmanager
     def _failing_safely(self) -> Iterator[None]:

@@ -13,7 +13,7 @@ import torch
 
 from relive.agents.acting import Actor
 from relive.agents.contenders import Contender, Entry
-from relive.agents.playing import LONGEST_EPISODE, Limits, PlayedEpisode, Player, Solo, means, play
+from relive.agents.playing import LONGEST_EPISODE, Cutoffs, PlayedEpisode, Player, Solo, means, play
 from relive.base.state import State
 from relive.capture import Capture
 from relive.collect.environments import EnvFactory
@@ -53,7 +53,7 @@ class Terms(NamedTuple):
 
     seed: int
     episodes: int
-    limits: Limits
+    cutoffs: Cutoffs
     last: tuple[int, float]
     """The steps and seconds of the last one."""
     spent: int
@@ -88,7 +88,7 @@ class Evaluator:
     ) -> None:
         self._policy, self._spaces, self._env_factory = policy, spaces, env_factory
         self._settings, self._seed, self._actor = settings, seed % SEEDS, Actor(policy, capture)
-        self._capture, self._limits = capture, _limits_for(settings, self._matches)
+        self._capture, self._cutoffs = capture, _cutoffs_for(settings, self._matches)
         self._count: int | None = None
         self._cut_at: int | None = None
         self._steps, self._seconds = self._last = 0, 0.0
@@ -104,10 +104,10 @@ class Evaluator:
     @property
     def terms(self) -> Terms:
         """For a baseline to play on."""
-        limits, count = self._limits, self._count or self._settings.eval_episodes
+        cutoffs, count = self._cutoffs, self._count or self._settings.eval_episodes
         if self._cut_at:
-            limits = limits._replace(max_steps=self._cut_at, max_seconds=math.inf)
-        return Terms(self._seed, count, limits, self._last, self._steps, self._policy.device)
+            cutoffs = cutoffs._replace(max_steps=self._cut_at, max_seconds=math.inf)
+        return Terms(self._seed, count, cutoffs, self._last, self._steps, self._policy.device)
 
     def entry(self, policy: Policy) -> Entry:
         """A policy in the evaluations' environments."""
@@ -147,9 +147,8 @@ class Evaluator:
         scores = self._score(self._policy, stopped)
         self._last = self._steps - before, time.perf_counter() - started
         if self.best and self._score_is_stale:
-            spent = (
-                self._steps
-            )  # A resumed run evaluates at the steps at which an unbroken one does.
+            # This is not counted, so that a resumed run evaluates when an unbroken one does.
+            spent = self._steps
             score = self._score(factory.restored(self.best), stopped)["eval_return"]
             self.best = replace(self.best, description=self.best.description | {"score": score})
             self._steps = spent
@@ -214,17 +213,17 @@ class Evaluator:
         seed: int | None = None,
     ) -> list[PlayedEpisode]:
         """By default, the episodes of every evaluation."""
-        limits = self.terms.limits._replace(stopped=stopped)
+        cutoffs = self.terms.cutoffs._replace(stopped=stopped)
         if self._count:
-            limits = limits._replace(total_steps=math.inf, total_seconds=math.inf)
+            cutoffs = cutoffs._replace(total_steps=math.inf, total_seconds=math.inf)
         count = count or self.terms.episodes
         with forked_generators(self._policy.device):
-            episodes = list(play(player, self._env_factory, count, seed or self._seed, limits))
+            episodes = list(play(player, self._env_factory, count, seed or self._seed, cutoffs))
         self._count = self._count or len(episodes)
         self._steps += sum(episode.length for episode in episodes)
         if not self._cut_at and (cut := [one.length for one in episodes if one.cut]):
             self._cut_at = cut[0]
-            self._score_is_stale |= self._cut_at < limits.max_steps  # The clock chose the length.
+            self._score_is_stale |= self._cut_at < cutoffs.max_steps  # The clock chose the length.
             logger.warning(
                 f"An evaluation's episode was scored after {self._cut_at:,} steps without an end, "
                 "and later ones will be too. eval_max_steps (--eval-max-steps) sets that limit."
@@ -245,25 +244,25 @@ class Evaluator:
         self._steps, self._seconds = state["spent"]
         if evaluated := state.get("evaluated"):
             self._count, self._last = self._settings.eval_episodes, evaluated["last"]
-            if min(self._limits.total_steps, self._limits.total_seconds) < math.inf:
+            if min(self._cutoffs.total_steps, self._cutoffs.total_seconds) < math.inf:
                 self._count = min(self._count, evaluated["episodes"])
             self.best, self._score_is_stale = from_state(evaluated["best"]), True
             self._first = evaluated["first"] and from_state(evaluated["first"])
 
 
-def _limits_for(settings: RunSettings, matches: int) -> Limits:
-    limits = Limits(settings.eval_max_steps or LONGEST_EPISODE)
+def _cutoffs_for(settings: RunSettings, matches: int) -> Cutoffs:
+    cutoffs = Cutoffs(settings.eval_max_steps or LONGEST_EPISODE)
     if settings.eval_max_steps:
-        return limits
-    limits = limits._replace(yield_to_time_limit=True)
+        return cutoffs
+    cutoffs = cutoffs._replace(yield_to_time_limit=True)
     if settings.minutes:
         seconds = max(_SHARE_OF_TIME * settings.minutes * 60, _FREE_SECONDS)
-        return limits._replace(max_seconds=seconds, total_seconds=seconds / matches)
+        return cutoffs._replace(max_seconds=seconds, total_seconds=seconds / matches)
     share = _SHARE_OF_STEPS * (settings.steps or 0)
     cap = min(max(int(share / settings.eval_episodes), SHORTEST_CAP), LONGEST_EPISODE)
     if settings.eval_every or settings.eval_episodes != RunSettings().eval_episodes:
-        return limits._replace(max_steps=cap)
-    return limits._replace(max_steps=cap, total_steps=share / 2)  # For the first and the last.
+        return cutoffs._replace(max_steps=cap)
+    return cutoffs._replace(max_steps=cap, total_steps=share / 2)  # For the first and the last.
 
 
 def as_state(weights: Weights) -> State:
