@@ -146,7 +146,7 @@ class Task:
         self, config: Config, factory: PolicyFactory, policy: Policy, context: Context
     ) -> tuple[Learner, PolicyFactory]:
         """The learner, and the factory that knows its reward scale."""
-        penalty = self._penalized and self._penalized.penalty
+        penalty = self._penalized.penalty if self._penalized else None
         context = replace(context, goals=self._goals, penalty=penalty)
         learner = learner_for(config.algorithm, policy, context)
         return learner, replace(factory, reward_scale=reward_scale_of(learner))
