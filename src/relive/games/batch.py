@@ -32,11 +32,9 @@ class Result(NamedTuple):
     moves: int
     info: Mapping[str, float]
 
-    def as_episode(self, agents: Any = slice(None)) -> Episode:
-        """With the mean return of those of `agents` that took part."""
-        return Episode(
-            self.game, float(np.nanmean(self.returns[agents])), self.moves, dict(self.info)
-        )
+    def as_episode(self) -> Episode:
+        """With the mean return of the agents that took part."""
+        return Episode(self.game, float(np.nanmean(self.returns)), self.moves, dict(self.info))
 
 
 class GameBatch:
