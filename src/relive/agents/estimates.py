@@ -16,7 +16,7 @@ from relive.policies.squashed import SquashedPolicy
 
 
 def probabilities(policy: Policy, spaces: Spaces, obs: Nested, memory: Tensor) -> Nested:
-    """The chance that the policy takes each discrete action when it is not deterministic."""
+    """The probability of each discrete action when the policy is not deterministic."""
     if isinstance(policy, HistoryPolicy):
         return probabilities(policy.inner, spaces, *policy.inner_inputs(obs, memory))
     mask = mask_of(obs)

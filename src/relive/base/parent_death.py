@@ -6,7 +6,7 @@ import os
 import signal
 
 
-def die_with_parent(lifeline: int) -> None:
+def die_with_parent(parent_pipe: int) -> None:
     """When the parent's end of this pipe closes, kill this process and all that it started.
 
     The process must lead its own group. On Linux the kernel does the killing itself, which works
@@ -14,9 +14,9 @@ def die_with_parent(lifeline: int) -> None:
     """
     signal.signal(signal.SIGIO, lambda *_: os.killpg(0, signal.SIGKILL))
     if hasattr(fcntl, "F_SETSIG"):
-        fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
-    fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpid())
-    fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC | os.O_NONBLOCK)
+        fcntl.fcntl(parent_pipe, fcntl.F_SETSIG, signal.SIGKILL)
+    fcntl.fcntl(parent_pipe, fcntl.F_SETOWN, -os.getpid())
+    fcntl.fcntl(parent_pipe, fcntl.F_SETFL, os.O_ASYNC | os.O_NONBLOCK)
     with contextlib.suppress(BlockingIOError):
-        os.read(lifeline, 1)
+        os.read(parent_pipe, 1)
         raise SystemExit  # It has closed already.

@@ -99,20 +99,20 @@ def _described(scores: "Scores", arguments: Arguments) -> tuple[dict[str, Any], 
     from relive.agents.playing import means as episode_means
     from relive.collect.costs import sum_name
 
-    _, episodes, costs, seats = scores
+    _, episodes, costs, outcomes = scores
     cut, sums = sum(one.cut for one in episodes), [f"info/{sum_name(key)}" for key in costs]
-    against = f" against {arguments.opponent or 'random'}" if seats else ""
+    against = f" against {arguments.opponent or 'random'}" if outcomes else ""
     returns, means = [episode.total_reward for episode in episodes], episode_means(episodes)
     reported = {name: means[name] for name in means if name not in ("return", "length")}
     result = {"mean_return": means["return"], "returns": returns, "cut_episodes": cut, **reported}
     result |= {"limits": {key: cost._asdict() for key, cost in costs.items()}} if costs else {}
-    return result | ({"seats": seats} if seats else {}), [
+    return result | ({"seats": outcomes} if outcomes else {}), [
         f"Mean return {means['return']:.5g} over {len(returns)} episodes{against} "
         f"(from {min(returns):.5g} to {max(returns):.5g})."
         + (f" {cut} of them were cut at {arguments.max_steps:,} steps." if cut else ""),
         *(
-            f"  as {seat}: " + ", ".join(f"{outcome} {times}" for outcome, times in counts.items())
-            for seat, counts in seats.items()
+            f"  as {side}: " + ", ".join(f"{outcome} {times}" for outcome, times in counts.items())
+            for side, counts in outcomes.items()
         ),
         *(f"  {key}: {cost.described()}" for key, cost in costs.items()),
         *(f"  {name}: {value:.5g}" for name, value in reported.items() if name not in sums),

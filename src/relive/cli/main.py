@@ -14,10 +14,10 @@ VERBS = {
     "tune": "Search for better settings than the default",
     "resume": "Go on with a run, or extend a finished one",
     "offline": "Learn from logged episodes, and estimate an agent from them",
-    "eval": "Score a trained agent",
+    "eval": "Score an agent or a rule, alone or against a baseline",
     "report": "Write an HTML page that compares runs",
     "watch": "Record an agent as a GIF or MP4",
-    "export": "Write an agent as ONNX",
+    "export": "Write an agent as ONNX or as C source",
     "import": "Turn a Stable-Baselines3 model into a run",
 }
 

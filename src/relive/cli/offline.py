@@ -102,7 +102,7 @@ class Record:
     steps: int | None = None
     """In place of that, whole episodes until there are this many steps."""
     epsilon: float = 0.0
-    """The chance of a random legal action in place of the agent's."""
+    """The probability of a random legal action in place of the agent's."""
     deterministic: Flag = False
     """Take the agent's best action. By default it draws one, as in training."""
     seed: int = 0

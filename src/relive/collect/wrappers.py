@@ -39,10 +39,10 @@ def as_wrappers(given: Any) -> tuple[Wrapper, ...]:
     return wrappers
 
 
-def name_of(wrapper: Wrapper) -> str:
-    """What a run's files call a wrapper. Nothing is ever imported by this name."""
+def qualified_name(wrapper: Wrapper) -> str:
+    """`module:Name`, for messages. `runs.dependencies.name_of` gives the name that a run stores."""
     if isinstance(wrapper, functools.partial):
-        return name_of(wrapper.func)
+        return qualified_name(wrapper.func)
     if isinstance(wrapper, str):
         return wrapper
     named = wrapper if hasattr(wrapper, "__qualname__") else type(wrapper)
@@ -73,8 +73,9 @@ def wrapped_alike(built: Any, wrappers: Sequence[Wrapper]) -> Any:
         before = _spaces(built)
         if (after := _spaces(built := wrapped(built, [wrapper]))) != before:
             raise UsageError(
-                f"{name_of(wrapper)} changes the spaces from {before} to {after}, so the agent "
-                "could not act without it. Pass it as wrappers (--wrapper), not train_wrappers."
+                f"{qualified_name(wrapper)} changes the spaces from {before} to {after}, so the "
+                "agent could not act without it. Pass it as wrappers (--wrapper), not "
+                "train_wrappers."
             )
     return built
 
@@ -88,7 +89,8 @@ def _spaces(built: Any) -> list[Any]:
 
 
 def _apply(env: Any, wrapper: Wrapper) -> Any:
-    function, name = _load(wrapper) if isinstance(wrapper, str) else wrapper, name_of(wrapper)
+    function = _load(wrapper) if isinstance(wrapper, str) else wrapper
+    name = qualified_name(wrapper)
     kind = function.func if isinstance(function, functools.partial) else function
     if isinstance(env, VectorEnv) and isinstance(kind, type) and issubclass(kind, gym.Wrapper):
         raise UsageError(

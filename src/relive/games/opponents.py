@@ -10,7 +10,7 @@ from relive.agents.contenders import RANDOM, Contender, PlayerLike, contender, n
 from relive.agents.rules import is_rule
 from relive.base.errors import UsageError
 from relive.base.files import PathLike
-from relive.collect.wrappers import name_of
+from relive.collect.wrappers import qualified_name
 from relive.games.agent import GameAgent, game_agent
 from relive.games.groups import AgentGroups
 from relive.games.matches import Match
@@ -40,8 +40,10 @@ def _named_player(opponent: Any) -> tuple[str, Player]:
     found = contender(opponent, _loaded)
     if found.agent:
         name = Path(found.run).resolve().name if found.run else "agent"
+    elif found.rule is None:
+        name = RANDOM
     else:
-        name = RANDOM if found.rule is None else name_of(opponent).rpartition(":")[2].strip("<>")
+        name = qualified_name(opponent).rpartition(":")[2].strip("<>")
     return name, game_player(found)
 
 

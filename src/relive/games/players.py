@@ -57,9 +57,8 @@ class PolicyPlayer:
         policy, spaces = self._policies[group]
         expected = Spaces(own_observation(spaces.observation), spaces.action)
         observation, action = games.spaces_of(agent)
-        if (
-            mask_of(expected.observation) is None
-        ):  # A policy obeys masks that it never trained with.
+        # A policy obeys masks that it never trained with.
+        if mask_of(expected.observation) is None:
             observation = as_given(observation)
         require_meaning(Spaces(observation, action), expected)
 

@@ -71,21 +71,21 @@ class MetaLight(EpsilonGreedy):
     task_per_episode: bool = False
     """Whether each episode is a new task, with an empty store and a global update at its end."""
     individual_updates: Natural = 1
-    """Updates that each task takes before a global one. With 0, the tasks are simply pooled."""
+    """MAML's inner steps: each task's updates before a global one. With 0, tasks are pooled."""
     individual_learning_rate: Positive = 0.01
-    """The step size of a task's own SGD."""
+    """The learning rate of the inner loop, each task's own SGD."""
     second_order: bool = False
-    """Differentiate through the individual updates. Exact, and about twice as slow."""
+    """Second-order MAML: differentiate through the inner loop. About twice as slow."""
     optimizer: Literal["adam", "sgd"] = "adam"
-    """For the global update."""
+    """The optimiser of the outer loop, the global update."""
     learning_rate: Positive = 1e-3
-    """The global step size at the start."""
+    """The outer loop's learning rate at the start."""
     final_learning_rate_scale: Fraction = 0.1
     """The share of learning_rate that is left at the end of the budget; it falls linearly."""
     clip_gradient: Positive = 1.0
     """The limit for each element of a gradient, at both levels."""
     gamma: Fraction = 0.99
-    """The discount. The agent looks about 1 / (1 - gamma) steps ahead."""
+    """The discount factor. The agent looks about 1 / (1 - gamma) steps ahead."""
     n_step: Count = 1
     """The rewards in an n-step return."""
     huber: bool = True

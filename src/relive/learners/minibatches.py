@@ -1,4 +1,4 @@
-"""Dealing a rollout out into minibatches, whose shapes stay the same from one to the next."""
+"""Splitting a rollout into minibatches, whose shapes stay the same from one to the next."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -29,7 +29,7 @@ class Minibatch(NamedTuple):
 
 
 class Plan(NamedTuple):
-    """How to deal. A `sequence_length` of 0 takes single rows."""
+    """How to split it. A `sequence_length` of 0 takes single rows."""
 
     epochs: int
     rollout_size: int
@@ -53,7 +53,7 @@ def minibatches(
 
     count = -(-plan.rollout_size // plan.batch_size)
     if plan.sequence_length:
-        for order, opens in _deal_sequences(following, plan, rng, peers):
+        for order, opens in _sequence_minibatches(following, plan, rng, peers):
             real = order >= 0
             yield pick(np.where(real, order, order[0]), real, opens)
     elif count == 1:
@@ -63,7 +63,7 @@ def minibatches(
             yield from map(pick, np.array_split(rng.permutation(len(following)), count))
 
 
-def _deal_sequences(
+def _sequence_minibatches(
     following: Array, plan: Plan, rng: np.random.Generator, peers: Peers
 ) -> Iterator[tuple[Array, Array]]:
     """Each minibatch's rows, flattened from `[time, columns]` with -1 in the gaps, and `opens`."""

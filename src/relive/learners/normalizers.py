@@ -78,8 +78,8 @@ class RunningNormalizer(Checkpointed):
     def _should_measure(self, drawn: int) -> bool:
         if drawn:  # A number may be constant at first, and so unreadable if left at that.
             return self._has_numbers
-        chance = _MEASURED_STEPS / max(self._settings.learning_starts, 1)
-        return not self.unmeasured or chance >= 1 or self._rng.random() < chance
+        share = _MEASURED_STEPS / max(self._settings.learning_starts, 1)
+        return not self.unmeasured or share >= 1 or self._rng.random() < share
 
     def normalized(self, batch: Batch, drawn: int) -> Batch:
         """Renewals go by the count of batches, on which all ranks agree."""

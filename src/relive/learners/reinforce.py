@@ -21,7 +21,8 @@ from relive.learners.policy_algorithm import TASK, PolicyAlgorithm
 from relive.learners.rollout import Rollout, link, padded
 from relive.policies.actor_critic import ActorCriticPolicy
 
-DOUBT = 0.2  # A step may be skipped if all other actions together were less likely than this.
+_LEAST_UNCERTAINTY = 0.2
+"""A step may be skipped if all other actions together were less likely than this."""
 LONGEST_TASK = 10_000  # steps, after which a task's episodes are compared without waiting for more
 
 
@@ -38,7 +39,7 @@ class Reinforce(PolicyAlgorithm):
     rollout_size: Count = 512
     """Steps of finished episodes that an update waits for."""
     minibatches: Count = 1
-    """Gradient steps that those are dealt into."""
+    """The minibatches that a rollout is split into, each one gradient step."""
     gamma: Fraction = 1.0
     """The discount, with a critic. A shared baseline compares whole returns."""
     value_weight: NonNegative = 0.5
@@ -104,8 +105,10 @@ class ReinforceLearner(Checkpointed):
         """`[batch]`."""
         return self._policy.value(self._policy.encode(obs))
 
-    def loss(self, batch: Nested, spread: Tensor, bonus: Tensor) -> tuple[Tensor, Metrics]:
-        """The loss and its terms. `spread` is the advantages' size, and `bonus` that of entropy."""
+    def loss(
+        self, batch: Nested, advantage_rms: Tensor, entropy_weight: Tensor
+    ) -> tuple[Tensor, Metrics]:
+        """The loss and its terms. `advantage_rms` is what the advantages were divided by."""
         obs, action, old_log_prob, returns, advantage, weight = batch
         settings, policy = self._settings, self._policy
         with training(policy):
@@ -118,10 +121,10 @@ class ReinforceLearner(Checkpointed):
                 "policy_loss": -(weight * advantage * ratio).sum(),
                 "entropy": (weight * distribution.entropy(action)).sum(),
             }
-            loss = terms["policy_loss"] - bonus * terms["entropy"]
+            loss = terms["policy_loss"] - entropy_weight * terms["entropy"]
             if settings.baseline == "critic":
                 terms["value_loss"] = (weight * (policy.value(features) - returns) ** 2).sum()
-                loss = loss + settings.value_weight * terms["value_loss"] / spread**2
+                loss = loss + settings.value_weight * terms["value_loss"] / advantage_rms**2
         return loss, terms
 
     def act(self, waiting: Waiting) -> Decision:
@@ -180,17 +183,18 @@ class ReinforceLearner(Checkpointed):
     def _update(self, steps: Transitions, progress: float) -> Metrics:
         settings = self._settings
         returns, advantage = self._assess(steps)
-        spread = float(np.sqrt(np.mean(advantage**2))) + 1e-8
+        advantage_rms = float(np.sqrt(np.mean(advantage**2))) + 1e-8
         # A near-certain action has next to no gradient. Keeping it only now and then, with a
         # weight that makes up for that, saves most of the work and biases nothing.
-        chance = np.ones(len(returns))
+        keep_prob = np.ones(len(returns))
         if self._discrete and settings.baseline == "shared":
-            chance = np.clip(-np.expm1(steps.extras[0]) / DOUBT, 0.02, 1)
-        kept = self.rng.permutation((self.rng.random(len(chance)) < chance).nonzero()[0])
-        weight = (settings.minibatches / len(returns) / chance).astype(np.float32)
-        numbers = returns.astype(np.float32), (advantage / spread).astype(np.float32), weight
+            keep_prob = np.clip(-np.expm1(steps.extras[0]) / _LEAST_UNCERTAINTY, 0.02, 1)
+        kept = self.rng.permutation((self.rng.random(len(keep_prob)) < keep_prob).nonzero()[0])
+        weight = (settings.minibatches / len(returns) / keep_prob).astype(np.float32)
+        numbers = returns.astype(np.float32), (advantage / advantage_rms).astype(np.float32), weight
 
-        rate, bonus = settings.rate_at(progress), anneal(settings.entropy_weight, 0, progress)
+        rate = settings.rate_at(progress)
+        entropy_weight = anneal(settings.entropy_weight, 0, progress)
         metrics: Metrics = {}
         for rows in np.array_split(kept, settings.minibatches):
             if len(rows):
@@ -198,6 +202,6 @@ class ReinforceLearner(Checkpointed):
                     (steps.obs, steps.action, steps.extras[0], *numbers), padded(rows)
                 )
                 batch[-1][len(rows) :] = 0
-                _, metrics = self._gradients(batch, spread, bonus)
+                _, metrics = self._gradients(batch, advantage_rms, entropy_weight)
             self.optimizer.step(rate)
-        return {**metrics, "advantage_spread": spread, "learning_rate": rate}
+        return {**metrics, "advantage_spread": advantage_rms, "learning_rate": rate}

@@ -1,4 +1,4 @@
-"""A unit for rewards, in which values are of a size that a network can learn."""
+"""Reward normalisation: the running standard deviation of the discounted return."""
 
 import numpy as np
 

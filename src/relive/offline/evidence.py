@@ -117,18 +117,18 @@ def _propensity(log: Log, points: Array, own: Nested) -> Array:
 
     Neighbours cannot tell it in many dimensions, where most lie across some boundary of the rule.
     """
-    chance = np.ones(len(points))
+    propensity = np.ones(len(points))
     if len(np.unique(points, axis=0)) <= len(points) // 10:  # Counting each state does better.
-        return chance
+        return propensity
     parts = map(nested.leaves, (leaf_spaces(log.action_space), log.action, own))
     for space, taken, wanted in zip(*parts, strict=True):
         logged, chosen = taken.reshape(len(log), -1), wanted.reshape(len(points), -1)
         if isinstance(space, Box):
-            chance *= ~_beyond_noise(log, points, logged, chosen)
+            propensity *= ~_beyond_noise(log, points, logged, chosen)
         else:
             for column in range(logged.shape[1]):
-                chance *= _chance_of(log, points, logged[:, column], chosen[:, column])
-    return chance
+                propensity *= _probability_of(log, points, logged[:, column], chosen[:, column])
+    return propensity
 
 
 def _beyond_noise(log: Log, points: Array, logged: Array, chosen: Array) -> Array:
@@ -139,7 +139,7 @@ def _beyond_noise(log: Log, points: Array, logged: Array, chosen: Array) -> Arra
     return np.asarray((np.abs(chosen - usual) > _FARTHEST * noise + 0.05).any(1))
 
 
-def _chance_of(log: Log, points: Array, logged: Array, chosen: Array) -> Array:
+def _probability_of(log: Log, points: Array, logged: Array, chosen: Array) -> Array:
     """It is 0 for the largest set of least likely observations that hardly has the action."""
     actions, numbers = np.unique(np.r_[logged, chosen], return_inverse=True)
     logged, chosen = numbers[: len(log)], numbers[len(log) :]

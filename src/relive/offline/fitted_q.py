@@ -37,9 +37,9 @@ class Evidence(NamedTuple):
     weight: Array
     """[steps]: how nearly the logged action is the agent's, from 0 to 1."""
     offset: Array
-    """[steps, quantities]: how far the continuous parts of the logged action are from its own."""
+    """[steps, dimensions]: how far the continuous parts of the logged action are from its own."""
     propensity: Array
-    """[observations]: the logging policy's modelled chance of the agent's discrete action.
+    """[observations]: the logging policy's modelled probability of the agent's discrete action.
 
     It is 0 where that policy hardly ever acts as the agent would, and 1 where there is no model.
     """

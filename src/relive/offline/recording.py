@@ -251,6 +251,6 @@ class _Player:
             return Decision(nested.stack([self._space.sample()]) if random else chosen)
         mask = mask_of(waiting.obs)
         legal: Array = np.ones(chosen.shape[1]) if mask is None else mask[0] != 0
-        chances = (1 - epsilon) * chosen[0].astype(float) + epsilon * legal / legal.sum()
-        index = self._rng.choice(len(chances), 1, p=(chances := chances / chances.sum()))
-        return Decision(index + self._space.start, chances[index])
+        probs = (1 - epsilon) * chosen[0].astype(float) + epsilon * legal / legal.sum()
+        index = self._rng.choice(len(probs), 1, p=(probs := probs / probs.sum()))
+        return Decision(index + self._space.start, probs[index])

@@ -38,7 +38,7 @@ def is_share(metric: str) -> bool:
 
 
 def is_match_share(metric: str) -> bool:
-    """Such as `eval_wins/random/player_1`: the outcome, the opponent and the seat."""
+    """Such as `eval_wins/random/player_1`: the outcome, the opponent and the side."""
     return metric.startswith(("eval_wins/", "eval_draws/", "eval_losses/"))
 
 

@@ -53,8 +53,8 @@ def outcome_titles(metrics: Iterable[str]) -> dict[str, str]:
     def title(metric: str) -> str:
         is_info, name, in_training = place(metric)
         if is_match_share(metric):
-            outcome, opponent, seat = name.split("/", 2)
-            return f"Share of {outcome} against {opponent}, as {seat}"
+            outcome, opponent, side = name.split("/", 2)
+            return f"Share of {outcome} against {opponent}, as {side}"
         subject = name.removeprefix("info/") if is_info else "Success rate"
         return f"{subject} in {'training' if in_training else 'evaluation'}"
 

@@ -43,13 +43,14 @@ class RunSettings(Settings):
     """Tell a shared policy whose turn it is. By default that is done in half of the games, so
     that act works with or without agent=, and never if the observation shows it."""
     past_share: Annotated[float, Range(0, 0.9)] | None = None
-    """The share of a game's seats that past versions take: 0.2 if it is competitive, or else 0."""
+    """In self-play, the share of agents that past versions of the policy play: 0.2 in a competitive
+    game, or else 0."""
     actors: Annotated[int, Range(0, 1024)] = 0
-    """Processes that share the environments out; without a preset or num_envs, one each."""
+    """Worker processes that step the environments. Without a preset or num_envs, each has one."""
     asynchronous: bool = False
     """Let no actor wait for another or for updates. Such a run is not reproducible."""
     max_lag: Count | None = None
-    """Updates that an asynchronous step may fall behind: 1,000 for DQN and SAC, or else 4."""
+    """The most policy lag of asynchronous actors, in updates: 1,000 off-policy, or else 4."""
     actor_timeout: Positive = 60.0
     """Seconds for one step, after which an actor counts as hung and is replaced."""
     overlap: bool = False

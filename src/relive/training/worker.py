@@ -99,8 +99,8 @@ def _in_words(error: Exception) -> ReliveError:
 
 
 if __name__ == "__main__":
-    if lifeline := sys.argv[1:]:
+    if parent_pipe := sys.argv[1:]:
         from relive.base.parent_death import die_with_parent
 
-        die_with_parent(int(*lifeline))
+        die_with_parent(int(*parent_pipe))
     _Server().serve()

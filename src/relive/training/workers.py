@@ -130,8 +130,8 @@ class _Worker:
 
     def __init__(self, index: int, inbox: queue.SimpleQueue[Any], *, graceful: bool) -> None:
         self.index, self._killed = index, False
-        self._lifeline = () if graceful else os.pipe()
-        theirs = self._lifeline[:1]
+        self._parent_pipe = () if graceful else os.pipe()
+        theirs = self._parent_pipe[:1]
         # As under torchrun, LOCAL_RANK deals the processes out over the GPUs.
         variables = {"LOCAL_RANK": str(index), "PYTHONPATH": os.pathsep.join(map(str, sys.path))}
         self._process: Any = subprocess.Popen(
@@ -177,7 +177,7 @@ class _Worker:
         self._process.kill()
         self._process.wait()
         self.interrupt()
-        for descriptor in self._lifeline:
+        for descriptor in self._parent_pipe:
             os.close(descriptor)
 
     def exit_reason(self) -> str | None:

@@ -36,9 +36,9 @@ class ActorProcess:
     def __init__(self, index: int, memory: int) -> None:
         self.index = index
         self._connection, socket = Pipe()
-        lifeline, self._lifeline = Pipe(duplex=False)
-        with socket, lifeline:
-            descriptors = socket.fileno(), lifeline.fileno(), memory
+        parent_pipe, self._parent_pipe = Pipe(duplex=False)
+        with socket, parent_pipe:
+            descriptors = socket.fileno(), parent_pipe.fileno(), memory
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-m", f"{__package__}.worker", *map(str, descriptors)],
                 stdin=subprocess.DEVNULL,
@@ -98,12 +98,12 @@ class ActorProcess:
 
     def kill(self) -> None:
         """End the process, and whatever its environments started."""
-        if not self._lifeline.closed:
+        if not self._parent_pipe.closed:
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(self._process.pid, signal.SIGKILL)
             self._process.wait()
             self._connection.close()
-            self._lifeline.close()
+            self._parent_pipe.close()
 
     @staticmethod
     def close_all(actors: Sequence["ActorProcess"]) -> None:

@@ -158,14 +158,14 @@ def _pickled(error: Exception) -> bytes:
         return b""
 
 
-def main(socket: int, lifeline: int, memory: int) -> None:
+def main(socket: int, parent_pipe: int, memory: int) -> None:
     """Serve the trainer on the descriptors that it passed."""
     # A scheduler signals every process of a job, and the trainer needs its actors to save.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: None)
-    for descriptor in (socket, lifeline, memory):
+    for descriptor in (socket, parent_pipe, memory):
         os.set_inheritable(descriptor, False)
-    die_with_parent(lifeline)
+    die_with_parent(parent_pipe)
     with (
         contextlib.closing(ActorWorker(memory)) as worker,
         contextlib.suppress(EOFError, ConnectionError),

@@ -43,11 +43,11 @@ class BCQ(OfflineToOnline):
     name: ClassVar[str] = "bcq"
 
     caution: NonNegative = 1.0
-    """How much an action's rarity in the log counts against it. More keeps closer to the log."""
+    """The weight of the penalty on actions that are rare in the log. More keeps closer to it."""
     tau: Annotated[float, Range(0, 1, exclude_low=True)] = 0.02
     """The Polyak coefficient of the target network."""
     epsilon: Fraction = 0.05
-    """In an environment, the chance of a random action."""
+    """In an environment, the probability of a random action."""
 
     def make_policy(self, spaces: Spaces) -> ConstrainedQNetwork:
         """An encoder, twin critics and a model of the logged policy."""

@@ -1,6 +1,6 @@
 """Implicit Q-learning (Kostrikov et al., 2022), which never values an action that the log lacks.
 
-Advantages are measured in their own spread, so that one temperature serves any rewards.
+Advantages are divided by their root mean square, so that one temperature serves any rewards.
 """
 
 from dataclasses import dataclass
@@ -38,13 +38,13 @@ class IQL(OfflineToOnline):
     name: ClassVar[str] = "iql"
 
     gamma: Fraction = 0.997
-    """The discount. The agent looks about 1 / (1 - gamma) steps ahead."""
+    """The discount factor. The agent looks about 1 / (1 - gamma) steps ahead."""
     n_step: Count = 5
     """The rewards in an n-step return. More spreads credit faster, with more variance."""
     expectile: Annotated[float, Range(0.5, 0.99)] = 0.7
-    """How far a state's value leans to its best logged actions. 0.5 is their mean."""
+    """The expectile of the value function. 0.5 fits the mean logged action, and 0.99 the best."""
     selectivity: NonNegative = 2.0
-    """How much more the better actions are imitated, by deviation of advantage. 0 is cloning."""
+    """The inverse temperature of advantage weighting, on normalised advantages. 0 is cloning."""
     tau: Annotated[float, Range(0, 1, exclude_low=True)] = 0.02
     """The Polyak coefficient of the target critics."""
     layer_norm: Annotated[bool, Architecture(False)] = True
@@ -108,12 +108,12 @@ class IQLLearner(BatchLearner):
 
         mean, log_std = self.policy.actor(features.detach()).chunk(2, dim=1)
         errors, log_std = (mean.tanh() - batch.action).square(), log_std.clamp(*_LOG_STD_RANGE)
-        # The spread is fitted beside the mean, so that the mean is not excused where it is hard.
-        spread_loss = errors.detach() * (-2 * log_std).exp() / 2 + log_std
+        # The standard deviation has its own loss: in a likelihood it would mute the mean's errors.
+        std_loss = errors.detach() * (-2 * log_std).exp() / 2 + log_std
         weights = advantage_weights(logged_value - value.detach(), settings.selectivity)
         actor_loss = (weights * errors.sum(1)).mean()
         losses = value_loss.mean(), critic_loss.mean(), actor_loss
-        total = sum(losses) + 0.01 * (weights * spread_loss.sum(1)).mean()
+        total = sum(losses) + 0.01 * (weights * std_loss.sum(1)).mean()
         return total, *losses, value.mean()
 
     def update(self, batch: Batch) -> Metrics:

@@ -65,7 +65,7 @@ def read_spreadsheet(data: Data, frame: Frame = None, *, has_env: bool = False) 
     if reward.width > 1:
         raise UsageError(f"{quoted(reward.heading)} must hold one number for each step.")
     steps = _steps(table, found, seen, [*acted, reward], following, data)
-    chances = table[found.roles["probability"]] if "probability" in found.roles else None
+    propensities = table[found.roles["probability"]] if "probability" in found.roles else None
     table.columns.clear()  # Each column's memory is free as soon as its values have been placed.
     settings = replace(
         data,
@@ -84,7 +84,7 @@ def read_spreadsheet(data: Data, frame: Frame = None, *, has_env: bool = False) 
     rows = steps.order[steps.obs_row]
     action, action_space = _actions(acted, rows, single="action" in found.roles)
     rewards = reward.values[rows].ravel().astype(np.float64, copy=False)
-    probability = _probabilities(chances, rows) if chances and action.ndim == 1 else None
+    probability = _probabilities(propensities, rows) if propensities and action.ndim == 1 else None
     del acted, reward, rows
     log = Log(
         Box(-np.inf, np.inf, observations.shape[1:], observations.dtype.type),
