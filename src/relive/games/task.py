@@ -87,6 +87,8 @@ class GameTask(Task):
         if stored:
             stored.require_agents(games.spec)
         if stored and run.resuming:
+            if run.initial and not run.initial.step:  # It begins again, where the probe left off.
+                probe_game(games, run.seed, draft.run)
             self._groups, self._check = stored, _check(stored, draft.run, None)
             return []
         facts = probe_game(games, run.seed, draft.run)
