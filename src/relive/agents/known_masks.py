@@ -4,8 +4,11 @@ A policy that trains under masks never learns to avoid what they forbid, so it n
 The table is `[observations, actions]`. A row without a legal action is one whose mask is unknown.
 """
 
+import math
+
 import numpy as np
 import torch
+from gymnasium.spaces import Discrete
 from torch import Tensor
 
 from relive.base.experience import Act, Transitions
@@ -14,11 +17,27 @@ from relive.base.nested import Array, Nested
 from relive.base.state import State
 from relive.collect.source import Source
 from relive.policies.policy import Policy, Spaces
+from relive.runs.weights import Traits, Weights
+
+_LARGEST_TABLE = 1 << 22
 
 
-def empty_table(spaces: Spaces) -> Array:
-    """One in which no mask is known."""
-    return np.zeros((as_given(spaces.observation).n, as_given(spaces.action).n), bool)
+def recording_masks(source: Source, traits: Traits, initial: Weights | None) -> Source:
+    """`source`, noting its masks in `traits.known_masks` if they come in `info` and fit a table.
+
+    The table goes on from that of the `initial` weights.
+    """
+    observation, action = as_given(source.observation_space), source.action_space
+    if not (
+        traits.info_mask and isinstance(observation, Discrete) and isinstance(action, Discrete)
+    ):
+        return source
+    shape = int(observation.n), int(action.n)
+    if math.prod(shape) > _LARGEST_TABLE:
+        return source
+    known = initial.traits.known_masks if initial else None
+    traits.known_masks = np.zeros(shape, bool) if known is None else known
+    return MaskRecorder(source, traits.known_masks)
 
 
 def look_up(table: Array, rows: Array | slice) -> Array | None:

@@ -12,7 +12,6 @@ from relive.base.nested import Array, Nested
 from relive.collect.checks import BadValueError
 from relive.collect.observations import ObservationReader
 
-_LARGEST_TABLE = 1 << 22
 _MAPPINGS = dict, Mapping  # The first is much quicker to test.
 OR_IGNORE = "or ignore it with info_mask=False (--info-mask False)."
 
@@ -80,12 +79,3 @@ def _space_of(mask: Nested) -> Space[Any]:
     if isinstance(mask, tuple):
         return spaces.Tuple(map(_space_of, mask))
     return spaces.Box(0, 1, mask.shape, bool)
-
-
-def fits_a_table(observation: Space[Any], action: Space[Any]) -> bool:
-    """Whether an agent can keep the mask of every observation, for callers that pass none."""
-    return (
-        isinstance(observation, spaces.Discrete)
-        and isinstance(action, spaces.Discrete)
-        and int(observation.n) * int(action.n) <= _LARGEST_TABLE
-    )

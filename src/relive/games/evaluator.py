@@ -3,13 +3,11 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from statistics import fmean
-from typing import Any
 
 from relive.agents.contenders import RANDOM, RANDOM_PLAY, Contender, Entry
 from relive.agents.playing import PlayedEpisode
 from relive.base.errors import UsageError
 from relive.base.statistics import unpaired_difference
-from relive.capture import Capture
 from relive.games.agent import GamePolicyFactory
 from relive.games.batch import Result
 from relive.games.groups import AgentGroups
@@ -20,7 +18,7 @@ from relive.games.teams import TeamEvidence
 from relive.policies.policy import Policy
 from relive.runs.metrics import Line
 from relive.runs.weights import PolicyFactory, Weights
-from relive.training.evaluator import Evaluator, eval_metrics
+from relive.training.evaluator import EvalSetup, Evaluator, eval_metrics
 from relive.training.progress import announce
 
 EARLIER = "earlier"
@@ -35,18 +33,17 @@ class GameEvaluator(Evaluator):
 
     def __init__(
         self,
+        setup: EvalSetup,
         groups: AgentGroups,
         opponents: Mapping[str, Player],
-        policy: Policy,
-        capture: Capture,
-        *others: Any,
-        on_games: Callable[[Sequence[Result]], None] = lambda _: None,
-        teams: TeamEvidence | None = None,
+        on_games: Callable[[Sequence[Result]], None],
+        teams: TeamEvidence | None,
     ) -> None:
         self._groups, self._opponents = groups, {RANDOM: RandomPlayer(), **opponents}
         self._matches = len(self._opponents) + 1 if groups.competitive else 1
         self.ranks_by_score = not groups.competitive
-        super().__init__(policy, capture, *others)
+        super().__init__(setup)
+        policy, capture = setup.policy, setup.capture
         self._own = PolicyPlayer(policy, self._spaces, groups, capture)
         self._sampling = PolicyPlayer(policy, self._spaces, groups, capture, samples=True)
         self._on_games, self._own_returns = on_games, list[list[float]]()

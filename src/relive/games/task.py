@@ -7,13 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from relive.agents.known_masks import MaskRecorder, empty_table
+from relive.agents.known_masks import recording_masks
 from relive.auto.recommendation import Choice
 from relive.base.errors import UsageError
-from relive.base.masks import as_given, mask_of
-from relive.capture import Capture
+from relive.base.masks import mask_of
 from relive.collect.environments import EnvFactory
-from relive.collect.masks import fits_a_table
 from relive.collect.source import Source
 from relive.games.agent import GamePolicyFactory, GameTraits, game_agent, game_traits
 from relive.games.batch import GameBatch
@@ -35,7 +33,7 @@ from relive.runs.dependencies import name_of
 from relive.runs.layers import Layer, found
 from relive.runs.settings import RunSettings
 from relive.runs.weights import PolicyFactory, Weights
-from relive.training.evaluator import Evaluator
+from relive.training.evaluator import EvalSetup, Evaluator
 from relive.training.progress import announce
 from relive.training.task import Opened, Task
 
@@ -111,13 +109,8 @@ class GameTask(Task):
                 )
         self._source = AgentSource(GameBatch(run.source), self._groups, run.seed, self._check)
         traits = GameTraits(config.run.info_mask, lineup=self._groups)
-        source: Source = self._source
-        spaces = Spaces.of(source)
-        if traits.info_mask and fits_a_table(as_given(spaces.observation), spaces.action):
-            known = run.initial.traits.known_masks if run.initial else None
-            traits.known_masks = empty_table(spaces) if known is None else known
-            source = MaskRecorder(source, traits.known_masks)
-        return source, GamePolicyFactory(config.algorithm, spaces, traits)
+        source = recording_masks(self._source, traits, run.initial)
+        return source, GamePolicyFactory(config.algorithm, Spaces.of(source), traits)
 
     def make_learner(
         self, config: Config, factory: PolicyFactory, policy: Policy, context: Context
@@ -145,19 +138,10 @@ class GameTask(Task):
         factory = replace(factory, group_scales=lambda: [scale() for scale in scales])
         return GroupLearners(learners, sizes, names), factory
 
-    def make_evaluator(
-        self,
-        policy: Policy,
-        capture: Capture,
-        spaces: Spaces,
-        env_factory: EnvFactory,
-        settings: RunSettings,
-        seed: int,
-    ) -> Evaluator:
+    def make_evaluator(self, setup: EvalSetup) -> Evaluator:
         """One that plays matches."""
-        common = policy, capture, spaces, env_factory, settings, seed
         on_games, teams = self._source.check_rivalry, self._source.teams
-        return GameEvaluator(self._groups, self._players, *common, on_games=on_games, teams=teams)
+        return GameEvaluator(setup, self._groups, self._players, on_games, teams)
 
 
 def _groups(

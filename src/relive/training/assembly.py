@@ -26,7 +26,7 @@ from relive.runs.config import Config
 from relive.runs.layers import Layer, Rank, found, winners
 from relive.runs.weights import PolicyFactory, Weights
 from relive.training.devices import place, reproducible_on
-from relive.training.evaluator import Evaluator
+from relive.training.evaluator import EvalSetup, Evaluator
 from relive.training.initial import start_from
 from relive.training.limits import lending
 from relive.training.loop import DRY_RUN, Parts
@@ -115,7 +115,11 @@ def assembled(task: Task, plan: RunPlan, peers: Peers) -> Iterator[Assembly]:
 
         spaces, capture = policy_factory.spaces, _capture_for(config)
         context = Context(
-            *(spaces, source.num_envs, learner_seed, peers, capture),
+            spaces,
+            source.num_envs,
+            learner_seed,
+            peers,
+            capture,
             fine_tuning=config.init_from is not None,
             reward_scale=peers.broadcast(initial and initial.traits.reward_scale),
         )
@@ -129,18 +133,20 @@ def assembled(task: Task, plan: RunPlan, peers: Peers) -> Iterator[Assembly]:
         if peers.rank == 0 and (
             eval_factory := _for_evaluation(env_factory, plan.eval_env, config, peers, stack)
         ):
-            evaluator = task.make_evaluator(
-                policy, capture, spaces, eval_factory, config.run, eval_seed
-            )
+            setup = EvalSetup(policy, capture, spaces, eval_factory, config.run, eval_seed)
+            evaluator = task.make_evaluator(setup)
             if plan.eval_env is not None:
-                with (
-                    seeded_globals(eval_seed),
-                    eval_factory.opened(1, eval_seed, training=False) as trial,
-                ):
-                    evaluator.require_fit(trial)
-        parts = Parts(source, learner, policy, peers, lagging, capture)
-        parts = parts._replace(head_start=task.head_start(source, learner))
+                _try_out(evaluator, setup)
+        head_start = task.head_start(source, learner)
+        parts = Parts(source, learner, policy, peers, lagging, capture, head_start)
         yield Assembly(config, parts, policy_factory, evaluator)
+
+
+def _try_out(evaluator: Evaluator, setup: EvalSetup) -> None:
+    """An `eval_env` may have other spaces, which should stop the run before it starts."""
+    seed = setup.seed
+    with seeded_globals(seed), setup.env_factory.opened(1, seed, training=False) as source:
+        evaluator.require_fit(source)
 
 
 def _require_count(source: Source, plan: RunPlan) -> None:

@@ -48,6 +48,17 @@ def eval_metrics(episodes: Sequence[PlayedEpisode]) -> Line:
     return line | ({"eval_cut_episodes": cut} if cut else {})
 
 
+class EvalSetup(NamedTuple):
+    """What every kind of evaluator is built from."""
+
+    policy: Policy
+    capture: Capture
+    spaces: Spaces
+    env_factory: EnvFactory
+    settings: RunSettings
+    seed: int
+
+
 class Terms(NamedTuple):
     """The episodes of a run's evaluations, and what they cost."""
 
@@ -77,15 +88,8 @@ class Evaluator:
     _matches = 1
     """How many times `eval_episodes` one evaluation plays."""
 
-    def __init__(
-        self,
-        policy: Policy,
-        capture: Capture,
-        spaces: Spaces,
-        env_factory: EnvFactory,
-        settings: RunSettings,
-        seed: int,
-    ) -> None:
+    def __init__(self, setup: EvalSetup) -> None:
+        policy, capture, spaces, env_factory, settings, seed = setup
         self._policy, self._spaces, self._env_factory = policy, spaces, env_factory
         self._settings, self._seed, self._actor = settings, seed % SEEDS, Actor(policy, capture)
         self._capture, self._cutoffs = capture, _cutoffs_for(settings, self._matches)

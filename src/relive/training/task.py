@@ -9,19 +9,16 @@ from torch import nn
 
 from relive.agents.agent import Agent
 from relive.agents.contenders import PlayerLike
-from relive.agents.known_masks import MaskRecorder, empty_table
+from relive.agents.known_masks import recording_masks
 from relive.auto.choice import choose_from_evidence
 from relive.auto.recommendation import Choice
 from relive.base.errors import UsageError
 from relive.base.files import PathLike
 from relive.base.goals import GoalFunctions
-from relive.base.masks import as_given
 from relive.base.peers import Peers
-from relive.capture import Capture
 from relive.collect.actors.source import Lockstep
 from relive.collect.collector import Collector
 from relive.collect.environments import EnvFactory, EnvLike
-from relive.collect.masks import fits_a_table
 from relive.collect.source import Source
 from relive.learners.history import learner_for
 from relive.learners.learner import Algorithm, Context, Learner, reward_scale_of
@@ -31,7 +28,7 @@ from relive.runs.folder import RunFolder
 from relive.runs.layers import Layer, found
 from relive.runs.settings import GAME_SETTINGS, RunSettings
 from relive.runs.weights import PolicyFactory, Traits, Weights
-from relive.training.evaluator import Evaluator
+from relive.training.evaluator import EvalSetup, Evaluator
 from relive.training.goals import hindsight_for
 from relive.training.limited_evaluator import LimitedEvaluator
 from relive.training.limits import PenalizedSource
@@ -131,10 +128,7 @@ class Task:
         """The source that the learner sees, and what builds and saves the policy."""
         source, spaces = run.source, Spaces.of(run.source)
         traits = Traits(config.run.info_mask, limits=config.run.limits)
-        if traits.info_mask and fits_a_table(as_given(spaces.observation), spaces.action):
-            known = run.initial.traits.known_masks if run.initial else None
-            traits.known_masks = empty_table(spaces) if known is None else known
-            source = MaskRecorder(source, traits.known_masks)
+        source = recording_masks(source, traits, run.initial)
         if config.run.limits:
             clips = getattr(config.algorithm, "clip_rewards", False)
             source = self._penalized = PenalizedSource(
@@ -155,22 +149,9 @@ class Task:
         """Prepare a new run's first weights, if that takes a part of its budget."""
         return None
 
-    def make_evaluator(
-        self,
-        policy: Policy,
-        capture: Capture,
-        spaces: Spaces,
-        env_factory: EnvFactory,
-        settings: RunSettings,
-        seed: int,
-    ) -> Evaluator:
+    def make_evaluator(self, setup: EvalSetup) -> Evaluator:
         """What scores the policy during the run."""
-        arguments = policy, capture, spaces, env_factory, settings, seed
-        return (
-            LimitedEvaluator(self._penalized, *arguments)
-            if self._penalized
-            else Evaluator(*arguments)
-        )
+        return LimitedEvaluator(self._penalized, setup) if self._penalized else Evaluator(setup)
 
     def start(self, folder: RunFolder, init_from: PathLike | None) -> None:
         """Write any further files of a new run."""
