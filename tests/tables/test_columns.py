@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 from relive.base.errors import UsageError
 from relive.base.text import decode
 from relive.tables.cells import cell_text, duration, same_name
-from relive.tables.columns import Table
 from relive.tables.files import read_sheets, sheets_in
 from relive.tables.reading import Reading
+from relive.tables.table import Table
 
 NAN = float("nan")
 

@@ -118,7 +118,8 @@ def _assign(holder: Any, path: list[Any], value: Any) -> None:
         holder[last] = value
     elif isinstance(holder, nn.Module):
         before = getattr(holder, last, None)
-        moves = isinstance(before, Tensor) and isinstance(value, Tensor)
-        setattr(holder, last, value.to(before.device) if moves else value)
+        if isinstance(before, Tensor) and isinstance(value, Tensor):
+            value = value.to(before.device)
+        setattr(holder, last, value)
     else:
         object.__setattr__(holder, last, value)  # A dataclass may be frozen.
