@@ -62,91 +62,109 @@ class Assembly(NamedTuple):
     evaluator: Evaluator | None
 
 
+class _Seeds(NamedTuple):
+    env: int
+    torch: int
+    learner: int
+    evaluation: int
+
+
 @contextmanager
 def assembled(task: Task, plan: RunPlan, peers: Peers) -> Iterator[Assembly]:
     """Open the environments, settle the settings that depend on them, and build the learner."""
-    draft, initial = plan.config(), plan.initial
-    draft.to_toml()  # Whatever cannot be stored is refused before any work.
-    if draft.run.tensorboard:
-        import_extra("tensorboard", "tensorboard")
-    require_shareable(draft, peers)
-    if draft.run.limits and (peers.count > 1 or not task.takes_limits):
-        raise UsageError("limits are for one agent in an environment, without data or torchrun.")
+    draft = plan.config()
+    _require_possible(task, draft, peers)
     sequence = np.random.SeedSequence(draft.run.seed, spawn_key=(peers.rank,) if peers.rank else ())
-    env_seed, torch_seed, learner_seed, eval_seed = sequence.generate_state(4).tolist()
+    seeds = _Seeds(*sequence.generate_state(4).tolist())
 
     with ExitStack() as stack:
         stack.enter_context(explaining_allocation())
-        stack.enter_context(private_torch(peers.broadcast(torch_seed)))
-        stack.enter_context(seeded_globals(env_seed))
-        given = replace(
-            plan.env_factory, args=draft.env_args, options=draft.run.observation_options
-        )
-        env_factory = task.env_factory(given, draft)
-        if plan.resuming and initial:
-            env_factory = task.as_trained(env_factory, initial)
-        training = _for_training(env_factory, draft, peers.rank)
-        source = stack.enter_context(training.opened(draft.run.num_envs or 1, env_seed))
-        _require_count(source, plan)
-        lagging = source if isinstance(source, Asynchronous) else None
+        stack.enter_context(private_torch(peers.broadcast(seeds.torch)))
+        stack.enter_context(seeded_globals(seeds.env))
+        opened = _open(task, plan, draft, seeds.env, peers, stack)
+        source, policy_factory, evidence = _settle(task, plan, draft, opened)
 
-        has_copies = bool(given.repeatable and draft.run.eval_episodes and plan.eval_env is None)
-        opened = Opened(
-            source, env_factory, has_copies, initial, plan.resuming, env_seed, peers, stack
-        )
-        evidence = [*task.examine(draft, opened)]
-        config = plan.config(*evidence)
-        if not plan.resuming:
-            config.require_used(plan.layers)
-        opened = opened._replace(source=_overlapped(source, config, stack))
-        source, policy_factory = task.prepare(config, opened)
-        if config.run.steps and not (plan.resuming or config.offline or config.init_from):
-            evidence += _warm_up_within(config.run.steps // peers.count, source, plan, evidence)
-            policy_factory = replace(policy_factory, algorithm=plan.config(*evidence).algorithm)
-
-        policy = _first_policy(policy_factory, source, initial, resuming=plan.resuming)
+        policy = _first_policy(policy_factory, source, plan.initial, resuming=plan.resuming)
         if peers.count > 1:
             start_alike(policy, source.num_envs, peers)
-            torch.default_generator.manual_seed(torch_seed + 1)
-        place(policy, config.run)
-        stack.enter_context(reproducible_on(policy.device, torch_seed))
+            torch.default_generator.manual_seed(seeds.torch + 1)
+        place(policy, plan.config(*evidence).run)
+        stack.enter_context(reproducible_on(policy.device, seeds.torch))
         threads = found("for the network's size", run={"threads": torch.get_num_threads()})
         config = plan.config(*evidence, threads)
 
-        spaces, capture = policy_factory.spaces, _capture_for(config)
         context = Context(
-            spaces,
+            policy_factory.spaces,
             source.num_envs,
-            learner_seed,
+            seeds.learner,
             peers,
-            capture,
+            _capture_for(config),
             fine_tuning=config.init_from is not None,
-            reward_scale=peers.broadcast(initial and initial.traits.reward_scale),
+            reward_scale=peers.broadcast(plan.initial and plan.initial.traits.reward_scale),
         )
         learner, policy_factory = task.make_learner(config, policy_factory, policy, context)
         if peers.count > 1:
             source, learner = RoundSource(source, peers), RoundLearner(learner, policy, peers)
 
         evaluator = None
-        options = replace(env_factory.options, info_mask=config.run.info_mask)
-        env_factory = replace(env_factory, options=options)
-        if peers.rank == 0 and (
-            eval_factory := _for_evaluation(env_factory, plan.eval_env, config, peers, stack)
-        ):
-            setup = EvalSetup(policy, capture, spaces, eval_factory, config.run, eval_seed)
-            evaluator = task.make_evaluator(setup)
-            if plan.eval_env is not None:
-                _try_out(evaluator, setup)
+        if peers.rank == 0 and (envs := _for_evaluation(opened, plan.eval_env, config)):
+            setup = EvalSetup(
+                policy, context.capture, context.spaces, envs, config.run, seeds.evaluation
+            )
+            evaluator = _evaluator(task, setup, tries_env=plan.eval_env is not None)
+        lagging = opened.source if isinstance(opened.source, Asynchronous) else None
         head_start = task.head_start(source, learner)
-        parts = Parts(source, learner, policy, peers, lagging, capture, head_start)
+        parts = Parts(source, learner, policy, peers, lagging, context.capture, head_start)
         yield Assembly(config, parts, policy_factory, evaluator)
 
 
-def _try_out(evaluator: Evaluator, setup: EvalSetup) -> None:
+def _require_possible(task: Task, draft: Config, peers: Peers) -> None:
+    """Refuse, before any work, what cannot be stored or does not go together."""
+    draft.to_toml()
+    if draft.run.tensorboard:
+        import_extra("tensorboard", "tensorboard")
+    require_shareable(draft, peers)
+    if draft.run.limits and (peers.count > 1 or not task.takes_limits):
+        raise UsageError("limits are for one agent in an environment, without data or torchrun.")
+
+
+def _open(
+    task: Task, plan: RunPlan, draft: Config, seed: int, peers: Peers, stack: ExitStack
+) -> Opened:
+    given = replace(plan.env_factory, args=draft.env_args, options=draft.run.observation_options)
+    env_factory = task.env_factory(given, draft)
+    if plan.resuming and plan.initial:
+        env_factory = task.as_trained(env_factory, plan.initial)
+    training = _for_training(env_factory, draft, peers.rank)
+    source = stack.enter_context(training.opened(draft.run.num_envs or 1, seed))
+    _require_count(source, plan)
+    has_copies = bool(given.repeatable and draft.run.eval_episodes and plan.eval_env is None)
+    return Opened(source, env_factory, has_copies, plan.initial, plan.resuming, seed, peers, stack)
+
+
+def _settle(
+    task: Task, plan: RunPlan, draft: Config, run: Opened
+) -> tuple[Source, PolicyFactory, list[Layer]]:
+    """The learner's source and policy factory, and the layers that the environments called for."""
+    evidence = [*task.examine(draft, run)]
+    config = plan.config(*evidence)
+    if not plan.resuming:
+        config.require_used(plan.layers)
+    run = run._replace(source=_overlapped(run.source, config, run.stack))
+    source, policy_factory = task.prepare(config, run)
+    if config.run.steps and not (plan.resuming or config.offline or config.init_from):
+        evidence += _warm_up_within(config.run.steps // run.peers.count, source, plan, evidence)
+        policy_factory = replace(policy_factory, algorithm=plan.config(*evidence).algorithm)
+    return source, policy_factory, evidence
+
+
+def _evaluator(task: Task, setup: EvalSetup, *, tries_env: bool) -> Evaluator:
     """An `eval_env` may have other spaces, which should stop the run before it starts."""
-    seed = setup.seed
-    with seeded_globals(seed), setup.env_factory.opened(1, seed, training=False) as source:
-        evaluator.require_fit(source)
+    evaluator, seed = task.make_evaluator(setup), setup.seed
+    if tries_env:
+        with seeded_globals(seed), setup.env_factory.opened(1, seed, training=False) as source:
+            evaluator.require_fit(source)
+    return evaluator
 
 
 def _require_count(source: Source, plan: RunPlan) -> None:
@@ -221,14 +239,10 @@ def _for_training(env_factory: EnvFactory, config: Config, rank: int) -> EnvFact
     )
 
 
-def _for_evaluation(
-    env_factory: EnvFactory,
-    eval_env: EnvLike | None,
-    config: Config,
-    peers: Peers,
-    stack: ExitStack,
-) -> EnvFactory | None:
+def _for_evaluation(run: Opened, eval_env: EnvLike | None, config: Config) -> EnvFactory | None:
     settings = config.run
+    options = replace(run.env_factory.options, info_mask=settings.info_mask)
+    env_factory = replace(run.env_factory, options=options)
     if settings.limits and eval_env is None and not env_factory.repeatable:
         return lending(env_factory)
     if not settings.eval_episodes or (eval_env is None and not env_factory.repeatable):
@@ -240,6 +254,6 @@ def _for_evaluation(
         env_factory = replace(env_factory, env=eval_env, args=args)
     if not (settings.actors and env_factory.repeatable):
         return env_factory
-    plan = settings.actor_plan(peers.count)
+    plan = settings.actor_plan(run.peers.count)
     in_actors = ActorEnvFactory.around(env_factory, plan=plan, keeps_actors=True)
-    return stack.enter_context(closing(in_actors))
+    return run.stack.enter_context(closing(in_actors))
