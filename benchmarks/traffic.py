@@ -17,7 +17,8 @@ from typing import Any, Literal
 
 import tyro
 
-from relive.domains.traffic.training import adapt, compare
+from relive.domains.traffic.learned import compare
+from relive.domains.traffic.training import adapt
 
 BASELINES = "fixed", "webster", "actuated", "max_pressure"
 

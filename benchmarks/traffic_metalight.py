@@ -17,8 +17,8 @@ from traffic import kept
 
 import relive
 from relive.domains.traffic.env import Signals
+from relive.domains.traffic.learned import compare
 from relive.domains.traffic.presets import PRESETS
-from relive.domains.traffic.training import compare
 from relive.learners.learner import Context, Metrics
 from relive.learners.meta import MetaLearner, MetaLight
 from relive.policies.q_network import QPolicy

@@ -72,12 +72,10 @@ def structure_of(facts: EnvProfile, run: RunSettings, num_envs: int, *, cheap: b
     suits = found or (images == "keypoints" and steps >= _FEWEST_PPO_STEPS)
     if not suits or has_goals(facts.spaces.observation):
         return Structure(layers, images, [])
-    return Structure(layers, images, _ppo(facts, steps, num_envs, cheap, images))
+    return Structure(layers, images, _ppo(steps, num_envs, cheap, images))
 
 
-def _ppo(
-    facts: EnvProfile, steps: float, num_envs: int, cheap: bool, images: ImageEncoder
-) -> list[Layer]:
+def _ppo(steps: float, num_envs: int, cheap: bool, images: ImageEncoder) -> list[Layer]:
     """On lists and small pictures, PPO learns as much from a step as DQN and SAC, in less time."""
     layers = [recommended("the returns of such tasks are noisy", algorithm={"gae_lambda": 0.8})]
     rollout = 512

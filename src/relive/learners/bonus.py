@@ -111,7 +111,10 @@ class ExplorationBonus(Checkpointed):
             if self.steps.bit_length() > start.bit_length():
                 start, rows = 0, nested.concatenate(self.first_steps)
                 self.first_steps = [rows] if self.steps < _FITTED_STEPS else []
-                self.tilings = fit_tilings(*rows[:2], self._read.categorical, self._context.seed)
+                before, after, *_ = rows
+                self.tilings = fit_tilings(
+                    before, after, self._read.categorical, self._context.seed
+                )
                 self.counts = _no_counts(self._context.num_envs)
         _visit(self.tilings, self.counts, self.visits, start, *rows)
 

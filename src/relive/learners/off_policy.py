@@ -101,11 +101,11 @@ class OffPolicy(WithHistory, WithBonus, Replayed):
     memory: Annotated[Natural, Architecture(0)] = 0
     """The size of a GRU's state, for partially observed tasks. 0 is none."""
     sequence_length: Count = 8
-    """With a memory, the consecutive steps that are learned from, and that its gradient spans."""
+    """With a memory, the steps of truncated backpropagation through time."""
     burn_in: Natural = 4
-    """Steps before those that only bring the stored memory up to date."""
+    """The burn-in (R2D2): earlier steps that only bring the stored RNN state up to date."""
     sampler: Literal["uniform", "shuffled", "proportional", "rank", "greedy"] = "uniform"
-    """How transitions are drawn. The last three prioritise those with a large TD error."""
+    """How transitions are drawn. The last three are prioritised replay, by TD error."""
     priority_alpha: NonNegative = 0.6
     """The priority exponent of proportional and rank sampling; 0 is uniform."""
     priority_beta: Fraction = 0.4
@@ -113,7 +113,7 @@ class OffPolicy(WithHistory, WithBonus, Replayed):
     priority_aging: Annotated[float, Range(0, 1_000)] = 32.0
     """How often greedy sampling doubles a waiting step's priority in one pass over the store."""
     hindsight: Fraction = 0.0
-    """The share of a batch that is relabelled with a goal which its episode went on to achieve.
+    """HER: the share of a batch that is relabelled with a goal which its episode achieved later.
     In a goal environment the default is 0.8, with n_step 1 and goal_offset."""
 
     def check(self) -> None:

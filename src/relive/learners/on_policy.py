@@ -223,8 +223,13 @@ class RolloutBatches(Checkpointed):
     def summary(self, reports: Sequence[Metrics]) -> Metrics:
         """The means over the rollout's minibatches."""
         means = {name: np.mean([float(one[name]) for one in reports]) for name in reports[-1]}
-        means |= self.bonus.metrics() if self.bonus else {}
-        return means | {"explained_variance": self._explained, "minibatches": len(reports)}
+        bonus = self.bonus.metrics() if self.bonus else {}
+        return {
+            **means,
+            **bonus,
+            "explained_variance": self._explained,
+            "minibatches": len(reports),
+        }
 
     def reward_scale(self) -> float:
         """What rewards are divided by."""

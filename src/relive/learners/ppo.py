@@ -32,7 +32,7 @@ class PPO(OnPolicy):
     final_clip_scale: Fraction = 1.0
     """The share of clip that is left at the end of the budget."""
     dual_clip: NonNegative = 0.0
-    """Ignore bad actions that have become this many times likelier: above 1, or 0 for off."""
+    """Dual-clip PPO: the bound on the ratio where the advantage is negative. Above 1, or 0: off."""
     value_clip: NonNegative = 0.0
     """The clip range of the value function. 0 is no limit."""
     value_weight: NonNegative = 0.5

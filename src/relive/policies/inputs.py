@@ -12,8 +12,7 @@ from relive.base.errors import UsageError
 from relive.base.masks import MASK, as_given
 from relive.base.nested import Array, Nested
 from relive.base.peers import Peers
-from relive.base.spaces import PaddedSequence
-from relive.base.spaces import leaf_spaces as leaf_spaces
+from relive.base.spaces import PaddedSequence, leaf_spaces
 from relive.policies.moments import Moments
 from relive.policies.small_images import has_channels_last
 

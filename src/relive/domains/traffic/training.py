@@ -13,7 +13,6 @@ from relive.domains.traffic import SIGNALS
 from relive.domains.traffic.env import Signals
 from relive.domains.traffic.frap import PublishedFrap
 from relive.domains.traffic.learned import SHIPPED, policy_of, sensing_of
-from relive.domains.traffic.learned import compare as compare
 from relive.domains.traffic.presets import PRESETS
 from relive.learners.dqn import DQN
 from relive.learners.meta import MetaLight
