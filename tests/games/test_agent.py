@@ -6,6 +6,7 @@ from collections import Counter
 import numpy as np
 import onnxruntime
 import pytest
+import torch
 from toy_games import Nim, Pennies
 
 import relive
@@ -61,3 +62,17 @@ def test_a_resumed_run_does_not_play_against_weights_from_after_its_checkpoint(t
         assert all(again[key] == line[key] for key in line if "second" not in key.split("/")[0])
     assert Weights.read(crashed).description == Weights.read(whole).description
     assert min(steps) == ahead
+
+
+def test_a_run_that_died_before_its_first_checkpoint_repeats_itself(tmp_path):
+    whole, crashed = tmp_path / "whole", tmp_path / "crashed"
+
+    def crash(line):
+        if not crashed.exists():
+            shutil.copytree(whole, crashed)
+
+    relive.train(Nim, small(), steps=200, out=whole, callback=crash, **SHORT)
+    assert not (crashed / "checkpoint").exists()
+    relive.resume(crashed, env=Nim)
+    found, wanted = (Weights.read(folder, best=False) for folder in (crashed, whole))
+    torch.testing.assert_close(found.tensors, wanted.tensors, rtol=0, atol=0)

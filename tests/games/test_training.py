@@ -34,7 +34,8 @@ def nim(tmp_path_factory):
 
 
 def plays_nim_perfectly(agent):
-    return all(agent.act(stones) == perfect_nim(stones) for stones in range(1, 11) if stones % 4)
+    winnable = [stones for stones in range(1, 11) if stones % 4]
+    return all(agent.act(stones, deterministic=True) == perfect_nim(stones) for stones in winnable)
 
 
 def test_ppo_solves_nim_by_self_play(nim):

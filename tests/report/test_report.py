@@ -80,7 +80,7 @@ def test_seeds_are_pooled_and_only_the_settings_that_differ_are_shown(tmp_path):
 
     toy, other = parsed(page).findall("section")
     results, differing = toy.findall("div/table")
-    assert rows(results)[1][:2] == ["a", f"15 [{low:.4g}, {high:,.0f}]"]
+    assert rows(results)[1][:2] == ["a", f"15 [{low:,.0f}, {high:,.0f}]"]
     assert rows(differing) == [
         ["", "a", "b"],
         ["algorithm", "ppo", "dqn"],

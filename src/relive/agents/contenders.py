@@ -61,8 +61,9 @@ def contender(given: Any, load: Callable[[PathLike], Agent]) -> Contender:
         return Contender(name if name.isidentifier() else "the rule", rule=given)
     if not isinstance(given, str | os.PathLike):
         raise UsageError(
-            "Expected a run folder, an agent, or a rule: a function from an observation to an "
-            f"action, or a class with act and reset. {given!r} is none of these."
+            f"Expected a run folder, an agent or a rule, not a {type(given).__name__}. A rule is "
+            "a function from an observation to an action, or a class with act and reset. What "
+            "train returns has its folder as .folder, and its agent as .agent."
         )
     if str(given).lower() == RANDOM and not Path(given).exists():
         return RANDOM_PLAY
