@@ -99,3 +99,8 @@ def test_training_takes_the_one_copy_that_opens_and_a_broken_environment_still_f
         pass
     with pytest.raises(UsageError, match="twice"), EnvFactory(only_one("shared")).opened(2, 0):
         pass
+
+
+def test_more_copies_than_the_machine_can_hold_are_refused_at_once(tmp_path):
+    with pytest.raises(UsageError, match=r"GB of memory.*--num-envs"):
+        relive.train("CartPole-v1", relive.PPO(), num_envs=10**10, out=tmp_path)

@@ -3,6 +3,7 @@
 import functools
 import logging
 import os
+import tracemalloc
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, fields
@@ -31,6 +32,7 @@ EnvLike: TypeAlias = str | Callable[..., Built] | Built
 Preset: TypeAlias = Mapping[str, Any]
 """The content of a config file: `run`, `env_args` and the algorithm's section."""
 ACTOR_VARIABLE = "RELIVE_ACTOR"
+_MANY_ENVS = 4_096
 _SAME_ENV = "The function returns the same environment twice. Make a new one in it."
 
 
@@ -249,6 +251,8 @@ class EnvFactory:
             return cast(Built, first)
         envs = [first]
         try:
+            if count > _MANY_ENVS:
+                envs.append(_made_if_all_fit(make, count))
             while len(envs) < count:
                 envs.append(make())
                 if envs[-1].unwrapped is first.unwrapped:
@@ -269,6 +273,26 @@ class _InTraining(NamedTuple):
 
 class _SameEnvError(UsageError):
     """A function gave an environment that it had given before."""
+
+
+def _made_if_all_fit(make: Callable[[], Any], count: int) -> Any:
+    """One more environment, whose size shows whether the machine can hold `count` of them."""
+    from relive.replay.memory import machine_bytes  # It loads numba, which actors do without.
+
+    with ExitStack() as stack:
+        if not tracemalloc.is_tracing():
+            tracemalloc.start()
+            stack.callback(tracemalloc.stop)
+        before, _ = tracemalloc.get_traced_memory()
+        env = make()
+        needed = count * (tracemalloc.get_traced_memory()[0] - before)
+    if needed > machine_bytes():
+        _close(env)
+        raise UsageError(
+            f"{count:,} environments need {needed / 1e9:,.0f} GB of memory, which is more than "
+            "this machine has. Lower num_envs (--num-envs)."
+        )
+    return env
 
 
 def _close(built: Any) -> None:
