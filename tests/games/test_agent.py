@@ -76,3 +76,27 @@ def test_a_run_that_died_before_its_first_checkpoint_repeats_itself(tmp_path):
     relive.resume(crashed, env=Nim)
     found, wanted = (Weights.read(folder, best=False) for folder in (crashed, whole))
     torch.testing.assert_close(found.tensors, wanted.tensors, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("groups", [None, ("each",)])
+def test_every_copy_of_an_encoder_follows_a_callback(groups, tmp_path):
+    used = []
+
+    class Encoder(torch.nn.Linear):
+        gain = 1.0
+
+        def forward(self, x):
+            if torch.is_grad_enabled():
+                used.append((self.gain, self.weight.requires_grad))
+            return super().forward(x) * self.gain
+
+    def anneal(line):
+        if encoder.gain == 1:
+            encoder.requires_grad_(False).gain = 0.5
+            used.clear()
+
+    encoder, options = Encoder(1, 4), SHORT | {"log_every": 64, "capture": False, "groups": groups}
+    relive.train(
+        Pennies, small(encoder=encoder), steps=256, out=tmp_path, callback=anneal, **options
+    )
+    assert set(used) == {(0.5, False)}

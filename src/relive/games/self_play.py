@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 import torch
+from torch import Tensor, nn
 
 from relive.base import nested
 from relive.base.experience import Act, Decision, Transitions, Waiting
@@ -14,6 +15,7 @@ from relive.base.state import State
 from relive.learners.learner import Context, Learner, Metrics, restore, snapshot
 from relive.policies.memory import EpisodeMemories
 from relive.policies.policy import Policy
+from relive.runs.attributes import attributes_of, changes, set_attributes
 
 _VERSIONS = 100
 """Over the budget, evenly spaced."""
@@ -32,11 +34,40 @@ def in_few_sizes(act: Act, waiting: Waiting) -> Decision:
     return Decision(cut(action), None if extras is None else cut(extras))
 
 
+class EncoderCopies:
+    """The copies of a user's encoder that a game trains. They follow a callback's changes."""
+
+    def __init__(self, encoder: nn.Module, policies: Sequence[Policy]) -> None:
+        """The first of the policies holds the encoder itself, and the others in the same place."""
+        places = [name for name, one in policies[0].named_modules() if one is encoder]
+        held = dict.fromkeys(policy.get_submodule(at) for policy in policies for at in places)
+        self._encoder, self._copies = encoder, list(held)[1:]
+        self._seen: dict[str, Tensor] = {}
+
+    def follow(self) -> None:
+        """Pass on the attributes that have changed, and which weights are frozen."""
+        if not self._copies:
+            return
+        before, self._seen = self._seen, attributes_of(self._encoder)
+        changed = changes(before, self._seen)
+        for copy in self._copies:
+            if changed:
+                set_attributes(copy, changed, arrays_only=False)
+            for own, theirs in zip(copy.parameters(), self._encoder.parameters(), strict=True):
+                own.requires_grad_(theirs.requires_grad)
+
+
 class GroupLearners:
     """Hands each batch of an `AgentSource` to the learner of its group, whose ids count from 0."""
 
-    def __init__(self, learners: Sequence[Learner], sizes: Sequence[int], names: Sequence[str]):
-        self._learners, self._names = learners, names
+    def __init__(
+        self,
+        learners: Sequence[Learner],
+        sizes: Sequence[int],
+        names: Sequence[str],
+        encoders: EncoderCopies | None = None,
+    ) -> None:
+        self._learners, self._names, self._encoders = learners, names, encoders
         self._starts = np.cumsum([0, *sizes[:-1]])
 
     def _group(self, batch: Waiting | Transitions) -> int:
@@ -44,6 +75,8 @@ class GroupLearners:
 
     def act(self, waiting: Waiting) -> Decision:
         """The actions of the group's learner."""
+        if self._encoders:
+            self._encoders.follow()
         group = self._group(waiting)
         own = waiting._replace(env_ids=waiting.env_ids - self._starts[group])
         return in_few_sizes(self._learners[group].act, own)

@@ -21,7 +21,7 @@ from relive.games.groups import AgentGroups, grouped
 from relive.games.opponents import Opponent, named_players, require_sides
 from relive.games.policies import by_group, spaces_by_group
 from relive.games.rivalry import ENOUGH_GAMES, SAY_WHICH, RivalryCheck
-from relive.games.self_play import Averaging, GroupLearners, SelfPlay
+from relive.games.self_play import Averaging, EncoderCopies, GroupLearners, SelfPlay
 from relive.games.settings import choose_for_game, for_game
 from relive.games.source import AgentSource
 from relive.games.turns import ADAPTER, game_spec
@@ -120,13 +120,14 @@ class GameTask(Task):
         games = context.num_envs // len(groups.agents)
         sizes = [games * len(agents) for agents in groups.members]
         seeds = np.random.SeedSequence(context.seed).generate_state(len(sizes)).tolist()
-        learners, scales = [], []
+        learners, scales, policies = [], [], []
         for (own, spaces), size, seed in zip(
             by_group(policy, context.spaces), sizes, seeds, strict=True
         ):
             within = replace(context, spaces=spaces, num_envs=size, seed=seed)
             trained = deepcopy(own) if groups.mixed and isinstance(config.algorithm, PPO) else own
             learner: Learner = config.algorithm.make_learner(trained, within)
+            policies += own, trained
             scales.append(reward_scale_of(learner))
             if share := config.run.past_share:
                 learner = SelfPlay(learner, trained, within, share)
@@ -136,7 +137,9 @@ class GameTask(Task):
         names = list(map(groups.name_of, groups.members))
         assert isinstance(factory, GamePolicyFactory)
         factory = replace(factory, group_scales=lambda: [scale() for scale in scales])
-        return GroupLearners(learners, sizes, names), factory
+        encoder = config.algorithm.encoder
+        copies = None if encoder is None else EncoderCopies(encoder, policies)
+        return GroupLearners(learners, sizes, names, copies), factory
 
     def make_evaluator(self, setup: EvalSetup) -> Evaluator:
         """One that plays matches."""

@@ -37,14 +37,20 @@ def attributes_of(network: nn.Module) -> dict[str, Tensor]:
 
 def set_attributes(network: nn.Module, stored: Mapping[str, Tensor], *, arrays_only: bool) -> None:
     """The inverse of `attributes_of`. What has no place in this network is passed over."""
-    now = attributes_of(network)
-    for key, tensor in stored.items():
-        if key in now and now[key].dtype == tensor.dtype and now[key].equal(tensor):
-            continue
+    for key, tensor in changes(attributes_of(network), stored).items():
         kind, name, *path = json.loads(key.removeprefix(PREFIX))
         if kind in ("tensor", "array") or not arrays_only:
             with suppress(AttributeError, LookupError, TypeError):
                 _assign(network.get_submodule(name), path, _decoded(kind, tensor))
+
+
+def changes(before: Mapping[str, Tensor], after: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Those of the attributes `after` that are new or different."""
+    return {
+        key: now
+        for key, now in after.items()
+        if not (key in before and before[key].dtype == now.dtype and before[key].equal(now))
+    }
 
 
 def _own_attributes(module: nn.Module) -> dict[str, Any]:
