@@ -39,10 +39,21 @@ def name_of(given: Any) -> str:
             arguments["code"] = repr([constants, *filter(_is_plain, given.__defaults__ or ())])
     elif not hasattr(given, "__qualname__"):
         if spec := getattr(given, "spec", None):
-            return _with_arguments(spec.id, getattr(spec, "kwargs", {}))
+            return _with_arguments(spec.id, getattr(spec, "kwargs", {}) | _added_to(spec))
         given = getattr(given, "envs", [given])[0] if not callable(given) else given
         given = type(getattr(given, "unwrapped", given))
     return _with_arguments(f"{given.__module__}:{given.__name__}", arguments)
+
+
+def _added_to(spec: Any) -> dict[str, Any]:
+    """What an instance has that its id would not make again."""
+    if (usual := gym.registry.get(spec.id)) is None:
+        return {}
+    wrappers = getattr(spec, "additional_wrappers", ())[len(usual.additional_wrappers) :]
+    added: dict[str, Any] = {"wrappers": [one.name for one in wrappers]} if wrappers else {}
+    if (steps := getattr(spec, "max_episode_steps", None)) != usual.max_episode_steps:
+        added["max_episode_steps"] = steps
+    return added
 
 
 def _with_arguments(name: str, arguments: Mapping[str, Any]) -> str:
