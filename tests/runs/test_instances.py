@@ -1,4 +1,4 @@
-"""An instance of a registered environment is not always what its id makes."""
+"""An environment is more than its id: wrappers and a time limit count too."""
 
 import gymnasium as gym
 import pytest
@@ -22,3 +22,14 @@ def test_its_id_does_not_stand_in_for_it(make, tmp_path):
     with pytest.raises(UsageError, match="environment that it had"):
         relive.resume(tmp_path, steps=128, env=gym.make("CartPole-v1"), eval_env=make())
     assert relive.resume(tmp_path, steps=128, env=make(), eval_env=make()).steps == 128
+
+
+def test_a_run_is_no_baseline_without_its_wrappers(tmp_path):
+    def mirrored(env):
+        return gym.wrappers.TransformObservation(env, lambda obs: -obs, None)
+
+    earlier = tiny("CartPole-v1", tmp_path / "a", wrappers=[mirrored]).folder
+    with pytest.raises(UsageError, match=r"mirrored.*would play without"):
+        tiny("CartPole-v1", tmp_path / "b", baseline=earlier)
+    run = tiny("CartPole-v1", tmp_path / "b", baseline=earlier, wrappers=[mirrored])
+    assert "baseline_return" in run.metrics[0]

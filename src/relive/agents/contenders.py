@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, cast
 
 from gymnasium import Space
 
@@ -18,7 +18,10 @@ from relive.base.errors import UsageError
 from relive.base.files import PathLike
 from relive.collect.environments import EnvFactory, EnvLike
 from relive.collect.wrappers import Wrapper, import_named
-from relive.runs.dependencies import name_of
+from relive.runs.config import EnvConfig
+from relive.runs.dependencies import name_of, require_wrappers
+from relive.runs.folder import RunFolder
+from relive.runs.recovery import stored_inputs
 
 RANDOM = "random"
 PlayerLike: TypeAlias = PathLike | Agent | Rule
@@ -52,10 +55,7 @@ def contender(given: Any, load: Callable[[PathLike], Agent]) -> Contender:
     if isinstance(given, Agent):
         return Contender("the agent", agent=given)
     if names_rule(given):
-        module, _, name = str(given).rpartition(":")
-        if not is_rule(rule := getattr(import_named(module, str(given)), name, None)):
-            raise UsageError(f"Cannot load '{given}': {module} has no function or class {name}.")
-        return Contender(name, rule=rule)
+        return Contender(str(given).rpartition(":")[2], rule=rule_named(str(given)))
     if is_rule(given):
         name = name_of(given).partition("(")[0].rpartition(":")[2]
         return Contender(name if name.isidentifier() else "the rule", rule=given)
@@ -75,6 +75,32 @@ def names_rule(given: Any) -> bool:
     is_text = isinstance(given, str | os.PathLike)
     is_name = is_text and re.fullmatch(r"[\w.-]{2,}:\w+", str(given))
     return bool(is_name) and not Path(given).exists()
+
+
+def rule_named(name: str) -> Rule:
+    """The rule that `module:name` names."""
+    module, _, own = name.rpartition(":")
+    rule: Any = getattr(import_named(module, name), own, None)
+    if not is_rule(rule):
+        raise UsageError(f"Cannot load '{name}': {module} has no function or class {own}.")
+    return cast(Rule, rule)
+
+
+def require_its_wrappers(given: Any, host: EnvConfig) -> None:
+    """Refuse a run as a guest in `host`'s evaluations, if those lack wrappers that it had."""
+    if not (isinstance(given, str | os.PathLike) and Path(given).exists()):
+        return
+    own = stored_inputs(RunFolder.around(given))
+    if own is None or not (host.wrappers or (own.env, own.env_name) == (host.env, host.env_name)):
+        return  # Another environment may have the wrappers inside.
+    try:
+        require_wrappers(given, host.wrappers, own.wrappers)
+    except UsageError:
+        raise UsageError(
+            f"{given} was trained with the wrappers {list(own.wrappers)}, and would play without "
+            "them here. Give this run the same (--wrapper, or wrappers=). If they do not change "
+            "what it sees or does, name a copy of its best.safetensors outside its folder."
+        ) from None
 
 
 def shared_environment(

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from relive.agents.contenders import require_its_wrappers
 from relive.agents.known_masks import recording_masks
 from relive.auto.recommendation import Choice
 from relive.base.errors import UsageError
@@ -100,6 +101,8 @@ class GameTask(Task):
     def prepare(self, config: Config, run: Opened) -> tuple[Source, PolicyFactory]:
         """Each agent's own transitions, and a policy for each group."""
         self._players = named_players(self._opponents)
+        for opponent in self._opponents:
+            require_its_wrappers(opponent, config)
         if self._players:
             require_sides(self._groups)
             if not (config.run.eval_episodes and (run.env_factory.repeatable or config.eval_env)):
@@ -120,7 +123,7 @@ class GameTask(Task):
         games = context.num_envs // len(groups.agents)
         sizes = [games * len(agents) for agents in groups.members]
         seeds = np.random.SeedSequence(context.seed).generate_state(len(sizes)).tolist()
-        learners, scales, policies = [], [], []
+        learners, scales, policies = [], [], list[Policy]()
         for (own, spaces), size, seed in zip(
             by_group(policy, context.spaces), sizes, seeds, strict=True
         ):

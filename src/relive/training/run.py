@@ -11,7 +11,7 @@ from typing import Any
 import gymnasium as gym
 
 from relive.agents.agent import Agent
-from relive.agents.contenders import RANDOM, PlayerLike
+from relive.agents.contenders import RANDOM, PlayerLike, require_its_wrappers
 from relive.base.comparison import Comparison
 from relive.base.errors import UsageError
 from relive.base.files import PathLike
@@ -163,6 +163,7 @@ def _baseline(task: Task, assembly: Assembly, given: PlayerLike | None) -> Basel
         return None
     if given is None and assembly.evaluator:
         given = task.usual_baseline
+    require_its_wrappers(given, assembly.config)
     return baseline_for(given, assembly.evaluator, assembly.config.run, load)
 
 
