@@ -1,6 +1,7 @@
 """Runs that have limits on costs."""
 
 import json
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 
@@ -11,16 +12,18 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorWrapper
 
 import relive
 from relive import DQN, PPO, SAC
+from relive.agents.playing import Cutoffs, Solo, play
 from relive.base.errors import UsageError
 from relive.base.experience import Decision
 from relive.cli.main import main
 from relive.collect.collector import Collector
+from relive.collect.environments import EnvFactory
 from relive.learners.learner import Context
 from relive.learners.penalty import Penalty
 from relive.policies.policy import Spaces
 from relive.runs.weights import Weights
-from relive.training.limits import PenalizedSource
-from relive.training.selection import Candidate, Estimate, select
+from relive.training.limits import KeptOpen, PenalizedSource
+from relive.training.selection import Bounds, Candidate, Estimate, select
 
 
 class Orders(gym.Env):
@@ -62,6 +65,7 @@ def played(agent, env):
 
 def small(kind, **more):
     own = {"rollout_steps": 8} if kind is PPO else {"learning_starts": 100, "batch_size": 32}
+    own |= {} if kind is DQN else {"learning_rate": 3e-3}
     return kind(hidden=(32,), normalize_observations=True, **own | more)
 
 
@@ -74,12 +78,38 @@ def test_dqn_takes_only_the_best_orders_at_any_scale_of_cost(tmp_path):
     assert {"info/cost_sum", "eval_info/cost_sum", "multiplier/cost"} <= run.metrics[-1].keys()
 
 
-@pytest.mark.parametrize("algorithm", [small(PPO), small(SAC, train_every=2, learning_rate=3e-3)])
+@pytest.mark.parametrize("algorithm", [small(PPO), small(SAC, train_every=2)])
 def test_continuous_actions_come_close_to_the_constrained_optimum(tmp_path, algorithm):
-    run = relive.train(Amounts, algorithm, limits={"cost": 1.2}, steps=3000, out=tmp_path)
+    run = relive.train(Amounts, algorithm, limits={"cost": 1.2}, steps=4000, out=tmp_path)
     earned, cost = played(run.agent, Amounts())
     assert earned > 0.93 * 6
     assert cost <= 1.2001
+
+
+class Coin(Orders):
+    """All orders look alike, so the likeliest action takes all of them or none."""
+
+    def reset(self, *, seed=None, options=None):
+        return np.zeros_like(super().reset(seed=seed)[0]), {}
+
+    def step(self, action):
+        observation, *rest = super().step(action)
+        return np.zeros_like(observation), *rest
+
+
+def test_the_agent_samples_where_only_a_mix_of_actions_can_use_the_limit(tmp_path):
+    algorithm = small(PPO, rollout_steps=16, epochs=2, entropy_weight=0.1)
+    relive.train(Coin, algorithm, limits={"cost": 2}, steps=12_000, out=tmp_path)
+    agent = relive.load(tmp_path)
+    assert not agent.deterministic
+    assert 0.4 < agent.probabilities(np.float32([0]))[1] < 0.525
+
+
+def test_a_slack_limit_has_no_price_and_changes_nothing(tmp_path):
+    run = relive.train(Orders, small(PPO), limits={"cost": 9}, steps=1600, out=tmp_path)
+    assert run.metrics[-1]["multiplier/cost"] == 0
+    assert run.agent.deterministic
+    assert played(run.agent, Orders()) == [10, 4]
 
 
 def test_a_limit_of_zero_is_kept_in_a_vector_environment_that_cannot_be_copied(tmp_path):
@@ -147,6 +177,18 @@ def test_a_stopped_run_goes_on_exactly(tmp_path, algorithm):
         assert whole.description == parts.description  # It holds the checksum.
 
 
+def test_kept_environments_are_made_once_and_play_the_same_episodes():
+    made, plain = [], EnvFactory("CartPole-v1")
+    kept = KeptOpen.around(EnvFactory(lambda: made.append(gym.make("CartPole-v1")) or made[-1]))
+    with plain.opened(1, 0) as source:
+        player = Solo(lambda _: lambda waiting: Decision(0 * waiting.env_ids), Spaces.of(source))
+    with closing(kept):
+        for count, seed in (5, 0), (3, 10), (5, 0):
+            own, usual = (list(play(player, one, count, seed, Cutoffs())) for one in (kept, plain))
+            assert own == usual
+    assert len(made) == 5
+
+
 def test_the_command_takes_limits(tmp_path, capsys, monkeypatch):
     monkeypatch.syspath_prepend(Path(__file__).parent)
     words = f"train ppo test_limits:Orders --steps 200 --out {tmp_path} --json --limit cost=4"
@@ -183,8 +225,34 @@ def test_the_multiplier_finds_the_limit_of_a_plant_that_lags():
     penalty, felt = Penalty(1, 2), np.ones(2)
     for count in range(100):
         felt += 0.4 * (penalty.relative - felt)
-        penalty.steer(np.array([20, 1e-4]) / felt - [1, 1e-3], count / 100, 0.01)
+        penalty.steer(np.array([20, 1e-4]) / felt, np.array([1, 1e-3]), count / 100, 0.01)
     np.testing.assert_allclose(felt, [20, 0.1], rtol=0.05)
+
+
+def weights_at(step):
+    return Weights(Path(), {}, {"step": step, "info_mask": None, "reward_scale": 1, "settings": {}})
+
+
+@pytest.mark.parametrize("episodes", [0, 25, 200, 5000])
+def test_a_race_keeps_to_its_budget(episodes):
+    played = []
+
+    def trial(entrants, count):
+        played.append(len(entrants) * count)
+        return [np.tile([one.step, one.step], (count, 1)) for one in entrants]
+
+    known = [Estimate.of(np.full((2, 2), step)) for step in range(12)]
+    candidates = [Candidate(weights_at(step), known[step]) for step in range(12)]
+    winner, _ = select(candidates, Bounds(np.array([7.0]), np.ones(1)), trial, episodes, 10)
+    assert winner.weights.step == 7
+    assert sum(played) <= max(episodes, 30)
+
+
+@pytest.mark.parametrize(("episodes", "is_sure"), [(100, False), (400, True)])
+def test_episodes_without_an_accident_prove_a_limit_only_if_they_are_many(episodes, is_sure):
+    bounds, estimate = Bounds(np.array([0.01]), np.ones(1)), Estimate.of(np.zeros((episodes, 2)))
+    assert bounds.kept(estimate)
+    assert bounds.surely_kept(estimate) == is_sure
 
 
 def test_selection_is_not_fooled_by_weights_whose_costs_were_lucky():
@@ -198,12 +266,10 @@ def test_selection_is_not_fooled_by_weights_whose_costs_were_lucky():
     def trial(entrants, count):
         return [results(one, count) for one in entrants]
 
-    every = [Weights(Path(), {}, {"step": step}) for step in range(12)]
+    every = list(map(weights_at, range(12)))
     for _ in range(100):
         candidates = [Candidate(one, Estimate.of(results(one, 50))) for one in every]
-        (winner,) = (
-            c for c in select(candidates, np.array([0.1]), trial, 20_000, 10) if c.is_winner
-        )
+        winner, _ = select(candidates, Bounds(np.array([0.1]), np.ones(1)), trial, 20_000, 10)
         chosen.append(chances[winner.weights.step])
     assert np.mean(np.array(chosen) > 0.105) <= 0.02
     assert np.mean(chosen) > 0.083

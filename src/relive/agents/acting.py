@@ -96,6 +96,15 @@ def remembering(decide: Callable[[Nested, Array], Any], num_envs: int, memory_si
     return act
 
 
+def in_few_sizes(act: Act, waiting: Waiting) -> Decision:
+    """`act(waiting)`, with rows repeated up to a power of two, as each size needs a recording."""
+    count = len(waiting.env_ids)
+    rows = np.arange(max(1 << (count - 1).bit_length(), 8)) % count
+    action, extras = act(Waiting(*nested.take(waiting, rows)))
+    cut = partial(nested.take, index=slice(count))
+    return Decision(cut(action), None if extras is None else cut(extras))
+
+
 @contextmanager
 def inference() -> Iterator[None]:
     """No gradients, but the operations of training."""

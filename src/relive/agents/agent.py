@@ -39,6 +39,7 @@ class Agent:
 
     def __init__(self, policy: Policy, spaces: Spaces, traits: Traits | None = None) -> None:
         self.policy, self.spaces, self.traits = policy, spaces, traits or Traits()
+        self.deterministic = not self.traits.samples
         self.observation_space: Space[Any] = as_given(spaces.observation)
         self.action_space = spaces.action
         self._leaves = leaf_spaces(self.observation_space)

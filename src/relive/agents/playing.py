@@ -54,9 +54,6 @@ class Cutoffs(NamedTuple):
     """Asked before every step. If it says so, `StoppedError` is raised."""
 
 
-Limits = Cutoffs
-
-
 class StoppedError(Exception):
     """Play was told to stop."""
 

@@ -5,7 +5,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from relive.agents.acting import Actor, remembering
+from relive.agents.acting import Actor, in_few_sizes, remembering
 from relive.agents.matching import require_meaning
 from relive.agents.random_play import random_acting
 from relive.agents.rules import Rule, rule_acting
@@ -16,7 +16,6 @@ from relive.capture import Capture
 from relive.games.batch import GameBatch
 from relive.games.groups import AgentGroups, with_identity
 from relive.games.policies import by_group, own_observation
-from relive.games.self_play import in_few_sizes
 from relive.policies.policy import Policy, Spaces
 from relive.policies.q_network import QPolicy
 

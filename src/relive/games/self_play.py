@@ -8,8 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from relive.agents.acting import in_few_sizes
 from relive.base import nested
-from relive.base.experience import Act, Decision, Transitions, Waiting
+from relive.base.experience import Decision, Transitions, Waiting
 from relive.base.nested import Nested
 from relive.base.state import State
 from relive.learners.learner import Context, Learner, Metrics, restore, snapshot
@@ -23,15 +24,6 @@ _KEPT_VERSIONS = 10
 _STEPS_PER_OPPONENT = 1_024
 _RECENCY = 2
 """An update counts in the average about as its number to this power."""
-
-
-def in_few_sizes(act: Act, waiting: Waiting) -> Decision:
-    """`act(waiting)`, with rows repeated up to a power of two, as each size needs a recording."""
-    count = len(waiting.env_ids)
-    rows = np.arange(max(1 << (count - 1).bit_length(), 8)) % count
-    action, extras = act(Waiting(*nested.take(waiting, rows)))
-    cut = partial(nested.take, index=slice(count))
-    return Decision(cut(action), None if extras is None else cut(extras))
 
 
 class EncoderCopies:

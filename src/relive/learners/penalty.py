@@ -21,16 +21,18 @@ if TYPE_CHECKING:
     from relive.learners.off_policy import OffPolicy
 
 
-_FIRST_GAIN, _LAST_GAIN = 0.3, 0.04
-"""The integral gain for each hundredth of the budget, in the logarithm of a multiplier."""
-_PROPORTIONAL = 2.0
-"""The proportional gain, as a multiple of that."""
+_INTEGRAL, _PROPORTIONAL = (0.15, 0.04), (0.6, 0.16)
+"""The gains at the start and at the end of the budget, in the logarithm of a multiplier. The
+integral one is for each hundredth of the budget. A policy integrates too, so it must be small."""
 _LONGEST_STRIDE = 3
 """In hundredths of the budget. One measurement says no more after a longer wait."""
 _ERROR_MEMORY = 0.8
+_NEAR = 0.25
+"""Within this share of its aim, a cost's error shrinks with its excess, so that it can settle."""
 _EASING = 0.2
 """How fast a multiplier falls while its cost is exactly the limit, as it can be at a limit of 0."""
-_LOWEST, _HIGHEST = -6.0, 5.0
+_KNEE, _FIRST, _HIGHEST = 0.02, 0.5, 150.0
+"""Of a relative multiplier. It moves by factors above the knee, and by steps down to 0 below it."""
 _DISCOUNT = 0.99
 
 
@@ -44,9 +46,14 @@ class Penalty(Checkpointed):
     transient = ("latest",)
 
     def __init__(self, num_envs: int, keys: int) -> None:
-        self.integral, self.relative = np.zeros(keys), np.ones(keys)
+        self.integral, self.relative = (
+            np.full(keys, math.log1p(_FIRST / _KNEE)),
+            np.full(keys, _FIRST),
+        )
         self.mean_square_excess, self.measured = np.zeros(keys), 0.0
         self.running, self.squares = np.zeros((num_envs, 1 + keys)), np.zeros(1 + keys)
+        self.units = np.zeros(keys)
+        """The multipliers at which the relative ones are 1, or 0 while that is unknown."""
         self.weights = np.ones(1 + keys)
         """Of the reward, and then of each cost."""
         self.latest: tuple[Array, Array] | None = None
@@ -62,23 +69,41 @@ class Penalty(Checkpointed):
         """The step with penalised rewards. `costs` is `[rows, keys]`."""
         self.latest, ended = (step.reward, costs), step.terminated | step.truncated
         _measure(step.reward, costs, step.env_ids, ended, self.running, self.squares)
-        return step._replace(
-            reward=_weigh(step.reward, costs, self.squares, self.relative, self.weights)
-        )
+        if not self.measured:
+            self.units = self._units_now()
+            self._renew_weights()
+        penalized = self.weights[0] * step.reward - costs @ self.weights[1:]
+        return step._replace(reward=penalized.astype(step.reward.dtype))
 
-    def steer(self, excess: Array, progress: float, stride: float) -> None:
-        """Take in how far each cost is above its limit, `stride` of the budget after the last time.
+    def steer(self, costs: Array, aims: Array, progress: float, stride: float) -> None:
+        """Take in the measured costs, `stride` of the budget after the last time.
 
         The error is the excess over its recent root mean square, so the gains suit any scale.
         """
-        self.measured = 1 + _ERROR_MEMORY * self.measured
+        excess, self.measured = costs - aims, 1 + _ERROR_MEMORY * self.measured
         self.mean_square_excess += (excess**2 - self.mean_square_excess) / self.measured
-        size = np.sqrt(self.mean_square_excess)
+        size = np.sqrt(self.mean_square_excess + (_NEAR * aims) ** 2)
         error = np.divide(excess, size, out=np.full(len(excess), -_EASING), where=excess != 0)
-        gain = _FIRST_GAIN * math.pow(_LAST_GAIN / _FIRST_GAIN, min(progress, 1))
-        change = gain * min(100 * stride, _LONGEST_STRIDE) * error
-        self.integral = (self.integral + change).clip(_LOWEST, _HIGHEST)
-        self.relative = np.exp(self.integral + _PROPORTIONAL * gain * error)
+        integral, proportional = (
+            first * (last / first) ** min(progress, 1) for first, last in (_INTEGRAL, _PROPORTIONAL)
+        )
+        before, self.units = self.units, self._units_now()
+        # A new unit must not move the multiplier, or the controller would have to chase it.
+        ratio = np.divide(before, self.units, out=np.ones(len(before)), where=before > 0)
+        held = np.log1p(ratio * np.expm1(self.integral))
+        change = integral * min(100 * stride, _LONGEST_STRIDE) * error
+        self.integral = (held + change).clip(0, math.log1p(_HIGHEST / _KNEE))
+        self.relative = _KNEE * np.expm1(self.integral + proportional * error).clip(0)
+        self._renew_weights()
+
+    def _units_now(self) -> Array:
+        reward, costs = self.squares[0], self.squares[1:]
+        units: Array = np.sqrt(np.divide(reward, costs, out=np.zeros(len(costs)), where=costs > 0))
+        return units
+
+    def _renew_weights(self) -> None:
+        multipliers = self.relative * np.where(self.units > 0, self.units, 1)
+        self.weights = np.append(1, multipliers) / (1 + self.relative.sum())
 
 
 @kernel
@@ -92,20 +117,6 @@ def _measure(
             total = value + _DISCOUNT * running[env, column]
             squares[column] += total**2
             running[env, column] = 0.0 if ended[row] else total
-
-
-@kernel
-def _weigh(reward: Array, costs: Array, squares: Array, relative: Array, weights: Array) -> Array:
-    """Renew `weights`, and return the penalised rewards."""
-    weights[0] = 1 / (1 + relative.sum())
-    penalized = weights[0] * reward
-    for key in range(len(relative)):
-        known = squares[0] > 0 and squares[1 + key] > 0
-        unit = math.sqrt(squares[0] / squares[1 + key]) if known else 1.0
-        weights[1 + key] = weights[0] * relative[key] * unit
-        for row in range(len(reward)):
-            penalized[row] -= weights[1 + key] * costs[row, key]
-    return penalized
 
 
 class PenalizedBuffer(ReplayBuffer):

@@ -45,6 +45,8 @@ class Traits:
     """What an action's gap to the best is multiplied by, to undo advantage learning."""
     limits: Mapping[str, float] | None = None
     """Those that it was trained within."""
+    samples: bool = False
+    """Whether it keeps them with sampled actions, and not with the likeliest."""
 
 
 @dataclass(frozen=True)
@@ -78,6 +80,7 @@ class PolicyFactory:
             "step": step,
             "score": score,
             **({"limits": dict(self.traits.limits)} if self.traits.limits else {}),
+            **({"samples": True} if self.traits.samples else {}),
             **({"imported_from": self.imported_from} if self.imported_from else {}),
         }
 
@@ -198,7 +201,8 @@ class Weights:
         table = self.tensors.get(_KNOWN_MASKS)
         masks = None if table is None else table.numpy().copy()
         scales = self.description["reward_scale"], 1 - self.settings.get("advantage_learning", 0.0)
-        return Traits(self.description["info_mask"], masks, *scales, self.description.get("limits"))
+        limits, samples = self.description.get("limits"), self.description.get("samples", False)
+        return Traits(self.description["info_mask"], masks, *scales, limits, samples)
 
     @property
     def settings(self) -> dict[str, Any]:

@@ -4,19 +4,29 @@ import logging
 import math
 import time
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack, closing
 from dataclasses import replace
-from typing import Any, NamedTuple
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
+from gymnasium.spaces import Discrete, MultiBinary, MultiDiscrete
 
-from relive.agents.acting import Actor
-from relive.agents.playing import LONGEST_EPISODE, MOST_ENVS, Limits, PlayedEpisode, Solo, play
-from relive.base import nested
+from relive.agents.acting import Actor, in_few_sizes
+from relive.agents.playing import (
+    LONGEST_EPISODE,
+    Cutoffs,
+    PlayedEpisode,
+    Player,
+    Solo,
+    play,
+)
 from relive.base.errors import UsageError
 from relive.base.experience import Transitions
-from relive.base.nested import Array, Nested
+from relive.base.nested import Array
 from relive.base.state import State
 from relive.collect.costs import sum_name
+from relive.collect.environments import EnvFactory
 from relive.policies.policy import Policy
 from relive.runs.metrics import Line
 from relive.runs.settings import RunSettings
@@ -25,13 +35,14 @@ from relive.training.devices import forked_generators
 from relive.training.evaluator import (
     SEEDS,
     SHORTEST_CAP,
+    EvalSetup,
     Evaluator,
     as_state,
     eval_metrics,
     from_state,
 )
-from relive.training.limits import PenalizedSource
-from relive.training.selection import Candidate, Estimate, select, shortlist
+from relive.training.limits import KeptOpen, PenalizedSource
+from relive.training.selection import Bounds, Candidate, Estimate, select, shortlist
 
 logger = logging.getLogger("relive")
 
@@ -40,42 +51,28 @@ class _Shares(NamedTuple):
     """Of the budget."""
 
     evaluations: float
-    selections: float
+    races: float
     """Those during the run, together."""
-    last_selection: float
+    last_race: float
 
 
-_OF_STEPS, _OF_TIME = _Shares(0.35, 0.2, 0.2), _Shares(0.17, 0.1, 0.05)
-_FEWEST_EVALUATIONS = 10
-_BATCH_SIZES = 1, 2, 8, MOST_ENVS
-_BETWEEN_SELECTIONS, _UNTIL_A_FIRST_WINNER = 0.2, 0.05
-_FEWEST_EPISODES, _MOST_EPISODES, _MOST_IN_A_SELECTION = 2, 1_000, 40_000
-_PRECISION = 0.02
-"""An evaluation need not know a cost to better than this share of its limit."""
+_OF_STEPS, _OF_TIME = _Shares(0.35, 0.2, 0.3), _Shares(0.18, 0.1, 0.14)
+_FEWEST_EVALUATIONS, _RACES = 10, 5
+_FEWEST_EPISODES, _MOST_EPISODES, _MOST_IN_A_RACE = 2, 1_000, 60_000
+_SAMPLED_UNTIL, _LIKELIEST_UNTIL = 0.4, 0.6
+"""A policy that may sample is steered each way for a while. It then goes back to sampling if that
+has won, or if the likeliest actions leave much of a limit that has a price."""
 
 
 class _Ledger(NamedTuple):
     """What the scheduled evaluations have come to. Effort is in the unit of the budget."""
 
     evaluated_at: float = 0.0
-    selected_at: float = 0.0
+    raced_at: float = 0.0
     """Shares of the budget."""
     effort: float = 0.0
     episode_effort: float = 0.0
-    enough_episodes: int = _FEWEST_EPISODES
     seeds_used: int = 0
-
-
-class _PaddingActor(Actor):
-    """Repeats rows up to one of a few batch sizes, since each size needs a recording."""
-
-    def decide(self, obs: Nested, memory: Array) -> tuple[Nested, Array]:
-        count = len(memory)
-        size = next((size for size in _BATCH_SIZES if size >= count), count)
-        if size == count:
-            return super().decide(obs, memory)
-        action, memory = super().decide(*nested.take((obs, memory), np.arange(size) % count))
-        return nested.take(action, slice(count)), memory[:count]
 
 
 class LimitedEvaluator(Evaluator):
@@ -89,20 +86,25 @@ class LimitedEvaluator(Evaluator):
     evaluations = 100
     always_selects = ranks_by_score = False
 
-    def __init__(self, source: PenalizedSource, *arguments: Any) -> None:
-        super().__init__(*arguments)
+    def __init__(self, source: PenalizedSource, setup: EvalSetup, stack: ExitStack) -> None:
+        super().__init__(setup)
         settings, limits = self._settings, self._settings.limits or {}
         if settings.steps and (settings.eval_every or 0) * _FEWEST_EVALUATIONS > settings.steps:
             raise UsageError(
                 f"It takes at least {_FEWEST_EVALUATIONS} evaluations to steer a run to its "
                 "limits. Lower eval_every, or leave it out."
             )
-        self._source, self._keys, self._bounds = source, list(limits), np.array([*limits.values()])
+        self._source, self._keys = source, list(limits)
+        self._bounds = Bounds(np.array([*limits.values()], float), np.zeros(len(limits)))
         self._shares = _OF_TIME if settings.minutes else _OF_STEPS
+        self._envs = setup.env_factory
+        if settings.minutes and type(self._envs) is EnvFactory:  # Actors are kept in any case.
+            self._envs = stack.enter_context(closing(KeptOpen.around(self._envs)))
         self._ledger, self._progress = _Ledger(), math.nan
-        self._candidates: list[Candidate] = []
-        self._actor = _PaddingActor(self._policy, self._capture)
-        self._spare: Actor | None = None
+        self._winner: Candidate | None = None
+        self._challengers: list[Candidate] = []
+        self._actors: dict[bool, Actor] = {}
+        """They share one policy that takes all weights in turn, so that it is recorded once."""
         self._given = np.zeros(len(limits), bool)
         """Whether each key has come in an evaluation."""
 
@@ -124,113 +126,131 @@ class LimitedEvaluator(Evaluator):
     def challenge(
         self, factory: PolicyFactory, step: int, stopped: Callable[[], bool], *, last: bool
     ) -> Line:
-        """The metrics of one evaluation. Now and then a selection follows, which renews `best`."""
+        """The metrics of one evaluation. Now and then a race follows, which renews `best`."""
         scheduled, self._progress = self._progress, math.nan
         ledger, self._seeds_used = self._ledger, self._ledger.seeds_used
-        progress = ledger.evaluated_at if math.isnan(scheduled) else scheduled
-        stride, minutes = progress - ledger.evaluated_at, self._settings.minutes
+        steers, minutes = not math.isnan(scheduled), self._settings.minutes
+        progress = scheduled if steers else ledger.evaluated_at
+        stride = progress - ledger.evaluated_at
         # Progress is a share of the first budget, even in a run that has been extended.
         budget = 60 * minutes if minutes else step / progress if progress else 0.0
 
-        started, count = (
-            time.perf_counter(),
-            self._episodes_for(budget * min(stride, 1 / self.evaluations)),
-        )
-        episodes = self._episodes(self._actor, stopped, count, self._new_seeds(count))
+        weights = self._snapshot(factory, step)
+        count, started = self._episodes_for(budget, stride), time.perf_counter()
+        episodes = self._episodes(factory, weights, stopped, count, self._new_seeds(count))
         steps, seconds = sum(one.length for one in episodes), time.perf_counter() - started
         effort, usual = seconds if minutes else steps, self._settings.eval_episodes
         self._last = steps * usual // count, seconds * usual / count
         estimate = Estimate.of(self._results(episodes))
-        candidates = list(self._candidates)
-        if self._are_whole(episodes) and all(one.weights.step != step for one in candidates):
-            candidates.append(Candidate(factory.snapshot(self._policy, step), estimate))
-        candidates = shortlist(candidates, self._bounds)
-        winner = _winner_of(candidates)
+        bounds, winner, others = self._bounds.after(estimate), self._winner, self._challengers
+        if self._are_whole(episodes) and all(one.weights.step != step for one in self._known):
+            others = shortlist([*others, Candidate(weights, estimate)], bounds)
 
-        waited = progress - ledger.selected_at
-        is_due = waited >= (_BETWEEN_SELECTIONS if winner else _UNTIL_A_FIRST_WINNER) or not step
-        ends = last or math.isnan(scheduled)
-        if candidates and (is_due or ends):
-            share = (
-                self._shares.last_selection * progress if ends else self._shares.selections * waited
-            )
-            affordable = min(int(share * budget * count / effort), _MOST_IN_A_SELECTION)
-            candidates = self._select(candidates, factory, stopped, affordable)
-            ledger = ledger._replace(selected_at=progress)
-        self.best = self._best_of(candidates)
+        episodes_in_budget, fewest = budget * count / effort, max(usual, _FEWEST_EPISODES)
+        ends = not steers or last
+        share = self._race_share(progress, ends=ends)
+        length = int(share * episodes_in_budget)
+        field = [*filter(None, [winner]), *others]
+        if field and (length >= fewest or not step or (ends and (share or not winner))):
+            trial = partial(self._trial, factory, stopped)
+            winner, others = select(field, bounds, trial, min(length, _MOST_IN_A_RACE), fewest)
+            ledger = ledger._replace(raced_at=progress)
+        self.best = self._with_results(winner)
 
-        if not math.isnan(scheduled):
-            self._candidates = candidates
-            self._ledger = ledger._replace(
-                evaluated_at=progress,
-                effort=ledger.effort + effort,
-                episode_effort=effort / count,
-                enough_episodes=self._enough_episodes(estimate),
-                seeds_used=self._seeds_used,
+        if steers:
+            self._bounds, self._winner, self._challengers = bounds, winner, others
+            spent = ledger.effort + effort
+            self._ledger = _Ledger(
+                progress, ledger.raced_at, spent, effort / count, self._seeds_used
             )
-            if step:
-                self._source.penalty.steer(estimate.mean[1:] - self._bounds, progress, stride)
+            if step > factory.algorithm.first_update(self._source.num_envs):  # Else it winds up.
+                last_race = min(self._shares.last_race * episodes_in_budget, _MOST_IN_A_RACE)
+                aim = bounds.aim(estimate, last_race)
+                self._source.penalty.steer(estimate.mean[1:], aim, progress, stride)
         multipliers = zip(self._keys, self._source.penalty.multipliers.tolist(), strict=True)
         own = {f"multiplier/{key}": value for key, value in multipliers}
         return eval_metrics(episodes) | {"eval_episodes": count} | own
 
-    def _episodes_for(self, spent: float) -> int:
-        """As many as the effort `spent` since the last evaluation affords, and the noise needs."""
-        asked, ledger = self._settings.eval_episodes, self._ledger
-        fewest = (
-            _FEWEST_EPISODES if asked == RunSettings.eval_episodes else max(asked, _FEWEST_EPISODES)
-        )
-        if not ledger.episode_effort:
-            return fewest
-        allowed = self._shares.evaluations * spent
-        return max(min(int(allowed / ledger.episode_effort), ledger.enough_episodes), fewest)
+    def _race_share(self, progress: float, *, ends: bool) -> float:
+        """The share of the budget for a race now, or 0. In a run by the clock, the last race
+        starts early, so that it ends with the budget."""
+        shares, raced_at = self._shares, self._ledger.raced_at
+        if self._settings.minutes and 1 - shares.last_race <= progress < 1 + shares.last_race:
+            return shares.last_race if raced_at < 1 - shares.last_race else 0.0
+        if ends:
+            return shares.last_race * progress
+        is_due = int(_RACES * progress) > int(_RACES * raced_at)
+        return shares.races * (progress - raced_at) if is_due else 0.0
 
-    def _enough_episodes(self, estimate: Estimate) -> int:
-        """A small sample may have missed a rare cost, so the number falls only slowly."""
-        if not self._bounds.all() or not estimate.mean[1:].all():
-            return _MOST_EPISODES
-        noise = (estimate.error[1:] / (_PRECISION * np.abs(self._bounds))).max()
-        needed = int(min(estimate.episodes * noise**2, _MOST_EPISODES))
-        return max(needed, self._ledger.enough_episodes * 3 // 4, self._settings.eval_episodes)
-
-    def _select(
+    def _trial(
         self,
-        candidates: list[Candidate],
         factory: PolicyFactory,
         stopped: Callable[[], bool],
-        episodes: int,
-    ) -> list[Candidate]:
-        # One policy takes all weights in turn, so that it is recorded only once.
-        spare = self._spare or _PaddingActor(factory.restored(candidates[0].weights), self._capture)
-        self._spare = spare
+        entrants: Sequence[Weights],
+        count: int,
+    ) -> list[Array | None]:
+        seed = self._new_seeds(count)
+        played = (self._episodes(factory, one, stopped, count, seed) for one in entrants)
+        return [self._results(one) if self._are_whole(one) else None for one in played]
 
-        def trial(entrants: Sequence[Weights], count: int) -> list[Array | None]:
-            seed, results = self._new_seeds(count), list[Array | None]()
-            for weights in entrants:
-                weights.load_into(spare.policy)
-                played = self._episodes(spare, stopped, count, seed)
-                results.append(self._results(played) if self._are_whole(played) else None)
-            return results
+    @property
+    def _known(self) -> list[Candidate]:
+        return [*filter(None, [self._winner]), *self._challengers]
 
-        fewest = max(self._settings.eval_episodes, _FEWEST_EPISODES)
-        return select(candidates, self._bounds, trial, episodes, fewest)
+    def _snapshot(self, factory: PolicyFactory, step: int) -> Weights:
+        """With few states, only a mix of discrete actions can use a limit up (Altman, 1999)."""
+        ledger, is_discrete = self._ledger, Discrete | MultiDiscrete | MultiBinary
+        samples = ledger.evaluated_at < _SAMPLED_UNTIL
+        if ledger.raced_at >= _LIKELIEST_UNTIL and (winner := self._winner):
+            wasted = self._bounds.unused(winner.estimate) & (self._source.penalty.multipliers > 0)
+            samples = winner.weights.traits.samples or bool(wasted.any())
+        samples &= isinstance(self._spaces.action, is_discrete) and not factory.algorithm.off_policy
+        traits = replace(factory.traits, samples=samples and step > 0)
+        return replace(factory, traits=traits).snapshot(self._policy, step)
+
+    def _episodes_for(self, budget: float, stride: float) -> int:
+        """As many as the part of the budget since the last evaluation affords."""
+        asked, each = self._settings.eval_episodes, self._ledger.episode_effort
+        allowed = self._shares.evaluations * budget * min(stride, 1 / self.evaluations)
+        count = min(int(allowed / each), _MOST_EPISODES) if each else 0
+        return max(count, _FEWEST_EPISODES, 0 if asked == RunSettings.eval_episodes else asked)
 
     def _new_seeds(self, count: int) -> int:
         """The first of so many that no evaluation has had."""
         self._seeds_used += count
         return (self._seed + self._seeds_used - count) % SEEDS
 
+    def _player(self, policy: Policy) -> Player:
+        """For the best weights, to meet the baseline."""
+        samples = bool(self.best and self.best.traits.samples)
+        return Solo(Actor(policy, self._capture, deterministic=not samples).for_envs, self._spaces)
+
     def _episodes(
-        self, actor: Actor, stopped: Callable[[], bool], count: int, seed: int
+        self,
+        factory: PolicyFactory,
+        weights: Weights,
+        stopped: Callable[[], bool],
+        count: int,
+        seed: int,
     ) -> list[PlayedEpisode]:
         """A cut episode has only part of its cost, so the cap is well above training's lengths."""
+        if not self._actors:
+            policy = factory.restored(weights)
+            for samples in False, True:
+                self._actors[samples] = Actor(policy, self._capture, deterministic=not samples)
+        actor = self._actors[weights.traits.samples]
+        weights.load_into(actor.policy)
         source, asked = self._source, self._settings.eval_max_steps
         usual = source.longest_episode or source.steps // source.num_envs
         cap = asked or min(max(2 * usual, SHORTEST_CAP), LONGEST_EPISODE)
-        limits = Limits(cap, yield_to_time_limit=not asked, stopped=stopped)
-        player = Solo(actor.for_envs, self._spaces, on_step=self._note_keys)
+        cutoffs = Cutoffs(cap, yield_to_time_limit=not asked, stopped=stopped)
+        player = Solo(
+            lambda envs: partial(in_few_sizes, actor.for_envs(envs)),
+            self._spaces,
+            on_step=self._note_keys,
+        )
         with forked_generators(self._policy.device):
-            return list(play(player, self._env_factory, count, seed, limits))
+            return list(play(player, self._envs, count, seed, cutoffs))
 
     def _note_keys(self, step: Transitions) -> None:
         if not self._given.all():
@@ -249,12 +269,11 @@ class LimitedEvaluator(Evaluator):
             raise UsageError(f"There is a limit on '{key}', but eval_env's info lacks that key.")
         return bool(self._settings.eval_max_steps) or not any(one.cut for one in episodes)
 
-    def _best_of(self, candidates: Sequence[Candidate]) -> Weights | None:
-        """The winner's weights, with their results. A key that never came has not been kept."""
-        winner = _winner_of(candidates)
+    def _with_results(self, winner: Candidate | None) -> Weights | None:
+        """The winner's weights, if all keys have come: one that has not is not known to be kept."""
         if not winner or not (self._given | (self._source.given > 0)).all():
             return None
-        weights, (mean, error, episodes), _ = winner
+        weights, (mean, error, _, episodes) = winner
         rows = zip(self._keys, mean[1:].tolist(), error[1:].tolist(), strict=True)
         costs = {key: {"mean": value, "error": spread} for key, value, spread in rows}
         found = {"score": mean.item(0), "costs": costs, "episodes": episodes}
@@ -263,58 +282,47 @@ class LimitedEvaluator(Evaluator):
     def conclude(self) -> None:
         """Raise an error unless some weights keep the limits."""
         self._source.require_keys(self._given.tolist())
-        winner = _winner_of(self._candidates)
-        if winner and not winner.estimate.surely_keeps(self._bounds):
-            logger.warning(
-                f"The best weights kept the limits, but narrowly: {self._told(winner)}. "
-                "A larger budget affords more episodes."
-            )
-        if winner:
+        if self._winner:
+            if not self._bounds.surely_kept(self._winner.estimate):
+                logger.warning(
+                    f"The best weights had {self._told(self._winner)}, which is too few to be "
+                    "sure of the limits. A larger budget affords more, as does eval_episodes."
+                )
             return
-        if not self._candidates:
+        if not self._challengers:
             raise UsageError(
                 "No weights are known to keep the limits, since their episodes did not end. Give "
                 "the environment a time limit, or say how many steps the limits are on, with "
                 "eval_max_steps (--eval-max-steps)."
             )
-        size = np.abs(self._bounds) + np.mean(
-            [abs(one.estimate.mean[1:]) for one in self._candidates], 0
-        )
-        nearest = min(
-            self._candidates,
-            key=lambda one: (
-                (one.estimate.mean[1:] - self._bounds) / np.where(size, size, 1)
-            ).max(),
-        )
+        nearest = max(self._challengers, key=lambda one: self._bounds.margins(one.estimate).min())
         raise UsageError(
             f"No weights kept the limits on fresh episodes. The nearest had {self._told(nearest)}. "
             "Train for longer (relive resume --steps N), or start anew with a looser limit."
         )
 
     def _told(self, candidate: Candidate) -> str:
-        mean, error, episodes = candidate.estimate
-        rows = zip(self._keys, mean[1:], error[1:], self._bounds, strict=True)
+        mean, error, _, episodes = candidate.estimate
+        rows = zip(self._keys, mean[1:], error[1:], self._bounds.limits, strict=True)
         costs = (f"{key} {cost:.4g} ± {2 * se:.2g} (limit {top:g})" for key, cost, se, top in rows)
         return f"{', '.join(costs)} in {episodes:,} episodes"
 
     def state_dict(self) -> State:
-        """It holds the candidates' weights."""
-        held = [(as_state(one), tuple(known), won) for one, known, won in self._candidates]
-        ledger = tuple(self._ledger), self._shares is _OF_TIME
-        return {"ledger": ledger, "given": self._given, "candidates": held}
+        """It holds the candidates' weights, the winner's first."""
+        return {
+            "ledger": (tuple(self._ledger), self._shares is _OF_TIME),
+            "given": self._given,
+            "incident": self._bounds.incident,
+            "candidates": [(as_state(one), tuple(known)) for one, known in self._known],
+            "has_winner": self._winner is not None,
+        }
 
     def load_state_dict(self, state: State) -> None:
         """The inverse of `state_dict`."""
         (ledger, in_seconds), self._given[:] = state["ledger"], state["given"]
-        self._ledger = _Ledger(*ledger)
+        self._ledger, self._bounds.incident[:] = _Ledger(*ledger), state["incident"]
         if in_seconds != (self._shares is _OF_TIME):  # A run by the clock goes on by steps.
             self._ledger = self._ledger._replace(effort=0.0, episode_effort=0.0)
-        self._candidates = [
-            Candidate(from_state(one), Estimate(*known), won)
-            for one, known, won in state["candidates"]
-        ]
-        self.best = self._best_of(self._candidates)
-
-
-def _winner_of(candidates: Sequence[Candidate]) -> Candidate | None:
-    return next((one for one in candidates if one.is_winner), None)
+        known = [Candidate(from_state(one), Estimate(*its)) for one, its in state["candidates"]]
+        self._winner, self._challengers = known.pop(0) if state["has_winner"] else None, known
+        self.best = self._with_results(self._winner)

@@ -1,14 +1,16 @@
 """Training within limits: the source of penalised steps, and where evaluations are played."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, fields
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field, fields
+from typing import Any, Self
 
 import numpy as np
 
 from relive.base.errors import UsageError, suggest
 from relive.base.experience import Act, Episode, Transitions
 from relive.base.state import State
+from relive.collect.collector import Collector
 from relive.collect.costs import paid, sum_name
 from relive.collect.environments import EnvFactory
 from relive.collect.source import Source
@@ -84,6 +86,42 @@ class _Lent(EnvFactory):
             yield source
 
 
+@dataclass(frozen=True)
+class KeptOpen(EnvFactory):
+    """Lets the environments of one evaluation serve the next, until `close`.
+
+    Making them can take longer than playing. But what they carry from one episode to the next is
+    in no checkpoint, so this is for runs by the clock, which never repeat exactly.
+    """
+
+    _kept: dict[int, Source] = field(default_factory=dict)
+    _stack: ExitStack = field(default_factory=ExitStack)
+
+    @classmethod
+    def around(cls, plain: EnvFactory) -> Self:
+        """The same environments as `plain` gives."""
+        return cls(**_fields_of(plain))
+
+    @contextmanager
+    def opened(self, num_envs: int, seed: int, *, training: bool = True) -> Iterator[Source]:
+        """The source may have more environments than were asked for."""
+        if num_envs <= max(self._kept, default=0):
+            yield self._kept[max(self._kept)]
+            return
+        self.close()
+        with ExitStack() as stack:
+            source = stack.enter_context(super().opened(num_envs, seed, training=training))
+            lender = self.in_training()
+            if isinstance(source, Collector) and not (lender and source is lender.collector):
+                self._kept[num_envs] = source
+                self._stack.push(stack.pop_all())
+            yield source
+
+    def close(self) -> None:
+        self._kept.clear()
+        self._stack.close()
+
+
 def lending(env_factory: EnvFactory) -> EnvFactory:
     """Evaluations in the very environment that trains: limits cannot be kept without any."""
     if env_factory.train_wrappers:
@@ -91,4 +129,8 @@ def lending(env_factory: EnvFactory) -> EnvFactory:
             "limits are checked without train_wrappers, in a further copy of the environment. "
             "Pass a function that makes one, or an eval_env."
         )
-    return _Lent(**{one.name: getattr(env_factory, one.name) for one in fields(EnvFactory)})
+    return _Lent(**_fields_of(env_factory))
+
+
+def _fields_of(env_factory: EnvFactory) -> dict[str, Any]:
+    return {one.name: getattr(env_factory, one.name) for one in fields(EnvFactory)}

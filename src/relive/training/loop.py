@@ -179,6 +179,8 @@ class Loop:
         clock, source, learner, ranks = self.clock, self._source, self._learner, self._peers.count
         last_step = self._next_stop()
         deadline = min(self._budget[1] or math.inf, self._saved_at + _CHECKPOINT_SECONDS)
+        if self._evaluator and ranks == 1 and (horizon := clock.horizon_seconds):
+            deadline = min(deadline, horizon * (clock.evaluations + 1) / self._evaluations)
         before = clock.elapsed
         origin = time.perf_counter() - before
         while clock.steps < last_step:

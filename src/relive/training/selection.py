@@ -1,7 +1,7 @@
-"""Finding, among many weights, the best that keep the limits, without the winner's curse.
+"""Finding, among many weights, the best that keep the limits.
 
-Weights that look best in one sample are those whose cost was lucky in it. So they race on further
-episodes by successive halving, and the winner is then tested on episodes that chose nothing.
+Weights that look best in one sample are those whose cost was lucky in it. So a sample only admits
+them to a race, by successive halving on fresh episodes, which are the same for all.
 """
 
 import math
@@ -14,13 +14,19 @@ import torch
 from relive.base.nested import Array
 from relive.runs.weights import Weights
 
-TOLERANCE = 0.05
-"""The share of a limit by which the upper end of a cost's 95% interval may pass it."""
-_ROUNDING = 1e-6
-_CLEAR, _SURE, _HOPELESS = 3.0, 2.0, -0.9
-"""Margins, in standard errors. One costly episode among free ones is -1 from a limit of 0."""
-_SHORTLIST, _FINALISTS, _CHALLENGERS, _FEWEST_EPISODES = 12, 3, 2, 4
-_TEST_SHARE = 1 / 3
+_TOLERANCE, _SURE = 0.05, 2.5
+"""A cost must be so many standard errors below its limit plus that share. It takes more than the
+usual 2, since the winner is the best of several."""
+_LIKELY, _PRICE_OF_DOUBT = 1.3, 0.1
+"""Down to this margin, each standard error that it lacks costs that share of the return. Else a
+short run would often end with weights that are safe because they do nothing."""
+_UNUSED, _ROUNDING = 0.15, 1e-6
+_SHORTLIST, _FINALISTS, _FEWEST_IN_A_ROUND = 11, 3, 4
+"""With the last winner, the shortlist halves evenly down to the finalists."""
+_FINALIST_SHARE = 0.2
+"""About what each finalist plays of a race's episodes."""
+_PRICE_OF_SAMPLING = 0.03
+"""The share of the return that sampled actions must gain to be preferred to the likeliest."""
 
 
 class Estimate(NamedTuple):
@@ -28,50 +34,76 @@ class Estimate(NamedTuple):
 
     mean: Array
     error: Array
+    free: Array
+    """For each cost, the share of the episodes that had none."""
     episodes: int
 
     @classmethod
     def of(cls, results: Array) -> Self:
         """From `[episodes, 1 + keys]`, of at least two episodes."""
-        count = len(results)
-        return cls(results.mean(0), results.std(0, ddof=1) / math.sqrt(count), count)
+        count, free = len(results), (results[:, 1:] == 0).mean(0)
+        return cls(results.mean(0), results.std(0, ddof=1) / math.sqrt(count), free, count)
 
-    def merged(self, other: Self) -> Self:
-        """That of both samples together."""
-        count = self.episodes + other.episodes
-        mean = self.mean + (other.mean - self.mean) * other.episodes / count
-        squares = sum(
-            one.episodes * ((one.episodes - 1) * one.error**2 + (one.mean - mean) ** 2)
-            for one in (self, other)
+
+class Bounds(NamedTuple):
+    """The limits, and how estimates stand to them."""
+
+    limits: Array
+    incident: Array
+    """What an episode has lately cost, when it cost anything."""
+
+    def after(self, estimate: Estimate) -> Self:
+        """With what these episodes show of an incident."""
+        costly, costs = 1 - estimate.free, np.abs(estimate.mean[1:])
+        return self._replace(
+            incident=np.divide(costs, costly, out=self.incident.copy(), where=costly > 0)
         )
-        return type(self)(mean, np.sqrt(squares / (count * (count - 1))), count)
 
-    def margins(self, limits: Array) -> Array:
-        """How many standard errors each cost is below its limit."""
-        slack = limits + _ROUNDING * np.abs(limits) - self.mean[1:]
-        error = np.maximum(self.error[1:], _ROUNDING**2 * np.abs(slack))
-        return np.divide(slack, error, out=np.full(len(limits), np.inf), where=error > 0)
+    def margins(self, estimate: Estimate, tolerance: float = 0.0) -> Array:
+        """How many standard errors each cost is below its limit.
 
-    def margin(self, limits: Array) -> float:
-        """The least of them."""
-        return float(self.margins(limits).min())
+        A sample that has missed a rare cost shows no variance. So the error grows by an incident,
+        which about gives the Poisson bound. No sample could prove a limit of 0 by that.
+        """
+        unseen = self.incident * estimate.free * (self.limits > 0) / estimate.episodes
+        slack = self.limits + (tolerance + _ROUNDING) * np.abs(self.limits) - estimate.mean[1:]
+        error = np.maximum(estimate.error[1:] + unseen, _ROUNDING**2 * np.abs(slack))
+        margins: Array = np.divide(slack, error, out=np.full(len(slack), np.inf), where=error > 0)
+        return margins
 
-    def keeps(self, limits: Array) -> bool:
+    def kept(self, estimate: Estimate) -> bool:
         """Whether each mean is within its limit."""
-        return self.margin(limits) >= 0
+        return bool(self.margins(estimate).min() >= 0)
 
-    def surely_keeps(self, limits: Array) -> bool:
-        """Whether they are, and no cost is likely to be more than `TOLERANCE` above in truth."""
-        return self.keeps(limits) and self.margin(limits + TOLERANCE * np.abs(limits)) >= _SURE
+    def surely_kept(self, estimate: Estimate) -> bool:
+        """Whether they are, and no cost is likely to be beyond the tolerance in truth."""
+        return self.kept(estimate) and bool(self.margins(estimate, _TOLERANCE).min() >= _SURE)
+
+    def unused(self, estimate: Estimate) -> Array:
+        """For each limit, whether a good part of it is surely left."""
+        unused: Array = (self.margins(estimate, -_UNUSED) >= _SURE) & (self.limits != 0)
+        return unused
+
+    def aim(self, estimate: Estimate, episodes: float) -> Array:
+        """The highest costs that are likely to pass in a race of so many `episodes`."""
+        error = estimate.error[1:] * math.sqrt(estimate.episodes / (_FINALIST_SHARE * episodes))
+        size = np.abs(self.limits)
+        room = error + np.maximum(_SURE * error - _TOLERANCE * size, 0)
+        aim: Array = self.limits - room.clip(size / 100, size / 2)
+        return aim
 
 
 class Candidate(NamedTuple):
-    """Weights, and what is known of them."""
+    """Weights, and the latest that is known of them."""
 
     weights: Weights
     estimate: Estimate
-    is_winner: bool = False
-    """Whether they won the last selection. Their estimate then starts from its test."""
+
+    @property
+    def worth(self) -> float:
+        """The return that it is ranked by."""
+        earned = self.estimate.mean.item(0)
+        return earned - self.weights.traits.samples * _PRICE_OF_SAMPLING * abs(earned)
 
 
 Trial = Callable[[Sequence[Weights], int], list[Array | None]]
@@ -79,130 +111,76 @@ Trial = Callable[[Sequence[Weights], int], list[Array | None]]
 `[episodes, 1 + keys]`, or None for weights that did not bring every episode to an end."""
 
 
-def shortlist(candidates: Sequence[Candidate], limits: Array) -> list[Candidate]:
+def shortlist(candidates: Sequence[Candidate], bounds: Bounds) -> list[Candidate]:
     """The most promising, and the safest to fall back on."""
     if len(candidates) <= _SHORTLIST:
         return list(candidates)
-    kept = _by_promise(candidates, limits)
-    safest = max(kept, key=lambda one: one.estimate.margin(limits))
-    dropped = next(one for one in reversed(kept) if one is not safest and not one.is_winner)
-    return shortlist([one for one in candidates if one is not dropped], limits)
+    ranked = _by_promise(candidates, bounds)
+    safest = max(ranked, key=lambda one: bounds.margins(one.estimate).min())
+    dropped = next(one for one in reversed(ranked) if one is not safest)
+    return [one for one in candidates if one is not dropped]
 
 
 def select(
-    candidates: Sequence[Candidate], limits: Array, trial: Trial, episodes: int, fewest: int
-) -> list[Candidate]:
-    """The candidates with what is now known of them. One is the winner, if any keeps the limits.
+    candidates: Sequence[Candidate], bounds: Bounds, trial: Trial, episodes: int, fewest: int
+) -> tuple[Candidate | None, list[Candidate]]:
+    """The winner, if any keeps the limits, and the other finalists.
 
-    It plays about `episodes` in all, and at least `fewest` in a test.
+    The race has about `episodes` in all, and at least `fewest` for each finalist. If all of those
+    fail, the others that seem to keep the limits get a race of half the length.
     """
-    tested = max(int(_TEST_SHARE * episodes), fewest)
-    raced = max(episodes - tested, 0)
-    known, finalists = _race(_by_promise(candidates, limits), limits, trial, raced)
-    holder = next((one for one in finalists if _holds(one, limits)), None)
-    winner = holder and known[holder.weights.step]
-    for step in _to_test(finalists, holder, [*known.values()], limits):
-        weights, earlier, _ = known[step]
-        if earlier.margin(limits) < _HOPELESS or (results := trial([weights], tested)[0]) is None:
-            continue
-        test = Estimate.of(results)
-        known[step] = Candidate(weights, both := earlier.merged(test))
-        if test.surely_keeps(limits) and both.keeps(limits):
-            winner = Candidate(weights, test)
-            break
-        if not winner and test.keeps(limits) and both.keeps(limits):
-            winner = Candidate(weights, test)
-    others = [one._replace(is_winner=False) for one in known.values()]
-    if not winner:
-        return others
-    return [
-        winner._replace(is_winner=True),
-        *(c for c in others if c.weights is not winner.weights),
-    ]
-
-
-def _holds(candidate: Candidate, limits: Array) -> bool:
-    """Whether it has passed a test, and nothing since speaks against it."""
-    return candidate.is_winner and candidate.estimate.surely_keeps(limits)
-
-
-def _to_test(
-    finalists: list[Candidate], holder: Candidate | None, known: list[Candidate], limits: Array
-) -> list[int]:
-    """The steps of the finalists that may be better than the holder, and else of safer weights."""
-    bar = holder.estimate.mean[0] if holder else -math.inf
-    better = [one for one in finalists if one.estimate.mean[0] > bar and one.estimate.keeps(limits)]
-    order = sorted(better, key=lambda one: one.estimate.mean[0], reverse=True)[:_CHALLENGERS]
-    if known and not holder:
-        order.append(max(known, key=lambda one: _safety(one, limits)))
-        order.append(max(known, key=lambda one: one.estimate.margin(limits)))
-    return list(dict.fromkeys(one.weights.step for one in order))
+    finalists, others = _race(_by_promise(candidates, bounds), bounds, trial, episodes, fewest)
+    if kept := [one for one in finalists if bounds.kept(one.estimate)]:
+        winner = max(kept, key=lambda one: _standing(one, bounds))
+        return winner, [one for one in finalists if one is not winner]
+    if others := [one for one in others if bounds.kept(one.estimate)]:
+        return select(others, bounds, trial, episodes // 2, fewest)
+    return None, finalists
 
 
 def _race(
-    ranked: list[Candidate], limits: Array, trial: Trial, episodes: int
-) -> tuple[dict[int, Candidate], list[Candidate]]:
-    """Successive halving. Returns all that are left by their steps, and the finalists.
-
-    A finalist's return is that of the race alone, in which all played the same episodes.
-    """
-    known = {one.weights.step: one for one in ranked}
-    rounds = 1 + max(math.ceil(math.log2(len(ranked) / _FINALISTS)), 0)
-    alive = ranked[: episodes // (rounds * _FEWEST_EPISODES)]
-    if len(alive) < 2:
-        return known, ranked[:_FINALISTS]
-    raced: dict[int, Estimate] = {}
-    while len(alive) > 1:
-        results = trial([one.weights for one in alive], episodes // (rounds * len(alive)))
-        steps, alive = [one.weights.step for one in alive], []
-        for step, own in zip(steps, results, strict=True):
-            candidate = known.pop(step)
-            if own is None:
-                continue
-            new = Estimate.of(own)
-            raced[step] = raced[step].merged(new) if step in raced else new
-            known[step] = candidate._replace(estimate=candidate.estimate.merged(new))
-            alive.append(_with_return(known[step], raced[step]))
-        if len(steps) <= _FINALISTS or not alive:
-            break
-        alive = _distinct(_by_promise(alive, limits))[: max(-(-len(steps) // 2), _FINALISTS)]
-    return known, alive
+    ranked: list[Candidate], bounds: Bounds, trial: Trial, episodes: int, fewest: int
+) -> tuple[list[Candidate], list[Candidate]]:
+    """Successive halving. Returns the finalists, and the others."""
+    sizes = [_FINALISTS]
+    while sizes[0] < len(ranked) and (
+        2 * sizes[0] * _FEWEST_IN_A_ROUND * (len(sizes) + 1) <= episodes
+    ):
+        sizes.insert(0, 2 * sizes[0])
+    played: dict[int, list[Array]] = {}
+    alive, out = ranked, list[Candidate]()
+    for size in sizes:
+        entrants, out = [one.weights for one in alive[:size]], out + alive[size:]
+        count = episodes // (len(sizes) * max(len(entrants), _FINALISTS))
+        results, alive = trial(entrants, max(count, fewest if size == _FINALISTS else 0)), []
+        for weights, new in zip(entrants, results, strict=True):
+            if new is not None:
+                (own := played.setdefault(weights.step, [])).append(new)
+                alive.append(Candidate(weights, Estimate.of(np.concatenate(own))))
+        alive = alive and _by_promise(alive, bounds)
+    return alive, out
 
 
-def _with_return(candidate: Candidate, other: Estimate) -> Candidate:
-    mean, error, episodes = candidate.estimate
-    mixed = Estimate(np.r_[other.mean[0], mean[1:]], np.r_[other.error[0], error[1:]], episodes)
-    return candidate._replace(estimate=mixed)
+def _standing(candidate: Candidate, bounds: Bounds) -> tuple[float, float, int]:
+    """Among those that likely keep the limits, the return decides. Of the others, the safest."""
+    estimate, worth = candidate.estimate, candidate.worth
+    margin = bounds.margins(estimate, _TOLERANCE if bounds.kept(estimate) else 0).min()
+    doubt = _PRICE_OF_DOUBT * max(_SURE - max(margin, _LIKELY), 0)
+    return min(margin, _LIKELY), worth - doubt * abs(worth), candidate.weights.step
 
 
-def _distinct(candidates: list[Candidate]) -> list[Candidate]:
-    """Weights whose returns vary, and were just the same in a race, act alike. The first stays."""
-    first: dict[object, Candidate] = {}
-    for one in candidates:
-        mean, error, _ = one.estimate
-        first.setdefault((mean[0], error[0]) if error[0] else one.weights.step, one)
-    return list(first.values())
-
-
-def _by_promise(candidates: Sequence[Candidate], limits: Array) -> list[Candidate]:
+def _by_promise(candidates: Sequence[Candidate], bounds: Bounds) -> list[Candidate]:
     """The incumbent, and the others by constrained expected improvement (Gardner et al., 2014)."""
-    newest_first = sorted(candidates, key=lambda one: -one.weights.step)
-    incumbent = max(newest_first, key=lambda one: (_holds(one, limits), *_safety(one, limits)))
+    incumbent = max(candidates, key=lambda one: _standing(one, bounds))
 
-    def promise(candidate: Candidate) -> float:
-        mean, error, _ = candidate.estimate
-        gain = mean[0] - incumbent.estimate.mean[0]
-        spread = math.hypot(error[0], incumbent.estimate.error[0])
-        log_chance = torch.special.log_ndtr(torch.tensor(candidate.estimate.margins(limits))).sum()
-        return float(log_chance) + math.log(max(_expected_gain(gain, spread), 1e-300))
+    def promise(candidate: Candidate) -> tuple[float, int]:
+        spread = math.hypot(candidate.estimate.error[0], incumbent.estimate.error[0])
+        gain = _expected_gain(candidate.worth - incumbent.worth, spread)
+        log_chance = torch.special.log_ndtr(torch.tensor(bounds.margins(candidate.estimate))).sum()
+        return float(log_chance) + math.log(max(gain, 1e-300)), candidate.weights.step
 
-    others = [one for one in newest_first if one is not incumbent]
+    others = [one for one in candidates if one is not incumbent]
     return [incumbent, *sorted(others, key=promise, reverse=True)]
-
-
-def _safety(candidate: Candidate, limits: Array) -> tuple[float, float]:
-    """Among those that are clearly safe, the return decides."""
-    return min(candidate.estimate.margin(limits), _CLEAR), candidate.estimate.mean[0]
 
 
 def _expected_gain(mean: float, deviation: float) -> float:

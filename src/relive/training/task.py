@@ -131,6 +131,7 @@ class Task:
         source = recording_masks(source, traits, run.initial)
         if config.run.limits:
             clips = getattr(config.algorithm, "clip_rewards", False)
+            self._stack = run.stack
             source = self._penalized = PenalizedSource(
                 source, config.run.limits, clip_rewards=clips
             )
@@ -151,7 +152,9 @@ class Task:
 
     def make_evaluator(self, setup: EvalSetup) -> Evaluator:
         """What scores the policy during the run."""
-        return LimitedEvaluator(self._penalized, setup) if self._penalized else Evaluator(setup)
+        if self._penalized:
+            return LimitedEvaluator(self._penalized, setup, self._stack)
+        return Evaluator(setup)
 
     def start(self, folder: RunFolder, init_from: PathLike | None) -> None:
         """Write any further files of a new run."""
