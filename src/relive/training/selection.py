@@ -17,7 +17,7 @@ from relive.runs.weights import Weights
 _TOLERANCE, _SURE = 0.05, 2.5
 """A cost must be so many standard errors below its limit plus that share. It takes more than the
 usual 2, since the winner is the best of several."""
-_LIKELY, _PRICE_OF_DOUBT = 1.3, 0.1
+_LIKELY, _PRICE_OF_DOUBT = 1.3, 0.25
 """Down to this margin, each standard error that it lacks costs that share of the return. Else a
 short run would often end with weights that are safe because they do nothing."""
 _UNUSED, _ROUNDING = 0.15, 1e-6
