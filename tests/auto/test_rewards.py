@@ -4,12 +4,15 @@ import numpy as np
 import pytest
 from gymnasium.spaces import Box, Discrete
 
+import relive
 from relive import DQN, PPO
+from relive.auto.evidence import weigh
 from relive.auto.probe import Play
 from relive.auto.profile import EnvProfile
 from relive.auto.recommendation import recommend
-from relive.auto.rewards import why_sparse, with_bonus
+from relive.auto.rewards import why_sparse
 from relive.base.experience import Transitions
+from relive.capture import Capture
 from relive.policies.policy import Spaces
 from relive.runs.layers import resolve
 from relive.runs.settings import RunSettings
@@ -49,10 +52,10 @@ def test_sparse_rewards_are_told_from_dense_ones(name):
     assert bool(why_sparse((SPARSE | DENSE)[name])) == (name in SPARSE)
 
 
-def chosen(space, played):
+def chosen(space, played, **given):
     facts = EnvProfile(Spaces(space, Discrete(4)))
-    choice, line = with_bonus(recommend(facts, RunSettings(), 1), Play([played], 1), facts.spaces)
-    return resolve(*choice), line
+    evidence = weigh(facts.spaces, Play([played], 1), Capture(), given)
+    return resolve(*recommend(facts, RunSettings(), 1, evidence)), evidence.decisions[-1]
 
 
 def test_the_decision_is_recorded_with_its_reason():
@@ -61,6 +64,12 @@ def test_the_decision_is_recorded_with_its_reason():
     assert resolved.origins["algorithm", "exploration_bonus"].endswith("random steps earn 0")
     assert "100% of random steps earn 0" in line
     assert chosen(Box(-40, 40, ()), DENSE["a distance"])[0].algorithm.exploration_bonus == 0
+
+
+def test_a_given_bonus_needs_no_algorithm(tmp_path):
+    options = {"log_every": 8, "callback": lambda _: False, "eval_episodes": 0}
+    run = relive.train("MountainCar-v0", exploration_bonus=0, steps=10_000, out=tmp_path, **options)
+    assert "exploration_bonus = 0.0  # given" in (run.folder / "config.toml").read_text()
 
 
 @pytest.mark.parametrize(("maps", "kind"), [(50, DQN), (COUNT, PPO)])

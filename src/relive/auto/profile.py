@@ -18,6 +18,8 @@ from relive.policies.allocation import refusing_huge_networks
 from relive.policies.item_lists import find_list
 from relive.policies.policy import Spaces
 from relive.policies.seeding import one_thread, private_torch
+from relive.runs.layers import DEFAULT_STEPS
+from relive.runs.settings import RunSettings
 
 _TIMED_STEPS, _TIMED_SECONDS = 300, 0.3
 _LIST_SECONDS = 3.0
@@ -38,6 +40,12 @@ class EnvProfile(NamedTuple):
     """A batch of them."""
     episode_lengths: tuple[int, ...] = ()
     """Of the episodes that an untrained policy finished, if it played."""
+
+    def steps_within(self, run: RunSettings, learning_seconds: float) -> float:
+        """About how many the budget allows, if learning from each takes so long."""
+        if run.minutes and self.step_seconds:
+            return 60 * run.minutes / (self.step_seconds + learning_seconds)
+        return run.steps or DEFAULT_STEPS
 
 
 def profile_env(env_factory: EnvFactory, *, timed: bool) -> EnvProfile:

@@ -1,52 +1,33 @@
-"""From the facts of an environment and a budget to an algorithm and its settings.
+"""From the facts of an environment, the evidence of random play and a budget to an algorithm.
 
-Nothing here knows which environment it is. The figures are set out in `docs/training.md`.
+Nothing here knows which environment it is. The rules are set out in `docs/automatic.md`.
 """
 
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from gymnasium.spaces import Discrete
-from gymnasium.vector.utils import create_empty_array
 
+from relive.auto.evidence import Evidence
+from relive.auto.off_policy import dqn_settings, sac_settings
+from relive.auto.on_policy import MANY_STEPS, ppo_settings, ppo_steps
 from relive.auto.profile import EnvProfile
-from relive.auto.structure import structure_of
-from relive.base import nested
+from relive.auto.structure import Structure, structure_of
 from relive.base.goals import has_goals
-from relive.base.spaces import leaf_spaces
 from relive.learners.dqn import DQN
 from relive.learners.learner import Algorithm
 from relive.learners.ppo import PPO
 from relive.learners.sac import SAC
 from relive.policies.history import HistoryFilter
-from relive.policies.inputs import ImageEncoder, is_image
-from relive.runs.layers import DEFAULT_STEPS, Layer, merged, recommended
+from relive.runs.layers import Layer, merged, recommended
 from relive.runs.settings import RunSettings
 
-_UPDATE_SECONDS = {DQN: 0.0003, SAC: 0.0015}
-_IMAGE_UPDATE_SECONDS = {"cnn": 0.02, "keypoints": 0.0015, "codes": 0.001}
-"""Roughly, on one core."""
-_INPUTS_THAT_DOUBLE_AN_UPDATE = 180
-"""With so many numbers to see, the first layer has as many weights as the rest."""
-_UPDATING_PER_STEPPING = 3
-"""The time that goes to updates, for each second in the environment."""
-_UPDATING_WITH_GOALS = 0.75
-"""Less, since hindsight has nothing to teach until some steps have moved the achieved goal."""
-_ENOUGH_UPDATES = {DQN: 50_000, SAC: 100_000}
-"""What a budget in steps is given, where the rates below allow it."""
-_FEWEST_UPDATES, _MOST_UPDATES = 1 / 8, 4
-"""For each step."""
-_ENOUGH_FOR_PPO = 100_000
-_WIDER_FROM = 1_000_000
-"""With this many updates, a larger network gains more than it costs."""
 SLOW_STEP = 0.002
 """From here on, a step is worth sending to another process."""
 MOST_ACTORS = 16
-_LONGEST_HOLD, _DISCRETE_HOLD = 32, 8
-_MANY_JOINTS = 8
-"""From here on, single steps are learned from: longer returns take in too much action noise."""
-_MOST_STORED_STEPS, _MOST_STORED_BYTES = 2_000_000, 2**30
+_STEPS_FOR_PICTURES, _STEPS_FOR_HISTORY = 20_000, 100_000
+"""From here on, PPO learns those better than a replay does."""
+_NO_EVIDENCE = Evidence()
 
 
 class Choice(NamedTuple):
@@ -63,54 +44,71 @@ class Choice(NamedTuple):
         return f"Chose {self.kind.name}{listed and ': '}{listed}."
 
 
-def recommend(facts: EnvProfile, run: RunSettings, cores: int, history: int = 0) -> Choice:
-    """SAC for a bounded Box, DQN for a Discrete space, and PPO for all else.
+class Environments(NamedTuple):
+    """How many to step, and in how many other processes."""
 
-    PPO also takes lists, small pictures, and a Discrete space with a `history`, unless steps are
-    few.
-    """
-    fixed = facts.fixed_envs or run.num_envs or run.actors
-    slow = (facts.step_seconds or 0) >= SLOW_STEP
-    actors = min(cores, MOST_ACTORS) if slow and cores > 1 and not fixed else 0
-    num_envs = fixed or actors or (1 if slow else PPO.default_envs)
-    limit = facts.episode_limit
+    count: int
+    actors: int
+    can_grow: bool
+    """Whether steps are cheap, and nobody has fixed the count."""
+    reason: str
+
+
+def environments_for(facts: EnvProfile, run: RunSettings, cores: int) -> Environments:
+    """Several in this process, or one on each core if a step is slow."""
+    if fixed := facts.fixed_envs or run.num_envs or run.actors:
+        return Environments(fixed, 0, False, "the environment's own")
+    if (facts.step_seconds or 0) >= SLOW_STEP:
+        count = min(cores, MOST_ACTORS)
+        return Environments(count, count if count > 1 else 0, False, "a step is slow")
+    return Environments(PPO.default_envs, 0, True, "a step is cheap")
+
+
+def recommend(
+    facts: EnvProfile, run: RunSettings, cores: int, evidence: Evidence = _NO_EVIDENCE
+) -> Choice:
+    """SAC for a bounded Box and DQN for a Discrete space, unless PPO suits the task better."""
+    envs, limit = environments_for(facts, run, cores), facts.episode_limit
+    if facts.step_seconds and envs.actors:
+        facts = facts._replace(step_seconds=facts.step_seconds / envs.actors)
+    structure, steps = structure_of(facts, run), ppo_steps(facts, run)
     layers = [
-        recommended(
-            "a step is slow" if slow else "the environment's own" if fixed else "a step is cheap",
-            run={"num_envs": num_envs, "actors": actors or None},
-        ),
+        recommended(envs.reason, run={"num_envs": envs.count, "actors": envs.actors or None}),
         recommended(
             f"episodes end within {limit} steps" if limit else "episodes have no time limit",
             algorithm={"gamma": discount_for(limit)},
         ),
+        *structure.layers,
     ]
-    if facts.step_seconds and actors:
-        facts = facts._replace(step_seconds=facts.step_seconds / actors)
-    structure = structure_of(facts, run, num_envs, cheap=not (fixed or slow))
-    layers += structure.layers
-    if structure.ppo:
-        return Choice(PPO, [*layers, *structure.ppo])
-    if history:
-        facts = facts._replace(spaces=HistoryFilter(facts.spaces, history).spaces)
-    suits_ppo = history and _most_steps(facts, run) >= _ENOUGH_FOR_PPO
-    if isinstance(action := facts.spaces.action, Discrete) and not suits_ppo:
-        hold = recommended("discrete actions", algorithm={"noise_hold": _DISCRETE_HOLD})
-        return Choice(DQN, [*layers, hold, *_replay_settings(DQN, facts, run, structure.images)])
-    if SAC.takes(action):
-        joints = math.prod(action.shape)
-        # Temporally extended noise gets one joint further, but topples a body with many.
-        own = {"noise_hold": max(_LONGEST_HOLD // joints**2, 1)}
-        own |= {"n_step": 1} if joints >= _MANY_JOINTS else {}
-        body = recommended(f"an action of size {joints}", algorithm=own)
-        return Choice(SAC, [*layers, body, *_replay_settings(SAC, facts, run, structure.images)])
-    steps = {"rollout_steps": max(PPO.rollout_steps * PPO.default_envs // num_envs, 16)}
-    return Choice(PPO, [*layers, recommended("for this many environments", algorithm=steps)])
+    if evidence.history:  # A wider input makes an update dearer.
+        facts = facts._replace(spaces=HistoryFilter(facts.spaces, evidence.history).spaces)
+    kind = _algorithm(facts, steps, structure, evidence)
+    if kind is PPO:
+        layers += ppo_settings(facts, steps, structure, evidence, envs.count, envs.can_grow)
+    else:
+        layers += (dqn_settings if kind is DQN else sac_settings)(facts, run, structure, evidence)
+    return Choice(kind, [*layers, *evidence.layers])
 
 
-def _most_steps(facts: EnvProfile, run: RunSettings) -> float:
-    if run.minutes and facts.step_seconds:
-        return 60 * run.minutes / facts.step_seconds
-    return run.steps or DEFAULT_STEPS
+def _algorithm(
+    facts: EnvProfile, steps: float, structure: Structure, evidence: Evidence
+) -> type[Algorithm]:
+    """A replay makes the most of few steps and of rare rewards. PPO takes many more steps in the
+    same time, which averages noise out."""
+    action, sparse = facts.spaces.action, bool(evidence.exploration_bonus)
+    replays = DQN if isinstance(action, Discrete) else SAC if SAC.takes(action) else None
+    if replays is None:
+        return PPO
+    if has_goals(facts.spaces.observation):  # For hindsight.
+        return replays
+    if structure.has_list or (structure.images == "keypoints" and steps >= _STEPS_FOR_PICTURES):
+        return PPO
+    suits_ppo = (
+        (evidence.history and steps >= _STEPS_FOR_HISTORY)
+        or (evidence.noisy and not sparse and steps >= MANY_STEPS)
+        or (evidence.changing_maps and sparse)
+    )
+    return PPO if replays is DQN and suits_ppo else replays
 
 
 def discount_for(episode_limit: int | None) -> float:
@@ -119,49 +117,3 @@ def discount_for(episode_limit: int | None) -> float:
         return 0.99
     horizon = max(10, min(episode_limit / 2, 100), min(episode_limit / 10, 500))
     return round(1 - 1 / horizon, 4)
-
-
-def _replay_settings(
-    kind: type[DQN | SAC], facts: EnvProfile, run: RunSettings, images: ImageEncoder
-) -> list[Layer]:
-    sees_images = any(map(is_image, nested.leaves(leaf_spaces(facts.spaces.observation))))
-    example = nested.leaves(create_empty_array(facts.spaces.observation))
-    relative_cost = 1 + sum(leaf.size for leaf in example) / _INPUTS_THAT_DOUBLE_AN_UPDATE
-    update_seconds = relative_cost * _UPDATE_SECONDS[kind]
-    if sees_images := sees_images or images == "keypoints":
-        update_seconds = _IMAGE_UPDATE_SECONDS[images]
-    if run.minutes and facts.step_seconds:
-        goals = has_goals(facts.spaces.observation)
-        updating = _UPDATING_WITH_GOALS if goals else _UPDATING_PER_STEPPING
-        rate = _usual_rate(updating * facts.step_seconds / update_seconds)
-        steps = 60 * run.minutes / (facts.step_seconds + rate * update_seconds)
-    else:
-        steps = run.steps or DEFAULT_STEPS
-        rate = _usual_rate(min(_ENOUGH_UPDATES[kind] / steps, 1 / 4 if sees_images else 1))
-    step_bytes = 2 * sum(leaf.nbytes for leaf in example)
-    capacity = _round(max(min(_MOST_STORED_STEPS, _MOST_STORED_BYTES / step_bytes), 1_000))
-    schedule = {
-        "train_every": max(round(1 / rate), 1),
-        "updates": max(round(rate), 1),
-        "learning_starts": _round(min(max(steps / 40, 100), 10_000)),
-    }
-    layers = [
-        recommended(f"the budget is about {_round(steps):,} steps", algorithm=schedule),
-        recommended("what fits in about 1 GB", algorithm={"capacity": capacity}),
-        recommended("the scale is unknown", algorithm={"normalize_observations": True}),
-    ]
-    if sees_images:
-        layers.append(recommended("images are costly", algorithm={"batch_size": 32}))
-    elif steps * rate >= _WIDER_FROM:
-        layers.append(recommended("a million updates or more", algorithm={"hidden": (256, 256)}))
-    return layers
-
-
-def _usual_rate(updates_per_step: float) -> float:
-    """The nearest power of two within the limits, so that noise in a timing seldom matters."""
-    return 2.0 ** round(math.log2(min(max(updates_per_step, _FEWEST_UPDATES), _MOST_UPDATES)))
-
-
-def _round(number: float) -> int:
-    """To one significant digit."""
-    return int(float(f"{number:.0e}"))

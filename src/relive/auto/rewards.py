@@ -1,68 +1,43 @@
-"""Whether the rewards of random play give a learner anything to climb, and what to do if not."""
+"""Whether the rewards of random play give a learner anything to climb."""
 
 import numpy as np
 
-from relive.auto.probe import Play
-from relive.auto.recommendation import Choice
 from relive.base import nested
 from relive.base.experience import Transitions
 from relive.base.goals import has_goals
 from relive.base.nested import Array
 from relive.base.spaces import leaf_spaces
-from relive.learners.dqn import DQN
-from relive.learners.ppo import PPO
 from relive.policies.inputs import is_grid, is_image
 from relive.policies.policy import Spaces
 from relive.policies.small_images import CODES
-from relive.runs.layers import merged, recommended
 
 _NEARLY_ALL = 0.8
 _FEW_VALUES = 4
 _MOST_CHOICES = 64
 """A part of an action with more values than this is taken for a quantity."""
 _COMPARED_STARTS = 32
-_ROLLOUT = 2_048
 
 
-def with_bonus(choice: Choice, play: Play, spaces: Spaces) -> tuple[Choice, str | None]:
-    """The choice, with the exploration bonus if the reward is sparse, and then a line on why."""
-    steps = play.steps
+def why_explore(steps: Transitions, spaces: Spaces) -> str | None:
+    """In words, why the exploration bonus should be on, if it should."""
     leaves = nested.leaves(leaf_spaces(spaces.observation))
-    parts = list(zip(leaves, nested.leaves(steps.obs), strict=True))
-    maps = [values for space, values in parts if is_grid(space) and values.max() < CODES]
-    # Hindsight does more for goals. Counts of changing scenes are crude, so a last resort.
-    pictures = [] if maps else [values for space, values in parts if is_image(space)]
-    paid_in_pictures = steps.reward.max() > 0 and _starts_vary(pictures, steps)
-    if has_goals(spaces.observation) or paid_in_pictures or not (why := why_sparse(steps)):
-        return choice, None
-    line = f"The reward looks sparse, so the exploration bonus is on: {why}."
-    if choice.kind is DQN and _starts_vary(maps, steps):
-        choice = _for_changing_maps(choice)
-        line += " PPO learns, since each episode has another map."
-        weight = 0.3  # Here it is harder to exploit a reward than to find it.
-    else:
-        weight = 1.0
-    layer = recommended(why, algorithm={"exploration_bonus": weight})
-    return choice._replace(layers=[*choice.layers, layer]), line
+    pictures = any(map(is_image, leaves)) and not _maps(steps, spaces)
+    # Hindsight does more for goals. Counts of pixels are crude, so only a last resort.
+    if has_goals(spaces.observation) or (pictures and steps.reward.max() > 0):
+        return None
+    return why_sparse(steps)
 
 
-def _starts_vary(parts: list[Array], steps: Transitions) -> bool:
-    """Whether most episodes begin with values of their own in these parts of the observation."""
-    firsts = np.flatnonzero(steps.extras)[:_COMPARED_STARTS]
-    distinct = {b"".join(values[row].tobytes() for values in parts) for row in firsts}
-    return 2 * len(distinct) > max(len(firsts), 2)
+def has_changing_maps(steps: Transitions, spaces: Spaces) -> bool:
+    """Whether most episodes open with a grid that no other has."""
+    firsts = (values[steps.extras] for values in _maps(steps, spaces))
+    return any(2 * len({row.tobytes() for row in rows}) > max(len(rows), 2) for rows in firsts)
 
 
-def _for_changing_maps(choice: Choice) -> Choice:
-    """Many cheap steps teach more than replays do, and a random policy gets out of loops."""
-    shared = [layer for layer in choice.layers if layer.algorithm.keys() <= {*PPO.names()}]
-    own = {
-        "rollout_steps": max(_ROLLOUT // merged(shared, "run")["num_envs"], 16),
-        "epochs": 4,
-        "batch_size": 256,
-        "entropy_weight": 0.01,
-    }
-    return Choice(PPO, [*shared, recommended("each episode has another map", algorithm=own)])
+def _maps(steps: Transitions, spaces: Spaces) -> list[Array]:
+    leaves = nested.leaves(leaf_spaces(spaces.observation))
+    parts = zip(leaves, nested.leaves(steps.obs), strict=True)
+    return [values for space, values in parts if is_grid(space) and values.max() < CODES]
 
 
 def why_sparse(steps: Transitions) -> str | None:

@@ -8,7 +8,6 @@ from gymnasium.spaces import Box
 
 from relive.auto.profile import EnvProfile
 from relive.base import nested
-from relive.base.goals import has_goals
 from relive.base.masks import MASK, as_given, mask_of
 from relive.base.nested import Array
 from relive.base.spaces import PaddedSequence, leaf_spaces
@@ -17,7 +16,7 @@ from relive.policies.inputs import ImageEncoder, is_grid, is_picture
 from relive.policies.item_lists import ItemList, find_list, most_choices
 from relive.policies.policy import Spaces
 from relive.policies.small_images import CODES, sides_of
-from relive.runs.layers import DEFAULT_STEPS, Layer, recommended
+from relive.runs.layers import Layer, recommended
 from relive.runs.settings import RunSettings
 
 _SURE_ROWS = 5
@@ -26,17 +25,14 @@ _FEWEST_CELLS, _MOST_CELLS = 25, 1_024
 _SMALL_PIXELS, _MEDIUM_PIXELS = 64 * 64, 128 * 128
 _CNN_STEPS, _CNN_STEP_SECONDS = 500_000, 0.002
 """The Nature CNN needs about so many steps to pay off, and one core spends so long on each."""
-_PPO_STEP_SECONDS = 3e-5
-_FEWEST_PPO_STEPS, _MANY_PPO_STEPS = 20_000, 200_000
-_SHORT_EPISODE = 40
 
 
 class Structure(NamedTuple):
-    """The network's settings, and those of PPO if it is the algorithm that suits them."""
+    """The network's settings."""
 
     layers: list[Layer]
     images: ImageEncoder
-    ppo: list[Layer]
+    has_list: bool
 
 
 def list_to_score(spaces: Spaces) -> ItemList | None:
@@ -52,8 +48,8 @@ def _is_sequence(spaces: Spaces, found: ItemList) -> bool:
     return isinstance(leaves[found.paths[0]], PaddedSequence)
 
 
-def structure_of(facts: EnvProfile, run: RunSettings, num_envs: int, *, cheap: bool) -> Structure:
-    """`num_envs` may be raised if steps are `cheap`, and nobody has fixed it."""
+def structure_of(facts: EnvProfile, run: RunSettings) -> Structure:
+    """Item scores for a list, and the encoder that fits the images and the budget."""
     layers, found = [], list_to_score(facts.spaces)
     if found:
         layers.append(
@@ -61,52 +57,13 @@ def structure_of(facts: EnvProfile, run: RunSettings, num_envs: int, *, cheap: b
                 f"the actions fit the rows of {found.name}", algorithm={"item_scores": True}
             )
         )
-        layers += _discount(facts)
         places = most_choices(facts.spaces.action)
         if _is_sequence(facts.spaces, found) and places > run.max_items:
             layers.append(recommended("an item for each action", run={"max_items": places}))
     images, reason = _image_encoder(facts, run, found)
     if images != "cnn":
         layers.append(recommended(reason, algorithm={"image_encoder": images}))
-    steps = _steps(facts, run, _PPO_STEP_SECONDS)
-    suits = found or (images == "keypoints" and steps >= _FEWEST_PPO_STEPS)
-    if not suits or has_goals(facts.spaces.observation):
-        return Structure(layers, images, [])
-    return Structure(layers, images, _ppo(steps, num_envs, cheap, images))
-
-
-def _ppo(steps: float, num_envs: int, cheap: bool, images: ImageEncoder) -> list[Layer]:
-    """On lists and small pictures, PPO learns as much from a step as DQN and SAC, in less time."""
-    layers = [recommended("the returns of such tasks are noisy", algorithm={"gae_lambda": 0.8})]
-    rollout = 512
-    if steps >= _MANY_PPO_STEPS:
-        rollout, own = 1_024, dict[str, Any](epochs=3)
-        if images != "keypoints":
-            rollout, own = 2_048, own | {"batch_size": 512, "learning_rate": 3e-3}
-        num_envs = rollout // 64 if cheap else num_envs
-        layers.append(recommended("steps are many", run={"num_envs": num_envs}, algorithm=own))
-    size = {"rollout_steps": max(rollout // num_envs, 16)}
-    layers.append(recommended("for this many environments", algorithm=size))
-    return layers
-
-
-def _discount(facts: EnvProfile) -> list[Layer]:
-    """Far-off costs of a queue are mostly noise, so a lower discount learns a better policy.
-
-    But where actions change the number of steps, it would favour those that end an episode soon.
-    """
-    lengths = set(facts.episode_lengths)
-    if len(lengths) != 1 or (length := min(lengths)) <= _SHORT_EPISODE:
-        return []
-    return [recommended(f"a list, in episodes of {length} steps", algorithm={"gamma": 0.95})]
-
-
-def _steps(facts: EnvProfile, run: RunSettings, learning_seconds: float) -> float:
-    """About how many the budget allows, if learning from each takes so long."""
-    if run.minutes and facts.step_seconds:
-        steps = 60 * run.minutes / (facts.step_seconds + learning_seconds)
-        return min(steps, run.steps or math.inf)
-    return run.steps or DEFAULT_STEPS
+    return Structure(layers, images, found is not None)
 
 
 def _image_encoder(
@@ -121,7 +78,7 @@ def _image_encoder(
         return "codes", "the observation has a grid of small whole numbers"
     sizes = [sides_of(one.shape) for path, one in seen.items() if _is_scene(one, first.get(path))]
     height, width = max(sizes, key=math.prod, default=(0, 0))
-    short = _steps(facts, run, _CNN_STEP_SECONDS) < _CNN_STEPS
+    short = facts.steps_within(run, _CNN_STEP_SECONDS) < _CNN_STEPS
     if 0 < height * width <= (_MEDIUM_PIXELS if short else _SMALL_PIXELS):
         return "keypoints", f"the image has only {height} by {width} pixels"
     return "cnn", ""

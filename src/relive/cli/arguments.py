@@ -41,6 +41,8 @@ class TrainingArguments:
     """The most that an episode's sum of a key of info may be on average, as in cost=25."""
     history: int | None = None
     """The past steps that the policy sees; 0 is none. By default, random play decides."""
+    exploration_bonus: float | None = None
+    """The weight of the bonus for seldom-seen states, or 0. By default, random play decides."""
     config: Path | None = None
     """A TOML file of settings, such as a run's config.toml."""
     preset: str = "default"
@@ -66,6 +68,7 @@ def parse_training(
         print(f"To list the options: relive {verb} ENV --help, or relive {verb} ppo --help")
         raise SystemExit(0 if argv else 2)
     kind = _algorithm_in(argv)
+    from relive.auto.choice import OVERRIDES
     from relive.runs.settings import RunSettings
 
     switches = RunSettings.switches() | (kind.switches() if kind else set())
@@ -94,7 +97,7 @@ def parse_training(
         "config": arguments.config,
         "preset": arguments.preset,
         **({"limits": limits_in(arguments.limit)} if arguments.limit else {}),
-        **({} if arguments.history is None else {"history": arguments.history}),
+        **{name: value for name in OVERRIDES if (value := getattr(arguments, name)) is not None},
         **{name: settings[name] for name in settings if name not in _names(own)},
     }
     algorithm = kind(**given(getattr(arguments, sections[-1][0]), argv)) if kind else None

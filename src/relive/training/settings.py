@@ -5,6 +5,7 @@ import logging
 from dataclasses import replace
 from typing import Any
 
+from relive.auto.choice import OVERRIDES
 from relive.auto.recommendation import Choice
 from relive.base import plugins
 from relive.base.cores import usable_cores
@@ -72,8 +73,8 @@ def choose(task: Task, request: Request, initial: Weights | None) -> Choice:
 def _from_user(request: Request, kind: type[Algorithm] | None) -> list[Layer]:
     chosen = request.algorithm.chosen() if isinstance(request.algorithm, Algorithm) else {}
     run = dict(request.settings)
-    if (history := run.pop("history", None)) is not None:  # It needs no algorithm to be named.
-        chosen = {**chosen, "history": history}
+    overrides = {name: run.pop(name, None) for name in OVERRIDES}
+    chosen = {**chosen, **{name: value for name, value in overrides.items() if value is not None}}
     given = Layer(Rank.CALLER, "given", run, chosen, request.env_args or {})
     if not request.config:
         return [given]

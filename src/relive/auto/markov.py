@@ -1,4 +1,4 @@
-"""Whether a task is partially observed, judged from random play.
+"""Whether a task is partially observed, and whether it is noisy, judged from random play.
 
 In a Markov process, the present observation and action leave nothing about the next observation or
 the reward for earlier steps to explain. So a network is fitted to the present, and a second one to
@@ -48,6 +48,9 @@ _EXACT = 0.001
 """A reward with less than this share of its variance unexplained is a function of the present."""
 _LONGER_IF = 0.25
 """What a longer history must gain over a shorter one, since it is slower to learn from."""
+_NOISY = 0.03
+"""The median squared residual, in units of a target's variance. Rare surprises, such as a contact
+or a crash, raise the mean alone."""
 
 
 class Verdict(NamedTuple):
@@ -55,6 +58,8 @@ class Verdict(NamedTuple):
 
     history: int
     reason: str
+    noisy: bool = False
+    """Whether the present leaves much of a typical step's outcome unexplained."""
 
 
 def _can_judge(spaces: Spaces) -> bool:
@@ -83,11 +88,12 @@ def judge(spaces: Spaces, play: Play | None, capture: Capture) -> Verdict:
         if _shortest_enough(gains) == _LONGEST:
             gains[_LONGEST // 2] = test.gains(_LONGEST // 2)
     if not (length := _shortest_enough(gains)):
-        return Verdict(0, "earlier steps add little to what the present one predicts")
+        return Verdict(0, "earlier steps add little to what the present one predicts", test.noisy)
     *observation, reward = gains[length]
     what = "reward" if reward >= max(observation) else "next observation"
     less = -np.expm1(-gains[length].max())
-    return Verdict(length, f"earlier steps predict the {what} with {less:.0%} less squared error")
+    reason = f"earlier steps predict the {what} with {less:.0%} less squared error"
+    return Verdict(length, reason, test.noisy)
 
 
 def _shortest_enough(gains: dict[int, Array]) -> int:
@@ -128,6 +134,7 @@ class _MarkovTest:
         rough = self._fit(self._present, targets, np.arange(rows // 4), width=32, effort=2)
         fitted = self._fit(self._present, targets, np.arange(rows), effort=2)
         self._residuals = targets - fitted
+        self.noisy = bool(np.median(self._residuals[rows:] ** 2, 0).max() > _NOISY)
         self._rough_errors = self._errors(targets, rough).mean(0)
         unexplained = self._errors(targets, fitted).mean(0)
         self._open = np.append(unexplained[:-1] > _UNEXPLAINED[0], unexplained[-1] > _EXACT)

@@ -1,9 +1,10 @@
-"""Turning `history` on from the evidence of random play."""
+"""Telling hidden state and noise from the evidence of random play."""
 
 import tomllib
 from functools import partial
 
 import gymnasium as gym
+import numpy as np
 import pytest
 from hidden_envs import Echo, Shifts, Tank
 
@@ -38,6 +39,35 @@ from relive.runs.settings import RunSettings
 )
 def test_history_is_chosen_where_the_past_matters(env, history):
     assert merged(choose(env, steps=40_000).layers, "algorithm")["history"] == history
+
+
+class Demand(gym.Env):
+    """Stock meets a demand that varies by `spread`, and all that is left is seen."""
+
+    observation_space, action_space = gym.spaces.Box(0, 100, (1,)), gym.spaces.Discrete(5)
+
+    def __init__(self, spread):
+        self.spread = spread
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.stock, self.day = self.np_random.uniform(0, 100), 0
+        return np.float32([self.stock]), {}
+
+    def step(self, action):
+        demand = 8 + self.spread * self.np_random.normal()
+        self.stock, self.day = np.clip(self.stock + 4 * action - demand, 0, 100), self.day + 1
+        return np.float32([self.stock]), -abs(self.stock - 50), False, self.day == 30, {}
+
+
+@pytest.mark.parametrize(
+    ("spread", "steps", "kind", "n_step"),
+    [(0, 200_000, relive.DQN, None), (5, 200_000, relive.PPO, None), (5, 40_000, relive.DQN, 1)],
+)
+def test_noise_takes_ppo_if_steps_are_many_and_short_returns_if_not(spread, steps, kind, n_step):
+    choice = choose(partial(Demand, spread), steps=steps)
+    assert choice.kind is kind
+    assert merged(choice.layers, "algorithm").get("n_step") == n_step
 
 
 def test_the_decision_is_recorded_and_repeated(tmp_path):
