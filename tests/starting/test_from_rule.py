@@ -17,7 +17,7 @@ from relive.learners.noise_size import spread_of
 from relive.policies.policy import Spaces
 from relive.runs.weights import Weights
 from relive.starting.teacher import Teacher
-from relive.starting.trust import Trust
+from relive.starting.trust import Ended, Trust
 
 SMALL = {"hidden": (32, 32)}
 
@@ -236,11 +236,11 @@ def test_text_is_refused():
 )
 def test_the_radius_follows_the_return(total, radius):
     trust, one = Trust(1, heeds_returns=True), np.ones(1, bool)
-    trust.measure_by([-100.0], [])
+    trust.measure_by([Ended(-100.0, 1)], [])
     trust.recent = total
     step = Transitions(None, None, np.array([total]), None, one, ~one, np.zeros(1, int))
-    for count in range(700):
-        trust.follow(step, (count + 1) / 700, 0.0, may_grow=True)
+    for count in range(500):
+        trust.follow(step, (count + 1) / 500, 0.0, may_grow=True)
     assert trust.radius == pytest.approx(radius)
 
 

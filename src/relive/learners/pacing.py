@@ -17,25 +17,26 @@ class Pace(Checkpointed):
     policy that is nearly deterministic. It starts small, which lets the critic be fitted first.
     """
 
-    transient = ("_optimizer", "_paced")
+    transient = ("_optimizer", "_paced", "_log_stds")
 
     def __init__(self, policy: nn.Module, optimizer: Adam, kl: float) -> None:
-        stds = log_stds(policy)
+        self._log_stds = log_stds(policy)
         critic = getattr(policy, "critic", nn.Identity())
-        free = set(map(id, [*critic.parameters(), *stds]))
+        free = set(map(id, [*critic.parameters(), *self._log_stds]))
         members = [optimizer.parameters[member] for member in optimizer.members]
         self._paced: Tensor = optimizer.weights.new_zeros(len(optimizer.weights))
         pieces = self._paced.split([one.numel() for one in members])
         for member, piece in zip(members, pieces, strict=True):
             piece.fill_(id(member) not in free)
         self._optimizer, self.kl = optimizer, kl
-        self._stds = lambda: [float(std.detach().min().exp()) for std in stds]
         self.share = 0.0
         """Of the optimiser's step. It is set at the first one, when the weights are final."""
 
     def step(self, learning_rate: float) -> None:
         """Take the optimiser's step, and take back the part of it that is too much."""
-        self.share = self.share or _FIRST_SHARE * min([1.0, *self._stds()])
+        if not self.share:
+            stds = [float(one.detach().min().exp()) for one in self._log_stds]
+            self.share = _FIRST_SHARE * min([1.0, *stds])
         before = self._optimizer.weights.clone()
         self._optimizer.step(learning_rate)
         if self.share < 1:

@@ -79,6 +79,12 @@ class ReplayBatches(Checkpointed):
         if self.buffer.prioritized:
             self.buffer.prioritize(batch, errors)
 
+    def limit_backlog(self, most: int) -> None:
+        """After steps that were only added: forgo all but about `most` of their updates."""
+        settings = self._settings
+        bursts = (self.drawn + most) // settings.updates
+        self.steps = min(self.steps, settings.learning_starts + bursts * settings.train_every)
+
     def _due(self) -> int:
         settings, context = self._settings, self._context
         bursts = (self.steps - settings.learning_starts) // settings.train_every + 1

@@ -18,17 +18,17 @@ from relive.base.spaces import leaf_spaces
 from relive.capture import Capture
 from relive.learners.checkpointed import Checkpointed
 from relive.learners.equations import of_action
-from relive.learners.noise_size import log_std_for, log_stds, spread_of
+from relive.learners.noise_size import log_stds, spread_of
 from relive.policies.actor_critic import ActorCriticPolicy
 from relive.policies.policy import Policy
 from relive.policies.q_network import QPolicy, legal_values
 from relive.policies.scaling import ActionScale
 from relive.policies.squashed import SquashedPolicy
+from relive.starting.noise import FIRST_STD
 
-NOISE = 0.15
-"""The standard deviation of exploration at the start, as a share of the rule's own."""
 _TEMPERATURE = 0.1
 """Of the softmax over action values, which are in units of the return's deviation."""
+_ANCHOR = 0.01
 _SMOOTHING = 0.25
 """The entropy coefficient of a clone. It leaves a few per cent to the other discrete actions."""
 _WIDEST = 0.99
@@ -37,6 +37,8 @@ _SAC_STD = 0.15
 """What SAC's default target entropy comes to."""
 _BATCH_SIZE, _LEARNING_RATE = 128, 3e-3
 _WEIGHT_DECAY, _DECAY_EVERY = 0.3, 8
+_UNTIMED_UPDATES = 20
+"""The first ones are recorded, and may compile kernels."""
 
 
 class Cloner(Checkpointed):
@@ -77,27 +79,24 @@ class Cloner(Checkpointed):
             lambda x: x.astype(np.float32 if x.dtype.kind == "f" else np.int64), units
         )
 
-    def size_noise(self) -> None:
-        """Give an actor-critic's Box actions a standard deviation that suits the rule's."""
-        for log_std in self._stds:
-            log_std.detach().copy_(log_std_for(log_std, self.spread, NOISE))
-
-    def scale_noise(self, factor: float) -> None:
-        """Multiply that standard deviation."""
-        for log_std in self._stds:
-            log_std.detach().add_(math.log(factor))
-
     def decay(self, share: float) -> None:
         """Weight decay, on the matrices that the last gradient reached."""
         for weights in self._policy.parameters():
             if weights.ndim > 1 and weights.grad is not None and weights.grad.any():
                 weights.detach().mul_(1 - share)
 
-    def add_gradient(self, weight: float) -> float:
-        """Add `weight` times the loss's gradient on a batch, and return the batch's distance."""
-        rows = self.rng.integers(len(self.memory), size=_BATCH_SIZE)
-        obs, memory, labels = nested.take((self.obs, self.memory, self.labels), rows)
-        _, actions = self._gradients(obs, memory, labels, self.spread, weight)
+    def sample(self, size: int) -> tuple[Nested, Array, Nested]:
+        """Some of the observations, with their RNN states and labels."""
+        rows = self.rng.integers(len(self.memory), size=size)
+        return nested.take(self.obs, rows), self.memory[rows], nested.take(self.labels, rows)
+
+    def add_gradient(self, weight: float, anchor: float = 0.0) -> float:
+        """Add `weight` times the loss's gradient on a batch, and return the batch's distance.
+
+        Labels say nothing of the level of action values, so `anchor` holds it near 0.
+        """
+        obs, memory, labels = self.sample(_BATCH_SIZE)
+        _, actions = self._gradients(obs, memory, labels, self.spread, weight, anchor)
         for log_std in self._stds:  # A rule has no noise, so imitation would remove it.
             if log_std.grad is not None:
                 log_std.grad.zero_()
@@ -115,7 +114,13 @@ class Cloner(Checkpointed):
         return float(sum(errors) / len(errors))
 
     def _loss(
-        self, obs: Nested, memory: Tensor, labels: Nested, spread: Nested, weight: Tensor
+        self,
+        obs: Nested,
+        memory: Tensor,
+        labels: Nested,
+        spread: Nested,
+        weight: Tensor,
+        anchor: Tensor,
     ) -> tuple[Tensor, Nested]:
         """The weighted loss, and the policy's most likely actions."""
         policy, mask = self._policy, mask_of(obs)
@@ -123,6 +128,7 @@ class Cloner(Checkpointed):
             values = legal_values(policy.action_values(obs, memory)[0], mask)
             log_probs = (values / _TEMPERATURE).log_softmax(1)
             loss = -_TEMPERATURE * of_action(log_probs, labels - policy.first_action)
+            loss = loss + anchor * of_action(values, labels - policy.first_action).square()
             return weight * loss.mean(), values.argmax(1) + policy.first_action
         if isinstance(policy, SquashedPolicy):
             mean, log_std = policy.actor(policy.critics.encoder.perceive(obs, memory)[0]).chunk(
@@ -130,7 +136,7 @@ class Cloner(Checkpointed):
             )
             actions = mean.tanh().reshape(labels.shape)
             error = (actions - labels.clamp(-_WIDEST, _WIDEST)) / spread
-            wanted_std = (2 * NOISE * spread).clamp(max=_SAC_STD).reshape(-1)
+            wanted_std = (2 * FIRST_STD * spread).clamp(max=_SAC_STD).reshape(-1)
             std_error = (log_std - wanted_std.log()).square()
             return weight * (error.square().mean() + 0.01 * std_error.mean()), actions
         distribution = policy.distribution(policy.perceive(obs, memory)[0], mask)
@@ -147,12 +153,14 @@ def _in_order(space: Space[Any], action: Nested) -> Nested:
 
 def descend(cloner: Cloner, optimizers: Sequence[Any], updates: int, seconds: float) -> float:
     """Fit the policy to the labels, within both limits. Returns the distance at the end."""
-    started, distances = time.perf_counter(), []
+    distances: list[float] = []
     for update in range(updates):
+        if update <= _UNTIMED_UPDATES:
+            started = time.perf_counter()
         spent = max(update / updates, (time.perf_counter() - started) / seconds)
-        if spent >= 1 and distances:
+        if spent >= 1:
             break
-        distances.append(cloner.add_gradient(1.0))
+        distances.append(cloner.add_gradient(1.0, _ANCHOR))
         rate = _LEARNING_RATE * max(1 - spent, 0.02)
         if update % _DECAY_EVERY == 0:
             cloner.decay(_DECAY_EVERY * rate * _WEIGHT_DECAY)

@@ -18,20 +18,23 @@ from relive.learners.checkpointed import Checkpointed
 from relive.learners.learner import Metrics
 from relive.learners.replay_batches import ReplayBatches
 from relive.optim import Adam
+from relive.policies.actor_critic import ActorCriticPolicy
 from relive.policies.inputs import update_statistics
 from relive.policies.memory import EpisodeMemories
 from relive.policies.squashed import SquashedPolicy
-from relive.starting.cloning import NOISE, Cloner, descend
-from relive.starting.trust import Trust
+from relive.starting.cloning import Cloner, descend
+from relive.starting.noise import FIRST_CHANCE, FIRST_STD, PolicyNoise
+from relive.starting.settings import FIRST_EPSILON
+from relive.starting.trust import Ended, Trust
 
 _CRITIC_UPDATES = 300
-"""The trust region keeps its first radius for so many updates, in which the critic is fitted."""
+"""Off-policy, the trust region keeps its first radius until the critic has had so many."""
+_MOST_BACKLOG = 1_000
+"""Of the updates that the imitation's steps have earned. They are made at once."""
 _LIGHTEST, _HEAVIEST, _WEIGHT_RATE = 1e-5, 10.0, 0.03
 _HEAVIEST_ON_POLICY = 0.1
 """Its steps are limited already, and a heavier term would use them up."""
-_MOST_NOISE_ON_POLICY = 3.0
-_FIRST_CHANCE = 0.1
-"""That a discrete action which explores is taken, and not the greedy one."""
+_CALIBRATION_STEPS = 512
 _CHECK_EVERY = 32
 """Updates between measurements of the distance, while the cloning term is off."""
 
@@ -45,9 +48,13 @@ class ClonedBatches(Checkpointed):
 
     transient = ("_cloner", "_trust")
 
-    def __init__(self, batches: Batches, cloner: Cloner, trust: Trust, heaviest: float) -> None:
-        self.batches, self._cloner, self._trust = batches, cloner, trust
-        self.weight, self.heaviest, self.count = heaviest / 10, heaviest, 0
+    def __init__(self, learner: BatchLearner, cloner: Cloner, trust: Trust) -> None:
+        self.batches: Batches = learner.batches
+        self._cloner, self._trust = cloner, trust
+        self.heaviest = _HEAVIEST if learner.settings.off_policy else _HEAVIEST_ON_POLICY
+        self.weight, self.count = self.heaviest / 10, 0
+        self.every: int = getattr(learner.settings, "actor_every", 1)
+        """A gradient that waited for the actor's step would be missing from a checkpoint."""
         self.error = self.distance = 0.0
         """The distance that imitation could not close, and the latest one."""
 
@@ -58,10 +65,10 @@ class ClonedBatches(Checkpointed):
         """The learner's own update adds its gradient to the term's."""
         for batch in self.batches.after(step, progress):
             self.count += 1
-            if self.weight > _LIGHTEST or self.count % _CHECK_EVERY == 0:
+            if self.count % (self.every * (1 if self.weight > _LIGHTEST else _CHECK_EVERY)) == 0:
                 self.distance = self._cloner.add_gradient(self.weight)
                 excess = self.distance / (self.error + self._trust.radius) - 1
-                weight = self.weight * math.exp(_WEIGHT_RATE * min(excess, 2))
+                weight = self.weight * math.exp(_WEIGHT_RATE * self.every * min(excess, 2))
                 self.weight = min(max(weight, _LIGHTEST), self.heaviest)
             yield batch
 
@@ -76,7 +83,7 @@ class GuidedLearner(Checkpointed):
     them. Without one it hands steps to the learner, whose exploration it limits.
     """
 
-    transient = ("teacher", "share", "returns", "_asked")
+    transient = ("teacher", "share", "episodes", "_asked")
 
     def __init__(self, inner: Any) -> None:
         if not isinstance(inner, BatchLearner) or not _optimizers(inner):
@@ -86,16 +93,14 @@ class GuidedLearner(Checkpointed):
         self.cloner = Cloner(policy, context.spaces.action, context.capture, context.seed + 1)
         # Keeping limits may take a lower return than the rule's.
         self.trust = Trust(context.num_envs, heeds_returns=context.penalty is None)
-        heaviest = _HEAVIEST if inner.settings.off_policy else _HEAVIEST_ON_POLICY
-        inner.batches = ClonedBatches(inner.batches, self.cloner, self.trust, heaviest)
+        inner.batches = ClonedBatches(inner, self.cloner, self.trust)
+        self.noise = PolicyNoise(policy) if isinstance(policy, ActorCriticPolicy) else None
         self._greedy = context.capture.inference(self._decide, policy)
         self.teacher: Callable[[Waiting], Nested] | None = None
         self.share = 1.0
         """The chance that the teacher's action is the one taken."""
-        self.noise = 1.0
-        """The multiple of its first size that an on-policy learner's noise has been given."""
-        self.returns: list[float] = []
-        """Of the episodes that ended while it had a teacher."""
+        self.episodes: list[Ended] = []
+        """Those that ended while it had a teacher."""
         self._asked: list[tuple[Waiting, Nested]] = []
 
     @property
@@ -126,46 +131,57 @@ class GuidedLearner(Checkpointed):
         greedy, _ = self._greedy(waiting.obs, inner.memories.of(waiting))
         action, extras = inner.act(waiting)
         if isinstance(inner.policy, SquashedPolicy):
-            limit = NOISE * noise * self.cloner.spread * inner.policy.scale.arrays[1]
+            limit = FIRST_STD * noise * self.cloner.spread * inner.policy.scale.arrays[1]
             return Decision(greedy + np.clip(action - greedy, -limit, limit), extras)
-        explores = self.cloner.rng.random(len(greedy)) < _FIRST_CHANCE * noise**2
+        explores = self.cloner.rng.random(len(greedy)) < FIRST_CHANCE * noise**2 / FIRST_EPSILON
         return Decision(np.where(explores, action, greedy), extras)
 
     def learn(self, step: Transitions, progress: float) -> Metrics | None:
         """With a teacher, only a replay buffer gets the step."""
         if self.teacher is not None:
-            self.returns += [total for total, _ in self.trust.ended(step)]
+            self.episodes += self.trust.ended(step)
             if isinstance(self._batches.batches, ReplayBatches):
                 self._batches.add(step)
             return None
         if self.cloner.spread is None:
             raise UsageError("This run stopped before it had saved its imitation. Start it again.")
         used = self._batches.distance - self._batches.error
-        self.trust.follow(step, progress, used, may_grow=self.inner.updates > _CRITIC_UPDATES)
+        may_grow = not self.inner.settings.off_policy or self.inner.updates > _CRITIC_UPDATES
+        self.trust.follow(step, progress, used, may_grow=may_grow)
         metrics = self.inner.learn(step, progress)
-        if metrics and not self.inner.settings.off_policy:  # A new rollout begins.
-            before, self.noise = self.noise, min(self.trust.noise, _MOST_NOISE_ON_POLICY)
-            self.cloner.scale_noise(self.noise / before)
+        if metrics and self.noise:  # A new rollout begins.
+            self.noise.set_level(self.trust.noise)
         return metrics
 
-    def imitate(self, updates: int, seconds: float) -> float:
-        """Fit the policy to all labels so far, and return its distance from them."""
+    def imitate(self, updates: int, seconds: float) -> None:
+        """Fit the policy to all labels so far."""
         inner, cloner, first = self.inner, self.cloner, self.cloner.spread is None
         obs = nested.concatenate([waiting.obs for waiting, _ in self._asked])
         if first:
             update_statistics(inner.policy, obs, inner.context.peers)
         labels = nested.concatenate([labels for _, labels in self._asked])
-        cloner.set_steps(obs, self._memories(), labels)
-        if first and not getattr(inner.settings, "initial_std", 0):
-            cloner.size_noise()
+        cloner.set_steps(obs, np.concatenate(self._memories()), labels)
+        if first and self.noise and not getattr(inner.settings, "initial_std", 0):
+            self.noise.size_std(cloner.spread)
         optimizers = _optimizers(inner)
         untouched: list[State] = deepcopy([optimizer.state_dict() for optimizer in optimizers])
         self._batches.error = descend(cloner, optimizers, updates, seconds)
         for optimizer, state in zip(optimizers, untouched, strict=True):
             optimizer.load_state_dict(state)
-        return self._batches.error
+        if self.noise:
+            self.noise.calibrate_temperature(*cloner.sample(_CALIBRATION_STEPS)[:2])
 
-    def _memories(self) -> Array:
+    def distance_on_latest(self, steps: int) -> float:
+        """From the labels of so many calls of `act`. Before `imitate`, that is a held-out error."""
+        asked, memories = self._asked[-steps:], self._memories()[-steps:]
+        greedy = [
+            self._greedy(one.obs, memory)[0]
+            for (one, _), memory in zip(asked, memories, strict=True)
+        ]
+        both = nested.concatenate(greedy), nested.concatenate([labels for _, labels in asked])
+        return self.cloner.distance(*map(self.cloner.in_units, both))
+
+    def _memories(self) -> list[Array]:
         """The RNN state before each labelled step, by the present weights."""
         memories = EpisodeMemories(self.inner.context.num_envs, self.inner.policy.memory_size)
         rows = []
@@ -173,11 +189,13 @@ class GuidedLearner(Checkpointed):
             rows.append(memories.of(waiting))
             if memories.size:
                 memories.keep(waiting, self._greedy(waiting.obs, rows[-1])[1])
-        return np.concatenate(rows)
+        return rows
 
     def dismiss_teacher(self) -> None:
         """From now on the learner learns from rewards."""
         self.teacher, self._asked = None, []
+        if isinstance(batches := self._batches.batches, ReplayBatches):
+            batches.limit_backlog(_MOST_BACKLOG)
 
     def reward_scale(self) -> float:
         """What the learner divides rewards by."""

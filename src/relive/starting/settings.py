@@ -24,23 +24,25 @@ from relive.policies.policy import Spaces
 from relive.policies.scaling import BoxScale
 from relive.runs.config import Config
 from relive.runs.layers import Layer, Rank, found
-from relive.starting.cloning import NOISE, Cloner, descend
+from relive.starting.cloning import Cloner, descend
+from relive.starting.noise import FIRST_STD, PolicyNoise
 
+FIRST_EPSILON = 0.3
 _HISTORY, _LARGE_ERROR, _TRIAL_UPDATES = 4, 0.02, 400
 
 
 def careful_settings(algorithm: Algorithm, spaces: Spaces, labels: Nested) -> Layer:
     """Defaults that suit an imitation. They outrank those for a run from scratch."""
-    own: dict[str, Any] = {}
+    own: dict[str, Any] = {"learning_starts": 0}
     if not has_own_network(algorithm):
         own["normalize_observations"] = True
         own |= {"item_scores": True} if list_to_score(spaces) else {}
     if isinstance(algorithm, DQN):
-        own |= {"initial_epsilon": 0.3, "exploration_fraction": 0.5, "noise_hold": 1}
+        own |= {"initial_epsilon": FIRST_EPSILON, "exploration_fraction": 0.5, "noise_hold": 1}
     if isinstance(algorithm, SAC) and SAC.takes(spaces.action):
         unit = BoxScale(spaces.action).inverse
         spread = spread_of(unit(labels), unit(np.zeros_like(labels)))
-        entropy = np.log(NOISE * spread * math.sqrt(2 * math.pi * math.e)).mean()
+        entropy = np.log(FIRST_STD * spread * math.sqrt(2 * math.pi * math.e)).mean()
         own |= {"target_entropy": min(round(float(entropy), 1), SAC.target_entropy)}
         own |= {"noise_hold": 2}
     if isinstance(algorithm, PPO):
@@ -68,7 +70,7 @@ def history_for(
     optimizer = Adam(policy.parameters(), Peers())
     cloner = Cloner(policy, spaces.action, capture, seed=0)
     cloner.set_steps(obs, np.zeros((len(nested.leaves(obs)[0]), 0), np.float32), labels)
-    cloner.size_noise()
+    PolicyNoise(policy).size_std(cloner.spread)
     if descend(cloner, [optimizer], _TRIAL_UPDATES, seconds) <= _LARGE_ERROR:
         return []
     return [found("the rule has state", algorithm={"history": _HISTORY})]

@@ -11,6 +11,7 @@ from gymnasium.vector.utils import create_empty_array
 from relive.agents.contenders import contender, names_rule
 from relive.agents.rules import Rule
 from relive.base import nested
+from relive.base.compiled import time_compiling
 from relive.base.errors import UsageError
 from relive.base.experience import Waiting
 from relive.capture import Capture
@@ -23,13 +24,14 @@ from relive.runs.dependencies import name_of
 from relive.runs.layers import Layer
 from relive.runs.settings import RunSettings
 from relive.runs.weights import PolicyFactory
-from relive.starting.evaluator import ImitationEvaluator, ShortfallNotice
+from relive.starting.evaluator import ImitationEvaluator
 from relive.starting.guided import GuidedLearner
 from relive.starting.settings import careful_settings, history_for, takes_history
+from relive.starting.shortfall import FirstEvaluationCheck, check_training_episodes
 from relive.starting.teacher import Played, Rewound, Teacher
 from relive.training import run as runs
 from relive.training.baseline import NONE
-from relive.training.evaluator import Evaluator
+from relive.training.evaluator import EvalSetup, Evaluator
 from relive.training.loop import HeadStart
 from relive.training.progress import announce
 from relive.training.request import Request, Resumption
@@ -37,15 +39,18 @@ from relive.training.task import Opened, Task
 
 _SHARES = 0.5, 0.0, 0.0
 """In each round of DAgger, the share of the actions that are the rule's."""
+_CLOSE = 0.005
+"""A distance on new steps at which further rounds are not worth theirs."""
 _MOST_STEPS, _MOST_BYTES = 4_000, 2**26
 
 
 class Allowance(NamedTuple):
-    """What the rule's own play may take. Each round of DAgger takes up to `steps` more."""
+    """What the rule's own play may take, and each round of DAgger."""
 
     steps: int
     most_steps: int
     seconds: float
+    round_steps: int
 
     @classmethod
     def within(cls, run: RunSettings, spaces: Spaces) -> "Allowance":
@@ -54,18 +59,20 @@ class Allowance(NamedTuple):
         budget, seconds = run.steps or math.inf, 60 * (run.minutes or math.inf)
         most = min(budget / 5, 4 * _MOST_STEPS, _MOST_BYTES / size)
         steps = min(max(budget / 20, 1_000), _MOST_STEPS, most)
-        return cls(math.ceil(steps), math.ceil(most), seconds / 30)
+        return cls(
+            math.ceil(steps), math.ceil(most), seconds / 30, int(min(budget / 40, steps, most / 3))
+        )
 
 
 def train_from_rule(request: Request) -> runs.Run:
     """Start a run whose `init_from` is a rule, or the name of one."""
-    rule: Any = request.init_from
-    name = name_of(rule)
-    rule = contender(rule, NotImplemented).rule if names_rule(rule) else rule
-    notice = [ShortfallNotice()] if request.baseline is None else []
-    request = replace(request, init_from=None, callback=[*request.callbacks, *notice])
+    given: Any = request.init_from
+    rule = contender(given, NotImplemented).rule if names_rule(given) else given
+    is_baseline = request.baseline in (None, given, rule)
+    checks = [FirstEvaluationCheck()] if is_baseline else []
+    request = replace(request, init_from=None, callback=[*request.callbacks, *checks])
     try:
-        return runs.train(RuleTask(name, rule), request)
+        return runs.train(RuleTask(name_of(given), rule, is_baseline=is_baseline), request)
     except NotGymnasiumError:
         raise UsageError(
             "Only a Gymnasium environment can start from a rule. In a game, give it as an opponent."
@@ -82,10 +89,13 @@ def resume_from_rule(name: str, request: Resumption) -> runs.Run:
 class RuleTask(Task):
     """A Gymnasium environment, and a rule to start from. A resumed run has its name alone."""
 
-    def __init__(self, name: str, rule: Rule | None = None) -> None:
+    def __init__(self, name: str, rule: Rule | None = None, *, is_baseline: bool = False) -> None:
         self._name, self._rule = name, rule
+        self._is_baseline, self._evaluates = is_baseline, False
         self.usual_baseline = NONE if rule is None else rule
         self._played: list[Played] = []
+        self._compiling: list[float] = []
+        """Seconds that are no part of the budget."""
 
     def dependencies(self, kind: type[Algorithm]) -> dict[str, Any]:
         """The rule's name, which marks the run."""
@@ -103,15 +113,21 @@ class RuleTask(Task):
         layers, spaces = [*super().examine(draft, run)], Spaces.of(run.source)
         self._started, self._allowance = time.perf_counter(), Allowance.within(draft.run, spaces)
         self._teacher = Teacher(self._rule, spaces)
-        self._played = self._teacher.play(run.source, *self._allowance)
+        with time_compiling(self._compiling.append):
+            return [*layers, *self._watch_rule(draft, run, layers)]
+
+    def _watch_rule(self, draft: Config, run: Opened, layers: Sequence[Layer]) -> list[Layer]:
+        spaces, (steps, most_steps, seconds, _) = Spaces.of(run.source), self._allowance
+        self._played = self._teacher.play(run.source, steps, most_steps, seconds)
         if run.source.num_envs > 1:
             self._teacher.require_separable(self._played)
         waiting = Waiting(*nested.concatenate([one.waiting for one in self._played]))
         labels = nested.concatenate([one.step.action for one in self._played])
+        own = [careful_settings(draft.algorithm, spaces, labels)]
         if takes_history(draft, layers) and self._teacher.has_state(waiting, labels):
-            seconds, capture = self._allowance.seconds / 2, Capture(enabled=draft.run.capture)
-            layers += history_for(waiting.obs, labels, spaces, capture, seconds)
-        return [*layers, careful_settings(draft.algorithm, spaces, labels)]
+            capture = Capture(enabled=draft.run.capture)
+            own += history_for(waiting.obs, labels, spaces, capture, seconds / 2)
+        return own
 
     def prepare(self, config: Config, run: Opened) -> tuple[Source, PolicyFactory]:
         """The learner, and whatever wraps its source, also get the steps that the rule played."""
@@ -138,34 +154,47 @@ class RuleTask(Task):
         self._guided = guided
         return learner, factory
 
-    def make_evaluator(self, *arguments: Any) -> Evaluator:
+    def make_evaluator(self, setup: EvalSetup) -> Evaluator:
         """With limits, the imitation may not keep them, so it has no claim to be the best."""
-        if self._penalized:
-            return super().make_evaluator(*arguments)
-        return ImitationEvaluator(*arguments)
+        self._evaluates = True
+        return super().make_evaluator(setup) if self._penalized else ImitationEvaluator(setup)
 
     def head_start(self, source: Source, learner: Learner) -> HeadStart | None:
         """Clone the rule's play, then let the rule label the clone's."""
         if not self._played:
             return None
+        with time_compiling(self._compiling.append):
+            steps = self._imitate(source, learner)
+        return HeadStart(steps, time.perf_counter() - self._started - sum(self._compiling))
+
+    def _imitate(self, source: Source, learner: Learner) -> int:
         guided, played, self._played = self._guided, self._played, []
         recorded = (one.step.action for one in played)
         guided.teacher = lambda _: next(recorded)
-        for _ in played:
-            learner.learn(source.collect(learner.act), 0.0)
-        of_rule, guided.returns = guided.returns or guided.trust.cut_episodes(), []
-        steps = sum(len(one.step.env_ids) for one in played)
+        steps = _take(source, learner, len(played))
+        of_rule, guided.episodes = guided.episodes or guided.trust.cut_episodes(), []
         updates, seconds = min(max(steps, 100), 1_000), self._allowance.seconds
-        error, guided.teacher = guided.imitate(updates, seconds), self._teacher
-        round_steps = min(steps, self._allowance.steps, self._allowance.most_steps // 3)
-        for share in _SHARES if round_steps >= source.num_envs else ():
-            guided.share, end = share, steps + round_steps
-            while steps < end:
-                step = source.collect(learner.act)
-                learner.learn(step, 0.0)
-                steps += len(step.env_ids)
-            error = guided.imitate(updates // 2, seconds / 2)
-        guided.trust.measure_by(of_rule, guided.returns)
+        guided.imitate(updates, seconds)
+        guided.teacher = self._teacher
+        calls = min(len(played), len(played) * self._allowance.round_steps // steps)
+        for guided.share in _SHARES if calls else ():
+            steps += _take(source, learner, calls)
+            distance = guided.distance_on_latest(calls)
+            guided.imitate(updates // 2, seconds / 2)
+            if distance <= _CLOSE:
+                break
+        guided.trust.measure_by(of_rule, guided.episodes)
         guided.dismiss_teacher()
-        announce(f"Imitated the rule in {steps:,} steps, to a distance of {error:.2g}.")
-        return HeadStart(steps, time.perf_counter() - self._started)
+        if not (self._is_baseline and self._evaluates):
+            check_training_episodes(guided.episodes, of_rule)
+        announce(f"Imitated the rule in {steps:,} steps.")
+        return steps
+
+
+def _take(source: Source, learner: Learner, calls: int) -> int:
+    """Collect so many times, and return the number of steps."""
+    steps = 0
+    for _ in range(calls):
+        learner.learn(step := source.collect(learner.act), 0.0)
+        steps += len(step.env_ids)
+    return steps

@@ -1,5 +1,6 @@
 """A user's rule as the teacher of a run: it labels what the training environments show."""
 
+import math
 import time
 from collections import deque
 from typing import Any, NamedTuple
@@ -95,7 +96,7 @@ class Teacher:
 
     def play(self, source: Source, steps: int, most_steps: int, seconds: float) -> list[Played]:
         """Let the rule take `steps`, and up to `most_steps` until each environment has ended."""
-        played, taken, deadline = [], 0, time.perf_counter() + seconds
+        played, taken, deadline = [], 0, math.inf
         first, ended = np.ones(source.num_envs, bool), np.zeros(source.num_envs, bool)
         while taken < (steps if ended.all() else most_steps):
             step = source.collect(lambda waiting: Decision(self(waiting)))
@@ -103,6 +104,7 @@ class Teacher:
             first[step.env_ids] = step.terminated | step.truncated
             ended[step.env_ids] |= first[step.env_ids]
             taken += len(step.env_ids)
+            deadline = min(deadline, time.perf_counter() + seconds)  # The first may compile.
             if time.perf_counter() > deadline:
                 break
         return played
