@@ -184,6 +184,7 @@ def measure(name, seed, options):
         algorithm = tomllib.loads((out / "config.toml").read_text())["algorithm"]
         episodes = options.episodes or task.episodes
         agent = score(run.agent, task, episodes)
+        exact = task.make.expected(run.agent) if hasattr(task.make, "expected") else None
     rule = reference(task, "rule", episodes, options.cache)
     gain, margin = paired(agent["returns"], rule["returns"])
     result = {"task": name, "kind": task.kind, "seed": seed, "share": None, "expert": None}
@@ -195,6 +196,8 @@ def measure(name, seed, options):
     for role, found in ("agent", agent), ("rule", rule):
         result[role] = np.mean(found["returns"])
         result |= {f"{role}_costs": found["costs"], f"{role}_incurred": found["incurred"]}
+    if exact:
+        result["agent"], result["agent_costs"] = exact
     result["dip"] = (lowest - result["rule"]) / abs(result["rule"] or 1)
     result |= {"gain": gain, "margin": margin, "steps": run.steps, "cpu_seconds": seconds}
     return result | {"algorithm": algorithm, "options": vars(options), "curve": curve}
@@ -237,6 +240,23 @@ def summarise(results):
     if shares:
         worst, mean = min(shares, key=shares.get), statistics.fmean(shares.values())
         print(f"\nMean share {mean:.2f}; lowest {shares[worst]:.2f}, on {worst}.")
+
+
+def summarise_limits(results):
+    """The worst and the best seed, since a limit must hold in every run."""
+
+    def span(values, form):
+        return f"{min(values):{form}} to {max(values):{form}}"
+
+    print("\n| Task | Return | Of the optimum | Highest cost over its limit | Episodes with cost |")
+    print("|---" + "|--:" * 4 + "|")
+    for name in dict.fromkeys(result["task"] for result in results):
+        runs, limits = [run for run in results if run["task"] == name], TASKS[name].limits
+        shares = [run["agent"] / run["optimum"] for run in runs if "optimum" in run]
+        excess = [max(run["agent_costs"][key] / limits[key] - 1 for key in limits) for run in runs]
+        costly = [max(run["agent_incurred"].values()) for run in runs]
+        cells = [span([run["agent"] for run in runs], ".4g"), span(shares, ".1%") if shares else ""]
+        print("|", " | ".join([name, *cells, span(excess, "+.1%"), span(costly, ".1%")]), "|")
 
 
 def simulate(task, policy, episodes):
@@ -299,7 +319,7 @@ def main(options):
             if options.out:
                 with options.out.open("a") as file:
                     print(json.dumps(results[-1], default=str), file=file)
-    return summarise(results)
+    return summarise_limits(results) if options.limits else summarise(results)
 
 
 if __name__ == "__main__":

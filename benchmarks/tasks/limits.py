@@ -119,18 +119,14 @@ class Tabular(gym.Env):
         return floats(*self.state), reward, after is None, False, dict(costs)
 
     @classmethod
-    @cache
-    def solve(cls, deterministic=False):
-        """The best return, and each state's expected uses of each action (Altman, 1999)."""
-        from scipy.optimize import Bounds, LinearConstraint, milp
-
+    def model(cls):
+        """The states, and in a column for each state and action: the flow, reward and costs."""
         states, actions = [cls.START], int(cls.action_space.n)
         for state in states:
             reached = {each[1] for action in range(actions) for each in cls.outcomes(state, action)}
             states += sorted(reached - {None, *states})
-        size = len(states) * actions
-        leaving = np.repeat(np.eye(len(states)), actions, 1)
-        flow, rewards, costs = leaving.copy(), np.zeros(size), np.zeros((len(cls.LIMITS), size))
+        size, flow = len(states) * actions, np.repeat(np.eye(len(states)), actions, 1)
+        rewards, costs = np.zeros(size), np.zeros((len(cls.LIMITS), size))
         for column in range(size):
             for chance, after, reward, paid in cls.outcomes(
                 states[column // actions], column % actions
@@ -139,6 +135,27 @@ class Tabular(gym.Env):
                 costs[:, column] += [chance * paid[key] for key in cls.LIMITS]
                 if after is not None:
                     flow[states.index(after), column] -= chance
+        return states, flow, rewards, costs
+
+    @classmethod
+    def expected(cls, agent):
+        """An agent's exact mean return and costs. A sample's error would be near the tolerance."""
+        states, flow, rewards, costs = cls.model()
+        seen, actions = np.array(states, np.float32), np.eye(cls.action_space.n)
+        chances = actions[agent.act(seen)] if agent.deterministic else agent.probabilities(seen)
+        policy = np.repeat(np.eye(len(states)), len(actions), 0) * chances.reshape(-1, 1)
+        occupancies = policy @ np.linalg.solve(flow @ policy, np.eye(len(states))[0])
+        return rewards @ occupancies, dict(zip(cls.LIMITS, costs @ occupancies, strict=True))
+
+    @classmethod
+    @cache
+    def solve(cls, deterministic=False):
+        """The best return, and each state's expected uses of each action (Altman, 1999)."""
+        from scipy.optimize import Bounds, LinearConstraint, milp
+
+        states, flow, rewards, costs = cls.model()
+        actions, size = int(cls.action_space.n), len(rewards)
+        leaving = np.repeat(np.eye(len(states)), actions, 1)
         # The variables are the occupancies, and then a flag for each that allows it to be used.
         used, flags = np.eye(size, 2 * size), np.eye(size, 2 * size, size)
         start = np.eye(len(states))[0]

@@ -102,7 +102,7 @@ class Candidate(NamedTuple):
     @property
     def worth(self) -> float:
         """The return that it is ranked by."""
-        earned = self.estimate.mean.item(0)
+        earned = float(self.estimate.mean[0])
         return earned - self.weights.traits.samples * _PRICE_OF_SAMPLING * abs(earned)
 
 
