@@ -1,6 +1,7 @@
 """Runs that have limits on costs."""
 
 import json
+import re
 from contextlib import closing
 from functools import partial
 from pathlib import Path
@@ -63,6 +64,12 @@ def played(agent, env):
     return totals.tolist()
 
 
+def report_on(folder):
+    """The words of the page."""
+    main(["report", str(folder), "--out", str(folder / "report.html")])
+    return " ".join(re.sub("<.*?>", " ", (folder / "report.html").read_text("utf-8")).split())
+
+
 def small(kind, **more):
     own = {"rollout_steps": 8} if kind is PPO else {"learning_starts": 100, "batch_size": 32}
     own |= {} if kind is DQN else {"learning_rate": 3e-3}
@@ -76,6 +83,7 @@ def test_dqn_takes_only_the_best_orders_at_any_scale_of_cost(tmp_path):
     best = Weights.read(tmp_path)
     assert (best.score, best.description["costs"]["cost"]["mean"]) == (7, 2000)
     assert {"info/cost_sum", "eval_info/cost_sum", "multiplier/cost"} <= run.metrics[-1].keys()
+    assert "cost 2,000 2,000" in report_on(tmp_path)
 
 
 @pytest.mark.parametrize("algorithm", [small(PPO), small(SAC, train_every=2)])
@@ -126,6 +134,7 @@ def test_a_limit_that_cannot_be_kept_is_an_error_and_leaves_no_best_weights(tmp_
     with pytest.raises(UsageError, match="no weights that are known to keep its limits"):
         relive.load(tmp_path)
     assert played(relive.load(tmp_path, best=False), Orders(fee=1))[1] >= 4
+    assert "cost 3 no weights are known to keep the limits" in report_on(tmp_path)
 
 
 def test_a_key_that_never_comes_is_an_error_and_leaves_no_best_weights(tmp_path):

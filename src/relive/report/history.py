@@ -3,7 +3,7 @@
 import logging
 import math
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
@@ -59,6 +59,8 @@ class History:
     interface: tuple[Any, ...] = ()
     """Its spaces, and whether it has the user's encoder. A config shows neither."""
     preset: str | None = None
+    best_costs: dict[str, tuple[float, float]] = field(default_factory=dict)
+    """For each limited key, the mean sum with the best weights, and its standard error."""
 
     @classmethod
     def read(cls, path: Path, name: str) -> Self:
@@ -79,7 +81,8 @@ class History:
         best, interface = _best_score(folder, weights, columns), _interface(folder, weights)
         origins = (origin.partition(" ") for origin in comments_in(text).values())
         preset = next((name for kind, _, name in origins if kind == "preset"), None)
-        return cls(path, name, seed, kept, columns, best, imported, interface, preset)
+        costs = _best_costs(weights)
+        return cls(path, name, seed, kept, columns, best, imported, interface, preset, costs)
 
     def setting(self, name: str, default: float) -> float:
         """A setting that is a number, or else the default."""
@@ -205,6 +208,14 @@ def _read_columns(path: Path) -> dict[str, Array]:
             if abs(value) < _LARGEST_VALUE:
                 columns[name][row] = value
     return dict(columns)
+
+
+def _best_costs(weights: dict[str, Any]) -> dict[str, tuple[float, float]]:
+    try:
+        costs = weights["costs"].items()
+        return {key: (float(cost["mean"]), float(cost["error"])) for key, cost in costs}
+    except (AttributeError, KeyError, TypeError, ValueError):
+        return {}
 
 
 def _best_score(

@@ -86,6 +86,8 @@ def _section(env: str, groups: list[Group]) -> Element:
     runs, plots = [run for group in groups for run in group.runs], Plots.of(groups)
     section = tag("section", tag("h1", env), tables.results(groups), *_remarks(groups))
 
+    if any(run.limits for run in runs):
+        section.extend([tag("h2", "Limits"), tables.limits(runs)])
     if any(run.comparison for run in runs):
         section.extend([tag("h2", "Against the baseline"), tables.comparisons(runs)])
     section.append(tag("h2", "Learning curves"))

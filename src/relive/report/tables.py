@@ -115,6 +115,21 @@ def comparisons(histories: list[History]) -> Element:
     return _table(["Run", *heads], rows)
 
 
+def limits(histories: list[History]) -> Element:
+    """A row for each limit, with the cost of the weights that `load` gives."""
+    rows = []
+    for run in histories:
+        for metric, limit in run.limits.items():
+            key = metric.removeprefix("info/").removesuffix("_sum")
+            cost = tag("span", "no weights are known to keep the limits", class_="warning")
+            if key in run.best_costs:
+                mean, error = run.best_costs[key]
+                interval = (mean - 2 * error, mean + 2 * error) if error else None
+                cost = _estimate({"iqm": mean, "interval": interval})
+            rows.append(_row(run.name, [key, number(limit), cost]))
+    return _table(["Run", "Cost", "Limit", "With the best weights (load)"], rows)
+
+
 def _state(run: History) -> str:
     if run.finished:
         return "imported" if run.imported else "finished"
