@@ -55,6 +55,16 @@ def test_the_action_space_picks_an_algorithm_that_takes_it(action, name):
     algorithm.make_policy(spaces)
 
 
+def test_limits_on_discrete_actions_get_a_policy_that_can_sample_if_steps_are_many():
+    def name(action, steps, limits):
+        run = RunSettings(steps=steps, limits=limits)
+        return recommend(EnvProfile(Spaces(NUMBERS, action)), run, cores=1).algorithm.name
+
+    assert name(Discrete(3), 10**6, {"cost": 1}) == "ppo"
+    assert name(Discrete(3), 10**6, None) == name(Discrete(3), 10**4, {"cost": 1}) == "dqn"
+    assert name(NUMBERS, 10**6, {"cost": 1}) == "sac"
+
+
 def test_a_slow_step_gets_more_updates_and_the_other_cores():
     def choice(seconds, cores, **facts):
         facts = EnvProfile(Spaces(NUMBERS, NUMBERS), step_seconds=seconds, **facts)

@@ -82,6 +82,9 @@ def recommend(
     ]
     if evidence.history:  # A wider input makes an update dearer.
         facts = facts._replace(spaces=HistoryFilter(facts.spaces, evidence.history).spaces)
+    if run.limits and isinstance(facts.spaces.action, Discrete) and steps >= MANY_STEPS:
+        # As noise does, limits call for PPO: it may take a mix of actions to use one up.
+        evidence = evidence._replace(noisy=True)
     kind = _algorithm(facts, steps, structure, evidence)
     if kind is PPO:
         layers += ppo_settings(facts, steps, structure, evidence, envs.count, envs.can_grow)
