@@ -234,8 +234,16 @@ def test_the_multiplier_finds_the_limit_of_a_plant_that_lags():
     penalty, felt = Penalty(1, 2), np.ones(2)
     for count in range(100):
         felt += 0.4 * (penalty.relative - felt)
-        penalty.steer(np.array([20, 1e-4]) / felt, np.array([1, 1e-3]), count / 100, 0.01)
+        costs = np.array([20, 1e-4]) / felt
+        penalty.steer(costs, np.array([1, 1e-3]), np.zeros(2), count / 100, 0.01)
     np.testing.assert_allclose(felt, [20, 0.1], rtol=0.05)
+
+
+def test_a_large_excess_at_first_does_not_keep_the_multiplier_up_unless_it_may_be_chance():
+    penalty = Penalty(1, 2)
+    for count, cost in enumerate([80, 25, *[0] * 18]):
+        penalty.steer(np.full(2, cost), np.full(2, 0.2), np.array([0, 50]), count / 100, 0.01)
+    assert penalty.relative[0] < 0.1 < 0.5 < penalty.relative[1]
 
 
 def weights_at(step):

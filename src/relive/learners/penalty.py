@@ -75,12 +75,19 @@ class Penalty(Checkpointed):
         penalized = self.weights[0] * step.reward - costs @ self.weights[1:]
         return step._replace(reward=penalized.astype(step.reward.dtype))
 
-    def steer(self, costs: Array, aims: Array, progress: float, stride: float) -> None:
+    def steer(
+        self, costs: Array, aims: Array, noise: Array, progress: float, stride: float
+    ) -> None:
         """Take in the measured costs, `stride` of the budget after the last time.
 
         The error is the excess over its recent root mean square, so the gains suit any scale.
+        `noise` is the standard error of a cost that is at its aim.
         """
         excess, self.measured = costs - aims, 1 + _ERROR_MEMORY * self.measured
+        # A cost can be far above its aim but not far below. Remembering that would stall the fall.
+        plausible = np.maximum(np.abs(aims), -excess) + 2 * noise
+        remembered = self.mean_square_excess
+        np.minimum(remembered, plausible**2, out=remembered, where=excess < 0)
         self.mean_square_excess += (excess**2 - self.mean_square_excess) / self.measured
         size = np.sqrt(self.mean_square_excess + (_NEAR * aims) ** 2)
         error = np.divide(excess, size, out=np.full(len(excess), -_EASING), where=excess != 0)

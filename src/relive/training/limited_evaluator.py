@@ -165,8 +165,8 @@ class LimitedEvaluator(Evaluator):
             )
             if step > factory.algorithm.first_update(self._source.num_envs):  # Else it winds up.
                 last_race = min(self._shares.last_race * episodes_in_budget, _MOST_IN_A_RACE)
-                aim = bounds.aim(estimate, last_race)
-                self._source.penalty.steer(estimate.mean[1:], aim, progress, stride)
+                aim, noise = bounds.aim(estimate, last_race), bounds.noise(estimate)
+                self._source.penalty.steer(estimate.mean[1:], aim, noise, progress, stride)
         multipliers = zip(self._keys, self._source.penalty.multipliers.tolist(), strict=True)
         own = {f"multiplier/{key}": value for key, value in multipliers}
         return eval_metrics(episodes) | {"eval_episodes": count} | own

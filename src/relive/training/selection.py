@@ -84,6 +84,12 @@ class Bounds(NamedTuple):
         unused: Array = (self.margins(estimate, -_UNUSED) >= _SURE) & (self.limits != 0)
         return unused
 
+    def noise(self, estimate: Estimate) -> Array:
+        """The standard errors, or those of incidents that come as often as the limits allow."""
+        at_limit = np.sqrt(np.abs(self.limits) * self.incident * estimate.free / estimate.episodes)
+        noise: Array = np.maximum(estimate.error[1:], at_limit)
+        return noise
+
     def aim(self, estimate: Estimate, episodes: float) -> Array:
         """The highest costs that are likely to pass in a race of so many `episodes`."""
         error = estimate.error[1:] * math.sqrt(estimate.episodes / (_FINALIST_SHARE * episodes))
