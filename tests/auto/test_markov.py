@@ -2,6 +2,8 @@
 
 import tomllib
 from functools import partial
+from itertools import count
+from types import SimpleNamespace
 
 import gymnasium as gym
 import numpy as np
@@ -10,8 +12,9 @@ from hidden_envs import Echo, Shifts, Tank
 
 import relive
 from relive.api import choose
-from relive.auto.probe import affordable_steps
+from relive.auto.probe import Allowance, allowance_for, play_at_random
 from relive.auto.profile import EnvProfile
+from relive.collect.environments import EnvFactory
 from relive.runs.layers import merged
 from relive.runs.settings import RunSettings
 
@@ -86,8 +89,15 @@ def test_a_given_history_needs_no_algorithm(history, kind, tmp_path):
     assert tomllib.loads((run.folder / "config.toml").read_text())[kind.name]["history"] == history
 
 
-@pytest.mark.parametrize("seconds", [1e-5, 1e-3, 0.1])
-def test_random_play_takes_a_small_share_of_the_budget(seconds):
-    facts = EnvProfile(None, step_seconds=seconds)
-    assert affordable_steps(facts, RunSettings(minutes=2)) * seconds <= 0.03 * 120
-    assert affordable_steps(facts, RunSettings(steps=30_000)) == 2_000
+def test_random_play_takes_a_small_share_of_the_budget():
+    quick, slow = (EnvProfile(None, step_seconds=seconds) for seconds in (1e-4, 0.1))
+    assert allowance_for(quick, RunSettings(minutes=2)).seconds == pytest.approx(0.03 * 120)
+    assert allowance_for(slow, RunSettings(minutes=2)) is None
+    assert allowance_for(slow, RunSettings(steps=30_000)).steps == 2_000
+
+
+@pytest.mark.parametrize(("seconds", "steps"), [(100, 0), (300, 2_000), (10**6, 4_000)])
+def test_play_that_the_clock_ends_is_cut_to_a_round_number(seconds, steps, monkeypatch):
+    monkeypatch.setattr("relive.auto.probe.time", SimpleNamespace(perf_counter=count().__next__))
+    play = play_at_random(EnvFactory(Tank), Allowance(4_000, seconds), num_envs=8)
+    assert (len(play.steps.reward) if play else 0) == steps

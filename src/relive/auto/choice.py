@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from relive.auto.evidence import weigh
-from relive.auto.probe import affordable_steps, play_at_random
+from relive.auto.probe import allowance_for, play_at_random
 from relive.auto.profile import profile_env
 from relive.auto.recommendation import Choice, environments_for, recommend
 from relive.capture import Capture
@@ -22,9 +22,10 @@ def choose_from_evidence(
     """The choice, and a line for each decision. `given` has the user's algorithm settings."""
     PPO(**{name: given[name] for name in OVERRIDES if name in given})  # Refuses a bad value.
     facts, play = profile_env(env_factory, timed=bool(run.minutes)), None
-    if steps := affordable_steps(facts, run):
+    if allowance := allowance_for(facts, run):
         planned = environments_for(facts, run, cores)
         copies = 1 if run.actors or planned.actors else min(planned.count, PPO.default_envs)
-        play = play_at_random(env_factory, steps, copies, run.minutes)
+        play = play_at_random(env_factory, allowance, copies)
+        facts = facts._replace(batched_step_seconds=play and play.step_seconds)
     evidence = weigh(facts.spaces, play, Capture(enabled=run.capture), given)
     return recommend(facts, run, cores, evidence), evidence.decisions

@@ -11,7 +11,7 @@ from relive.runs.settings import RunSettings
 
 MANY_STEPS = 200_000
 """From here on, fresh steps teach more than further epochs on the same ones."""
-_STEP_SECONDS = 3e-5
+_STEP_SECONDS = 2e-5
 """Roughly what acting and learning add to a step."""
 _USUAL_ROLLOUT = PPO.rollout_steps * PPO.default_envs
 _FEWEST_ROLLOUT_STEPS = 16

@@ -2,6 +2,7 @@
 
 import math
 import time
+from bisect import bisect_left
 from typing import NamedTuple
 
 import numpy as np
@@ -28,8 +29,6 @@ from relive.runs.settings import RunSettings
 
 FEWEST_STEPS, MOST_STEPS = 1_000, 64_000
 _SHARE_OF_STEPS, _SHARE_OF_TIME = 0.1, 0.03
-_OWN_SECONDS = 0.000_01
-"""Roughly what a step of the probe costs beside the environment's."""
 _LEANING, _LEANING_STEPS = 1.5, 32
 """The deviation of the logits that a player leans by, and the mean time for which it keeps them."""
 
@@ -41,6 +40,8 @@ class Play(NamedTuple):
     """As the source gave them, with actions as the environment got them. Each one's `extras` says
     which of its steps open an episode."""
     num_envs: int
+    step_seconds: float | None = None
+    """What each took."""
 
     @property
     def steps(self) -> Transitions:
@@ -48,26 +49,35 @@ class Play(NamedTuple):
         return Transitions(*nested.concatenate(self.calls))
 
 
-def affordable_steps(facts: EnvProfile, run: RunSettings) -> int:
-    """A small share of the budget, or 0 if that is too few to show anything.
+class Allowance(NamedTuple):
+    """What random play may take."""
 
-    It is rounded down to one of a few numbers, so that noise in a timing seldom matters.
-    """
+    steps: int
+    seconds: float = math.inf
+
+
+def allowance_for(facts: EnvProfile, run: RunSettings) -> Allowance | None:
+    """A small share of the budget, unless that is too few steps to show anything."""
     if run.minutes and facts.step_seconds:
-        steps = _SHARE_OF_TIME * 60 * run.minutes / (facts.step_seconds + _OWN_SECONDS)
-    else:
-        steps = _SHARE_OF_STEPS * (run.steps or DEFAULT_STEPS) / max(run.actors, 1)
+        seconds = _SHARE_OF_TIME * 60 * run.minutes
+        # A step among others is cheaper than the one that was timed alone.
+        hopeless = FEWEST_STEPS * facts.step_seconds > 2 * seconds
+        return None if hopeless else Allowance(MOST_STEPS, seconds)
+    steps = _rounded(_SHARE_OF_STEPS * (run.steps or DEFAULT_STEPS) / max(run.actors, 1))
+    return Allowance(steps) if steps else None
+
+
+def _rounded(steps: float) -> int:
+    """Down to one of a few numbers, so that noise in a timing seldom matters."""
     if steps < FEWEST_STEPS:
         return 0
     return min(FEWEST_STEPS << int(math.log2(steps / FEWEST_STEPS)), MOST_STEPS)
 
 
-def play_at_random(
-    env_factory: EnvFactory, steps: int, num_envs: int, minutes: float | None = None
-) -> Play | None:
-    """About `steps` steps, the same in every run, unless they take too much of a run's `minutes`.
+def play_at_random(env_factory: EnvFactory, allowance: Allowance, num_envs: int) -> Play | None:
+    """The same steps in every run, as far as the allowance goes.
 
-    None if that leaves too few, or if there is a bad value: the run will meet it too, and save.
+    None if they are too few, or if there is a bad value: the run will meet it too, and save.
     """
     with (
         seeded_globals(0),
@@ -77,15 +87,17 @@ def play_at_random(
     ):
         if not isinstance(source, Collector):
             return None
-        deadline = time.perf_counter() + 2 * _SHARE_OF_TIME * 60 * (minutes or math.inf)
-        player, calls, taken = _RandomPlayer(source), [], 0
+        player, calls, taken = _RandomPlayer(source), [], [0]
+        started, seconds = time.perf_counter(), 0.0
         try:
-            while taken < steps and time.perf_counter() < deadline:
+            while taken[-1] < allowance.steps and seconds < allowance.seconds:
                 calls.append(source.collect(player.act))
-                taken += len(calls[-1].env_ids)
+                taken.append(taken[-1] + len(calls[-1].env_ids))
+                seconds = time.perf_counter() - started
         except BadValueError:
             return None
-        return Play(calls, source.num_envs) if taken >= min(steps, FEWEST_STEPS) else None
+        kept = calls[: bisect_left(taken, _rounded(taken[-1]))]
+        return Play(kept, source.num_envs, seconds / taken[-1]) if kept else None
 
 
 class _RandomPlayer:

@@ -40,11 +40,14 @@ class EnvProfile(NamedTuple):
     """A batch of them."""
     episode_lengths: tuple[int, ...] = ()
     """Of the episodes that an untrained policy finished, if it played."""
+    batched_step_seconds: float | None = None
+    """The time of a step among those of several environments, which share the overhead."""
 
     def steps_within(self, run: RunSettings, learning_seconds: float) -> float:
         """About how many the budget allows, if learning from each takes so long."""
         if run.minutes and self.step_seconds:
-            return 60 * run.minutes / (self.step_seconds + learning_seconds)
+            stepping = min(self.step_seconds, self.batched_step_seconds or math.inf)
+            return 60 * run.minutes / (stepping + learning_seconds)
         return run.steps or DEFAULT_STEPS
 
 

@@ -15,7 +15,6 @@ _NEARLY_ALL = 0.8
 _FEW_VALUES = 4
 _MOST_CHOICES = 64
 """A part of an action with more values than this is taken for a quantity."""
-_COMPARED_STARTS = 32
 
 
 def why_explore(steps: Transitions, spaces: Spaces) -> str | None:

@@ -32,9 +32,8 @@ _FREE_SECONDS = 1.0
 """So little is not worth saving, however small the budget."""
 SHORTEST_CAP = 1_000
 """The longest of the usual time limits, so that such episodes are whole even if undeclared."""
-_COMPARED = 2
-"""A comparison plays this many times an evaluation's episodes, with each of its two policies."""
-_FEWEST_COMPARED = 10
+_FEWEST_COMPARED, _MOST_COMPARED = 10, 200
+"""The episodes that each policy plays in a comparison."""
 _COMPARISON_TIME = 0.04
 _OTHER_SEEDS = 1_000_000
 SEEDS = 2**30
@@ -184,22 +183,25 @@ class Evaluator:
         """The highest of many scores is partly luck, so the `last` weights get a second chance."""
         if scores["eval_return"] >= best.score:
             return True
-        if not (last and self._affords_comparison()):
+        if not (last and (count := self._compared_episodes())):
             return False
-        count, seed = _COMPARED * (self._count or 0), self._seed + _OTHER_SEEDS
+        seed = self._seed + _OTHER_SEEDS
         own, other = (
             means(self._play(self._player(policy), stopped, count, seed))["return"]
             for policy in (self._policy, factory.restored(best))
         )
         return own > other
 
-    def _affords_comparison(self) -> bool:
-        settings, (steps, seconds) = self._settings, self._last
-        if _COMPARED * (self._count or 0) < _FEWEST_COMPARED:
-            return False
+    def _compared_episodes(self) -> int:
+        """Twice an evaluation's, or as many more as the time allows. 0 if that is too dear."""
+        settings, (steps, seconds), usual = self._settings, self._last, self._count or 0
         if settings.minutes:
-            return 2 * _COMPARED * seconds <= _COMPARISON_TIME * settings.minutes * 60
-        return 2 * _COMPARED * steps <= _SHARE_OF_STEPS * (settings.steps or 0)
+            evaluations = _COMPARISON_TIME * settings.minutes * 60 / (2 * seconds)
+        else:
+            evaluations = min(_SHARE_OF_STEPS * (settings.steps or 0) / (2 * steps), 2)
+        if evaluations < 2 or 2 * usual < _FEWEST_COMPARED:
+            return 0
+        return min(int(evaluations * usual), max(_MOST_COMPARED, 2 * usual))
 
     def _player(self, policy: Policy) -> Player:
         """Earlier weights are replayed too, since torch would round their score differently."""
