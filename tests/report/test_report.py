@@ -168,6 +168,34 @@ def test_a_sick_run_gets_its_remark_and_a_healthy_one_none(tmp_path, columns, ki
     assert [setting in text for text in shown] == ([True] if kind else [])
 
 
+QUEUE = {"type": "Dict", "spaces": [["jobs", {"type": "Box", "shape": [8, 3]}]]}
+CAMERA = {"type": "Box", "shape": [32, 32, 3]}
+PIECES = {"history": 0, "exploration_bonus": 0.0, "item_scores": False, "image_encoder": "cnn"}
+
+
+@pytest.mark.parametrize(
+    ("returns", "success", "space", "on", "named"),
+    [
+        (9 + NOISE, 0, None, {}, {"history", "exploration_bonus"}),
+        (9 + NOISE, 0, QUEUE, {"history": 8}, {"item_scores", "exploration_bonus"}),
+        (9 + NOISE, 0, CAMERA, {"exploration_bonus": 1.0}, {"image_encoder", "history"}),
+        (0 * TIME, 0, None, {}, {"exploration_bonus"}),
+        (9 + NOISE, 1, QUEUE, {}, set()),
+        (50 * TIME + NOISE, 0, QUEUE, {}, set()),
+    ],
+    ids=["flat", "list", "image", "no reward", "mastered", "still rising"],
+)
+def test_a_stalled_run_is_told_what_it_had_off(returns, success, space, on, named, tmp_path):
+    run = make_run(tmp_path / "a", **PIECES | on)
+    write_weights(run, observation_space=space)
+    columns = zip(range(1, 61), TIME, returns, strict=True)
+    write_metrics(
+        run, [{"step": n, "progress": t, "return": r, "success": success} for n, t, r in columns]
+    )
+    advice = " ".join(remark["advice"] for remark in report(tmp_path)[0][0]["remarks"])
+    assert {name for name in PIECES if f"{name}=" in advice} == named
+
+
 def test_a_curve_lies_where_its_axes_say(tmp_path):
     make_run(tmp_path / "a", [-40, 0, 60])
     plot = parsed(report(tmp_path)[1]).find(".//figure/svg")

@@ -90,6 +90,11 @@ class History:
         return float(value) if isinstance(value, int | float) and abs(value) < 1e18 else default
 
     @property
+    def observation_space(self) -> Any:
+        """As its weights store it, if it has any."""
+        return next(iter(self.interface), None)
+
+    @property
     def updates(self) -> float | None:
         """About how many gradient steps it has taken, if its settings tell."""
         steps = self.last("step") or 0

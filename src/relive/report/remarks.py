@@ -11,6 +11,7 @@ from relive.base.nested import Array
 from relive.report.estimates import Curve
 from relive.report.history import RANDOM_PLAY, History
 from relive.report.markup import number
+from relive.report.suggestions import EXPLORE, suggestions_for
 
 _FEWEST_POINTS = 5
 _NO_ENTROPY = 0.03
@@ -23,6 +24,7 @@ _CLEAR = 4
 """How many times a curve's noise counts as a change."""
 _LONGEST_HORIZON = 1_000
 _ENOUGH_EPISODES = 20
+_RARE_SUCCESS = 0.05
 
 
 class Remark(NamedTuple):
@@ -41,7 +43,7 @@ def remarks_on(run: History) -> list[Remark]:
     if remark := _never_updated(run):
         return [remark]
     checks = _cut_evaluation, _constant_reward, _diverging_values, _entropy_gone, _late_collapse
-    return [remark for check in (_behind_baseline, *checks) if (remark := check(run))]
+    return [remark for check in (_behind_baseline, _stalled, *checks) if (remark := check(run))]
 
 
 def _never_updated(run: History) -> Remark | None:
@@ -81,6 +83,22 @@ def _behind_baseline(run: History) -> Remark | None:
     return Remark("behind_baseline", "The baseline is better", evidence, advice)
 
 
+def _stalled(run: History) -> Remark | None:
+    """A good run levels off too, so it must be behind its baseline, or seldom succeed."""
+    returns, success = run.curve("return", "step"), run.final("success")
+    is_poor = _behind_baseline(run) or (success is not None and success < _RARE_SUCCESS)
+    if not (run.finished and is_poor and returns and (advice := suggestions_for(run))):
+        return None
+    late = returns.y[returns.x >= returns.x[-1] / 2]
+    if len(late) < _FEWEST_POINTS or _constant_reward(run):
+        return None
+    before, after = map(np.median, np.array_split(late, 2))
+    if after - before > _noise(late):
+        return None
+    evidence = f"It gained nothing clear in its second half, and ended near {number(_end(late))}."
+    return Remark("stalled", "The return has stalled", evidence, " ".join(advice))
+
+
 def _cut_evaluation(run: History) -> Remark | None:
     if not (run.is_cut(run.best) or run.is_cut(run.last("eval_return"))):
         return None
@@ -98,17 +116,18 @@ def _constant_reward(run: History) -> Remark | None:
         return None
     if not np.allclose(np.r_[returns, run.values("eval_return")], returns[0], rtol=1e-6, atol=0):
         return None
+    explore = _advice(
+        run,
+        "If it is sparse, reward progress towards the goal or explore more",
+        "raise entropy_weight",
+        "raise exploration_fraction",
+        "raise target_entropy",
+    )
     return Remark(
         "constant_reward",
         "The reward never varied",
         f"Every episode returned {number(returns[0])}, so no action looked better than another.",
-        _advice(
-            run,
-            "Check the reward. If it is sparse, reward progress towards the goal or explore more",
-            "raise entropy_weight",
-            "raise exploration_fraction",
-            "raise target_entropy",
-        ),
+        f"Check the reward. {EXPLORE if EXPLORE in suggestions_for(run) else explore}",
     )
 
 
