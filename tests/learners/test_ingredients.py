@@ -35,6 +35,15 @@ def test_rewards_are_scaled_by_the_deviation_of_the_returns_or_by_the_largest():
     assert measured(*[(0, True)] * 200, (100, True)) == 20
 
 
+@pytest.mark.parametrize(("window", "deviation"), [(0, (1e6 / 41 + 40 / 41) ** 0.5), (100, 1)])
+def test_a_window_forgets_the_returns_of_early_play(window, deviation):
+    scale = RewardScale(1, gamma=0, bounded=False, window=window)
+    for size in [1_000] + 40 * [1]:
+        scale.add_returns(np.tile([size, -size], 50))
+        scale.renew(Peers())
+    assert scale.value == pytest.approx(deviation)
+
+
 def test_noise_is_held_for_k_steps_or_more_with_chance_one_in_k():
     rng = np.random.default_rng(0)
     held = HeldNoise(3, 2, longest=4, rng=rng)

@@ -1,5 +1,6 @@
 """What random play shows of a task: hidden state, noise, and whether rewards are sparse."""
 
+import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -7,11 +8,14 @@ from relive.auto import markov
 from relive.auto.probe import Play
 from relive.auto.rewards import has_changing_maps, why_explore
 from relive.capture import Capture
+from relive.learners.sac import SAC
 from relive.policies.policy import Spaces
 from relive.runs.layers import Layer, recommended
 
 _BONUS, _BONUS_ON_CHANGING_MAPS = 1.0, 0.3
 """On changing maps it is harder to exploit a reward than to find it."""
+_FEW_JOINTS = 2
+"""With more, a body's contacts are so hard to predict that they pass for noise."""
 
 
 class Evidence(NamedTuple):
@@ -47,4 +51,6 @@ def weigh(
         bonus = _BONUS_ON_CHANGING_MAPS if changing_maps else _BONUS
         layers.append(recommended(why, algorithm={"exploration_bonus": bonus}))
         decisions.append(f"The reward looks sparse (exploration_bonus={bonus:g}): {why}.")
-    return Evidence(history, bonus, verdict.noisy, changing_maps, (*layers,), (*decisions,))
+    is_body = SAC.takes(spaces.action) and math.prod(spaces.action.shape or ()) > _FEW_JOINTS
+    noisy = verdict.noisy and not is_body
+    return Evidence(history, bonus, noisy, changing_maps, (*layers,), (*decisions,))

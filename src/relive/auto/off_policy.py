@@ -32,8 +32,6 @@ _FEWEST_UPDATES, _MOST_UPDATES = 1 / 8, 4
 _WIDER_FROM = 1_000_000
 """With this many updates, a larger network gains more than it costs."""
 _LONGEST_HOLD, _DISCRETE_HOLD = 32, 8
-_FEW_JOINTS = 2
-"""With more, a body's contacts are so hard to predict that they pass for noise."""
 _MANY_JOINTS = 8
 """From here on, single steps are learned from: longer returns take in too much action noise."""
 _MOST_STORED_STEPS, _MOST_STORED_BYTES = 2_000_000, 2**30
@@ -56,7 +54,7 @@ def sac_settings(
     own |= {"n_step": 1} if joints >= _MANY_JOINTS else {}
     return [
         recommended(f"an action of size {joints}", algorithm=own),
-        *(_for_noise(evidence) if joints <= _FEW_JOINTS else []),
+        *_for_noise(evidence),
         *_replay_settings(SAC, facts, run, structure.images),
     ]
 

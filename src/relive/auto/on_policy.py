@@ -40,7 +40,8 @@ def ppo_settings(
             rollout, own = 2_048, {"epochs": 4, "batch_size": 256, "entropy_weight": 0.01}
             layers.append(recommended("each episode has another map", algorithm=own))
     elif pictures or structure.has_list or evidence.noisy or evidence.history:
-        layers.append(recommended("returns are noisy", algorithm={"gae_lambda": 0.8}))
+        trace = 0.9 if evidence.history else 0.8  # A critic is less exact on hidden state.
+        layers.append(recommended("returns are noisy", algorithm={"gae_lambda": trace}))
         layers += _list_discount(facts) if structure.has_list else []
         if steps >= MANY_STEPS:
             rollout, own = _for_many_steps(facts, structure)
@@ -54,13 +55,13 @@ def _for_many_steps(facts: EnvProfile, structure: Structure) -> tuple[int, dict[
     """The steps in a rollout, and the settings that go with it."""
     if structure.images == "keypoints":
         return 1_024, {"epochs": 3}
-    own: dict[str, Any] = {"epochs": 3, "batch_size": 512, "learning_rate": 3e-3}
-    if not structure.has_list:
-        # Steps this long would settle on the first good actions, but for the entropy bonus.
-        own |= {"entropy_weight": 0.02, "final_entropy_scale": 0.0, "activation": "relu"}
-        own |= {"final_learning_rate_scale": 0.0}
-        # GAE keeps the variance down here, so a short episode needs no biased discount.
-        own |= {"gamma": PPO.gamma} if (facts.episode_limit or 200) < 200 else {}
+    own: dict[str, Any] = {"epochs": 3, "batch_size": 512, "activation": "relu"}
+    own |= {"learning_rate": 3e-3, "final_learning_rate_scale": 0.0, "reward_window": 20_000}
+    # Steps this long would settle on the first good actions, but for the entropy bonus.
+    own |= {"entropy_weight": 0.02, "final_entropy_scale": 0.0}
+    # GAE keeps the variance down here, so a short episode needs no biased discount.
+    if not structure.has_list and (facts.episode_limit or 200) < 200:
+        own["gamma"] = PPO.gamma
     return 2_048, own
 
 

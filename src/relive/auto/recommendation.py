@@ -106,10 +106,10 @@ def _algorithm(
         return replays
     if structure.has_list or (structure.images == "keypoints" and steps >= _STEPS_FOR_PICTURES):
         return PPO
-    suits_ppo = (
-        (evidence.history and steps >= _STEPS_FOR_HISTORY)
-        or (evidence.noisy and not sparse and steps >= MANY_STEPS)
-        or (evidence.changing_maps and sparse)
+    if evidence.noisy and not sparse and steps >= MANY_STEPS:
+        return PPO
+    suits_ppo = (evidence.history and steps >= _STEPS_FOR_HISTORY) or (
+        evidence.changing_maps and sparse
     )
     return PPO if replays is DQN and suits_ppo else replays
 

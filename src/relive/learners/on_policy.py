@@ -51,6 +51,9 @@ class OnPolicy(WithHistory, WithBonus, ScoresItems):
     """Standardise numbers by running statistics, and subtract the mean image."""
     normalize_rewards: bool = True
     """Divide rewards by the running standard deviation of the discounted return."""
+    reward_window: Natural = 0
+    """Take that standard deviation over about so many recent steps, so that the critic stays
+    precise once the costs of early play are gone. 0 takes all steps."""
     batch_size: Count = 128
     """Transitions in one gradient step, at most."""
     final_learning_rate_scale: Fraction = 0.1
@@ -87,9 +90,10 @@ class OnPolicy(WithHistory, WithBonus, ScoresItems):
         return self.central_critic
 
     def unused(self) -> Mapping[str, str]:
-        """That of a memory."""
-        may_recur = self.memory or has_own_network(self)
-        return {**super().unused(), **({} if may_recur else {"sequence_length": "memory"})}
+        """Those of a memory and of reward normalisation."""
+        own = {} if self.memory or has_own_network(self) else {"sequence_length": "memory"}
+        own |= {} if self.normalize_rewards else {"reward_window": "normalize_rewards"}
+        return {**super().unused(), **own}
 
     def first_update(self, num_envs: int) -> int:
         """After one rollout."""
@@ -161,7 +165,9 @@ class RolloutBatches(Checkpointed):
         self._next_values = context.capture.inference(policy.next_values, policy)
         self._stopped, self._explained = False, math.nan
         self.rollout = Rollout()
-        self.rewards = RewardScale(context.num_envs, settings.gamma, bounded=False)
+        self.rewards = RewardScale(
+            context.num_envs, settings.gamma, bounded=False, window=settings.reward_window
+        )
         if settings.normalize_rewards and context.fine_tuning and context.reward_scale:
             self.rewards.start_at(context.reward_scale)
         if settings.exploration_bonus:
@@ -217,7 +223,9 @@ class RolloutBatches(Checkpointed):
         if self._settings.normalize_rewards:
             self.rewards.add_episodes(reward, steps.env_ids, first)
             self.rewards.renew(self._context.peers)
-            reward = (reward / self.rewards.value).clip(-_LARGEST_REWARD, _LARGEST_REWARD)
+            reward = reward / self.rewards.value
+            if not self._settings.reward_window:  # It forgets a rare loss, which must count whole.
+                reward = reward.clip(-_LARGEST_REWARD, _LARGEST_REWARD)
         return reward + self.bonus.of_latest(steps.terminated) if self.bonus else reward
 
     def summary(self, reports: Sequence[Metrics]) -> Metrics:

@@ -17,12 +17,14 @@ class RewardScale:
     """The standard deviation of the discounted return. It is 1 until there has been a reward.
 
     If `bounded`, it is raised so that no return passes `LARGEST_VALUE` (Lee et al., 2025), as a
-    critic with a fixed range needs.
+    critic with a fixed range needs. With a `window`, it forgets over about so many steps.
     """
 
-    def __init__(self, num_envs: int, gamma: float, *, bounded: bool = True) -> None:
+    def __init__(
+        self, num_envs: int, gamma: float, *, bounded: bool = True, window: int = 0
+    ) -> None:
         self.value = 1.0
-        self._gamma, self._bounded = gamma, bounded
+        self._gamma, self._bounded, self._window = gamma, bounded, window
         self._running = np.zeros(num_envs)
         self._unmeasured: list[Array] = []
         self._moments = Moments(())
@@ -57,6 +59,8 @@ class RewardScale:
     def renew(self, peers: Peers) -> None:
         """Set `value` from the steps of all peers so far."""
         returns = np.concatenate(self._unmeasured)
+        if self._window:
+            self._moments.count.clamp_(max=self._window)
         self._moments.update(returns, peers)
         if not self._bounded:
             self._unmeasured = []
