@@ -240,7 +240,7 @@ def test_the_radius_follows_the_return(total, radius):
     trust.recent = total
     step = Transitions(None, None, np.array([total]), None, one, ~one, np.zeros(1, int))
     for count in range(500):
-        trust.follow(step, (count + 1) / 500, 0.0, may_grow=True)
+        trust.follow(step, (count + 1) / 500, 0.0)
     assert trust.radius == pytest.approx(radius)
 
 

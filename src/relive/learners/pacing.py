@@ -7,6 +7,7 @@ from relive.learners.noise_size import log_stds
 from relive.optim import Adam
 
 USUAL_KL = 0.01
+_LONGEST = 4.0
 _FIRST_SHARE, _MOST_GROWTH, _MOST_CUT = 0.1, 2.0, 10.0
 
 
@@ -39,10 +40,10 @@ class Pace(Checkpointed):
             self.share = _FIRST_SHARE * min([1.0, *stds])
         before = self._optimizer.weights.clone()
         self._optimizer.step(learning_rate)
-        if self.share < 1:
+        if self.share != 1:
             self._optimizer.weights.lerp_(before, self._paced * (1 - self.share))
 
     def adapt(self, kl: float) -> None:
         """After an update with this mean KL divergence, which grows as the step's square."""
         factor = (self.kl / max(kl, 1e-12)) ** 0.5
-        self.share = min(self.share * min(max(factor, 1 / _MOST_CUT), _MOST_GROWTH), 1.0)
+        self.share = min(self.share * min(max(factor, 1 / _MOST_CUT), _MOST_GROWTH), _LONGEST)

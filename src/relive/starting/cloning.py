@@ -71,6 +71,12 @@ class Cloner(Checkpointed):
                 self.labels, self.in_units(nested.apply(np.zeros_like, actions))
             )
 
+    def replace_some(self, obs: Nested, memory: Array, actions: Nested) -> None:
+        """Put these steps in the place of others. The odd rows keep the rule's own labels."""
+        rows = 2 * self.rng.integers((len(self.memory) + 1) // 2, size=len(memory))
+        held = self.obs, self.memory, self.labels
+        nested.put(held, rows, (obs, memory, self.in_units(actions)))
+
     def in_units(self, actions: Nested) -> Nested:
         """A batch of the environment's actions, as the policy's head gives them."""
         scale = self._policy.scale if isinstance(self._policy, ActorCriticPolicy) else self._unit

@@ -16,6 +16,7 @@ from relive.base.state import State
 from relive.learners.batch_learner import Batches, BatchLearner
 from relive.learners.checkpointed import Checkpointed
 from relive.learners.learner import Metrics
+from relive.learners.off_policy import OffPolicy
 from relive.learners.replay_batches import ReplayBatches
 from relive.optim import Adam
 from relive.policies.actor_critic import ActorCriticPolicy
@@ -24,6 +25,7 @@ from relive.policies.memory import EpisodeMemories
 from relive.policies.squashed import SquashedPolicy
 from relive.starting.cloning import Cloner, descend
 from relive.starting.noise import FIRST_CHANCE, FIRST_STD, PolicyNoise
+from relive.starting.reference import Reference
 from relive.starting.settings import FIRST_EPSILON
 from relive.starting.trust import Ended, Trust
 
@@ -95,6 +97,7 @@ class GuidedLearner(Checkpointed):
         self.trust = Trust(context.num_envs, heeds_returns=context.penalty is None)
         inner.batches = ClonedBatches(inner, self.cloner, self.trust)
         self.noise = PolicyNoise(policy) if isinstance(policy, ActorCriticPolicy) else None
+        self.reference = Reference(policy, context) if inner.settings.off_policy else None
         self._greedy = context.capture.inference(self._decide, policy)
         self.teacher: Callable[[Waiting], Nested] | None = None
         self.share = 1.0
@@ -126,9 +129,12 @@ class GuidedLearner(Checkpointed):
     def _explore(self, waiting: Waiting) -> Decision:
         """An on-policy learner must act as its policy does."""
         inner, noise = self.inner, self.trust.noise
-        if self.trust.is_complete or not inner.settings.off_policy or self.cloner.spread is None:
+        if self.trust.is_complete or not self.reference or self.cloner.spread is None:
             return inner.act(waiting)
-        greedy, _ = self._greedy(waiting.obs, inner.memories.of(waiting))
+        memory = inner.memories.of(waiting)
+        if self.teacher is None:
+            self.cloner.replace_some(waiting.obs, memory, self.reference.label(waiting))
+        greedy, _ = self._greedy(waiting.obs, memory)
         action, extras = inner.act(waiting)
         if isinstance(inner.policy, SquashedPolicy):
             limit = FIRST_STD * noise * self.cloner.spread * inner.policy.scale.arrays[1]
@@ -146,12 +152,19 @@ class GuidedLearner(Checkpointed):
         if self.cloner.spread is None:
             raise UsageError("This run stopped before it had saved its imitation. Start it again.")
         used = self._batches.distance - self._batches.error
-        may_grow = not self.inner.settings.off_policy or self.inner.updates > _CRITIC_UPDATES
-        self.trust.follow(step, progress, used, may_grow=may_grow)
+        self.trust.follow(step, progress, used, self._critic_speed())
         metrics = self.inner.learn(step, progress)
         if metrics and self.noise:  # A new rollout begins.
             self.noise.set_level(self.trust.noise)
         return metrics
+
+    def _critic_speed(self) -> float:
+        """Off-policy, the updates for each step, up to 1, once the critic has been fitted."""
+        settings = self.inner.settings
+        if not isinstance(settings, OffPolicy):
+            return 1.0
+        fitted = self.inner.updates > _CRITIC_UPDATES
+        return fitted * min(settings.updates / settings.train_every, 1.0)
 
     def imitate(self, updates: int, seconds: float) -> None:
         """Fit the policy to all labels so far."""
@@ -194,6 +207,9 @@ class GuidedLearner(Checkpointed):
     def dismiss_teacher(self) -> None:
         """From now on the learner learns from rewards."""
         self.teacher, self._asked = None, []
+        if self.reference:
+            self.reference.policy.load_state_dict(self.inner.policy.state_dict())
+            self.reference.memories.load_state_dict(deepcopy(self.inner.memories.state_dict()))
         if isinstance(batches := self._batches.batches, ReplayBatches):
             batches.limit_backlog(_MOST_BACKLOG)
 

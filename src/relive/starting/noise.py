@@ -19,6 +19,7 @@ FIRST_STD = 0.15
 FIRST_CHANCE = 0.03
 """That a discrete action is not the greedy one, at the start."""
 _HIGHEST_LEVEL = 3.0
+_SLOPE = 1.6
 _BISECTIONS, _FIRST_FACTOR = 7, 4.0
 
 
@@ -57,7 +58,7 @@ class PolicyNoise(Checkpointed):
 
     def set_level(self, level: float) -> None:
         """Only the change is applied, so whatever the policy has learned of its noise stays."""
-        before, self.level = self.level, min(level, _HIGHEST_LEVEL)
+        before, self.level = self.level, min(level, 1 + _SLOPE * math.log(max(level, 1)))
         for log_std in self._stds:
             log_std.detach().add_(math.log(self.level / before))
         self._heat((self.level / before) ** self.exponent)

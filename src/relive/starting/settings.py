@@ -15,7 +15,6 @@ from relive.learners.dqn import DQN
 from relive.learners.history import WithHistory
 from relive.learners.learner import Algorithm, has_own_network
 from relive.learners.noise_size import spread_of
-from relive.learners.pacing import USUAL_KL
 from relive.learners.ppo import PPO
 from relive.learners.sac import SAC
 from relive.optim import Adam
@@ -23,11 +22,12 @@ from relive.policies.inputs import update_statistics
 from relive.policies.policy import Spaces
 from relive.policies.scaling import BoxScale
 from relive.runs.config import Config
-from relive.runs.layers import Layer, Rank, found
+from relive.runs.layers import Layer, Rank
 from relive.starting.cloning import Cloner, descend
 from relive.starting.noise import FIRST_STD, PolicyNoise
 
 FIRST_EPSILON = 0.3
+_UPDATE_KL = 0.02
 _HISTORY, _LARGE_ERROR, _TRIAL_UPDATES = 4, 0.02, 400
 
 
@@ -46,7 +46,7 @@ def careful_settings(algorithm: Algorithm, spaces: Spaces, labels: Nested) -> La
         own |= {"target_entropy": min(round(float(entropy), 1), SAC.target_entropy)}
         own |= {"noise_hold": 2}
     if isinstance(algorithm, PPO):
-        own |= {"initial_std": 0.0, "update_kl": USUAL_KL}
+        own |= {"initial_std": 0.0, "update_kl": _UPDATE_KL}
     known = {name: value for name, value in own.items() if name in algorithm.names()}
     return Layer(Rank.SOURCE, "chosen: to start from a rule", algorithm=known)
 
@@ -73,4 +73,4 @@ def history_for(
     PolicyNoise(policy).size_std(cloner.spread)
     if descend(cloner, [optimizer], _TRIAL_UPDATES, seconds) <= _LARGE_ERROR:
         return []
-    return [found("the rule has state", algorithm={"history": _HISTORY})]
+    return [Layer(Rank.SOURCE, "chosen: the rule has state", algorithm={"history": _HISTORY})]

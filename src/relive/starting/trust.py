@@ -90,8 +90,11 @@ class Trust(Checkpointed):
         self.window = max(episodes, _FEWEST_STEPS / 4 / length)
         self.lag = max(max(self.window, len(self.lengths)) * length, _FEWEST_STEPS)
 
-    def follow(self, step: Transitions, progress: float, used: float, *, may_grow: bool) -> None:
-        """Adjust the radius after a step. The policy has `used` so much of it."""
+    def follow(self, step: Transitions, progress: float, used: float, speed: float = 1.0) -> None:
+        """Adjust the radius after a step. The policy has `used` so much of it.
+
+        A `speed` below 1 slows its growth, for a critic that needs more steps to keep up.
+        """
         for total, _ in self.ended(step):
             self.recent += (total - self.recent) / self.window
             if self.radius < 2 * _SMALLEST:  # This is the imitation again. Its start was lucky.
@@ -103,8 +106,8 @@ class Trust(Checkpointed):
         if slack < 0:  # Shrinking the part that is not used would change nothing.
             self.radius = min(self.radius, max(2 * used, _FIRST_RADIUS))
         steps, spent = len(step.env_ids), progress - self.progress
-        folds = min(steps / self.lag, spent * _FOLDS_PER_BUDGET)
-        growth = math.exp(folds * min(max(slack, -_FASTEST), _FASTEST * may_grow))
+        folds = min((speed if slack > -1 else 1) * steps / self.lag, spent * _FOLDS_PER_BUDGET)
+        growth = math.exp(folds * min(max(slack, -_FASTEST), _FASTEST))
         self.radius, self.progress = min(max(self.radius * growth, _SMALLEST), _LARGEST), progress
 
 
