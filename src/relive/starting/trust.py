@@ -78,7 +78,7 @@ class Trust(Checkpointed):
         rule, imitation = ([one.total for one in some] for some in (of_rule, of_imitation))
         mean, deviation = float(np.mean(rule)), float(np.std(rule))
         self.size = max(abs(mean), deviation / 2) or 1.0
-        self.reference = max(mean - standard_error(rule), float(np.mean([*rule, *imitation])))
+        self.reference = max(mean - 2 * standard_error(rule), float(np.mean([*rule, *imitation])))
         if imitation:
             self.reference = min(
                 self.reference, float(np.mean(imitation)) + 2 * standard_error(imitation)
