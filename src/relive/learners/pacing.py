@@ -7,7 +7,7 @@ from relive.learners.noise_size import log_stds
 from relive.optim import Adam
 
 USUAL_KL = 0.01
-_LONGEST = 4.0
+_LONGEST, _FEW_UPDATES = 4.0, 40
 _FIRST_SHARE, _MOST_GROWTH, _MOST_CUT = 0.1, 2.0, 10.0
 
 
@@ -29,7 +29,7 @@ class Pace(Checkpointed):
         pieces = self._paced.split([one.numel() for one in members])
         for member, piece in zip(members, pieces, strict=True):
             piece.fill_(id(member) not in free)
-        self._optimizer, self.kl = optimizer, kl
+        self._optimizer, self.kl, self.count = optimizer, kl, 0
         self.share = 0.0
         """Of the optimiser's step. It is set at the first one, when the weights are final."""
 
@@ -43,7 +43,13 @@ class Pace(Checkpointed):
         if self.share != 1:
             self._optimizer.weights.lerp_(before, self._paced * (1 - self.share))
 
-    def adapt(self, kl: float) -> None:
-        """After an update with this mean KL divergence, which grows as the step's square."""
-        factor = (self.kl / max(kl, 1e-12)) ** 0.5
+    def adapt(self, kl: float, annealing: float) -> None:
+        """After an update with this mean KL divergence, which grows as the step's square.
+
+        The learning rate is at `annealing` times its first value. The target follows it down,
+        except in a run of so few updates that it needs them all at full length.
+        """
+        self.count += 1
+        size = min(max(annealing, (_FEW_UPDATES / self.count) ** 2), 1.0)
+        factor = size * (self.kl / max(kl, 1e-12)) ** 0.5
         self.share = min(self.share * min(max(factor, 1 / _MOST_CUT), _MOST_GROWTH), _LONGEST)

@@ -110,7 +110,8 @@ class PPOLearner(ActorCriticLearner):
         """After a rollout's updates, adapt the actor's learning rate."""
         metrics = super().learn(step, progress)
         if metrics and self.settings.update_kl:
-            self.pace.adapt(self._mean_over_ranks(float(metrics["kl"])))
+            annealing = self.learning_rate / self.settings.learning_rate
+            self.pace.adapt(self._mean_over_ranks(float(metrics["kl"])), annealing)
         return metrics
 
     def _mean_over_ranks(self, value: float) -> float:
