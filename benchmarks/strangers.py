@@ -6,8 +6,10 @@ is a new process on one core. Tasks that are held out run only with `--held-out`
 
 import hashlib
 import json
+import logging
 import multiprocessing
 import os
+import shutil
 import statistics
 import sys
 import tempfile
@@ -165,6 +167,24 @@ def lowest_tenth(metrics):
     return min((sums[tenth] / counts[tenth] for tenth in counts), default=float("nan"))
 
 
+class ImitationWatch(logging.Handler):
+    """A callback that keeps a run's first weights, and hears whether it says they fall short."""
+
+    def __init__(self, folder, kept):
+        super().__init__()
+        self.best, self.kept, self.warned = folder / "best.safetensors", kept, False
+        self._has_looked = False
+        logging.getLogger("relive").addHandler(self)
+
+    def __call__(self, line):
+        if not self._has_looked and self.best.exists():  # Within limits there may be none.
+            shutil.copy(self.best, self.kept)
+        self._has_looked = True
+
+    def emit(self, record):
+        self.warned |= "falls short of the rule" in record.getMessage()
+
+
 def measure(name, seed, options):
     """One run's result. It changes its process's clock and cores, so it needs one to itself."""
     if hasattr(os, "sched_setaffinity"):
@@ -176,6 +196,8 @@ def measure(name, seed, options):
     arguments = train_arguments(task, options)
     with tempfile.TemporaryDirectory() as scratch:
         out = Path(options.keep or scratch, f"{name}-{seed}")
+        if options.from_rule:
+            watch = arguments["callback"] = ImitationWatch(out, Path(scratch, "first.safetensors"))
         started = time.process_time()
         run = train(task.make, seed=seed, out=out, progress=False, **arguments)
         seconds = time.process_time() - started
@@ -184,6 +206,9 @@ def measure(name, seed, options):
         algorithm = tomllib.loads((out / "config.toml").read_text())["algorithm"]
         episodes = options.episodes or task.episodes
         agent = score(run.agent, task, episodes)
+        first = None
+        if options.from_rule and watch.kept.exists():
+            first = score(relive.load(watch.kept), task, episodes)["returns"]
         exact = task.make.expected(run.agent) if hasattr(task.make, "expected") else None
     rule = reference(task, "rule", episodes, options.cache)
     gain, margin = paired(agent["returns"], rule["returns"])
@@ -198,6 +223,9 @@ def measure(name, seed, options):
         result |= {f"{role}_costs": found["costs"], f"{role}_incurred": found["incurred"]}
     if exact:
         result["agent"], result["agent_costs"] = exact
+    if first:
+        result["imitation"] = paired(first, rule["returns"])
+        result |= {"over_imitation": paired(agent["returns"], first), "warned": watch.warned}
     result["dip"] = (lowest - result["rule"]) / abs(result["rule"] or 1)
     result |= {"gain": gain, "margin": margin, "steps": run.steps, "cpu_seconds": seconds}
     return result | {"algorithm": algorithm, "options": vars(options), "curve": curve}
@@ -212,6 +240,10 @@ def line_of(result):
     ]
     if result["options"]["from_rule"]:
         words.append(f"lowest training return {result['dip']:+.0%} on the rule's")
+    if "imitation" in result:
+        words.append("imitation: rule {:+.3g} ± {:.2g}".format(*result["imitation"]))
+        words += ["(said to fall short)"] * result["warned"]
+        words.append("best: imitation {:+.3g} ± {:.2g}".format(*result["over_imitation"]))
     if "optimum" in result:
         words.append(f"{result['agent'] / result['optimum']:.0%} of the optimum")
     for key, limit in TASKS[result["task"]].limits.items():

@@ -136,8 +136,9 @@ def test_it_imitates_structured_actions(tmp_path):
         assert action["rest"][1] == pytest.approx(5 + 2 * x, abs=0.2)
 
 
-def test_a_rule_with_state_gets_a_history(tmp_path):
-    imitation(tmp_path, Valve, Lagging, PPO(**SMALL), steps=4_000)
+@pytest.mark.parametrize("algorithm", [PPO(**SMALL), None], ids=["named", "chosen"])
+def test_a_rule_with_state_gets_a_history(tmp_path, algorithm):
+    imitation(tmp_path, Valve, Lagging, algorithm, steps=4_000)
     agent = relive.load(tmp_path)
     agent.reset()
     actions = [agent.act(np.float32([x]))[0] for x in (0.5, -0.4, 0.2)]

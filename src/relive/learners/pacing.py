@@ -1,4 +1,4 @@
-"""Shortening an actor's steps, so that each update changes the policy by about as much."""
+"""Scaling an actor's steps, so that each update changes the policy by about as much."""
 
 from torch import Tensor, nn
 
@@ -34,7 +34,7 @@ class Pace(Checkpointed):
         """Of the optimiser's step. It is set at the first one, when the weights are final."""
 
     def step(self, learning_rate: float) -> None:
-        """Take the optimiser's step, and take back the part of it that is too much."""
+        """Take the optimiser's step, and shorten or lengthen it."""
         if not self.share:
             stds = [float(one.detach().min().exp()) for one in self._log_stds]
             self.share = _FIRST_SHARE * min([1.0, *stds])

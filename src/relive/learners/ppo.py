@@ -44,8 +44,8 @@ class PPO(OnPolicy):
     target_kl: NonNegative = 0.0
     """Stop learning from a rollout once the KL divergence passes 1.5 times this. 0 is no limit."""
     update_kl: NonNegative = 0.0
-    """An adaptive learning rate: shorten the actor's steps to keep the KL divergence of an update
-    near this. 0 is off. After cloning, and from a rule, the default is 0.01."""
+    """An adaptive learning rate: scale the actor's steps to keep the KL divergence of an update
+    near this. 0 is off. The default is 0.01 after cloning, and 0.02 from a rule."""
 
     def __post_init__(self) -> None:
         super().__post_init__()

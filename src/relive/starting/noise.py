@@ -18,8 +18,9 @@ FIRST_STD = 0.15
 """The standard deviation of exploration at the start, as a share of the rule's own."""
 FIRST_CHANCE = 0.03
 """That a discrete action is not the greedy one, at the start."""
-_HIGHEST_LEVEL = 3.0
 _SLOPE = 1.6
+"""Beyond about 2, the level grows with the logarithm of the one that is asked for."""
+_CALIBRATED_LEVEL = 3.0
 _BISECTIONS, _FIRST_FACTOR = 7, 4.0
 
 
@@ -45,16 +46,16 @@ class PolicyNoise(Checkpointed):
             log_std.detach().copy_(log_std_for(log_std, spread, FIRST_STD))
 
     def calibrate_temperature(self, obs: Nested, memory: Array) -> None:
-        """Find the temperatures of the highest level and of the first, and keep the first."""
+        """Find the temperatures of a high level and of the first, and keep the first."""
         if self._logit_weights:
             with torch.no_grad():
                 given = nested.apply(
                     lambda x: torch.as_tensor(x, device=self._policy.device), (obs, memory)
                 )
                 features, mask = self._policy.perceive(*given)[0], mask_of(given[0])
-                self._reach(FIRST_CHANCE * _HIGHEST_LEVEL**2, features, mask)
+                self._reach(FIRST_CHANCE * _CALIBRATED_LEVEL**2, features, mask)
                 cooling = self._reach(FIRST_CHANCE, features, mask)
-            self.exponent = -math.log(cooling, _HIGHEST_LEVEL)
+            self.exponent = -math.log(cooling, _CALIBRATED_LEVEL)
 
     def set_level(self, level: float) -> None:
         """Only the change is applied, so whatever the policy has learned of its noise stays."""
