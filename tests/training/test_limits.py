@@ -186,6 +186,16 @@ def test_a_stopped_run_goes_on_exactly(tmp_path, algorithm):
         assert whole.description == parts.description  # It holds the checksum.
 
 
+def test_a_presets_few_evaluations_give_way_to_those_that_steer(tmp_path):
+    class Paying(gym.Wrapper):
+        def step(self, action):
+            return *self.env.step(action)[:4], {"cost": 1}
+
+    settings = {"limits": {"cost": 999}, "steps": 128, "wrappers": [Paying], "out": tmp_path}
+    relive.train("CartPole-v1", PPO(rollout_steps=8), **settings)
+    assert "eval_every" not in (tmp_path / "config.toml").read_text()
+
+
 def test_kept_environments_are_made_once_and_play_the_same_episodes():
     made, plain = [], EnvFactory("CartPole-v1")
     kept = KeptOpen.around(EnvFactory(lambda: made.append(gym.make("CartPole-v1")) or made[-1]))

@@ -37,6 +37,9 @@ def gather(task: Task, request: Request, initial: Weights | None, peers: Peers) 
         layers = [*task.defaults(), *preset_layers(request.env, kind.name, request.preset), *chosen]
         layers += inherited(initial, kind) if initial else ()
         layers += _from_application(request, kind, [*layers, *_from_user(request, kind)])
+        if merged([*layers, *_from_user(request, kind)], "run").get("limits"):
+            # Evaluations steer such a run, and a preset's are too few for that.
+            layers = [replace(one, run={**one.run, "eval_every": None}) for one in layers]
         shared = (
             kind.name,
             class_name(kind),
