@@ -1,4 +1,4 @@
-"""Hard exploration with no settings: Deep Sea, and MiniGrid (`pip install minigrid`)."""
+"""Hard exploration and memory with no settings: Deep Sea, MiniGrid and POPGym."""
 
 import statistics
 import tempfile
@@ -44,6 +44,8 @@ TASKS = {
     "key-corridor": (partial(gym.make, "minigrid:MiniGrid-KeyCorridorS3R2-v0"), 10),
     "four-rooms": (partial(gym.make, "minigrid:MiniGrid-MultiRoom-N4-S5-v1"), 10),
     "six-rooms": (partial(gym.make, "minigrid:MiniGrid-MultiRoom-N4-S5-v0"), 10),
+    "repeat-previous": (partial(gym.make, "popgym:popgym-RepeatPreviousEasy-v0"), 5),
+    "noisy-pole": (partial(gym.make, "popgym:popgym-NoisyPositionOnlyCartPoleEasy-v0"), 5),
 }
 """With their budgets in minutes. Version 0 of MultiRoom has six rooms, despite its name."""
 
