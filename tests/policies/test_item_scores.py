@@ -166,6 +166,16 @@ def test_it_combines_with_memory_and_resumes(algorithm):
     assert Trial(algorithm, problem, resume_at=13).outcome == whole.outcome
 
 
+@pytest.mark.parametrize("kind", [relive.PPO, relive.DQN])
+def test_values_take_the_mask_that_the_network_reads(kind, tmp_path):
+    space = Dict(join_mask(numbers(4, 2), MultiBinary(4)))
+    agent = relive.load(saved(tmp_path, kind(item_scores=True), space, Discrete(4)))
+    rows = np.float32([[1, 2], [-1, 0], [2, 1], [0, -2]])
+    with pytest.raises(UsageError, match="Pass mask="):
+        agent.values(rows)
+    assert not np.allclose(agent.values(rows, [1, 1, 1, 1]), agent.values(rows, [1, 1, 0, 0]))
+
+
 @pytest.mark.parametrize(
     ("kind", "encoder", "jobs", "action"),
     [

@@ -23,6 +23,7 @@ from relive.base.spaces import HashedText, PaddedSequence, leaf_spaces
 from relive.collect.masks import as_mask
 from relive.collect.observations import ObservationReader
 from relive.policies.history import HistoryPolicy
+from relive.policies.item_lists import reads_mask
 from relive.policies.policy import Policy, Spaces, to_arrays, to_tensors
 from relive.runs.algorithms import AlgorithmLike
 from relive.runs.weights import Traits, Weights
@@ -100,12 +101,12 @@ class Agent:
         require_no_nan(found)
         return found
 
-    def values(self, observation: Nested, *, agent: Any = None) -> Array:
+    def values(self, observation: Nested, mask: Nested = None, *, agent: Any = None) -> Array:
         """Discounted returns as the agent expects them: one for each action of a Q-network,
-        masked or not, and otherwise the one of the observation."""
+        masked or not, and otherwise the one of the observation. Item scores need the mask."""
         if (own := self.for_agent(agent)) is not self:
-            return own.values(observation)
-        obs, memory, single = self._inputs(observation, None, needs_mask=False)
+            return own.values(observation, mask)
+        obs, memory, single = self._inputs(observation, mask, needs_mask=reads_mask(self.policy))
         with inference():
             obs, state = to_tensors((obs, memory), self.policy.device)
             scaled = estimates.values(self.policy, obs, state, self.traits.gap_scale)

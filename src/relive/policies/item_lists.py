@@ -149,14 +149,14 @@ class ItemRows(Normalizing):
         leaves = self._arrays(leaf_spaces(as_given(space)))
         self.is_sequence = isinstance(leaves[0], PaddedSequence)
         mask = mask_of(space)
-        self._masked = isinstance(mask, Box | MultiBinary) and mask.shape == (found.rows,)
+        self.masked = isinstance(mask, Box | MultiBinary) and mask.shape == (found.rows,)
         widths = [int(np.prod(leaf.shape[1:])) for leaf in leaves]
         self.readers = nn.ModuleList(
             Standardized((width,)) if normalize and isinstance(leaf, Box) else Numbers(leaf)
             for leaf, width in zip(leaves, widths, strict=True)
             if not self.is_sequence
         )
-        self.columns = sum(widths) + (not self.is_sequence) + self._masked
+        self.columns = sum(widths) + (not self.is_sequence) + self.masked
         self.ordered = sum(widths) * leaves[0].shape[0]
         self.size = found.rows * self.columns + self.ordered
 
@@ -179,7 +179,7 @@ class ItemRows(Normalizing):
             values = [read(table) for read, table in zip(self.readers, tables, strict=True)]
             rows = torch.cat([filled, _joined(values) * filled], 2)
             plain = [table * filled for table in plain]
-        if self._masked:
+        if self.masked:
             allowed: Any = mask_of(obs)
             rows = torch.cat([rows, (allowed != 0).float()[:, :, None]], 2)
         return torch.cat([rows.flatten(1), _joined(plain).flatten(1)], 1)
@@ -198,9 +198,14 @@ class ItemRows(Normalizing):
     def _real(self, rows: Array, mask: Any) -> Array:
         """Padding is zeros, or whatever the last row holds where that and its like are masked."""
         real: Array = np.asarray(rows.any(2))
-        if self._masked:
+        if self.masked:
             real &= (mask != 0) | (mask[:, -1:] != 0) | (rows != rows[:, -1:]).any(2)
         return real
+
+
+def reads_mask(network: nn.Module) -> bool:
+    """Whether the action mask is one of its inputs."""
+    return any(isinstance(one, ItemRows) and one.masked for one in network.modules())
 
 
 def _joined(tables: list[Tensor]) -> Tensor:
