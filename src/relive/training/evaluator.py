@@ -195,11 +195,13 @@ class Evaluator:
     def _compared_episodes(self) -> int:
         """Twice an evaluation's, or as many more as the time allows. 0 if that is too dear."""
         settings, (steps, seconds), usual = self._settings, self._last, self._count or 0
+        if 2 * usual < _FEWEST_COMPARED:
+            return 0
         if settings.minutes:
             evaluations = _COMPARISON_TIME * settings.minutes * 60 / (2 * seconds)
         else:
             evaluations = min(_SHARE_OF_STEPS * (settings.steps or 0) / (2 * steps), 2)
-        if evaluations < 2 or 2 * usual < _FEWEST_COMPARED:
+        if evaluations < 2:
             return 0
         return min(int(evaluations * usual), max(_MOST_COMPARED, 2 * usual))
 
