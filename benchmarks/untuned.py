@@ -54,7 +54,7 @@ def with_relive(task, seed, minutes):
     with tempfile.TemporaryDirectory() as out:
         run = relive.train(task, minutes=minutes, seed=seed, preset=None, out=out)
         curve = [(line["progress"], line["return"]) for line in run.metrics if "return" in line]
-        return gym.make(task), run.agent.act, run.steps, curve
+        return gym.make(task), run.agent.act, run.agent.reset, run.steps, curve
 
 
 def with_peer(library, task, seed, minutes):
@@ -72,13 +72,18 @@ def with_peer(library, task, seed, minutes):
         return progress < 1
 
     model.learn(10**9, callback=watch)
-    return env, lambda obs: model.predict(obs, deterministic=True)[0], model.num_timesteps, curve
+
+    def act(obs):
+        return model.predict(obs, deterministic=True)[0]
+
+    return env, act, lambda: None, model.num_timesteps, curve
 
 
-def mean_return(env, act, episodes):
+def mean_return(env, act, episodes, reset=lambda: None):
     total = 0.0
     for episode in range(episodes):
         (obs, _), ended = env.reset(seed=FRESH_SEED + episode), False
+        reset()
         while not ended:
             obs, reward, terminated, truncated, _ = env.step(act(obs))
             total, ended = total + float(reward), terminated or truncated
@@ -88,13 +93,13 @@ def mean_return(env, act, episodes):
 def run_here(library, task, seed, minutes, core):
     os.sched_setaffinity(0, [core])
     if library == "relive":
-        env, act, steps, curve = with_relive(task, seed, minutes)
+        env, act, reset, steps, curve = with_relive(task, seed, minutes)
     else:
-        env, act, steps, curve = with_peer(library, task, seed, minutes)
+        env, act, reset, steps, curve = with_peer(library, task, seed, minutes)
     env.action_space.seed(0)
     pieces = np.array_split(np.array(curve, float), min(len(curve), 40)) if curve else []
     return {
-        "score": mean_return(env, act, EPISODES),
+        "score": mean_return(env, act, EPISODES, reset),
         "random": mean_return(env, lambda _: env.action_space.sample(), RANDOM_EPISODES),
         "steps": steps,
         "curve": [piece.mean(0).tolist() for piece in pieces],
