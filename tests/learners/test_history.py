@@ -30,6 +30,24 @@ def test_it_learns_what_only_the_past_shows(run):
     assert np.mean(relive.evaluate(run.agent, Echo, episodes=20)) > 9.5  # Chance is 5, of 10.
 
 
+def test_a_program_that_resets_only_once_is_warned(run, caplog):
+    agent = relive.load(run.folder)
+    for _ in range(5):
+        agent.reset()
+        for _ in range(agent.traits.most_steps // 2):
+            agent.act(0)
+    assert not caplog.records
+    for _ in range(100):
+        agent.act(0)
+    (record,) = caplog.records
+    assert "steps since reset()" in record.message
+
+
+def test_a_time_limit_bounds_the_steps_between_resets(tmp_path):
+    run = relive.train("CartPole-v1", relive.PPO(history=1), steps=64, out=tmp_path, **QUIET)
+    assert relive.load(run.folder).traits.most_steps == 500
+
+
 def test_a_program_that_never_resets_is_told(run):
     agent = relive.load(run.folder)
     for method in agent.act, agent.values, agent.probabilities:

@@ -1,6 +1,7 @@
 """A trained policy, as a program uses it."""
 
 import functools
+import logging
 import operator
 from collections.abc import Mapping
 from typing import Any
@@ -28,6 +29,8 @@ from relive.policies.policy import Policy, Spaces, to_arrays, to_tensors
 from relive.runs.algorithms import AlgorithmLike
 from relive.runs.weights import Traits, Weights
 
+logger = logging.getLogger("relive")
+
 
 class Agent:
     """Picks actions as they were picked when it was scored. `policy` is its torch module."""
@@ -50,6 +53,7 @@ class Agent:
         self._actors: dict[bool, DeployedActor] = {}
         # A program that never calls `reset` would carry one episode's history into the next.
         self._awaits_reset = isinstance(policy, HistoryPolicy)
+        self._warns_after = self.traits.most_steps
 
     def act(
         self,
@@ -76,6 +80,7 @@ class Agent:
         if actor is None or actor.policy is not self.policy:
             actor = self._actors[deterministic] = DeployedActor(self.policy, deterministic)
         action, self._memory = actor.decide(obs, memory, replay=self.capture and len(memory) == 1)
+        self._notice_missed_reset(self._memory)
         action = to_env(self.action_space, action)
         if single and isinstance(self.action_space, Discrete):
             return int(action[0])
@@ -139,6 +144,17 @@ class Agent:
 
     def _own_policy(self) -> Policy:
         return self.policy
+
+    def _notice_missed_reset(self, memory: Array) -> None:
+        """Only a warning, and only once: a task may well go on for longer than in training."""
+        if not (self._warns_after and isinstance(self.policy, HistoryPolicy)):
+            return
+        if (steps := self.policy.history.most_steps_in(memory)) > self._warns_after:
+            self._warns_after = None
+            logger.warning(
+                f"The agent has taken {steps:,} steps since reset(), more than in any episode of "
+                "its training, and remembers them as one. Call agent.reset() before every episode."
+            )
 
     def _inputs(
         self, observation: Nested, mask: Nested, *, needs_mask: bool = True

@@ -83,6 +83,7 @@ class HistoryLearner(Checkpointed):
     def __init__(self, inner: Learner, history: HistoryFilter, num_envs: int) -> None:
         self.inner, self._history = inner, history
         self.memories = EpisodeMemories(num_envs, history.memory_size)
+        self.longest_episode = 0
 
     def act(self, waiting: Waiting) -> Decision:
         """The learner's decision. `learn` needs its memory, and may come after the next `act`."""
@@ -91,6 +92,7 @@ class HistoryLearner(Checkpointed):
         action, extras = self.inner.act(waiting._replace(obs=with_past(waiting.obs, past)))
         memory = self._history.write(memory, waiting.obs, action)
         self.memories.keep(waiting, memory)
+        self.longest_episode = max(self.longest_episode, self._history.most_steps_in(memory))
         return Decision(action, (past, memory) if extras is None else (past, memory, extras))
 
     def learn(self, step: Transitions, progress: float) -> Metrics | None:

@@ -264,6 +264,10 @@ class HistoryFilter(nn.Module):
         ]
         return xp.concatenate([_flat(xp.concatenate(following, 1)), steps[:, 0] + 1], 1)
 
+    def most_steps_in(self, memory: Array) -> int:
+        """The length so far of the longest of a batch's episodes."""
+        return int(memory[:, self.memory_size - 1].max(initial=0))
+
     def _unpack(self, memory: Any) -> tuple[Any, Any]:
         """`[batch, taps, channels]`, and the `[batch, 1, 1]` count of steps."""
         return memory[:, :-1].reshape(-1, self.taps, self.channels), abs(memory[:, -1:, None])

@@ -47,6 +47,8 @@ class Traits:
     """Those that it was trained within."""
     samples: bool = False
     """Whether it keeps them with sampled actions, and not with the likeliest."""
+    most_steps: int | None = None
+    """With a history: more steps than this are unlikely to be a single episode."""
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,8 @@ class PolicyFactory:
     traits: Traits = field(default_factory=Traits)
     reward_scale: Callable[[], float] = lambda: 1.0
     """Gives that trait as it is at the time of saving."""
+    most_steps: Callable[[], int | None] = lambda: None
+    """Likewise."""
     imported_from: str | None = None
     """The other library's algorithm, for weights that relive has not trained."""
 
@@ -81,6 +85,7 @@ class PolicyFactory:
             "score": score,
             **({"limits": dict(self.traits.limits)} if self.traits.limits else {}),
             **({"samples": True} if self.traits.samples else {}),
+            **({"most_steps": most} if (most := self.most_steps()) else {}),
             **({"imported_from": self.imported_from} if self.imported_from else {}),
         }
 
@@ -202,7 +207,8 @@ class Weights:
         masks = None if table is None else table.numpy().copy()
         scales = self.description["reward_scale"], 1 - self.settings.get("advantage_learning", 0.0)
         limits, samples = self.description.get("limits"), self.description.get("samples", False)
-        return Traits(self.description["info_mask"], masks, *scales, limits, samples)
+        most_steps = self.description.get("most_steps")
+        return Traits(self.description["info_mask"], masks, *scales, limits, samples, most_steps)
 
     @property
     def settings(self) -> dict[str, Any]:

@@ -20,7 +20,7 @@ from relive.collect.actors.source import Lockstep
 from relive.collect.collector import Collector
 from relive.collect.environments import EnvFactory, EnvLike
 from relive.collect.source import Source
-from relive.learners.history import learner_for
+from relive.learners.history import HistoryLearner, learner_for
 from relive.learners.learner import Algorithm, Context, Learner, reward_scale_of
 from relive.policies.policy import Policy, Spaces
 from relive.runs.config import Config
@@ -64,6 +64,7 @@ class Task:
     """For a run that evaluates and is given none. None is random play."""
     _goals: GoalFunctions | None = None
     _penalized: PenalizedSource | None = None
+    _episode_limit: int | None = None
 
     def successor(self, source: Algorithm) -> type[Algorithm] | None:
         """The algorithm that goes on from `source`'s weights, when none is named."""
@@ -128,6 +129,7 @@ class Task:
         """The source that the learner sees, and what builds and saves the policy."""
         source, spaces = run.source, Spaces.of(run.source)
         traits = Traits(config.run.info_mask, limits=config.run.limits)
+        self._episode_limit = getattr(source, "episode_limit", None)
         source = recording_masks(source, traits, run.initial)
         if config.run.limits:
             clips = getattr(config.algorithm, "clip_rewards", False)
@@ -144,6 +146,10 @@ class Task:
         penalty = self._penalized.penalty if self._penalized else None
         context = replace(context, goals=self._goals, penalty=penalty)
         learner = learner_for(config.algorithm, policy, context)
+        if isinstance(learner, HistoryLearner):
+            # With no time limit, a trained agent's episodes may outlast those that it learned from.
+            limit = self._episode_limit
+            factory = replace(factory, most_steps=lambda: limit or 2 * learner.longest_episode)
         return learner, replace(factory, reward_scale=reward_scale_of(learner))
 
     def head_start(self, source: Source, learner: Learner) -> HeadStart | None:
