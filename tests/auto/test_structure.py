@@ -3,10 +3,11 @@
 import gymnasium as gym
 import numpy as np
 import pytest
-from gymnasium.spaces import Box, Dict, Discrete, MultiBinary
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, Sequence
 
 import relive
 from relive.actions import Choose
+from relive.api import choose
 from relive.auto.profile import EnvProfile
 from relive.auto.recommendation import recommend
 from relive.base.masks import MASK
@@ -102,3 +103,24 @@ class Spot(gym.Env):
 def test_with_no_settings_single_pixels_are_found(tmp_path):
     run = relive.train(Spot, steps=10_000, eval_episodes=0, out=tmp_path, progress=False)
     assert np.mean(relive.evaluate(run.agent, Spot, episodes=100)) > 0.8
+
+
+class LongQueue(gym.Env):
+    """Its list opens with `first` items and then has 40. Nothing is ever paid."""
+
+    action_space, observation_space = Discrete(40), Sequence(table(2), stack=True)
+
+    def __init__(self, first=40):
+        self.first = first
+
+    def reset(self, *, seed=None, options=None):
+        return np.ones((self.first, 2), np.float32), {}
+
+    def step(self, action):
+        return np.ones((40, 2), np.float32), 0.0, False, False, {}
+
+
+@pytest.mark.parametrize("first", [1, 40])
+def test_random_play_has_room_for_a_long_sequence(first):
+    config = resolve(*choose(LongQueue, steps=10_000, env_args={"first": first}))
+    assert (config.run.max_items, config.algorithm.exploration_bonus) == (40, 1)

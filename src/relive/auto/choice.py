@@ -1,12 +1,14 @@
 """The automatic choice: look at an environment, play in it at random, and recommend."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from relive.auto.evidence import weigh
 from relive.auto.probe import allowance_for, play_at_random
 from relive.auto.profile import profile_env
 from relive.auto.recommendation import Choice, environments_for, recommend
+from relive.auto.structure import max_items_for
 from relive.capture import Capture
 from relive.collect.environments import EnvFactory
 from relive.learners.ppo import PPO
@@ -25,7 +27,8 @@ def choose_from_evidence(
     if allowance := allowance_for(facts, run):
         planned = environments_for(facts, run, cores)
         copies = 1 if run.actors or planned.actors else min(planned.count, PPO.default_envs)
-        play = play_at_random(env_factory, allowance, copies)
+        options = replace(env_factory.options, max_items=max_items_for(facts.spaces, run))
+        play = play_at_random(replace(env_factory, options=options), allowance, copies)
         facts = facts._replace(batched_step_seconds=play and play.step_seconds)
     evidence = weigh(facts.spaces, play, Capture(enabled=run.capture), given)
     return recommend(facts, run, cores, evidence), evidence.decisions

@@ -48,6 +48,12 @@ def _is_sequence(spaces: Spaces, found: ItemList) -> bool:
     return isinstance(leaves[found.paths[0]], PaddedSequence)
 
 
+def max_items_for(spaces: Spaces, run: RunSettings) -> int:
+    """Room for an item for each action, where those choose from a sequence."""
+    is_scored = (found := list_to_score(spaces)) and _is_sequence(spaces, found)
+    return max(most_choices(spaces.action), run.max_items) if is_scored else run.max_items
+
+
 def structure_of(facts: EnvProfile, run: RunSettings) -> Structure:
     """Item scores for a list, and the encoder that fits the images and the budget."""
     layers, found = [], list_to_score(facts.spaces)
@@ -57,8 +63,7 @@ def structure_of(facts: EnvProfile, run: RunSettings) -> Structure:
                 f"the actions fit the rows of {found.name}", algorithm={"item_scores": True}
             )
         )
-        places = most_choices(facts.spaces.action)
-        if _is_sequence(facts.spaces, found) and places > run.max_items:
+        if (places := max_items_for(facts.spaces, run)) > run.max_items:
             layers.append(recommended("an item for each action", run={"max_items": places}))
     images, reason = _image_encoder(facts, run, found)
     if images != "cnn":
