@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import gymnasium as gym
 import numpy as np
 import pytest
+import torch
 from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete
 from toy_envs import Aim
 
@@ -172,3 +173,17 @@ def test_a_preset_or_a_file_names_the_algorithm(tmp_path):
 def test_mistakes_are_named(words, message, capsys):
     assert main(["train", *words]) == 2
     assert message in capsys.readouterr().err
+
+
+def test_a_step_is_timed_on_one_thread():
+    seen, before = set(), torch.get_num_threads()
+
+    def make():
+        return gym.wrappers.TransformReward(Aim(), lambda _: seen.add(torch.get_num_threads()) or 0)
+
+    torch.set_num_threads(2)
+    try:
+        profile_env(EnvFactory(make), timed=True)
+        assert (seen, torch.get_num_threads()) == ({1}, 2)
+    finally:
+        torch.set_num_threads(before)

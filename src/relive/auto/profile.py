@@ -70,14 +70,15 @@ def _profile(env_factory: EnvFactory, timed: bool) -> EnvProfile:
         if not ((has_list := find_list(spaces)) or timed):
             return facts
         most = _LIST_SECONDS if has_list else _TIMED_SECONDS
-        seconds = _step_seconds(source, spaces, most if timed else math.inf)
+        with one_thread():  # On busy cores, threads wait for each other at every small operation.
+            seconds = _step_seconds(source, spaces, most if timed else math.inf)
         lengths = tuple(episode.length for episode in source.pop_episodes())
         return facts._replace(step_seconds=seconds if timed else None, episode_lengths=lengths)
 
 
 def _step_seconds(source: Source, spaces: Spaces, most_seconds: float) -> float:
     """An untrained policy acts, since it keeps to the masks of any action space."""
-    with private_torch(0), one_thread(), refusing_huge_networks():
+    with private_torch(0), refusing_huge_networks():
         untrained = Actor(PPO(hidden=()).make_policy(spaces).eval()).for_envs(source.num_envs)
     acting = 0.0
 
