@@ -35,6 +35,7 @@ def chosen(seen, action, run=TWO_MINUTES, **facts):
     ("seen", "action", "name", "scored"),
     [
         (table(12, 4), Discrete(12), "ppo", True),
+        (Box(0, 1, (40, 24)), Discrete(40), "ppo", True),
         (table(10, 2), Choose(10, 2), "ppo", True),
         (Dict({"jobs": table(3, 4), MASK: MultiBinary(3)}), Discrete(3), "ppo", True),
         (table(4, 4), Discrete(4), "dqn", False),

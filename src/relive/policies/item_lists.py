@@ -17,7 +17,7 @@ from relive.base.masks import MASK, as_given, mask_of
 from relive.base.nested import Array, KeyPath, Nested
 from relive.base.peers import Peers
 from relive.base.spaces import HashedText, PaddedSequence, leaf_spaces
-from relive.policies.inputs import Normalizing, Numbers, Standardized, is_picture
+from relive.policies.inputs import Normalizing, Numbers, Standardized, is_image, is_picture
 from relive.policies.policy import Spaces
 
 _FEWEST_ROWS = 3
@@ -106,7 +106,10 @@ def _candidates(spaces: Spaces) -> Iterator[tuple[tuple[KeyPath, ...], int, bool
 def _is_table(space: Space[Any]) -> bool:
     if not isinstance(space, Box | MultiBinary) or isinstance(space, HashedText):
         return False
-    return len(space.shape) in (1, 2) and space.shape[0] >= _FEWEST_ROWS and not is_picture(space)
+    if len(space.shape) not in (1, 2) or space.shape[0] < _FEWEST_ROWS or is_image(space):
+        return False
+    # Features from 0 to 1 pass for shades, but an oblong picture's rows seldom fit the actions.
+    return not (is_picture(space) and space.shape[0] == space.shape[1])
 
 
 def _links(action: Space[Any], rows: int, is_sequence: bool) -> Iterator[Link]:
