@@ -10,6 +10,7 @@ from gymnasium import spaces
 from stranger_envs import Cue, tiny
 
 import relive
+from relive.actions import Choose
 from relive.agents.playing import Cutoffs, play
 from relive.agents.rules import rule_player
 from relive.base.errors import UsageError
@@ -111,3 +112,53 @@ def test_a_rule_gets_the_observation_as_the_environment_gave_it_and_its_mask():
 def test_a_rule_that_gives_no_action_of_the_space_is_refused(action):
     with pytest.raises(UsageError, match="may not play"):
         relive.evaluate(lambda obs: action, Cue)
+
+
+class Panel(gym.Env):
+    """One step, which pays the speed. It checks nothing, like most simulators."""
+
+    observation_space = spaces.Discrete(1)
+    action_space = spaces.Dict(
+        gear=spaces.Discrete(3, start=1),
+        speed=spaces.Box(0, 1, ()),
+        lamps=spaces.Tuple([spaces.MultiDiscrete([2, 2]), spaces.MultiBinary(2)]),
+        crew=Choose(3, 2, spaces.Box(0, 1, (1,))),
+    )
+
+    def reset(self, *, seed=None, options=None):
+        return 0, {"action_mask": {"gear": np.int8([1, 1, 0])}}
+
+    def step(self, action):
+        return 0, float(action["speed"]), True, False, self.reset()[1]
+
+
+SETTING = {
+    "gear": 1,
+    "speed": 5,
+    "lamps": [[0, 1], [True, False]],
+    "crew": {"items": [2, 0], "sub_actions": [[0.5], [2.0]]},
+}
+
+
+def test_a_structured_action_may_be_made_of_lists_and_is_clipped():
+    assert relive.evaluate(lambda obs: SETTING, Panel, episodes=1) == [1]
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        {"gear": 0},
+        {"gear": 1.7},
+        {"gear": 3},
+        {"speed": np.nan},
+        {"sped": 1},
+        {"lamps": ([0, 2], [0, 0])},
+        {"lamps": ([0, 0.5], [0, 0])},
+        {"lamps": ([0, 1],)},
+        {"crew": {"items": [2, 2], "sub_actions": [[0], [0]]}},
+    ],
+    ids=str,
+)
+def test_each_part_of_a_structured_action_is_checked(fault):
+    with pytest.raises(UsageError, match="may not play"):
+        relive.evaluate(lambda obs: SETTING | fault, Panel)

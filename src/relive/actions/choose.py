@@ -42,15 +42,15 @@ class Choose(spaces.Space[Any]):
         self.sub_action = copy.deepcopy(sub_action)
         self._batch_shape: tuple[int, ...] = ()
         # The standard space that has the same arrays but does not keep the items distinct.
-        self._arrays: spaces.Space[Any] = spaces.MultiDiscrete([n] * k)
+        self.arrays: spaces.Space[Any] = spaces.MultiDiscrete([n] * k)
         if sub_action is not None:
             each = vector.batch_space(sub_action, self.k)
-            self._arrays = spaces.Dict(items=self._arrays, sub_actions=each)
-        super().__init__(self._arrays.shape, self._arrays.dtype, seed)
+            self.arrays = spaces.Dict(items=self.arrays, sub_actions=each)
+        super().__init__(self.arrays.shape, self.arrays.dtype, seed)
 
     @property
     def is_np_flattenable(self) -> bool:
-        return self._arrays.is_np_flattenable
+        return self.arrays.is_np_flattenable
 
     def seed(self, seed: int | None = None) -> Any:
         used = super().seed(seed)
@@ -81,21 +81,21 @@ class Choose(spaces.Space[Any]):
         return {"items": items, "sub_actions": nested.stack(each)}
 
     def contains(self, x: Any) -> bool:
-        if not self._arrays.contains(x):
+        if not self.arrays.contains(x):
             return False
         items = np.sort(x if self.sub_action is None else x["items"])
         return bool((items[..., 1:] != items[..., :-1]).all())
 
     def to_jsonable(self, sample_n: Iterable[Any]) -> Any:
-        return self._arrays.to_jsonable(list(sample_n))
+        return self.arrays.to_jsonable(list(sample_n))
 
     def from_jsonable(self, sample_n: Any) -> list[Any]:
-        return self._arrays.from_jsonable(sample_n)
+        return self.arrays.from_jsonable(sample_n)
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Choose):
             return False
-        return (self.ordered, self._arrays) == (other.ordered, other._arrays)
+        return (self.ordered, self.arrays) == (other.ordered, other.arrays)
 
     def __repr__(self) -> str:
         sub_action = "" if self.sub_action is None else f", {self.sub_action}"
@@ -114,14 +114,14 @@ def _batch(space: Choose, n: int = 1) -> Choose:
     """A batch stays a Choose, so that a vector environment's `action_space.sample()` is legal."""
     batch = copy.deepcopy(space)
     batch._batch_shape = (n, *space._batch_shape)
-    batch._arrays = vector.batch_space(space._arrays, n)
-    batch._shape = batch._arrays.shape
+    batch.arrays = vector.batch_space(space.arrays, n)
+    batch._shape = batch.arrays.shape
     return batch
 
 
 def _treat_as_arrays(function: Any) -> None:
     """Let one of Gymnasium's generic functions handle a Choose as it does the plain arrays."""
-    function.register(Choose, lambda space, *rest, **named: function(space._arrays, *rest, **named))
+    function.register(Choose, lambda space, *rest, **named: function(space.arrays, *rest, **named))
 
 
 for _function in (

@@ -1,7 +1,7 @@
 """A user's rule as a player: a function of the observation, or an object with `act` and `reset`."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import replace
@@ -10,8 +10,9 @@ from typing import Any, Protocol, TypeAlias
 import gymnasium as gym
 import numpy as np
 from gymnasium import Space
-from gymnasium.spaces import Box, Discrete
+from gymnasium.spaces import Box, Dict, Discrete, Tuple
 
+from relive.actions import Choose
 from relive.agents.playing import Player, Round, SoloRound
 from relive.base import nested
 from relive.base.errors import UsageError
@@ -20,7 +21,9 @@ from relive.base.masks import as_given, mask_of
 from relive.base.nested import Nested
 from relive.base.spaces import EitherLayout, HashedText, PaddedSequence, leaf_spaces
 from relive.collect.actors.factory import ActorEnvFactory
+from relive.collect.checks import BadValueError
 from relive.collect.environments import EnvFactory
+from relive.collect.legality import require_legal
 from relive.collect.source import Source
 
 
@@ -90,25 +93,54 @@ def _keywords(function: Any) -> set[str]:
 
 def _checked(action: Any, space: Space[Any], mask: Any, agent: str | None) -> Nested:
     """The action as arrays. A Box's is clipped later, as an agent's is."""
-    given = action
+    try:
+        arrays = _as_arrays(action, space)
+        if mask is not None:
+            batch, masks = nested.stack([arrays]), nested.stack([mask])
+            require_legal(space, batch, masks)
+    except (_OutsideSpaceError, BadValueError):
+        raise UsageError(
+            f"The rule chose {action!r}, which {agent or 'it'} may not play here. The action space "
+            f"is {space}" + ("." if mask is None else f", and the mask is {mask}.")
+        ) from None
+    return arrays
+
+
+class _OutsideSpaceError(Exception):
+    pass
+
+
+def _as_arrays(action: Any, space: Space[Any]) -> Nested:
+    if isinstance(space, Dict):
+        _require(isinstance(action, Mapping) and action.keys() == space.keys())
+        return {key: _as_arrays(action[key], part) for key, part in space.items()}
+    if isinstance(space, Tuple):
+        _require(np.iterable(action) and len(parts := tuple(action)) == len(space))
+        return tuple(map(_as_arrays, parts, space))
+    if isinstance(space, Choose):
+        arrays = _as_arrays(action, space.arrays)
+        items = arrays if space.sub_action is None else arrays["items"]
+        _require(np.diff(np.sort(items)).all())
+        return arrays
     if isinstance(space, Discrete):
         action = int(action) if isinstance(action, bool | np.bool_) else action
-        legal = action in space and (mask is None or bool(mask[action - space.start]))
-    elif space.shape is None:
-        legal = action is not None
-    else:
-        action = np.asarray(action)
-        if action.size == 1 == np.prod(space.shape):
-            action = action.reshape(space.shape)
-        legal = action.dtype.kind in "biuf" and action.shape == space.shape
-        legal = legal and not np.isnan(action).any()
-        legal = legal and (isinstance(space, Box) or action in space)
-    if not legal:
-        raise UsageError(
-            f"The rule chose {given!r}, which {agent or 'it'} may not play here. The action space "
-            f"is {space}" + ("." if mask is None else f", and the mask is {mask}.")
-        )
-    return action
+        _require(action in space)
+        return np.asarray(action)
+    array = np.asarray(action)
+    if array.size == 1 == np.prod(space.shape or ()):
+        array = array.reshape(space.shape)
+    _require(array.dtype.kind in "biuf" and array.shape == space.shape)
+    _require(not np.isnan(array).any())
+    if isinstance(space, Box):
+        return array
+    whole = array.astype(space.dtype)
+    _require((whole == array).all() and whole in space)
+    return whole
+
+
+def _require(holds: bool | np.bool_) -> None:
+    if not holds:
+        raise _OutsideSpaceError
 
 
 def rule_player(
