@@ -1,6 +1,7 @@
 """The runner of episodes, with agents and with users' rules."""
 
 import json
+import threading
 from functools import partial
 
 import gymnasium as gym
@@ -12,8 +13,9 @@ from stranger_envs import Cue, tiny
 import relive
 from relive.actions import Choose
 from relive.agents.playing import Cutoffs, play
-from relive.agents.rules import rule_player
+from relive.agents.rules import rule_acting, rule_player
 from relive.base.errors import UsageError
+from relive.base.experience import Waiting
 from relive.cli.main import main
 from relive.collect.environments import EnvFactory
 
@@ -92,6 +94,35 @@ class Tiring:
 def test_a_rule_with_state_is_reset_for_each_episode(rule, vector):
     env = gym.vector.SyncVectorEnv([Cue] * 3) if vector else Cue
     assert relive.evaluate(rule, env, episodes=5) == [2] * 5
+
+
+@pytest.mark.parametrize("rule", [Tiring, Tiring(), Tiring().act], ids=["class", "one", "method"])
+def test_each_environment_has_its_own_copy_of_a_rule_with_state(rule):
+    act, obs, envs = rule_acting(rule, spaces.Discrete(2)), np.ones((3, 1)), np.arange(3)
+    actions = [act(Waiting(obs, envs, np.full(3, step == 0))).action for step in range(3)]
+    assert np.array_equal(actions, [[1] * 3, [1] * 3, [0] * 3])
+
+
+def test_a_rule_that_cannot_be_copied_serves_as_a_class():
+    class Locked(Tiring):
+        def __init__(self):
+            self.lock = threading.Lock()
+
+    waiting = Waiting(np.ones((2, 1)), np.arange(2), np.ones(2, bool))
+    assert rule_acting(Locked, spaces.Discrete(2))(waiting).action.tolist() == [1, 1]
+    with pytest.raises(UsageError, match="cannot be copied"):
+        rule_acting(Locked(), spaces.Discrete(2))(waiting)
+
+
+def test_a_method_whose_object_is_never_reset_is_pointed_out(caplog):
+    class Controller(Tiring):
+        def update(self, obs):
+            return 0
+
+    relive.evaluate(Controller().act, Cue, episodes=1)
+    assert not caplog.text
+    relive.evaluate(Controller().update, Cue, episodes=1)
+    assert "never reset" in caplog.text
 
 
 def test_a_rule_gets_the_observation_as_the_environment_gave_it_and_its_mask():

@@ -1,6 +1,7 @@
 """A user's rule as a player: a function of the observation, or an object with `act` and `reset`."""
 
 import inspect
+import logging
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from copy import deepcopy
@@ -26,6 +27,8 @@ from relive.collect.environments import EnvFactory
 from relive.collect.legality import require_legal
 from relive.collect.source import Source
 
+logger = logging.getLogger("relive")
+
 
 class StatefulRule(Protocol):
     """`reset()`, if it has one, is called before each episode."""
@@ -35,7 +38,7 @@ class StatefulRule(Protocol):
 
 
 Rule: TypeAlias = Callable[..., Any] | StatefulRule
-"""A class stands for an instance of it. A rule gets `mask` and `agent` if it names them."""
+"""A class stands for an instance, and `pid.act` for `pid`. It gets `mask` and `agent` by name."""
 
 
 def is_rule(value: Any) -> bool:
@@ -57,21 +60,22 @@ def rule_acting(
         rule: The rule.
         space: The action space.
         agent: In a game, the name of the agent that it plays.
-        shared: Whether the first environment gets the rule itself, and no copy.
+        shared: Whether the first environment gets the rule itself, an instance, and no copy.
         observe: From one row of a batch to what the rule gets.
     """
     copies: dict[int, Any] = {}
+    if _has_resettable_owner(rule) and rule.__name__ == "act":
+        rule = rule.__self__
     has_act = hasattr(rule, "act")
-    stateful = has_act or hasattr(rule, "reset")
-    keywords = _keywords(rule.act if has_act else rule)
+    stateful = has_act or hasattr(rule, "reset") or isinstance(rule, type)
+    keywords = _keywords(rule.act if has_act else _instance(rule))
 
     def choose(env: int, obs: Nested, first: bool) -> Nested:
         if env not in copies:
-            own = rule() if isinstance(rule, type) else rule
-            copies[env] = deepcopy(own) if stateful and (env or not shared) else own
-        owner = getattr(copies[env], "__self__", copies[env])  # `pid.act` stands for `pid`.
-        if first and hasattr(owner, "reset") and (stateful or rule.__name__ == "act"):
-            owner.reset()
+            as_it_is = not stateful or (shared and not env)
+            copies[env] = rule if as_it_is else _another(rule)
+        if first and hasattr(copies[env], "reset"):
+            copies[env].reset()
         offered = {"mask": mask_of(obs), "agent": agent}
         function = copies[env].act if has_act else copies[env]
         action = function(observe(obs), **{key: offered[key] for key in keywords})
@@ -83,6 +87,34 @@ def rule_acting(
         return Decision(nested.stack(chosen))
 
     return act
+
+
+def _has_resettable_owner(rule: Any) -> bool:
+    return inspect.ismethod(rule) and hasattr(rule.__self__, "reset")
+
+
+def _instance(rule: Any) -> Any:
+    try:
+        instance = rule() if isinstance(rule, type) else rule
+    except TypeError as error:
+        raise UsageError(
+            f"The rule's class needs arguments: {error}. Give an instance of it."
+        ) from error
+    if not is_rule(instance):
+        raise UsageError(f"A rule's class needs a method act, which {rule.__name__} lacks.")
+    return instance
+
+
+def _another(rule: Any) -> Any:
+    if isinstance(rule, type):
+        return _instance(rule)
+    try:
+        return deepcopy(rule)
+    except TypeError as error:
+        raise UsageError(
+            f"Each environment needs its own copy of the rule, which cannot be copied: {error}. "
+            "Give a class that takes no arguments, or a function if the rule keeps no state."
+        ) from error
 
 
 def _keywords(function: Any) -> set[str]:
@@ -167,14 +199,12 @@ class _RulePlayer:
     most_envs = 1
 
     def __init__(self, rule: Any) -> None:
-        try:
-            self._rule = rule() if isinstance(rule, type) else rule
-        except TypeError as error:
-            raise UsageError(
-                f"The rule's class needs arguments: {error}. Give an instance of it."
-            ) from error
-        if not is_rule(self._rule):
-            raise UsageError(f"A rule's class needs a method act, which {rule.__name__} lacks.")
+        self._rule = _instance(rule)
+        if _has_resettable_owner(rule) and rule.__name__ != "act":  # It may be the simulator's.
+            logger.warning(
+                f"The rule is the method {rule.__qualname__}, so its object is never reset. If it "
+                "keeps state within an episode, name the method act."
+            )
         self._latest: list[Any] = []
 
     def watching(self, env: Any) -> Any:
