@@ -44,6 +44,25 @@ def test_history_is_chosen_where_the_past_matters(env, history):
     assert merged(choose(env, steps=40_000).layers, "algorithm")["history"] == history
 
 
+def with_clock(env, clock):
+    """`clock(t)` joins the observation at step t."""
+    env = gym.wrappers.TimeAwareObservation(gym.wrappers.TimeLimit(env, 100), flatten=False)
+    space = gym.spaces.Tuple([env.env.observation_space, gym.spaces.Box(0, 1e10, (1,), float)])
+    return gym.wrappers.TransformObservation(
+        env, lambda seen: (seen["obs"], clock(seen["time"].astype(float))), space
+    )
+
+
+@pytest.mark.parametrize(
+    ("delay", "clock", "history"),
+    [(0, lambda t: 1.7e9 + 60 * t, 0), (0, lambda t: t // 10, 0), (4, lambda t: t // 10, 8)],
+    ids=["unix time", "day", "day and late action"],
+)
+def test_the_ticks_of_a_clock_are_no_hidden_state(delay, clock, history):
+    choice = choose(lambda: with_clock(Tank(delay=delay), clock), steps=40_000)
+    assert merged(choice.layers, "algorithm")["history"] == history
+
+
 class Demand(gym.Env):
     """Stock meets a demand that varies by `spread`, and all that is left is seen."""
 

@@ -128,6 +128,7 @@ class _MarkovTest:
         goes_on = ~(steps.terminated | steps.truncated)[:, None]
         counts = np.column_stack([np.broadcast_to(goes_on, change.shape), np.ones(len(change))])
         self._counts = counts[self._order].astype(np.float32)
+        change[:, _clocks(play, seen, change, parts.observation.continuous)] = 0
         targets = _standardized(np.column_stack([change, steps.reward])[self._order], self._counts)
 
         rows = len(targets) - self._held_out
@@ -209,6 +210,27 @@ class _MarkovTest:
             values -= given @ np.linalg.lstsq(given.astype(float), values)[0]
         squares: Array = np.square(errors).reshape(_BLOCKS, -1, errors.shape[1]).mean(1)
         return squares + 1e-12
+
+
+def _clocks(play: Play, seen: Array, change: Array, continuous: list[bool]) -> Array:
+    """Which numbers only count time. History foretells their next tick, and nothing is gained.
+
+    They move one way, and at a given step of an episode always alike, but for rounding.
+    """
+    ages, now = [], np.zeros(play.num_envs, int)
+    for step in play.calls:
+        now[step.env_ids] = np.where(step.extras, 0, now[step.env_ids] + 1)
+        ages.append(now[step.env_ids])
+    steps = play.steps
+    if not (goes_on := ~(steps.terminated | steps.truncated)).any():
+        return np.zeros(len(continuous), bool)
+    age, change = np.concatenate(ages)[goes_on], change[goes_on]
+    _, first, group = np.unique(age, return_index=True, return_inverse=True)
+    # With a single episode, each step would be compared with itself.
+    usual = change[first[group]] if 2 * len(first) <= len(age) else change[0]
+    alike = np.abs(change - usual).max(0) <= 2 * np.spacing(np.abs(seen).max(0))
+    clocks: Array = alike & ((change >= 0).all(0) | (change <= 0).all(0)) & continuous
+    return clocks
 
 
 class _Regression(nn.Module):
