@@ -113,6 +113,8 @@ def test_random_play_takes_a_small_share_of_the_budget():
     assert allowance_for(quick, RunSettings(minutes=2)).seconds == pytest.approx(0.03 * 120)
     assert allowance_for(slow, RunSettings(minutes=2)) is None
     assert allowance_for(slow, RunSettings(steps=30_000)).steps == 2_000
+    assert allowance_for(slow, RunSettings(steps=30_000, actors=8)).steps == 1_000
+    assert allowance_for(slow, RunSettings(steps=9_000, actors=8)) is None
 
 
 @pytest.mark.parametrize(("seconds", "steps"), [(100, 0), (300, 2_000), (10**6, 4_000)])

@@ -63,7 +63,9 @@ def allowance_for(facts: EnvProfile, run: RunSettings) -> Allowance | None:
         # A step among others is cheaper than the one that was timed alone.
         hopeless = FEWEST_STEPS * facts.step_seconds > 2 * seconds
         return None if hopeless else Allowance(MOST_STEPS, seconds)
-    steps = _rounded(_SHARE_OF_STEPS * (run.steps or DEFAULT_STEPS) / max(run.actors, 1))
+    share = _SHARE_OF_STEPS * (run.steps or DEFAULT_STEPS)
+    # One process plays, so it takes an actor's part, but not so little that nothing shows.
+    steps = _rounded(min(share, max(share / max(run.actors, 1), FEWEST_STEPS)))
     return Allowance(steps) if steps else None
 
 
