@@ -179,11 +179,12 @@ PIECES = {"history": 0, "exploration_bonus": 0.0, "item_scores": False, "image_e
         (9 + NOISE, 0, None, {}, {"history", "exploration_bonus"}),
         (9 + NOISE, 0, QUEUE, {"history": 8}, {"item_scores", "exploration_bonus"}),
         (9 + NOISE, 0, CAMERA, {"exploration_bonus": 1.0}, {"image_encoder", "history"}),
+        (9 + NOISE, 0, None, {"hindsight": 0.8}, {"exploration_bonus"}),
         (0 * TIME, 0, None, {}, {"exploration_bonus"}),
         (9 + NOISE, 1, QUEUE, {}, set()),
         (50 * TIME + NOISE, 0, QUEUE, {}, set()),
     ],
-    ids=["flat", "list", "image", "no reward", "mastered", "still rising"],
+    ids=["flat", "list", "image", "goals", "no reward", "mastered", "still rising"],
 )
 def test_a_stalled_run_is_told_what_it_had_off(returns, success, space, on, named, tmp_path):
     run = make_run(tmp_path / "a", **PIECES | on)

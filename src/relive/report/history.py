@@ -95,6 +95,11 @@ class History:
         return next(iter(self.interface), None)
 
     @property
+    def has_own_encoder(self) -> bool:
+        """Whether its weights say so."""
+        return bool(self.interface) and self.interface[-1] is True
+
+    @property
     def updates(self) -> float | None:
         """About how many gradient steps it has taken, if its settings tell."""
         steps = self.last("step") or 0

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from relive.report.history import History
+from relive.runs.settings import GAME_SETTINGS
 
 EXPLORE = "If the reward is sparse, or a small one hides a larger, set exploration_bonus=1."
 _REMEMBER = (
@@ -21,10 +22,13 @@ def suggestions_for(run: History) -> list[str]:
     if run.settings.get("data.offline"):
         return []
     settings, parts = run.settings, list(_parts(run.observation_space))
+    own_network = settings.get("network", "auto") != "auto" or run.has_own_encoder
+    is_game = any(name in settings for name in GAME_SETTINGS)
+    no_history = own_network or is_game or settings.get("hindsight") or settings.get("data.path")
     fits = {
         _SCORE_ITEMS: settings.get("item_scores") is False and any(map(_is_table, parts)),
         _FIT_IMAGES: settings.get("image_encoder") == "cnn" and any(map(_is_small_image, parts)),
-        _REMEMBER: settings.get("history") == 0 and not settings.get("memory"),
+        _REMEMBER: settings.get("history") == 0 and not (settings.get("memory") or no_history),
         EXPLORE: settings.get("exploration_bonus") == 0,
     }
     return [sentence for sentence, fitting in fits.items() if fitting]
