@@ -17,6 +17,7 @@ from relive.api import choose
 from relive.auto import recommendation
 from relive.auto.profile import EnvProfile, profile_env
 from relive.auto.recommendation import discount_for
+from relive.base.errors import UsageError
 from relive.cli.main import main
 from relive.collect.environments import EnvFactory
 from relive.policies.policy import Spaces
@@ -187,3 +188,8 @@ def test_a_step_is_timed_on_one_thread():
         assert (seen, torch.get_num_threads()) == ({1}, 2)
     finally:
         torch.set_num_threads(before)
+
+
+def test_another_setting_of_the_algorithm_asks_for_its_name():
+    with pytest.raises(UsageError, match=r"give it to one.*relive\.PPO\(item_scores=True\)"):
+        choose(Aim, item_scores=True)
