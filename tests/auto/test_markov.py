@@ -24,6 +24,7 @@ from relive.runs.settings import RunSettings
     [
         (partial(Echo, 0), 0),
         (partial(Echo, 13, length=50), 16),
+        (partial(Echo, 3, length=5), 8),
         (Tank, 0),
         (partial(Tank, delay=4), 8),
         (partial(Tank, noise=25.0), 8),
@@ -33,6 +34,7 @@ from relive.runs.settings import RunSettings
     ids=[
         "seen symbol",
         "old symbol",
+        "short episode",
         "seen level",
         "late action",
         "noisy sensor",

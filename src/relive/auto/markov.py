@@ -83,7 +83,7 @@ def judge(spaces: Spaces, play: Play | None, capture: Capture) -> Verdict:
     with private_torch(0), one_thread():
         test = _MarkovTest(spaces, play, capture)
         gains = {_USUAL: test.gains(_USUAL)}
-        if channels <= _MOST_CHANNELS * _USUAL // _LONGEST:
+        if channels <= _MOST_CHANNELS * _USUAL // _LONGEST and _ages(play).max() > _USUAL:
             gains[_LONGEST] = test.gains(_LONGEST)
         if _shortest_enough(gains) == _LONGEST:
             gains[_LONGEST // 2] = test.gains(_LONGEST // 2)
@@ -212,19 +212,24 @@ class _MarkovTest:
         return squares + 1e-12
 
 
+def _ages(play: Play) -> Array:
+    """How many steps of its episode came before each step."""
+    ages, now = [], np.zeros(play.num_envs, int)
+    for step in play.calls:
+        now[step.env_ids] = np.where(step.extras, 0, now[step.env_ids] + 1)
+        ages.append(now[step.env_ids])
+    return np.concatenate(ages)
+
+
 def _clocks(play: Play, seen: Array, change: Array, continuous: list[bool]) -> Array:
     """Which numbers only count time. History foretells their next tick, and nothing is gained.
 
     They move one way, and at a given step of an episode always alike, but for rounding.
     """
-    ages, now = [], np.zeros(play.num_envs, int)
-    for step in play.calls:
-        now[step.env_ids] = np.where(step.extras, 0, now[step.env_ids] + 1)
-        ages.append(now[step.env_ids])
     steps = play.steps
     if not (goes_on := ~(steps.terminated | steps.truncated)).any():
         return np.zeros(len(continuous), bool)
-    age, change = np.concatenate(ages)[goes_on], change[goes_on]
+    age, change = _ages(play)[goes_on], change[goes_on]
     _, first, group = np.unique(age, return_index=True, return_inverse=True)
     # With a single episode, each step would be compared with itself.
     usual = change[first[group]] if 2 * len(first) <= len(age) else change[0]
