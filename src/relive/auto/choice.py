@@ -26,7 +26,7 @@ def choose_from_evidence(
     facts, play = profile_env(env_factory, timed=bool(run.minutes)), None
     if allowance := allowance_for(facts, run):
         planned = environments_for(facts, run, cores)
-        copies = 1 if run.actors or planned.actors else min(planned.count, PPO.default_envs)
+        copies = 1 if run.actors or planned.actors else min(planned.num_envs, PPO.default_envs)
         options = replace(env_factory.options, max_items=max_items_for(facts.spaces, run))
         play = play_at_random(replace(env_factory, options=options), allowance, copies)
         facts = facts._replace(batched_step_seconds=play and play.step_seconds)

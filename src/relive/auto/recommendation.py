@@ -47,7 +47,7 @@ class Choice(NamedTuple):
 class Environments(NamedTuple):
     """How many to step, and in how many other processes."""
 
-    count: int
+    num_envs: int
     actors: int
     can_grow: bool
     """Whether steps are cheap, and nobody has fixed the count."""
@@ -73,7 +73,7 @@ def recommend(
         facts = facts._replace(step_seconds=facts.step_seconds / envs.actors)
     structure, steps = structure_of(facts, run), ppo_steps(facts, run)
     layers = [
-        recommended(envs.reason, run={"num_envs": envs.count, "actors": envs.actors or None}),
+        recommended(envs.reason, run={"num_envs": envs.num_envs, "actors": envs.actors or None}),
         recommended(
             f"episodes end within {limit} steps" if limit else "episodes have no time limit",
             algorithm={"gamma": discount_for(limit)},
@@ -87,7 +87,7 @@ def recommend(
         evidence = evidence._replace(noisy=True)
     kind = _algorithm(facts, steps, structure, evidence)
     if kind is PPO:
-        layers += ppo_settings(facts, steps, structure, evidence, envs.count, envs.can_grow)
+        layers += ppo_settings(facts, steps, structure, evidence, envs.num_envs, envs.can_grow)
     else:
         layers += (dqn_settings if kind is DQN else sac_settings)(facts, run, structure, evidence)
     return Choice(kind, [*layers, *evidence.layers])
