@@ -116,6 +116,13 @@ def test_it_acts_like_the_rule_and_then_beats_it(tmp_path, env, rule, algorithm,
     assert lowest > rule_return - abs(rule_return) / 4
 
 
+def test_a_replay_takes_the_steps_of_the_rule_with_float64_actions(tmp_path):
+    class Precise(Valve):
+        action_space = Box(-50, 50, (1,), np.float64)
+
+    assert train(tmp_path, Precise, valve_rule, SAC(**SMALL), steps=200).steps == 200
+
+
 def test_the_steps_of_the_rule_count_towards_the_budget(tmp_path):
     taken = []
 

@@ -42,12 +42,13 @@ class Rewound:
         return getattr(self._source, name)
 
     def collect(self, act: Act) -> Transitions:
-        """A played step has the extras of the decision that `act` makes now."""
+        """`act` repeats a played step's action, in the learner's dtypes and with its extras."""
         if not self._played:
             return self._source.collect(act)
         waiting, step = self._played.popleft()
-        extras = act(waiting).extras
-        return step._replace(extras=(step.extras[0], extras) if self._has_costs else extras)
+        action, extras = act(waiting)
+        extras = (step.extras[0], extras) if self._has_costs else extras
+        return step._replace(action=action, extras=extras)
 
 
 class Teacher:
