@@ -148,6 +148,11 @@ class Silent(Orders):
         return *super().step(action)[:4], {}
 
 
+class Charged(gym.Wrapper):
+    def step(self, action):
+        return *self.env.step(action)[:4], {"cost": 1.0}
+
+
 class Endless(Orders):
     def step(self, action):
         return np.float32([1]), 1.0, False, False, {"cost": 0.0001}
@@ -156,7 +161,8 @@ class Endless(Orders):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ({"eval_env": Silent}, "eval_env's info lacks"),
+        ({"eval_env": Silent}, "only training's info"),
+        ({"env": Silent, "train_wrappers": [Charged]}, "without train_wrappers"),
         ({"env": Endless}, "their episodes did not end"),
         ({"eval_episodes": 0}, "Leave eval_episodes above 0"),
         ({"limits": 25}, "a dict from names to finite numbers"),

@@ -266,7 +266,11 @@ class LimitedEvaluator(Evaluator):
         """Whether their sums are what the limits are on."""
         everywhere = (self._source.given == self._source.steps) & (self._source.steps > 0)
         for key in np.array(self._keys)[everywhere & ~self._given]:
-            raise UsageError(f"There is a limit on '{key}', but eval_env's info lacks that key.")
+            raise UsageError(
+                f"There is a limit on '{key}', but only training's info has that key. Limits are "
+                "checked in evaluations, which play in eval_env if there is one, and without "
+                "train_wrappers."
+            )
         return bool(self._settings.eval_max_steps) or not any(one.cut for one in episodes)
 
     def _with_results(self, winner: Candidate | None) -> Weights | None:
