@@ -12,6 +12,7 @@ from stranger_envs import Cue, tiny
 
 import relive
 from relive.actions import Choose
+from relive.agents.contenders import contender
 from relive.agents.playing import Cutoffs, play
 from relive.agents.rules import rule_acting, rule_player
 from relive.base.errors import UsageError
@@ -101,6 +102,10 @@ def test_each_environment_has_its_own_copy_of_a_rule_with_state(rule):
     act, obs, envs = rule_acting(rule, spaces.Discrete(2)), np.ones((3, 1)), np.arange(3)
     actions = [act(Waiting(obs, envs, np.full(3, step == 0))).action for step in range(3)]
     assert np.array_equal(actions, [[1] * 3, [1] * 3, [0] * 3])
+
+
+def test_an_act_method_is_named_after_its_class():
+    assert contender(Tiring().act, relive.load).name == "Tiring"
 
 
 def test_a_rule_that_cannot_be_copied_serves_as_a_class():

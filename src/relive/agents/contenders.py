@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from inspect import ismethod
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias, cast
 
@@ -58,6 +59,7 @@ def contender(given: Any, load: Callable[[PathLike], Agent]) -> Contender:
         return Contender(str(given).rpartition(":")[2], rule=rule_named(str(given)))
     if is_rule(given):
         name = name_of(given).partition("(")[0].rpartition(":")[2]
+        name = type(given.__self__).__name__ if ismethod(given) and name == "act" else name
         return Contender(name if name.isidentifier() else "the rule", rule=given)
     if not isinstance(given, str | os.PathLike):
         raise UsageError(
