@@ -135,6 +135,13 @@ def test_the_steps_of_the_rule_count_towards_the_budget(tmp_path):
     assert len(taken) == run.steps == 600
 
 
+def test_a_run_that_cannot_compare_with_the_rule_says_so(tmp_path, caplog):
+    train(tmp_path / "asked", Valve(), valve_rule, PPO(**SMALL), steps=200, eval_episodes=0)
+    assert "will not compare" not in caplog.text
+    train(tmp_path / "unasked", Valve(), valve_rule, PPO(**SMALL), steps=200)
+    assert "will not compare" in caplog.text
+
+
 def test_it_imitates_structured_actions(tmp_path):
     agent = imitation(tmp_path, Panel, panel_rule).agent
     for x, pair, flags in (0.6, {0, 3}, [1, 0]), (-0.6, {1, 2}, [0, 1]):

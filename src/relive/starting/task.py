@@ -1,5 +1,6 @@
 """Setting up a run that starts from a rule. The rule is asked only before the first checkpoint."""
 
+import logging
 import math
 import time
 from collections.abc import Sequence
@@ -36,6 +37,8 @@ from relive.training.loop import HeadStart
 from relive.training.progress import announce
 from relive.training.request import Request, Resumption
 from relive.training.task import Opened, Task
+
+logger = logging.getLogger("relive")
 
 _SHARES = 0.5, 0.0, 0.0
 """In each round of DAgger, the share of the actions that are the rule's."""
@@ -113,6 +116,7 @@ class RuleTask(Task):
         layers, spaces = [*super().examine(draft, run)], Spaces.of(run.source)
         self._started, self._allowance = time.perf_counter(), Allowance.within(draft.run, spaces)
         self._teacher = Teacher(self._rule, spaces)
+        self._should_compare = self._is_baseline and draft.run.eval_episodes > 0
         with time_compiling(self._compiling.append):
             return [*layers, *self._watch_rule(draft, run, layers)]
 
@@ -163,6 +167,11 @@ class RuleTask(Task):
         """Clone the rule's play, then let the rule label the clone's."""
         if not self._played:
             return None
+        if self._should_compare and not self._evaluates:
+            logger.warning(
+                "This run has no environment to evaluate in, so it will not compare with the rule, "
+                "and may end below it. Pass a function that makes the environment, or an eval_env."
+            )
         with time_compiling(self._compiling.append):
             steps = self._imitate(source, learner)
         return HeadStart(steps, time.perf_counter() - self._started - sum(self._compiling))
