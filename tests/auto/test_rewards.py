@@ -10,7 +10,7 @@ from relive.auto.evidence import weigh
 from relive.auto.probe import Play
 from relive.auto.profile import EnvProfile
 from relive.auto.recommendation import recommend
-from relive.auto.rewards import why_sparse
+from relive.auto.rewards import has_changing_maps, why_sparse
 from relive.base.experience import Transitions
 from relive.capture import Capture
 from relive.policies.policy import Spaces
@@ -50,6 +50,19 @@ DENSE = {
 @pytest.mark.parametrize("name", [*SPARSE, *DENSE])
 def test_sparse_rewards_are_told_from_dense_ones(name):
     assert bool(why_sparse((SPARSE | DENSE)[name])) == (name in SPARSE)
+
+
+@pytest.mark.parametrize("episodes", [150, 500, 2_000])
+@pytest.mark.parametrize("is_new", [False, True])
+def test_new_maps_are_told_from_random_starts_however_long_the_play(episodes, is_new):
+    """Of new maps, two thirds open with one of the 30 views that random starts have."""
+    draws = np.random.default_rng(0).integers([30, 3, 10**9], size=(episodes, 3)).T
+    views = np.where(is_new & (draws[1] == 0), draws[2], draws[0])
+    grids = np.uint8(views[:, None] >> np.arange(147) % 32 & 1).reshape(-1, 7, 7, 3)
+    played = steps(STATE, obs=grids)._replace(extras=np.ones(episodes, bool))
+    assert (
+        has_changing_maps(played, Spaces(Box(0, 255, (7, 7, 3), np.uint8), Discrete(4))) == is_new
+    )
 
 
 def chosen(space, played, **given):

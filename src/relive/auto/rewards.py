@@ -1,5 +1,7 @@
 """Whether the rewards of random play give a learner anything to climb."""
 
+from collections import Counter
+
 import numpy as np
 
 from relive.base import nested
@@ -15,6 +17,8 @@ _NEARLY_ALL = 0.8
 _FEW_VALUES = 4
 _MOST_CHOICES = 64
 """A part of an action with more values than this is taken for a quantity."""
+_NEW_MAPS = 0.15
+"""A Good-Turing estimate of the chance of an unseen opening. Partial views of new maps repeat."""
 
 
 def why_explore(steps: Transitions, spaces: Spaces) -> str | None:
@@ -28,9 +32,13 @@ def why_explore(steps: Transitions, spaces: Spaces) -> str | None:
 
 
 def has_changing_maps(steps: Transitions, spaces: Spaces) -> bool:
-    """Whether most episodes open with a grid that no other has."""
-    firsts = (values[steps.extras] for values in _maps(steps, spaces))
-    return any(2 * len({row.tobytes() for row in rows}) > max(len(rows), 2) for rows in firsts)
+    """Whether episodes keep opening with a grid that no other has. Random starts soon run out."""
+    for values in _maps(steps, spaces):
+        counts = Counter(row.tobytes() for row in values[steps.extras])
+        singletons = sum(count == 1 for count in counts.values())
+        if singletons > max(_NEW_MAPS * counts.total(), 2):
+            return True
+    return False
 
 
 def _maps(steps: Transitions, spaces: Spaces) -> list[Array]:
