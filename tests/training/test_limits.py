@@ -192,6 +192,13 @@ def test_a_stopped_run_goes_on_exactly(tmp_path, algorithm):
         assert whole.description == parts.description  # It holds the checksum.
 
 
+@pytest.mark.parametrize(("given", "kept"), [(None, {"cost": 9}), ({}, None), ({"taken": 8},) * 2])
+def test_a_run_has_the_limits_of_its_init_from_unless_given_others(tmp_path, given, kept):
+    relive.train(Orders, small(PPO), limits={"cost": 9}, steps=128, out=tmp_path / "first")
+    relive.train(Orders, init_from=tmp_path / "first", limits=given, steps=128, out=tmp_path / "on")
+    assert Weights.read(tmp_path / "on").traits.limits == kept
+
+
 def test_a_presets_few_evaluations_give_way_to_those_that_steer(tmp_path):
     class Paying(gym.Wrapper):
         def step(self, action):

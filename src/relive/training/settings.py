@@ -41,6 +41,8 @@ def gather(task: Task, request: Request, initial: Weights | None, peers: Peers) 
         kind, chosen = choose(task, request, initial)
         layers = [*task.defaults(), *preset_layers(request.env, kind.name, request.preset), *chosen]
         layers += inherited(initial, kind) if initial else ()
+        if initial and task.takes_limits:
+            layers.append(Layer(Rank.SOURCE, "init_from", {"limits": initial.traits.limits}))
         layers += _from_application(request, kind, [*layers, *_from_user(request, kind)])
         if merged([*layers, *_from_user(request, kind)], "run").get("limits"):
             # Evaluations steer such a run, and a preset's are too few for that.
