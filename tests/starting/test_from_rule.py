@@ -250,13 +250,37 @@ def test_text_is_refused():
     ("total", "radius"), [(-100, 0.01 * np.e), (-110, 0.01), (-120, 0.01 / np.e)]
 )
 def test_the_radius_follows_the_return(total, radius):
-    trust, one = Trust(1, heeds_returns=True), np.ones(1, bool)
+    trust, one = Trust(1), np.ones(1, bool)
     trust.measure_by([Ended(-100.0, 1)], [])
     trust.recent = total
     step = Transitions(None, None, np.array([total]), None, one, ~one, np.zeros(1, int))
     for count in range(500):
         trust.follow(step, (count + 1) / 500, 0.0)
     assert trust.radius == pytest.approx(radius)
+
+
+def radius_after(trust, total, count, **options):
+    one = np.ones(1, bool)
+    step = Transitions(None, None, np.array([total]), None, one, ~one, np.zeros(1, int))
+    for _ in range(count):
+        trust.follow(step, trust.progress + 1 / 500, 0.0, **options)
+    return trust.radius
+
+
+def test_a_lower_return_is_allowed_only_as_far_as_a_limit_has_needed():
+    trust = Trust(1)
+    trust.measure_by([Ended(-100.0, 1)], [])
+    assert radius_after(trust, -150.0, 1_000, over_limit=True) == pytest.approx(0.01 * np.e**2)
+    assert radius_after(trust, -150.0, 500) == pytest.approx(0.01 * np.e**3, rel=0.01)
+    assert radius_after(trust, -200.0, 500) < 0.01
+
+
+@pytest.mark.parametrize(("total", "keeps"), [(-115.0, True), (-130.0, False)])
+def test_a_shortfall_within_the_noise_leaves_the_unused_radius(total, keeps):
+    trust = Trust(1)
+    trust.measure_by([Ended(-80.0, 50), Ended(-120.0, 50)], [])  # 20 / sqrt(7) is 7.6.
+    trust.radius, trust.recent = 1.0, total
+    assert (radius_after(trust, total, 1) > 0.9) == keeps
 
 
 def test_the_spread_of_constant_actions_comes_from_their_size():

@@ -93,8 +93,7 @@ class GuidedLearner(Checkpointed):
         policy, context = inner.policy, inner.context
         self.inner = inner
         self.cloner = Cloner(policy, context.spaces.action, context.capture, context.seed + 1)
-        # Keeping limits may take a lower return than the rule's.
-        self.trust = Trust(context.num_envs, heeds_returns=context.penalty is None)
+        self.trust = Trust(context.num_envs)
         inner.batches = ClonedBatches(inner, self.cloner, self.trust)
         self.noise = PolicyNoise(policy) if isinstance(policy, ActorCriticPolicy) else None
         self.reference = Reference(policy, context) if inner.settings.off_policy else None
@@ -144,15 +143,18 @@ class GuidedLearner(Checkpointed):
 
     def learn(self, step: Transitions, progress: float) -> Metrics | None:
         """With a teacher, only a replay buffer gets the step."""
+        penalty = self.inner.context.penalty
+        earned = step._replace(reward=penalty.latest[0]) if penalty and penalty.latest else step
         if self.teacher is not None:
-            self.episodes += self.trust.ended(step)
+            self.episodes += self.trust.ended(earned)
             if isinstance(self._batches.batches, ReplayBatches):
                 self._batches.add(step)
             return None
         if self.cloner.spread is None:
             raise UsageError("This run stopped before it had saved its imitation. Start it again.")
         used = self._batches.distance - self._batches.error
-        self.trust.follow(step, progress, used, self._critic_speed())
+        over_limit = bool(penalty and penalty.over_limit)
+        self.trust.follow(earned, progress, used, self._critic_speed(), over_limit=over_limit)
         metrics = self.inner.learn(step, progress)
         if metrics and self.noise:  # A new rollout begins.
             self.noise.set_level(self.trust.noise)

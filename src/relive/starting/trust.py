@@ -30,16 +30,20 @@ class Ended(NamedTuple):
 class Trust(Checkpointed):
     """A trust region around the rule, whose radius is a distance as `Cloner` measures it."""
 
-    def __init__(self, num_envs: int, *, heeds_returns: bool) -> None:
-        self.radius, self.heeds_returns = _FIRST_RADIUS, heeds_returns
+    def __init__(self, num_envs: int) -> None:
+        self.radius = _FIRST_RADIUS
         self.totals, self.lengths = np.zeros(num_envs), np.zeros(num_envs, np.int64)
         self.longest = math.inf
         """If the rule ended no episode, returns are of stretches of this many steps."""
         self.reference = self.size = self.recent = self.progress = 0.0
+        self.infeasible = math.inf
+        """The return at which a limit was last exceeded. Keeping it may have to earn less."""
         self.count = 0
         """The episodes that `reference` rests on."""
         self.window = self.lag = math.inf
         """The episodes that `recent` averages, and the steps before it shows a change."""
+        self.error = 0.0
+        """The standard error of `recent`."""
 
     @property
     def is_complete(self) -> bool:
@@ -88,9 +92,18 @@ class Trust(Checkpointed):
         needed = (deviation / (_TOLERANCE * self.size)) ** 2  # For a standard error of that size.
         episodes = min(max(needed, _FEWEST_EPISODES), _MOST_EPISODES)
         self.window = max(episodes, _FEWEST_STEPS / 4 / length)
+        self.error = deviation / math.sqrt(2 * self.window - 1)
         self.lag = max(max(self.window, len(self.lengths)) * length, _FEWEST_STEPS)
 
-    def follow(self, step: Transitions, progress: float, used: float, speed: float = 1.0) -> None:
+    def follow(
+        self,
+        step: Transitions,
+        progress: float,
+        used: float,
+        speed: float = 1.0,
+        *,
+        over_limit: bool = False,
+    ) -> None:
         """Adjust the radius after a step. The policy has `used` so much of it.
 
         A `speed` below 1 slows its growth, for a critic that needs more steps to keep up.
@@ -100,10 +113,12 @@ class Trust(Checkpointed):
             if self.radius < 2 * _SMALLEST:  # This is the imitation again. Its start was lucky.
                 self.count += 1
                 self.reference += (total - self.reference) / self.count
-        slack = 1.0
-        if self.heeds_returns:
-            slack += (self.recent - self.reference) / (_TOLERANCE * self.size)
-        if slack < 0:  # Shrinking the part that is not used would change nothing.
+        if over_limit:
+            self.infeasible = self.recent
+        slack = 1 + (self.recent - min(self.reference, self.infeasible)) / (_TOLERANCE * self.size)
+        # Shrinking the part that is not used would change nothing. Dropping it cuts exploration
+        # too, so that takes more than an unlucky episode.
+        if slack < -self.error / (_TOLERANCE * self.size):
             self.radius = min(self.radius, max(2 * used, _FIRST_RADIUS))
         steps, spent = len(step.env_ids), progress - self.progress
         folds = min((speed if slack > -1 else 1) * steps / self.lag, spent * _FOLDS_PER_BUDGET)
