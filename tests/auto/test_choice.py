@@ -62,7 +62,7 @@ def test_limits_on_discrete_actions_get_a_policy_that_can_sample_if_steps_are_ma
         run = RunSettings(steps=steps, limits=limits)
         return recommend(EnvProfile(Spaces(NUMBERS, action)), run, cores=1).algorithm.name
 
-    assert name(Discrete(3), 10**6, {"cost": 1}) == "ppo"
+    assert name(Discrete(3), 10**5, {"cost": 1}) == "ppo"
     assert name(Discrete(3), 10**6, None) == name(Discrete(3), 10**4, {"cost": 1}) == "dqn"
     assert name(NUMBERS, 10**6, {"cost": 1}) == "sac"
 

@@ -25,7 +25,7 @@ from relive.runs.settings import RunSettings
 SLOW_STEP = 0.002
 """From here on, a step is worth sending to another process."""
 MOST_ACTORS = 16
-_STEPS_FOR_PICTURES, _STEPS_FOR_HISTORY = 20_000, 100_000
+_STEPS_FOR_PICTURES, _STEPS_FOR_HISTORY, _STEPS_FOR_LIMITS = 20_000, 100_000, 100_000
 """From here on, PPO learns those better than a replay does."""
 _NO_EVIDENCE = Evidence()
 
@@ -82,10 +82,11 @@ def recommend(
     ]
     if evidence.history:  # A wider input makes an update dearer.
         facts = facts._replace(spaces=HistoryFilter(facts.spaces, evidence.history).spaces)
-    if run.limits and isinstance(facts.spaces.action, Discrete) and steps >= MANY_STEPS:
+    steps_for_noise = MANY_STEPS
+    if run.limits and isinstance(facts.spaces.action, Discrete) and steps >= _STEPS_FOR_LIMITS:
         # As noise does, limits call for PPO: it may take a mix of actions to use one up.
-        evidence = evidence._replace(noisy=True)
-    kind = _algorithm(facts, steps, structure, evidence)
+        evidence, steps_for_noise = evidence._replace(noisy=True), _STEPS_FOR_LIMITS
+    kind = _algorithm(facts, steps, structure, evidence, steps_for_noise)
     if kind is PPO:
         layers += ppo_settings(facts, steps, structure, evidence, envs.num_envs, envs.can_grow)
     else:
@@ -94,7 +95,7 @@ def recommend(
 
 
 def _algorithm(
-    facts: EnvProfile, steps: float, structure: Structure, evidence: Evidence
+    facts: EnvProfile, steps: float, structure: Structure, evidence: Evidence, steps_for_noise: int
 ) -> type[Algorithm]:
     """A replay makes the most of few steps and of rare rewards. PPO takes many more steps in the
     same time, which averages noise out."""
@@ -106,7 +107,7 @@ def _algorithm(
         return replays
     if structure.has_list or (structure.images == "keypoints" and steps >= _STEPS_FOR_PICTURES):
         return PPO
-    if evidence.noisy and not sparse and steps >= MANY_STEPS:
+    if evidence.noisy and not sparse and steps >= steps_for_noise:
         return PPO
     suits_ppo = (evidence.history and steps >= _STEPS_FOR_HISTORY) or (
         evidence.changing_maps and sparse
