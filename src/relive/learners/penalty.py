@@ -51,8 +51,8 @@ class Penalty(Checkpointed):
             np.full(keys, _FIRST),
         )
         self.mean_square_excess, self.measured = np.zeros(keys), 0.0
-        self.over_limit = False
-        """Whether a cost was above its aim when last measured."""
+        self.times_over = np.zeros(keys, int)
+        """For each cost, the latest measurements in a row that were above its aim."""
         self.running, self.squares = np.zeros((num_envs, 1 + keys)), np.zeros(1 + keys)
         self.units = np.zeros(keys)
         """The multipliers at which the relative ones are 1, or 0 while that is unknown."""
@@ -86,7 +86,7 @@ class Penalty(Checkpointed):
         `noise` is the standard error of a cost that is at its aim.
         """
         excess, self.measured = costs - aims, 1 + _ERROR_MEMORY * self.measured
-        self.over_limit = bool((excess > 0).any())
+        self.times_over = (self.times_over + 1) * (excess > 0)
         # A cost can be far above its aim but not far below. Remembering that would stall the fall.
         plausible = np.maximum(np.abs(aims), -excess) + 2 * noise
         remembered = self.mean_square_excess

@@ -36,6 +36,8 @@ _MOST_BACKLOG = 1_000
 _LIGHTEST, _HEAVIEST, _WEIGHT_RATE = 1e-5, 10.0, 0.03
 _HEAVIEST_ON_POLICY = 0.1
 """Its steps are limited already, and a heavier term would use them up."""
+_TIMES_OVER = 5
+"""A cost at its limit is above it in half the evaluations, but seldom in so many running."""
 _CALIBRATION_STEPS = 512
 _CHECK_EVERY = 32
 """Updates between measurements of the distance, while the cloning term is off."""
@@ -153,7 +155,7 @@ class GuidedLearner(Checkpointed):
         if self.cloner.spread is None:
             raise UsageError("This run stopped before it had saved its imitation. Start it again.")
         used = self._batches.distance - self._batches.error
-        over_limit = bool(penalty and penalty.over_limit)
+        over_limit = bool(penalty and penalty.times_over.max() >= _TIMES_OVER)
         self.trust.follow(earned, progress, used, self._critic_speed(), over_limit=over_limit)
         metrics = self.inner.learn(step, progress)
         if metrics and self.noise:  # A new rollout begins.
