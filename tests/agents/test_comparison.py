@@ -12,12 +12,20 @@ from toy_rules import Hold, Market, buy
 
 import relive
 from relive.agents.comparison import compared
+from relive.agents.costs import costs_of
 from relive.agents.playing import PlayedEpisode
 from relive.cli.main import main
 
 
 def episodes(returns):
     return [PlayedEpisode(seed, float(x), 1, {}, False) for seed, x in enumerate(returns)]
+
+
+@pytest.mark.parametrize(("sums", "is_signed"), [([0] * 9 + [7], False), ([-1] * 9 + [7], True)])
+def test_the_interval_of_a_rare_cost_starts_at_zero(sums, is_signed):
+    played = [PlayedEpisode(0, 0.0, 1, {"cost_sum": one}, False) for one in sums]
+    cost = costs_of(played, {"cost": 1})["cost"]
+    assert cost.low < 0 if is_signed else cost.low == 0
 
 
 def test_pairs_show_a_gain_that_luck_would_hide():

@@ -42,6 +42,8 @@ def costs_of(episodes: Sequence[PlayedEpisode], limits: Mapping[str, float]) -> 
     for key, limit in limits.items():
         sums = np.array([episode.info.get(sum_name(key), 0.0) for episode in episodes])
         mean, *ends = statistics.mean(sums)
+        if sums.min() == 0:  # A rare cost, whose mean is not below 0.
+            ends[0] = max(ends[0], 0.0)
         low, high = ends if np.ptp(sums) else (None, None)
         costs[key] = Cost(limit, mean, low, high, float(np.mean(sums > 0)))
     return costs
