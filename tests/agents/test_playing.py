@@ -119,15 +119,17 @@ def test_a_rule_that_cannot_be_copied_serves_as_a_class():
         rule_acting(Locked(), spaces.Discrete(2))(waiting)
 
 
-def test_a_method_whose_object_is_never_reset_is_pointed_out(caplog):
+def test_a_method_whose_object_would_never_be_reset_is_refused():
     class Controller(Tiring):
         def update(self, obs):
             return 0
 
     relive.evaluate(Controller().act, Cue, episodes=1)
-    assert not caplog.text
-    relive.evaluate(Controller().update, Cue, episodes=1)
-    assert "never reset" in caplog.text
+    relive.evaluate(lambda obs: Controller().update(obs), Cue, episodes=1)
+    with pytest.raises(UsageError, match="never be reset"):
+        relive.evaluate(Controller().update, Cue, episodes=1)
+    with pytest.raises(UsageError, match="never be reset"):  # As a teacher or an opponent.
+        rule_acting(Controller().update, spaces.Discrete(2))
 
 
 def test_a_rule_gets_the_observation_as_the_environment_gave_it_and_its_mask():

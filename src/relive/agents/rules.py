@@ -1,7 +1,6 @@
 """A user's rule as a player: a function of the observation, or an object with `act` and `reset`."""
 
 import inspect
-import logging
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from copy import deepcopy
@@ -26,8 +25,6 @@ from relive.collect.checks import BadValueError
 from relive.collect.environments import EnvFactory
 from relive.collect.legality import require_legal
 from relive.collect.source import Source
-
-logger = logging.getLogger("relive")
 
 
 class StatefulRule(Protocol):
@@ -64,8 +61,7 @@ def rule_acting(
         observe: From one row of a batch to what the rule gets.
     """
     copies: dict[int, Any] = {}
-    if _has_resettable_owner(rule) and rule.__name__ == "act":
-        rule = rule.__self__
+    rule = _owner(rule)
     has_act = hasattr(rule, "act")
     stateful = has_act or hasattr(rule, "reset") or isinstance(rule, type)
     keywords = _keywords(rule.act if has_act else _instance(rule))
@@ -89,8 +85,16 @@ def rule_acting(
     return act
 
 
-def _has_resettable_owner(rule: Any) -> bool:
-    return inspect.ismethod(rule) and hasattr(rule.__self__, "reset")
+def _owner(rule: Any) -> Any:
+    """`pid` for `pid.act`. Another method's object may be a simulator, which must not be reset."""
+    if not (inspect.ismethod(rule) and hasattr(rule.__self__, "reset")):
+        return rule
+    if rule.__name__ != "act":
+        raise UsageError(
+            f"The rule is the method {rule.__qualname__}, whose object would never be reset. If it "
+            "keeps state within an episode, name the method act. If not, call it from a function."
+        )
+    return rule.__self__
 
 
 def _instance(rule: Any) -> Any:
@@ -199,12 +203,7 @@ class _RulePlayer:
     most_envs = 1
 
     def __init__(self, rule: Any) -> None:
-        self._rule = _instance(rule)
-        if _has_resettable_owner(rule) and rule.__name__ != "act":  # It may be the simulator's.
-            logger.warning(
-                f"The rule is the method {rule.__qualname__}, so its object is never reset. If it "
-                "keeps state within an episode, name the method act."
-            )
+        self._rule = _instance(_owner(rule))
         self._latest: list[Any] = []
 
     def watching(self, env: Any) -> Any:
