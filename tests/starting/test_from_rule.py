@@ -246,25 +246,22 @@ def test_text_is_refused():
         Teacher(valve_rule, Spaces(array_space(Text(4), 8), Discrete(2)))
 
 
-@pytest.mark.parametrize(
-    ("total", "radius"), [(-100, 0.01 * np.e), (-110, 0.01), (-120, 0.01 / np.e)]
-)
-def test_the_radius_follows_the_return(total, radius):
-    trust, one = Trust(1), np.ones(1, bool)
-    trust.measure_by([Ended(-100.0, 1)], [])
-    trust.recent = total
-    step = Transitions(None, None, np.array([total]), None, one, ~one, np.zeros(1, int))
-    for count in range(500):
-        trust.follow(step, (count + 1) / 500, 0.0)
-    assert trust.radius == pytest.approx(radius)
-
-
 def radius_after(trust, total, count, **options):
     one = np.ones(1, bool)
     step = Transitions(None, None, np.array([total]), None, one, ~one, np.zeros(1, int))
     for _ in range(count):
         trust.follow(step, trust.progress + 1 / 500, 0.0, **options)
     return trust.radius
+
+
+@pytest.mark.parametrize(
+    ("total", "radius"), [(-100, 0.01 * np.e), (-110, 0.01), (-120, 0.01 / np.e)]
+)
+def test_the_radius_follows_the_return(total, radius):
+    trust = Trust(1)
+    trust.measure_by([Ended(-100.0, 1)], [])
+    trust.recent = total
+    assert radius_after(trust, total, 500) == pytest.approx(radius)
 
 
 def test_a_lower_return_is_allowed_only_as_far_as_a_limit_has_needed():
