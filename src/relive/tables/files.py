@@ -3,10 +3,7 @@
 import csv
 import io
 import itertools
-import re
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -26,12 +23,11 @@ SEPARATORS = ",;\t|"
 MAX_TITLE_ROWS = 50
 _ROWS_AHEAD = 3  # how many of the rows below a header help to recognise it
 _CELLS_AT_ONCE = 30_000
-_MINUS_ZERO = re.compile(r"-0(?![.0-9])")
 
 Frame: TypeAlias = Any  # a pandas DataFrame; pandas is not a dependency
 Row: TypeAlias = tuple[int, list[str]]  # the number of a line, and its cells
 IsHeader: TypeAlias = Callable[[list[str], list[list[str]]], bool]  # a row, and some below it
-Block: TypeAlias = tuple[Any, Sequence[Any]]  # the numbers of some lines, and their columns
+Block: TypeAlias = tuple[Any, Any]  # the numbers of some lines, and their columns by index
 Packing: TypeAlias = Mapping[int, type | None]  # the columns to read; see `Column.add`
 
 
@@ -118,13 +114,13 @@ class Sheet:
             return
         rest = itertools.islice(self.lines(), after, None)
         while block := list(itertools.islice(rest, count)):
-            quotes = "".join(block).count('"')
-            while quotes % 2 and (line := next(rest, None)) is not None:  # A cell of several lines
-                block.append(line)
-                quotes += line.count('"')
-            if parsed := _parsed_by_numpy(table, block):
+            if parsed := _scanned(table, text := "".join(block), len(block)):
                 yield np.arange(len(block)) + after + 1, parsed
             else:
+                quotes = text.count('"')
+                while quotes % 2 and (line := next(rest, None)):  # A cell of several lines
+                    block.append(line)
+                    quotes += line.count('"')
                 yield _transposed(table, list(_text_rows(block, table.separator, after)))
             after += len(block)
 
@@ -207,22 +203,14 @@ def _stripped(cell: str) -> str:
     return cell.strip() if type(cell) is str else cell
 
 
-def _parsed_by_numpy(table: Table, lines: list[str]) -> list[Any] | None:
+def _scanned(table: Table, text: str, rows: int) -> Mapping[int, Any] | None:
     """Far quicker than `csv`, for rows that go on as those above: whole, with plain numbers."""
-    types: list[type] = [object] * len(table.header)
-    for index, column in table.columns.items():
-        types[index] = column.plain_type
-    text = "".join(lines)
-    # numpy keeps a quote that follows a space, and an integer loses the sign of -0.
-    if set(types) == {object} or not table.header[-1] or ' "' in text or _MINUS_ZERO.search(text):
+    marks = {index: column.plain_mark for index, column in table.columns.items()}
+    if set(marks.values()) <= {None} or not table.header[-1]:
         return None
-    with suppress(ValueError, Warning), warnings.catch_warnings(action="error"):
-        dtype = np.dtype([("", kind) for kind in types])
-        rows = np.loadtxt(lines, dtype, None, table.separator, quotechar='"', ndmin=1)
-        if len(rows) == len(lines):
-            parts = (rows[name] for name in dtype.names or ())
-            return [part.tolist() if part.dtype == object else part.astype(float) for part in parts]
-    return None
+    from relive.tables.scanning import scan  # A short table need not wait for numba.
+
+    return scan(text, rows, len(table.header), table.separator, marks)
 
 
 def _transposed(table: Table, rows: Sequence[Row]) -> Block:

@@ -1,7 +1,7 @@
 """How a column is held, so that a million rows take little time and memory."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import Literal, TypeAlias
@@ -16,7 +16,7 @@ Kind: TypeAlias = Literal["empty", "flag", "number", "time", "array", "text"]
 _SURE_DECIMAL = re.compile(
     r"[.,](?![0-9]{3}(?![0-9eE]))|[.,](?<=[0-9]{4}.)|[.,](?<![1-9].)(?<!\d\d.)"
 )
-_ISO = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}([T ][0-9:.]+Z?)?")
+_ISO_LINES = re.compile(r"(?:[0-9]{4}-[0-9][0-9]-[0-9][0-9](?:[T ][0-9:.]+Z?)?\n)*+")
 
 
 class Storage:
@@ -41,16 +41,18 @@ class Storage:
             self.add_packed(values, self.packed or "number", pack)
             return
         rows, self._has_text = slice(self._size, self._size + len(cells)), True
-        if pack and self.packed != "time" and (plain := self._plain_among(cells)):
+        distinct = dict.fromkeys(cells)
+        if pack and self.packed != "time" and (plain := self._plain_among(distinct)):
             self.add_packed(np.array([plain.get(text, np.nan) for text in cells]), "number", pack)
             cells = ["" if text in plain else text for text in cells]
+            distinct = dict.fromkeys(cells)
         else:
             self._size = rows.stop
             if self.packed:
                 self._values[rows] = np.nan
-        for text in dict.fromkeys(cells):
+        for text in distinct:
             self._texts.setdefault(text, len(self._texts))
-        self._codes[rows] = list(map(self._texts.__getitem__, cells))
+        self._codes[rows] = np.fromiter(map(self._texts.__getitem__, cells), np.int32, len(cells))
 
     def add_packed(self, values: Array, kind: Kind, precision: type = np.float64) -> None:
         """Take further numbers, or seconds since 1970, that need no parsing."""
@@ -63,11 +65,11 @@ class Storage:
         self._size += len(values)
 
     @property
-    def plain_type(self) -> type:
-        """What further cells can be parsed as, with no doubt about a decimal mark."""
-        if self.packed != "number" or self._has_text or "," in self._marks:
-            return object
-        return np.float64 if self._marks else np.int64
+    def plain_mark(self) -> str | None:
+        """The decimal mark of further numbers: "" for whole ones, and None if it is in doubt."""
+        if self.packed != "number" or self._has_text or len(self._marks) > 1:
+            return None
+        return "".join(self._marks)
 
     @property
     def raw(self) -> list[str]:
@@ -115,16 +117,18 @@ class Storage:
     def _pack(self, cells: Sequence[str]) -> Array | None:
         if self.packed != "time" and (values := self._plain(cells)) is not None:
             return values
-        if self.packed != "number" and all(map(_ISO.fullmatch, cells)):
+        lines = "\n".join(cells) + "\n"
+        if self.packed != "number" and _ISO_LINES.fullmatch(lines):
             with suppress(ValueError):
-                ticks = np.array([text.rstrip("Z") for text in cells], "datetime64[us]")
+                bare = [text.rstrip("Z") for text in cells] if "Z" in lines else cells
+                ticks = np.array(bare, "datetime64[us]")
                 if not self.packed:
                     self.add_packed(np.zeros(0), "time")
                 return np.asarray(ticks.astype(np.int64) / 1e6)
         return None
 
-    def _plain_among(self, cells: Sequence[str]) -> dict[str, float]:
-        plain = [text for text in set(cells) if text[-1:].isdigit()]
+    def _plain_among(self, distinct: Iterable[str]) -> dict[str, float]:
+        plain = [text for text in distinct if text[-1:].isdigit()]
         values = self._plain(plain)
         return {} if values is None else dict(zip(plain, values.tolist(), strict=True))
 
@@ -135,5 +139,5 @@ def fits_float32(values: Array, roughly: bool) -> bool:
         error = np.fmax.reduce(np.abs(values - values.astype(np.float32)), initial=0)
         if not (error and roughly):
             return not error
-        low, high = np.nanmin(values), np.nanmax(values)
+        low, high = np.fmin.reduce(values), np.fmax.reduce(values)
         return bool(error <= 1e-4 * max(high - low, 1e-2))
