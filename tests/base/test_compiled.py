@@ -33,3 +33,14 @@ def test_an_edit_recompiles_the_kernels_that_depend_on_it(tmp_path):
         return subprocess.check_output(command, cwd=tmp_path, env=environment, text=True).split()
 
     assert [value_and_hits(value) for value in (1, 1, 2)] == [["1", "0"], ["1", "1"], ["2", "0"]]
+
+
+def test_a_cached_kernel_allocates_without_the_compiler_being_loaded(tmp_path):
+    (tmp_path / "counting.py").write_text(
+        "import sys, numpy\nfrom relive.base.compiled import kernel\n"
+        "@kernel\ndef count(n):\n    return numpy.arange(n) ** 2\n"
+        "print(count(4).sum(), 'numba.np.linalg' in sys.modules)"
+    )
+    command = [sys.executable, "-c", "import counting"]
+    runs = [subprocess.check_output(command, cwd=tmp_path, text=True).split() for _ in range(2)]
+    assert runs == [["14", "True"], ["14", "False"]]

@@ -6,15 +6,30 @@ import hashlib
 import importlib.util
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import Any, TypeVar, cast, overload
 
 import numba
 from numba.core import event
+from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 _COMPILING = "numba:compiler_lock"
+
+
+class _DiskCache(FunctionCache):
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        # numba notices an edit only in the kernel's own file, not in those of its callees.
+        self._cache_file._source_stamp = _source_digest(function.__module__)
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        """Machine code needs only the runtime. numba would import its compiler too, and SciPy."""
+        rtsys.initialize(target_context)
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(sig, target_context)
 
 
 @overload
@@ -25,14 +40,12 @@ def kernel(function: Any = None, /, **options: Any) -> Any:
     """`numba.njit` with its disk cache and without the GIL; the function keeps its signature."""
 
     def compile_(function: Function) -> Function:
-        settings = {"cache": True, "nogil": True, "error_model": "numpy"} | options
-        try:
-            compiled = numba.njit(**settings)(function)
-        except RuntimeError:  # Neither the package's folder nor the user's can hold a cache.
-            compiled = numba.njit(**settings | {"cache": False})(function)
-        # numba notices an edit only in the kernel's own file, not in those of its callees.
-        if index := getattr(getattr(compiled, "_cache", None), "_cache_file", None):
-            index._source_stamp = _source_digest(function.__module__)
+        settings = {"nogil": True, "error_model": "numpy"} | options
+        is_cached = settings.pop("cache", True)
+        compiled = numba.njit(**settings)(function)
+        if is_cached and compiled is not function:  # It is with NUMBA_DISABLE_JIT.
+            with suppress(RuntimeError):  # Neither the package's folder nor the user's can hold it.
+                compiled._cache = _DiskCache(function)
         return cast(Function, compiled)
 
     return compile_ if function is None else compile_(function)
