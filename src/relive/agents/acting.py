@@ -115,7 +115,8 @@ def inference() -> Iterator[None]:
 def require_no_nan(outputs: Nested) -> None:
     """Refuse what a network gave, if any of it is NaN."""
     for array in nested.leaves(outputs):
-        if array is not None and array.size and array.dtype.kind == "f" and np.isnan(array).any():
+        is_float = array is not None and array.size and array.dtype.kind == "f"
+        if is_float and np.count_nonzero(np.isnan(array)):
             raise UsageError(
                 "The network gave NaN for this observation. Look in its encoder for a division by "
                 "zero, or attention over a row that is all masked."

@@ -62,7 +62,7 @@ class Round(Protocol):
     """One episode in each of a source's environments."""
 
     @property
-    def lengths(self) -> Array:
+    def lengths(self) -> Sequence[int] | Array:
         """The steps so far, by environment."""
 
     def step(self) -> Sequence[int]:
@@ -105,25 +105,32 @@ class SoloRound:
         self, source: Source, act: Act, on_step: Callable[[Transitions], None] = lambda _: None
     ) -> None:
         self._source, self._act, self._on_step = source, act, on_step
-        self._totals, self.lengths = np.zeros(source.num_envs), np.zeros(source.num_envs, int)
+        # For so few environments, lists beat NumPy's cost per call.
+        self._totals, self.lengths = [0.0] * source.num_envs, [0] * source.num_envs
         self._infos: dict[int, Mapping[str, float]] = {}
 
     def step(self) -> Sequence[int]:
         step = self._source.collect(self._counting)
         self._on_step(step)
-        self._totals[step.env_ids] += step.reward
-        self.lengths[step.env_ids] += 1
         self._infos = {episode.env_id: episode.info for episode in self._source.pop_episodes()}
-        return list(step.env_ids[step.terminated | step.truncated].tolist())
+        ended, flags = [], (step.terminated.tolist(), step.truncated.tolist())
+        rows = zip(step.env_ids.tolist(), step.reward.tolist(), *flags, strict=True)
+        for env, reward, terminated, truncated in rows:
+            self._totals[env] += reward
+            self.lengths[env] += 1
+            if terminated or truncated:
+                ended.append(env)
+        return ended
 
     def _counting(self, waiting: Waiting) -> Decision:
-        opening = waiting.env_ids[waiting.first]  # A replaced actor's episodes start again.
-        self._totals[opening] = self.lengths[opening] = 0
+        if any(waiting.first.tolist()):  # A replaced actor's episodes start again.
+            for env in waiting.env_ids[waiting.first].tolist():
+                self._totals[env], self.lengths[env] = 0.0, 0
         return self._act(waiting)
 
     def result(self, env: int) -> tuple[float, int, Mapping[str, float], Any]:
         info = self._infos.get(env) or getattr(self._source, "open_sums", lambda _: {})(env)
-        return self._totals.item(env), self.lengths.item(env), info, None
+        return self._totals[env], self.lengths[env], info, None
 
 
 def play(
@@ -164,23 +171,24 @@ def play(
 def _play_round(round_: Round, seeds: range, cutoffs: Cutoffs, longest: int) -> list[PlayedEpisode]:
     """No episode is cut shorter than `longest`, the length of one that was played whole."""
     episodes: dict[int, PlayedEpisode] = {}
-    playing = np.arange(len(round_.lengths)) < len(seeds)
+    playing = set(range(len(seeds)))
     max_steps, deadline = cutoffs.max_steps, time.perf_counter() + cutoffs.max_seconds
-    while len(episodes) < len(seeds):
+    while playing:
         if cutoffs.stopped():
             raise StoppedError
         for env in round_.step():
-            if playing[env]:
+            if env in playing:
                 total, length, info, detail = round_.result(env)
                 episodes[env] = PlayedEpisode(seeds[env], total, length, info, False, detail)
-                playing[env], longest = False, max(longest, length)
+                playing.remove(env)
+                longest = max(longest, length)
         lengths = round_.lengths
         if time.perf_counter() > deadline:
-            max_steps, deadline = min(max(longest, int(lengths.max()), 1), max_steps), math.inf
-        for env in np.flatnonzero(playing & (lengths >= max_steps)).tolist():
+            max_steps, deadline = min(max(longest, int(max(lengths)), 1), max_steps), math.inf
+        for env in [env for env in playing if lengths[env] >= max_steps]:
             total, _, info, detail = round_.result(env)
             episodes[env] = PlayedEpisode(seeds[env], total, max_steps, info, True, detail)
-            playing[env] = False
+            playing.remove(env)
     return [episodes[env] for env in range(len(seeds))]
 
 

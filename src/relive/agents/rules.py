@@ -1,6 +1,7 @@
 """A user's rule as a player: a function of the observation, or an object with `act` and `reset`."""
 
 import inspect
+import math
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from copy import deepcopy
@@ -18,7 +19,7 @@ from relive.base import nested
 from relive.base.errors import UsageError
 from relive.base.experience import Act, Decision, Waiting
 from relive.base.masks import as_given, mask_of
-from relive.base.nested import Nested
+from relive.base.nested import Array, Nested
 from relive.base.spaces import EitherLayout, HashedText, PaddedSequence, leaf_spaces
 from relive.collect.actors.factory import ActorEnvFactory
 from relive.collect.checks import BadValueError
@@ -72,17 +73,23 @@ def rule_acting(
             copies[env] = rule if as_it_is else _another(rule)
         if first and hasattr(copies[env], "reset"):
             copies[env].reset()
-        offered = {"mask": mask_of(obs), "agent": agent}
+        mask = mask_of(obs)
+        offered = {"mask": mask, "agent": agent}
         function = copies[env].act if has_act else copies[env]
         action = function(observe(obs), **{key: offered[key] for key in keywords})
-        return _checked(action, space, mask_of(obs), agent)
+        return _checked(action, space, mask, agent)
 
     def act(waiting: Waiting) -> Decision:
         rows = enumerate(zip(waiting.env_ids.tolist(), waiting.first.tolist(), strict=True))
         chosen = [choose(env, nested.take(waiting.obs, row), first) for row, (env, first) in rows]
-        return Decision(nested.stack(chosen))
+        return Decision(_batch(*chosen))
 
     return act
+
+
+def _batch(*rows: Nested) -> Nested:
+    """As `nested.stack`, at a fifth of its cost for so few rows."""
+    return nested.apply(lambda *arrays: np.array(arrays), *rows)
 
 
 def _owner(rule: Any) -> Any:
@@ -132,8 +139,7 @@ def _checked(action: Any, space: Space[Any], mask: Any, agent: str | None) -> Ne
     try:
         arrays = _as_arrays(action, space)
         if mask is not None:
-            batch, masks = nested.stack([arrays]), nested.stack([mask])
-            require_legal(space, batch, masks)
+            require_legal(space, _batch(arrays), _batch(mask))
     except (_OutsideSpaceError, BadValueError):
         raise UsageError(
             f"The rule chose {action!r}, which {agent or 'it'} may not play here. The action space "
@@ -147,6 +153,13 @@ class _OutsideSpaceError(Exception):
 
 
 def _as_arrays(action: Any, space: Space[Any]) -> Nested:
+    # The usual spaces come first, since this runs at every step and the other tests are slow.
+    if isinstance(space, Discrete):
+        action = int(action) if isinstance(action, bool | np.bool_) else action
+        _require(action in space)
+        return np.asarray(action)
+    if isinstance(space, Box):
+        return _numbers(action, space.shape)
     if isinstance(space, Dict):
         _require(isinstance(action, Mapping) and action.keys() == space.keys())
         return {key: _as_arrays(action[key], part) for key, part in space.items()}
@@ -158,20 +171,19 @@ def _as_arrays(action: Any, space: Space[Any]) -> Nested:
         items = arrays if space.sub_action is None else arrays["items"]
         _require(np.diff(np.sort(items)).all())
         return arrays
-    if isinstance(space, Discrete):
-        action = int(action) if isinstance(action, bool | np.bool_) else action
-        _require(action in space)
-        return np.asarray(action)
-    array = np.asarray(action)
-    if array.size == 1 == np.prod(space.shape or ()):
-        array = array.reshape(space.shape)
-    _require(array.dtype.kind in "biuf" and array.shape == space.shape)
-    _require(not np.isnan(array).any())
-    if isinstance(space, Box):
-        return array
+    array = _numbers(action, space.shape or ())
     whole = array.astype(space.dtype)
     _require((whole == array).all() and whole in space)
     return whole
+
+
+def _numbers(action: Any, shape: tuple[int, ...]) -> Array:
+    array = np.asarray(action)
+    if array.shape != shape:
+        _require(array.size == 1 == math.prod(shape))
+        array = array.reshape(shape)
+    _require(array.dtype.kind in "biuf" and not np.count_nonzero(np.isnan(array)))
+    return array
 
 
 def _require(holds: bool | np.bool_) -> None:
