@@ -130,6 +130,7 @@ def _bound(values: NDArray[np.float64], least: Any) -> Any:
     return least + span * np.vectorize(quantile)(shares.mean(0), shares.var(0) / (len(shares) + 1))
 
 
+@functools.lru_cache(maxsize=4096)  # A report asks for each in its summary and in its charts.
 def _beta_quantile(a: float, b: float, probability: float) -> float:
     """By integrating the density of the logit, which is smooth and has exponential tails."""
     logits = math.log(a / b) + math.sqrt(1 / a + 1 / b) * np.linspace(-25, 25, 10_001)

@@ -210,14 +210,14 @@ def _flattened(document: dict[str, Any]) -> dict[str, Any]:
 
 def _read_columns(path: Path) -> dict[str, Array]:
     lines = read_metrics(path)
-    columns: dict[str, Array] = defaultdict(lambda: np.full(len(lines), np.nan))
+    if not all("step" in line for line in lines):
+        raise UsageError(f"{path} has a line without a step, so it is not relive's.")
+    columns: dict[str, list[float]] = defaultdict(lambda: [math.nan] * len(lines))
     for row, line in enumerate(lines):
-        if "step" not in line:
-            raise UsageError(f"{path} has a line without a step, so it is not relive's.")
         for name, value in line.items():
             if abs(value) < _LARGEST_VALUE:
                 columns[name][row] = value
-    return dict(columns)
+    return {name: np.array(column, float) for name, column in columns.items()}
 
 
 def _best_costs(weights: dict[str, Any]) -> dict[str, tuple[float, float]]:
