@@ -21,6 +21,7 @@ from relive.terminal.flags import (
     wrapper_names,
 )
 from relive.terminal.output import emit
+from relive.terminal.start_up import import_libraries
 
 if TYPE_CHECKING:
     from relive.agents.arena import Scores
@@ -65,6 +66,7 @@ class Arguments:
 def main(argv: list[str]) -> None:
     """Print the returns, the means of what `info` reported, and the comparison."""
     arguments = parse(Arguments, argv, "relive eval")
+    import_libraries()
     from relive.agents import episode_table
     from relive.agents.comparison import compared
     from relive.api import arena_for

@@ -7,6 +7,7 @@ import tyro
 
 from relive.terminal.flags import AlgorithmClass, Best, Flag, Json, algorithm_class, parse
 from relive.terminal.output import emit
+from relive.terminal.start_up import import_libraries
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ class Arguments:
 def main(argv: list[str]) -> None:
     """Write the file, and print its inputs and outputs."""
     arguments = parse(Arguments, argv, "relive export")
+    import_libraries()
     from relive.api import export
 
     signature = export(

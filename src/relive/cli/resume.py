@@ -17,6 +17,7 @@ from relive.terminal.flags import (
     wrapper_names,
 )
 from relive.terminal.progress import progress_bar, report_run
+from relive.terminal.start_up import import_libraries
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,7 @@ class Arguments:
 def main(argv: list[str]) -> None:
     """Go on with the run, and print how it ended."""
     arguments = parse(Arguments, argv, "relive resume")
+    import_libraries()
     from relive.api import resume
 
     find_local_modules(arguments.env, arguments.eval_env, arguments.baseline, *arguments.opponents)

@@ -10,6 +10,7 @@ from relive.cli.arguments import TrainingArguments, parse_training
 from relive.terminal.flags import Flag, Json, TrainWrappers, find_local_modules, wrapper_names
 from relive.terminal.output import emit
 from relive.terminal.progress import outcome, progress_bar, report_run
+from relive.terminal.start_up import import_libraries
 
 if TYPE_CHECKING:
     from relive.training.run import Run
@@ -47,6 +48,7 @@ class Arguments(TrainingArguments):
 def main(argv: list[str]) -> None:
     """Train one run, or one for each seed."""
     arguments, algorithm, options = parse_training("train", Arguments, argv, _ABOUT)
+    import_libraries()
     from relive.api import train, train_seeds
     from relive.training.seeds import seed_list, summing
 

@@ -20,6 +20,7 @@ from relive.terminal.flags import (
     wrapper_names,
 )
 from relive.terminal.output import console, emit
+from relive.terminal.start_up import import_libraries
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,7 @@ class Arguments:
 def main(argv: list[str]) -> None:
     """Write the video, and print what it shows."""
     arguments = parse(Arguments, argv, "relive watch")
+    import_libraries()
     from relive.api import record
 
     for driver in ("SDL_VIDEODRIVER", "SDL_AUDIODRIVER"):  # pygame needs no screen or speaker here.
