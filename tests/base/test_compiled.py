@@ -4,7 +4,9 @@ import sys
 
 CALLER = """
 from relive.base.compiled import kernel
-from edited import middle
+from edited import (  # Across lines (as a formatter leaves it)
+    middle,
+)
 
 @kernel
 def outer():
