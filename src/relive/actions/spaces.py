@@ -117,7 +117,7 @@ def to_env(space: Space[Any], action: Nested) -> Nested:
         case Discrete():  # First, because this runs at every step and the other tests are slow.
             return np.asarray(action, space.dtype)
         case Box():
-            if not np.issubdtype(space.low.dtype, np.floating):
+            if space.low.dtype.kind != "f":
                 action = np.rint(action)
             return np.asarray(np.minimum(np.maximum(action, space.low), space.high), space.dtype)
         case Dict():

@@ -47,6 +47,11 @@ class Agent:
         self.observation_space: Space[Any] = as_given(spaces.observation)
         self.action_space = spaces.action
         self._leaves = leaf_spaces(self.observation_space)
+        self._axes = [
+            (path, 0 if isinstance(space, HashedText) else len(space.shape))
+            for path, space in nested.items(self._leaves)
+            if not isinstance(space, PaddedSequence)
+        ]
         self._reader = ObservationReader(self.observation_space)
         self._wrapped = self.observation_space is not spaces.observation
         self._memory: Array | None = None
@@ -202,14 +207,11 @@ class Agent:
 
     def _batch_size(self, observation: Nested) -> int | None:
         """None for one observation, or for sequences alone. A misfit is left for the reader."""
-        for path, space in nested.items(self._leaves):
-            if isinstance(space, PaddedSequence):
-                continue
+        for path, axes in self._axes:
             try:
                 shape = np.shape(functools.reduce(operator.getitem, path, observation))
             except (LookupError, TypeError, ValueError):
                 return None
-            axes = 0 if isinstance(space, HashedText) else len(space.shape)
             return int(shape[0]) if len(shape) > axes else None
         return None
 

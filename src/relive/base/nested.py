@@ -32,7 +32,10 @@ def items(nested: Nested, path: KeyPath = ()) -> Iterator[tuple[KeyPath, Any]]:
 
 def leaves(nested: Nested) -> list[Any]:
     """Every leaf, in the structure's own order."""
-    return [leaf for _, leaf in items(nested)]
+    if not isinstance(nested, dict | tuple):
+        return [nested]
+    parts = nested.values() if isinstance(nested, dict) else nested
+    return [leaf for part in parts for leaf in leaves(part)]
 
 
 def rebuild(template: Nested, values: Iterable[Any]) -> Nested:
