@@ -23,7 +23,7 @@ _IMPORT = re.compile(
 )
 
 
-class _DiskCache(FunctionCache):
+class _DiskCache(FunctionCache):  # type: ignore[misc]
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
         # numba notices an edit only in the kernel's own file, not in those of its callees.

@@ -138,7 +138,7 @@ def _number(data: Array, at: int, stop: int, mark: int) -> tuple[bool, float]:
 
 
 @inlined
-def _sign(data: Array, at: int) -> tuple[int, int]:
+def _sign(data: Array, at: int) -> tuple[Any, int]:
     is_negative = _byte(data, at) == _MINUS
     return 1 - 2 * is_negative, at + (is_negative | (_byte(data, at) == _PLUS))
 
