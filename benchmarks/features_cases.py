@@ -235,7 +235,7 @@ def routing():
 
 def rhythm():
     sides = cli("rhythm play"), cli("rhythm play --player scripted")
-    yield Row("`relive rhythm play`", "a generated chart", "the scripted player", *sides, 1, 0)
+    yield Row("`relive rhythm play`", "a generated chart", "the scripted player", *sides)
 
 
 def reports():
