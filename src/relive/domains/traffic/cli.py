@@ -11,7 +11,7 @@ from rich.table import Table
 
 from relive.base.errors import UsageError
 from relive.base.files import require_replaceable, write_output
-from relive.domains.traffic.signals import Control
+from relive.domains.traffic.signals import ControlFlags
 from relive.terminal.flags import Flag, Json, given, parse, pick_verb
 from relive.terminal.output import console, emit
 from relive.terminal.progress import progress_bar, report_run
@@ -29,7 +29,7 @@ class Common:
     end: float | None = None
     """The second of the simulation at which to stop, in place of the scenario's own."""
     json: Json = False
-    control: Control
+    control: ControlFlags
 
 
 @dataclass(frozen=True, kw_only=True)

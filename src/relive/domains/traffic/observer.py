@@ -1,6 +1,6 @@
 """From a running simulation's detectors and interlocks to observations and rewards."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from relive.domains.traffic.detectors import Detectors
 from relive.domains.traffic.interlock import Interlock
 from relive.domains.traffic.observation import Timing
 from relive.domains.traffic.signals import Control
-from relive.domains.traffic.weighted_pressure import WeightedPressure, shipped_coefficients
+from relive.domains.traffic.weighted_pressure import WeightedPressure
 
 SHORT_QUEUE, DOUBLING_QUEUE, MOST_BACKLOG = 5, 15, 20  # Vehicles on one lane.
 
@@ -20,8 +20,14 @@ class Observer:
     """Arranges the detectors' and the interlocks' readings as `observation` describes."""
 
     def __init__(
-        self, interlocks: Sequence[Interlock], detectors: Detectors, control: Control
+        self,
+        interlocks: Sequence[Interlock],
+        detectors: Detectors,
+        control: Control,
+        pressure: WeightedPressure | None,
     ) -> None:
+        """With a `pressure`, the mask allows only the phases within the margin of its best."""
+        self._pressure = pressure
         self._interlocks, self._detectors, self._control = interlocks, detectors, control
         signals = [interlock.signal for interlock in interlocks]
         sizes = [len(signal.lanes) for signal in signals]
@@ -37,7 +43,7 @@ class Observer:
             if (letter := green.state[link.index_in_state]) in "Gg"
         ]
         self._green_links, phase, kind = np.array(greens).T
-        row = detectors.link_rows[self._green_links]
+        row = detectors.links["row"][self._green_links]
         self._green_cells = np.ravel_multi_index(
             (self._signal_of_row[row], phase, self._lane_of_row[row], kind),
             observation.blank(*self._shape)["service"].shape,
@@ -45,16 +51,9 @@ class Observer:
         self._clearances = np.zeros((len(signals), self._shape[2], self._shape[2]))
         self._exists = np.zeros((len(signals), self._shape[2]))
         for index, signal in enumerate(signals):
-            self._exists[index, : len(signal.phases)] = 1
-            for old, new in np.ndindex(len(signal.phases), len(signal.phases)):
-                self._clearances[index, old, new] = len(signal.changes[old][new].states)
-        self._pressure: WeightedPressure | None = None
-        if control.margin is not None:
-            self.weigh(shipped_coefficients())
-
-    def weigh(self, coefficients: Mapping[str, float | Array]) -> None:
-        """Use these coefficients for the weighted pressure."""
-        self._pressure = WeightedPressure(self._interlocks, self._detectors, coefficients)
+            count = len(signal.phases)
+            self._exists[index, :count] = 1
+            self._clearances[index, :count, :count] = signal.clearances
 
     def observe(self) -> dict[str, Array]:
         """What the signals' controllers see now."""
@@ -62,7 +61,7 @@ class Observer:
         seen["lanes"][self._signal_of_row, self._lane_of_row] = detectors.lanes
         seen["backlog"][:, 0] = np.bincount(self._signal_of_row, self._backlog())
         service = seen["service"].reshape(-1)
-        shares = detectors.turn_shares[self._green_links]
+        shares = detectors.links["share"][self._green_links]
         service[:] = np.bincount(self._green_cells, shares, service.size)
 
         states: list[Any] = []
@@ -76,19 +75,18 @@ class Observer:
         seen["phases"][..., Timing.CLEARANCE] = self._clearances[current]
         seen["phases"][current] = states
         if self._pressure and self._control.margin is not None:
-            scores = self._pressure.scores(seen["phases"][..., Timing.CLEARANCE])
-            scores[seen["action_mask"] == 0] = -np.inf
+            scores = np.where(seen["action_mask"], self._pressure.scores()[..., -1], -np.inf)
             seen["action_mask"] &= scores >= scores.max(1, keepdims=True) - self._control.margin
         return seen
 
     def rewards(self) -> Array:
         """For each signal, of the kind that `Control.reward` names."""
         if self._control.reward == "queue":
-            return -0.25 * np.bincount(self._signal_of_row, self._detectors.queues)
+            return -0.25 * np.bincount(self._signal_of_row, self._detectors.rows["queue"])
         if self._control.reward == "hours":
             hours = self._control.interval / 3600
-            return -hours * np.bincount(self._signal_of_row, self._detectors.lost)
-        in_sight = self._detectors.lost - self._detectors.backlog
+            return -hours * np.bincount(self._signal_of_row, self._detectors.rows["lost"])
+        in_sight = self._detectors.rows["lost"] - self._detectors.rows["backlog"]
         lost = in_sight + self._backlog()
         # A learner that looks a minute ahead would starve a long queue for the sake of two short
         # ones, so standing in a long queue counts for more.
@@ -99,4 +97,4 @@ class Observer:
 
     def _backlog(self) -> Array:
         """Capped, or else nothing that a signal does in a jam would show in its reward."""
-        return np.minimum(self._detectors.backlog, MOST_BACKLOG)
+        return np.minimum(self._detectors.rows["backlog"], MOST_BACKLOG)

@@ -169,8 +169,9 @@ def _serve() -> None:
     except ImportError as error:
         libraries = "libgl1 libx11-6 libxext6 libxrender1 libatomic1"
         return answer(UsageError(f"SUMO cannot load ({error}). On Debian, install {libraries}."))
-    from relive.domains.traffic.simulation import Simulation
+    from relive.domains.traffic.simulation import Simulation, load_kernels
 
+    load_kernels()
     while _FORKS and os.fork():
         if os.waitstatus_to_exitcode(os.wait()[1]) != _NEXT_EPISODE:
             return None

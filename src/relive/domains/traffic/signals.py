@@ -1,15 +1,15 @@
 """A signal as its network describes it, and the limits that bind whoever controls it."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
 
 from relive.base.errors import UsageError
 from relive.base.nested import Array
-from relive.base.settings import Count, Natural, Range, Settings
+from relive.base.settings import Count, Fraction, Natural, Range, Settings
 from relive.domains.traffic.changes import Change, Changes
 from relive.domains.traffic.timings import (
     GREEN,
@@ -23,8 +23,8 @@ USUAL_MAX_RED = 120
 
 
 @dataclass(frozen=True)
-class Control(Settings):
-    """Which signals are controlled, and within which limits. Times are in seconds."""
+class ControlFlags(Settings):
+    """Which signals are controlled, within which limits and on which data. Times are in seconds."""
 
     signals: tuple[str, ...] = ()
     """The ids of the signals to control; by default all. The others keep their own plan."""
@@ -50,11 +50,25 @@ class Control(Settings):
     """Show the phases in the plan's order, and skip none."""
     margin: Annotated[float, Range(0, 100)] | None = None
     """The learned controller picks among phases whose log pressure is this close to the best."""
+    routes: bool = False
+    """Tell max-pressure and the learned controller each vehicle's next turns."""
+    missed: Fraction = 0.0
+    """The share of the vehicles that their detectors miss."""
+    dead_detectors: tuple[str, ...] = ()
+    """The ids of lanes at a stop line whose detectors report nothing."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.min_green and self.max_green and self.min_green > self.max_green:
             raise UsageError(f"min_green ({self.min_green}) exceeds max_green ({self.max_green}).")
+
+
+@dataclass(frozen=True)
+class Control(ControlFlags):
+    """All that an episode's controllers depend on."""
+
+    coefficients: Mapping[str, Any] = field(default_factory=dict)
+    """Those of the weighted pressure that differ from the shipped ones, as `adapt` finds them."""
 
 
 class Phase(NamedTuple):
@@ -141,6 +155,11 @@ class Signal:
     def min_greens(self) -> list[int]:
         """The least length of each phase when they come in the plan's order."""
         return [self.changes[new - 1][new].min_green for new in range(len(self.phases))]
+
+    @property
+    def clearances(self) -> list[list[int]]:
+        """The seconds that a change takes, from each phase to each other."""
+        return [[len(change.states) for change in changes] for changes in self.changes]
 
     def clearance(self, old: int, new: int) -> list[tuple[str, int]]:
         """The states, with their seconds, that must be shown between two phases."""

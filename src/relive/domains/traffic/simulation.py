@@ -8,20 +8,24 @@ from itertools import pairwise
 from pathlib import Path
 
 import libsumo
+import numpy as np
 
 from relive.base.errors import UsageError
 from relive.base.nested import Array
-from relive.domains.traffic import scene, scene_reader
-from relive.domains.traffic.detectors import Detectors, is_blocked
+from relive.domains.traffic import detector_kernels, pressure_kernels, scene, scene_reader
+from relive.domains.traffic.coefficients import to_table
+from relive.domains.traffic.detectors import Detectors
 from relive.domains.traffic.interlock import Interlock
+from relive.domains.traffic.max_pressure import MaxPressure
 from relive.domains.traffic.observer import Observer
 from relive.domains.traffic.plan_files import PlanFiles
 from relive.domains.traffic.plans import Demand, Programme
-from relive.domains.traffic.pressure import MaxPressure
 from relive.domains.traffic.programmes import read_signals
+from relive.domains.traffic.rollouts import Rollout, Softmax
 from relive.domains.traffic.scores import Approaches, Score, score_episode
 from relive.domains.traffic.signals import USUAL_MAX_RED, Control, Signal
 from relive.domains.traffic.trips import UnrecordedTrips
+from relive.domains.traffic.weighted_pressure import WeightedPressure, empty_tables
 
 LONGEST_EPISODE = 24 * 3600
 BASELINE_INTERVAL = 2
@@ -71,6 +75,7 @@ class Simulation:
         options |= {"seed": str(seed), "output-prefix": prefix}
         libsumo.start(["sumo", *_words(options)])
         self._control, self._outputs, self._scored = control, outputs, scored
+        self._seed = seed
         self._time = self._begin = libsumo.simulation.getTime()
         self._end = libsumo.simulation.getEndTime()
         if self._end - self._begin > LONGEST_EPISODE:
@@ -92,7 +97,7 @@ class Simulation:
         self._monitors = monitors if scored else {}
         self._checks_routes = libsumo.simulation.getOption("ignore-route-errors") == "true"
         self._unroutable: list[str] = []
-        self._detectors = Detectors(self._signals, control.reach)
+        self._detectors = Detectors(self._signals, control, seed)
         self._approaches = Approaches(self._signals)
         self._interlocks = [Interlock(signal) for signal in self._signals]
         self._shown = [""] * len(self._signals)
@@ -101,7 +106,11 @@ class Simulation:
     @cached_property
     def observer(self) -> Observer:
         """Makes the observations and the rewards."""
-        return Observer(self._interlocks, self._detectors, self._control)
+        control, pressure = self._control, None
+        if control.margin is not None:
+            table = to_table(self._signals, control.coefficients, control.routes)
+            pressure = WeightedPressure(self._interlocks, self._detectors, table)
+        return Observer(self._interlocks, self._detectors, control, pressure)
 
     def signals(self) -> list[Signal]:
         """The controlled signals, in the order that observations and actions follow."""
@@ -169,6 +178,37 @@ class Simulation:
             phases = controller.choose(BASELINE_INTERVAL)
             self._request(phases, min(BASELINE_INTERVAL, until - self._time))
 
+    def roll_out(self, table: Array, temperature: float) -> Rollout:
+        """Control the signals to the end, by a softmax over the pressures under this `table`."""
+        pressure = WeightedPressure(self._interlocks, self._detectors, table)
+        policy, interval = Softmax(self._interlocks, temperature, self._seed), self._control.interval
+        rows, locked_for, pedestrians = bytearray(), [], []
+        while True:
+            scores = pressure.scores()
+            rows += self._detectors.rows.data
+            locked_for.append([lock.locked_for for lock in self._interlocks])
+            pedestrians.append(pressure.pedestrians)
+            if self._time >= self._end:
+                break
+            self._request(policy.choose(scores, interval), interval, extends=True)
+        return Rollout(
+            np.frombuffer(rows, detector_kernels.ROW).reshape(len(locked_for), -1),
+            np.array(locked_for),
+            np.array(pedestrians),
+            np.array(policy.drawn, np.intp).reshape(-1, 2),
+            np.array(policy.eligibilities).reshape(-1, scores.shape[2]),
+        )
+
+    def neighbours(self) -> Array:
+        """`[signals, signals]`: whether traffic from the one reaches the other's approaches."""
+        exits = {
+            link.exit: row for row, signal in enumerate(self._signals) for link in signal.links
+        }
+        joined = np.zeros((len(self._signals),) * 2, bool)
+        for signal, zone in zip(self._detectors.rows["signal"], self._detectors.zones, strict=True):
+            joined[[exits[lane] for lane in zone if lane in exits], signal] = True
+        return joined
+
     def survey(self) -> tuple[float, Demand]:
         """Run the existing plan. Returns the end, and vehicles a second from road to road.
 
@@ -228,10 +268,11 @@ class Simulation:
                 signal = interlock.signal
                 if extends and interlock.can_extend:
                     next_green = signal.phases[interlock.phase].state
-                    if is_blocked(signal, interlock.last_green, next_green):
+                    if self._detectors.is_blocked(index, interlock.last_green, next_green):
                         interlock.extend()
                 if (state := interlock.tick()) != self._shown[index]:
                     libsumo.trafficlight.setRedYellowGreenState(signal.id, state)
+                    self._detectors.show(index, state)
                     self._shown[index] = state
             self._advance(1)
         self._measure(self._time - start)
@@ -259,7 +300,16 @@ class Simulation:
     def _measure(self, seconds: float) -> None:
         self._detectors.update(seconds)
         if self._scored:
-            self._approaches.add(self._detectors.lost, self._detectors.queues, seconds)
+            rows = self._detectors.rows
+            self._approaches.add(rows["lost"], rows["queue"], seconds)
+
+
+def load_kernels() -> None:
+    """Have them compiled or read from the cache now, and not again by each forked episode."""
+    network, nobody = detector_kernels.empty_network(), np.zeros(0, detector_kernels.SIGHTING)
+    detector_kernels.read(network, np.zeros((4, 0)), 0.0, 0.0, nobody)
+    detector_kernels.bound_for(network, nobody, np.zeros(0), np.zeros(0))
+    pressure_kernels.weigh(network, empty_tables(), nobody, np.zeros(0, np.intp), 0.0)
 
 
 def _words(options: dict[str, str]) -> list[str]:

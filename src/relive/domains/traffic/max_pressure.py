@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-import libsumo
 import numpy as np
 
 from relive.base.nested import Array
+from relive.domains.traffic import detector_kernels
 from relive.domains.traffic.detectors import Detectors
 from relive.domains.traffic.interlock import Interlock
 from relive.domains.traffic.signals import Signal
@@ -18,20 +18,18 @@ LOYALTY = 0.15  # For each second of clearance, a rival needs this much more pre
 
 class MaxPressure:
     """A link's pressure is the vehicles bound for it, the near ones counting most, less those
-    that stand on its exit. It knows every vehicle's next turn, which no detector does.
+    that stand on its exit. It has the same sightings as the weighted pressure.
     """
 
     def __init__(self, interlocks: Sequence[Interlock], detectors: Detectors) -> None:
         self._interlocks, self._detectors = interlocks, detectors
         signals = [interlock.signal for interlock in interlocks]
-        links = [(signal.id, link.index_in_state) for signal in signals for link in signal.links]
-        self._rows = {link: row for row, link in enumerate(links)}
         self._starts = np.cumsum([len(signal.links) for signal in signals])[:-1]
         self._greens = [_greens(signal) for signal in signals]
 
     def choose(self, interval: int) -> list[int]:
         """The phase that each signal should show for the next `interval` seconds."""
-        pressures = np.maximum(self._approaching() - self._detectors.exit_queues, 0)
+        pressures = np.maximum(self._approaching() - self._detectors.links["exit_queue"], 0)
         choices = []
         for lock, greens, links in zip(
             self._interlocks, self._greens, np.split(pressures, self._starts), strict=True
@@ -43,13 +41,11 @@ class MaxPressure:
         return choices
 
     def _approaching(self) -> Array:
-        weights = np.zeros(len(self._detectors.link_rows))
-        for lane in self._detectors.approach_lanes:
-            for vehicle in self._detectors.traffic.on(lane):
-                for signal, link, metres, _ in libsumo.vehicle.getNextTLS(vehicle)[:1]:
-                    if metres < METRES and (row := self._rows.get((signal, link))) is not None:
-                        weights[row] += 1 - (1 - FARTHEST_WEIGHT) * metres / METRES
-        return weights
+        seen, totals = self._detectors.sightings(), np.zeros(len(self._detectors.links))
+        near = (seen["metres"] < METRES) & ~seen["behind_green"] & ~seen["behind_red"]
+        weights = near * seen["weight"] * (1 - (1 - FARTHEST_WEIGHT) * seen["metres"] / METRES)
+        detector_kernels.bound_for(self._detectors.network, seen, weights, totals)
+        return totals
 
 
 def _greens(signal: Signal) -> Array:
