@@ -1,115 +1,87 @@
-"""Fits the coefficients of the weighted pressure, by evolution strategies on generated cities.
+"""Fits the shipped coefficients of the weighted pressure, on generated cities only.
 
-A round simulates one new city twice. Each of its districts nudges the coefficients at random, one
-way and then the other, and the two delays give a slope (Salimans et al., 2017). The result is the
-mean of the later half of the rounds. Rounds are kept under --out, and a second call goes on.
+    python benchmarks/traffic_fit.py pretrain     one set of coefficients for all junctions
+    python benchmarks/traffic_fit.py meta         the set from which junctions adapt best
+
+Each city gets two rounds of one simulated hour. Pretraining learns from both. In meta-training, as
+in MetaLight, each junction takes an individual step on the first, and the gradient there on the
+second is the global one (first-order MAML). The result is the mean over the later half of the
+cities. Both start from the coefficients for known routes, and leave those against lock-ups alone.
 """
 
 import json
-import math
-import multiprocessing
-import os
-import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
-from xml.etree import ElementTree
+from random import Random
+from typing import Literal
 
 import numpy as np
 import tyro
 
 from relive.base.nested import Array
+from relive.domains.traffic.actor_critic import SHARED_SPREAD, ActorCritic, Evidence, NewtonSteps
+from relive.domains.traffic.coefficients import GENERAL, shipped_file, to_table
 from relive.domains.traffic.generator import generate_city
+from relive.domains.traffic.rounds import Rounds
 from relive.domains.traffic.signals import Control
-from relive.domains.traffic.simulation import TRIPS, Simulation
-from relive.domains.traffic.weighted_pressure import COEFFICIENTS
 
 FIRST_SEED = 10**6
-MOST_GAIN = 0.4  # In log delay. One jam by chance must not decide a round.
-ROUTE_JUNCTION = re.compile(r"J\d+")
+ROLLOUTS, SECONDS = 3, 1200  # One simulated hour.
+FITTED = np.array(["blocks a signal" not in name for name in GENERAL])
 
 
 @dataclass(frozen=True)
 class Arguments:
-    start: Path = COEFFICIENTS
-    """The coefficients to start from."""
+    method: tyro.conf.Positional[Literal["pretrain", "meta"]]
     out: Path = Path("runs/traffic-fit")
-    rounds: int = 50
-    signals: int = 60
-    seconds: int = 900
-    rate: float = 7.0
-    """The step size, in nudges for each unit of slope."""
+    cities: int = 20
+    signals: int = 12
 
 
-def nudge_size(name: str) -> float:
-    """Smaller for a coefficient that moves a whole phase's pressure."""
-    whole = name.startswith(("stay", "strands")) or name.endswith(
-        ("clearance", "how many", "red for")
-    )
-    return 0.15 if whole and name != "stay: empty" else 0.4
+def city_with_faults(seed: int, signals: int) -> Rounds:
+    """Its detectors differ in reach, miss some vehicles, and are dead on one lane in forty."""
+    random, city = Random(seed), generate_city(seed, signals, SECONDS, varied=True)
+    control = Control(reach=random.choice([100, 150, 150]), missed=random.choice([0, 0, 0.1]))
+    lanes = [lane for signal in Rounds(city, control).signals for lane in signal.lanes]
+    dead = tuple(lane for lane in lanes if random.random() < 0.025)
+    return Rounds(city, replace(control, dead_detectors=dead))
 
 
-def districts(folder: Path) -> tuple[dict[str, int], dict[str, int]]:
-    """The district of each junction and of each vehicle or person, as routes join them."""
-    routes = {
-        trip.attrib["id"]: ROUTE_JUNCTION.findall(" ".join(trip[0].attrib.values()))
-        for trip in ElementTree.parse(folder / "routes.xml").iterfind("*[@depart]")
-    }
-    groups: dict[str, frozenset[str]] = {}
-    for route in set(map(frozenset, routes.values())):
-        joined = route.union(*(groups.get(junction, ()) for junction in route))
-        groups |= dict.fromkeys(joined, joined)
-    ordered = sorted(set(groups.values()), key=min)
-    of_junction = {junction: ordered.index(group) for junction, group in groups.items()}
-    return of_junction, {vehicle: of_junction[route[0]] for vehicle, route in routes.items()}
+def global_step(steps: NewtonSteps, evidence: Evidence) -> Array:
+    fisher, gradient, decisions = evidence.pooled()
+    return steps.step(Evidence(fisher * np.outer(FITTED, FITTED), gradient * FITTED, decisions))[0]
 
 
-def delays(folder: Path, options: dict[str, str], names: list[str], values: Array) -> Array:
-    """The seconds lost in each district, under its own row of coefficients."""
-    os.chdir(folder)
-    of_junction, of_traveller = districts(folder)
-    with TemporaryDirectory() as scratch:
-        simulation = Simulation(options, Control(margin=0), FIRST_SEED, Path(scratch), scored=True)
-        rows = [of_junction.get(signal.id, 0) for signal in simulation.signals()]
-        simulation.observer.weigh(dict(zip(names, values[rows].T, strict=True)))
-        seen, over = simulation.observe(), False
-        while not over:
-            seen, _, over = simulation.step(seen["action_mask"].argmax(1).tolist())
-        simulation.finish()
-        lost = np.ones(len(values))
-        for trip in ElementTree.parse(Path(scratch, TRIPS)).getroot():
-            seconds = float(trip.attrib["timeLoss"]) + float(trip.get("departDelay", 0))
-            lost[of_traveller[trip.attrib["id"]]] += seconds
-    return lost
+def table_of(city: Rounds, shared: Array) -> Array:
+    return to_table(city.signals, dict(zip(GENERAL, shared.tolist(), strict=True)), routes=False)
 
 
-def improved(coefficients: dict[str, float], seed: int, arguments: Arguments) -> dict[str, float]:
-    """The coefficients after one round."""
-    names, centre = list(coefficients), np.array(list(coefficients.values()))
-    city = generate_city(seed, arguments.signals, arguments.seconds)
-    sizes = np.bincount(list(districts(city.folder)[0].values()))
-    noise = np.random.default_rng(seed).standard_normal((len(sizes), len(names)))
-    nudge = np.array(list(map(nudge_size, names)))
-    jobs = [(city.folder, city.options, names, centre + way * nudge * noise) for way in (1, -1)]
-    with multiprocessing.Pool(1, maxtasksperchild=1) as pool:  # A fresh SUMO for each.
-        up, down = pool.starmap(delays, jobs, chunksize=1)
-    rises = np.log(up / down).clip(-MOST_GAIN, MOST_GAIN) / 2
-    slope = np.average(rises[:, None] * noise, 0, np.sqrt(sizes))
-    print(f"{len(sizes)} districts, whose delays moved by {math.sqrt(np.mean(rises**2)):.1%}")
-    return dict(zip(names, (centre - arguments.rate * nudge * slope).tolist(), strict=True))
+def after_an_hour(city: Rounds, shared: Array, seed: int) -> Array:
+    """The table after one individual step."""
+    learner = ActorCritic(table_of(city, shared))
+    learner.learn(city.play(learner.table, seed, ROLLOUTS))
+    return learner.table
 
 
 def main(arguments: Arguments) -> None:
-    arguments.out.mkdir(parents=True, exist_ok=True)
-    history = [json.loads(arguments.start.read_text())]
-    for number in range(arguments.rounds):
-        path = arguments.out / f"round-{number}.json"
-        if not path.exists():
-            path.write_text(json.dumps(improved(history[-1], FIRST_SEED + number, arguments)))
-        history.append(json.loads(path.read_text()))
-    later = history[len(history) // 2 :]
-    mean = {name: round(float(np.mean([kept[name] for kept in later])), 3) for name in later[0]}
-    (arguments.out / COEFFICIENTS.name).write_text(json.dumps(mean, indent=2) + "\n")
+    start = json.loads(shipped_file(routes=True).read_text())
+    shared, history = np.array([start.get(name, 0.0) for name in GENERAL]), []
+    steps = NewtonSteps(SHARED_SPREAD)
+    for number in range(arguments.cities):
+        seed = FIRST_SEED + number
+        city = city_with_faults(seed, arguments.signals)
+        if arguments.method == "meta":
+            table = after_an_hour(city, shared, 2 * seed)
+        else:
+            shared += global_step(steps, city.play(table_of(city, shared), 2 * seed, ROLLOUTS))
+            table = table_of(city, shared)
+        shared += global_step(steps, city.play(table, 2 * seed + 1, ROLLOUTS))
+        history.append(shared.copy())
+        mean = np.mean(history[len(history) // 2 :], 0).round(3).tolist()
+        arguments.out.mkdir(parents=True, exist_ok=True)
+        text = json.dumps(dict(zip(GENERAL, mean, strict=True)), indent=2)
+        (arguments.out / f"{arguments.method}.json").write_text(text + "\n")
+        print(f"City {number + 1} of {arguments.cities}", flush=True)
 
 
 if __name__ == "__main__":

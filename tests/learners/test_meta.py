@@ -71,6 +71,31 @@ def test_the_global_update_starts_from_the_shared_weights(second_order, factor):
     assert bias.tolist() == pytest.approx([4 * factor, 0])
 
 
+@pytest.mark.parametrize(("second_order", "expected"), [(False, 4.75), (True, 1 + 3.75 * 9 / 16)])
+def test_the_published_step_starts_from_the_first_tasks_weights(second_order, expected):
+    settings = MetaLight(
+        hidden=(),
+        global_step="published",
+        individual_updates=1,
+        individual_learning_rate=0.5,
+        second_order=second_order,
+        optimizer="sgd",
+        learning_rate=1,
+        clip_gradient=100,
+        huber=False,
+        learning_starts=1,
+    )
+    policy = settings.make_policy(spaces := SPACES._replace(action=gym.spaces.Discrete(4)))
+    torch.nn.init.zeros_(bias := policy.layers[-1].bias)
+    learner = settings.make_learner(policy, Context(spaces, num_envs=2, seed=0))
+    obs, ended = np.zeros((2, 2), np.float32), np.ones(2, bool)
+    rewards = np.array([4.0, 6])
+    learner.learn(Transitions(obs, np.zeros(2, int), rewards, obs, ended, ~ended, np.arange(2)), 0)
+    # Over four actions a gradient is half the error, so an update leaves 3/4 of it. The first task
+    # is then at 1, and the errors sum to 7.5. A further inner step scales the gradient by (3/4)^2.
+    assert bias.tolist() == pytest.approx([expected, 0, 0, 0])
+
+
 class Guess(gym.Env):
     """Say the sign of the first number. The second shifts rewards by each task's own amount."""
 

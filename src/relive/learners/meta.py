@@ -4,6 +4,8 @@ Each environment is a task. All tasks start from the shared weights, and each ta
 individual DQN updates on its own experience. A global update then moves the shared weights so that
 those same updates would have ended better on fresh batches, and the next individual update starts
 from the result. A task always acts on the weights that its latest update gave it.
+
+That is the textbook step. The paper's code takes another, which is `global_step="published"`.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -76,6 +78,9 @@ class MetaLight(EpsilonGreedy):
     """The learning rate of the inner loop, each task's own SGD."""
     second_order: bool = False
     """Second-order MAML: differentiate through the inner loop. About twice as slow."""
+    global_step: Literal["textbook", "published"] = "textbook"
+    """MAML's, or that of the paper's code: it starts from the first task's adapted weights, sums
+    the tasks' gradients, and has the squared error as a mean over all actions."""
     optimizer: Literal["adam", "sgd"] = "adam"
     """The optimiser of the outer loop, the global update."""
     learning_rate: Positive = 1e-3
@@ -267,21 +272,24 @@ class MetaLearner:
     def _update_globally(self, tasks: list[int]) -> Metrics:
         settings = self._settings
         clip = settings.clip_gradient
+        published = settings.global_step == "published"
         results = [
             self._meta_gradient(
-                self._shared if settings.second_order else self._own[task],
-                self._batches[task],
+                self._shared if settings.second_order and not published else self._own[task],
+                self._batches[task][-1 if published else 0 :],
                 self._draw(task),
             )
             for task in tasks
         ]
         loss, mean = (np.mean(parts, axis=0) for parts in zip(*results, strict=True))
-        gradient = to_tensors(mean, self._shared.device)
+        gradient = to_tensors(mean * len(tasks) if published else mean, self._shared.device)
         if not gradient.isfinite().all():
             raise UsageError("The meta-gradient is not finite. Lower the learning rates.")
         rate = settings.learning_rate * anneal(
             1, settings.final_learning_rate_scale, self._progress
         )
+        if published:
+            self._shared.copy_(torch.from_numpy(self._own[tasks[0]]))
         if settings.optimizer == "adam":
             self._adam.gradient.copy_(gradient.clamp(-clip, clip))
             self._adam.step(rate)
@@ -299,8 +307,14 @@ class MetaLearner:
 
     def _loss(self, batch: TargetBatch) -> Loss:
         def loss(weights: Tensor) -> Tensor:
-            value = of_action(self.values(weights, batch.obs), batch.action)
-            return ScalarHead(self._settings.huber).loss(value, batch.target).mean()
+            values = self.values(weights, batch.obs)
+            value = of_action(values, batch.action)
+            mean = ScalarHead(self._settings.huber).loss(value, batch.target).mean()
+            if self._settings.global_step == "textbook":
+                return mean
+            # Tasks may be padded to the same actions, and those that are never legal do not count.
+            mask = mask_of(batch.obs)
+            return 2 * mean / (values.shape[1] if mask is None else (mask.sum(0) > 0).sum())
 
         return loss
 

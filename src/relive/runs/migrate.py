@@ -72,6 +72,9 @@ def config(document: dict[str, Any], path: object) -> dict[str, Any]:
     if not run.get("asynchronous"):
         run.pop("max_lag", None)
     own = {name: _settings(name, document.get(name, {}))} if "algorithm" in document else {}
+    is_traffic = str(document.get("env")).startswith("relive/Traffic")
+    if is_traffic and "margin" in document.get("env_args", {}):  # Its pressure knew the routes.
+        own["env_args"] = {"routes": True} | document["env_args"]
     return document | {"format": FORMAT_VERSION, "run": run} | own
 
 

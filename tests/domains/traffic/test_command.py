@@ -21,6 +21,8 @@ def test_compare_reports_every_controller_on_the_same_vehicles(sumocfg, tmp_path
     assert max(delays, key=delays.get) == "fixed"
     assert delays["learned"] < delays["webster"]
     assert "beats the existing plan" in result["verdict"]
+    assert controllers["learned"]["knows"] == controllers["max_pressure"]["knows"]
+    assert "within 150 m of each signal, and turning shares" in controllers["learned"]["knows"]
     assert "max_pressure" in picture.read_text()
 
 
@@ -40,6 +42,9 @@ def test_a_run_is_trained_with_its_limits_and_extended(sumocfg, tmp_path, capsys
         ("compare demo --seeds 0", "seeds must be"),
         ("compare demo --plot delay.txt", "must be a .png"),
         ("adapt demo --steps 5 --episodes 1", "one budget"),
+        ("adapt demo --minutes 0", "minutes must be"),
+        ("adapt demo --actors 2", "add --network"),
+        ("compare demo --dead-detectors nowhere_0", "has a lane 'nowhere_0'"),
         ("compare demo --end 0", "end must be"),
         ("compare demo --sheet plan.xlsx", "must end in .csv"),
         ("watch demo --out film.gif --junction J00", "Did you mean 'J0'"),
@@ -90,5 +95,5 @@ def test_watch_shows_the_existing_plan_beside_the_controller(sumocfg, tmp_path):
 
 def test_actors_share_out_the_episodes(sumocfg, tmp_path, capsys):
     words = [str(sumocfg()), "--episodes", "2", "--actors", "2", "--out", str(tmp_path / "run")]
-    assert main(["traffic", "adapt", *words, "--json"]) == 0
+    assert main(["traffic", "adapt", *words, "--network", "--json"]) == 0
     assert json.loads(capsys.readouterr().out)["steps"] == 2 * 3 * 30

@@ -7,7 +7,7 @@ import pytest
 from relive.base.errors import UsageError
 from relive.domains.traffic import plans
 from relive.domains.traffic.comparison import run_controllers
-from relive.domains.traffic.detectors import LONGEST_WAIT
+from relive.domains.traffic.detector_kernels import LONGEST_WAIT
 from relive.domains.traffic.generator import generate_city
 from relive.domains.traffic.loading import load_scenario
 from relive.domains.traffic.observation import BANDS, Lane

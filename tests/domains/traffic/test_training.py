@@ -9,7 +9,7 @@ import relive
 from relive.domains.traffic.hooks import causes_less_delay
 from relive.domains.traffic.learned import MARGIN, SHIPPED, compare, policy_of, sensing_of
 from relive.domains.traffic.scores import Score
-from relive.domains.traffic.training import adapt, fit
+from relive.domains.traffic.training import adapt_network, fit
 from relive.domains.traffic.verdicts import is_clear_gain, judge, verdict
 from relive.runs.folder import RunFolder
 from relive.training.evaluator import Evaluator
@@ -36,7 +36,7 @@ def test_the_published_method_runs_from_meta_training_to_a_verdict(sumocfg, tmp_
     config = tmp_path / "short.toml"
     config.write_text("learning_starts = 2\nindividual_updates = 2")
     start = fit("published", [sumocfg()], episodes=1, config=config, out=tmp_path / "meta")
-    run = adapt(sumocfg(), start.folder, out=tmp_path / "adapted")
+    run = adapt_network(sumocfg(), start.folder, out=tmp_path / "adapted")
     assert run.steps == start.steps == 3 * 60 / 10
     assert "loss" in start.metrics[-1]
     assert compare(sumocfg(), run=run.folder, seeds=1, controllers=["learned"]).scores["learned"]
@@ -69,7 +69,9 @@ def test_the_verdict_is_plain_whoever_wins():
 def test_adapting_keeps_the_first_weights_unless_it_improves_on_them(sumocfg, tmp_path):
     config = tmp_path / "ruinous.toml"
     config.write_text("learning_rate = 1\nbatch_size = 8\neval_episodes = 3")
-    run = adapt(sumocfg(end=200), config=config, out=tmp_path / "run", control={"margin": 100})
+    run = adapt_network(
+        sumocfg(end=200), config=config, out=tmp_path / "run", control={"margin": 100}
+    )
     torch.testing.assert_close(weights(run.folder), weights(SHIPPED), rtol=0, atol=0)
     assert sum(relive.evaluate(run.folder, episodes=3)) > sum(
         relive.evaluate(run.folder, episodes=3, best=False)
@@ -106,12 +108,12 @@ def test_weights_that_won_their_trials_by_luck_are_not_kept(
     options = {"config": config, "out": tmp_path / "run", "control": {"margin": 100}}
     if interrupted:
         with pytest.raises(KeyboardInterrupt):
-            adapt(
+            adapt_network(
                 sumocfg(end=100), callback=lambda _: signal.raise_signal(signal.SIGINT), **options
             )
         relive.resume(tmp_path / "run")
     else:
-        adapt(sumocfg(end=100), **options)
+        adapt_network(sumocfg(end=100), **options)
     torch.testing.assert_close(weights(tmp_path / "run"), weights(SHIPPED), rtol=0, atol=0)
 
 

@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import dataclass
+from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -125,14 +126,16 @@ class MetaTrain(Train):
 
 @dataclass(frozen=True, kw_only=True)
 class Adapt(Common):
-    """Fit a trained controller to one scenario."""
+    """Fit each signal's weighted pressure to one scenario, by default for ten minutes."""
 
     scenario: tyro.conf.Positional[str]
     """As for compare."""
     run: Path | None = None
     """The run to start from; by default the shipped weights."""
     episodes: int | None = None
-    """The budget in runs through the scenario; by default 1."""
+    """A budget in runs through the scenario; with --network, 1 by default."""
+    network: Flag = False
+    """Train the network by DQN instead, as is done for a run with no margin or one above 1."""
     options: Options
 
 
@@ -151,21 +154,44 @@ def main(argv: list[str]) -> None:
     command = parse(COMMANDS[name], words, f"relive traffic {name}")
     if isinstance(command, Compare):
         _compare(command, words)
+    elif isinstance(command, Adapt) and not _adapts_network(command, words):
+        _adapt(command, words)
     elif isinstance(command, Train | Adapt):
         _learn(command, words)
     elif isinstance(command, Watch):
         _watch(command, words)
 
 
+def _adapts_network(command: Adapt, words: list[str]) -> bool:
+    from relive.domains.traffic.learned import sensing_of
+
+    margin = (sensing_of(command.run) | given(command.control, words)).get("margin")
+    return command.network or margin is None or margin > 1
+
+
+def _adapt(command: Adapt, words: list[str]) -> None:
+    options = given(command.options, words)
+    for name in sorted(options.keys() & {"config", "checkpoint_every", "overlap", "actors"}):
+        raise UsageError(f"--{name.replace('_', '-')} is for training the network: add --network.")
+    from relive.domains.traffic.adaptation import adapt
+
+    options.update(control=given(command.control, words), episodes=command.episodes)
+    options.update(flow=command.flow, end=command.end)
+    with progress_bar() as show:
+        result = adapt(command.scenario, command.run, show=show, **options).summary()
+    spent = f"Learned from {result['episodes']} episodes in {result['seconds']:.0f} s."
+    emit(result, spent, result["verdict"], f"The run is in {result['out']}", as_json=command.json)
+
+
 def _learn(command: Train | Adapt, words: list[str]) -> None:
-    from relive.domains.traffic.training import adapt, fit
+    from relive.domains.traffic.training import adapt_network, fit
 
     options = given(command.options, words)
     options.update(control=given(command.control, words), episodes=command.episodes)
     options.update(flow=command.flow, end=command.end)
     with progress_bar() as callback:
         if isinstance(command, Adapt):
-            run = adapt(command.scenario, command.run, callback=callback, **options)
+            run = adapt_network(command.scenario, command.run, callback=callback, **options)
         else:
             preset = "train"
             if isinstance(command, MetaTrain):
@@ -208,7 +234,7 @@ def _compare(command: Compare, words: list[str]) -> None:
         logging.getLogger("relive").warning(notice)
     controllers = summary["controllers"]
     tables = [table for table in (_overall(controllers), _by_approach(controllers)) if table.rows]
-    emit(summary, *tables, summary["verdict"], as_json=command.json)
+    emit(summary, *tables, _knowledge(controllers), summary["verdict"], as_json=command.json)
     if command.plot:
         from relive.domains.traffic.plot import plot
 
@@ -277,6 +303,13 @@ def _overall(controllers: dict[str, Any]) -> Table:
     table = _table("", controllers)
     for label, cell in rows.items():
         table.add_row(label, *(cell.format(**figures) for figures in controllers.values()))
+    return table
+
+
+def _knowledge(controllers: dict[str, Any]) -> Table:
+    table = Table("", "Knows", box=box.SIMPLE_HEAD, pad_edge=False)
+    for knows, names in groupby(controllers, lambda name: controllers[name]["knows"]):
+        table.add_row("\n".join(names), knows)
     return table
 
 

@@ -11,6 +11,7 @@ from relive.base.cores import usable_cores
 from relive.base.errors import UsageError, suggest
 from relive.base.nested import Array
 from relive.domains.traffic import plans
+from relive.domains.traffic.coefficients import key_of
 from relive.domains.traffic.process import Remote
 from relive.domains.traffic.scenario import Scenario
 from relive.domains.traffic.scores import Score
@@ -39,18 +40,46 @@ class Comparison:
     """Webster's plan for each controlled signal, if that was among the controllers."""
     switched: list[str]
     """The controlled signals that the scenario switches between plans by the time of day."""
+    control: Control
 
     def notices(self) -> list[str]:
         """What was left alone or left out."""
         first_seed = next(iter(self.scores.values()), [])[:1]
-        return self.kept + [notice for score in first_seed for notice in score.notices]
+        notices = self.kept + [notice for score in first_seed for notice in score.notices]
+        adapted = self.control.coefficients.get("signals")
+        if adapted and (new := [s.id for s in self.signals if key_of(s) not in adapted]):
+            notices.append(
+                f"The run was not adapted to {len(new)} of the signals, such as '{new[0]}', or "
+                "their lanes or phases have changed since. They have the shipped coefficients."
+            )
+        return notices
+
+    def knowledge(self) -> dict[str, str]:
+        """What each controller was allowed to know."""
+        control = self.control
+        turns = "each vehicle's next turns" if control.routes else "turning shares counted there"
+        sensed = f"vehicles by lane within {control.reach:g} m of each signal, and {turns}"
+        if control.missed:
+            sensed += f"; {100 * control.missed:g}% of the vehicles are missed"
+        if control.dead_detectors:
+            sensed += f"; the detectors of {', '.join(control.dead_detectors)} are dead"
+        known = {
+            "fixed": "what the network's own programme uses",
+            "webster": "the scenario's mean demand for each turn",
+            "actuated": "the mean demand, and SUMO's induction loops, which never fail",
+        }
+        return {name: known.get(name, sensed) for name in self.scores}
 
     def summary(self) -> dict[str, Any]:
         """What `relive traffic compare --json` prints."""
+        knows = self.knowledge()
         return {
             "scenario": self.scenario,
             "seeds": self.seeds,
-            "controllers": {name: _summary(scores) for name, scores in self.scores.items()},
+            "controllers": {
+                name: _summary(scores) | {"knows": knows[name]}
+                for name, scores in self.scores.items()
+            },
             "verdict": self.verdict(),
             "notices": self.notices(),
         }
@@ -83,7 +112,9 @@ def run_controllers(
 
     def episode(name: str, seed: int) -> Score:
         with Remote(scenario, control, seed, scored=True, own_plans=name == "fixed") as simulation:
-            if name == "learned":
+            if name == "learned" and control.margin == 0:
+                simulation.call("run_weighted_pressure")
+            elif name == "learned":
                 assert act is not None
                 for _ in drive(simulation, act):
                     pass
@@ -107,7 +138,7 @@ def run_controllers(
     finally:
         pool.shutdown(cancel_futures=True)
     webster = programmes.get("webster", [])
-    return Comparison(scenario.name, list(seeds), scores, signals, kept, webster, switched)
+    return Comparison(scenario.name, list(seeds), scores, signals, kept, webster, switched, control)
 
 
 def drive(simulation: Remote, act: Act) -> Iterator[None]:

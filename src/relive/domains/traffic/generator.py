@@ -48,16 +48,16 @@ def generate_grid(seed: int, rows: int, columns: int, seconds: int = 3600) -> Sc
     return build(layout, f"grid:{rows}x{columns}:{seed}", seconds)
 
 
-def generate_city(seed: int, signals: int, seconds: int) -> Scenario:
+def generate_city(seed: int, signals: int, seconds: int, *, varied: bool = False) -> Scenario:
     """Separate junctions, corridors and grids, a fifth of them near or above their capacity, and
-    some with pedestrians.
+    some with pedestrians. If `varied`, they also differ in saturation flow and share of buses.
     """
-    random, layout = Random(seed), Layout(vehicles=VEHICLES)
+    random, layout = Random(seed), Layout(vehicles=dict(VEHICLES))
     while missing := signals - len(layout.plans):
         shape = random.choice([shape for shape in DISTRICTS if math.prod(shape) <= missing])
         loads = JAM_LOADS if random.random() < 0.2 else USUAL_LOADS
         district = _District(layout, random, *shape)
-        district.add_traffic(seconds, random.uniform(*loads))
+        district.add_traffic(seconds, random.uniform(*loads), varied=varied)
         if random.random() < 0.15:
             district.add_pedestrians(seconds)
     return build(layout, f"city:{seed}", seconds)
@@ -216,12 +216,16 @@ class _District:
         greens = [(8 if phase <= self._yielding else 30, phase) for phase in phases]
         return Plan(greens, *random.choice(CLEARANCES))
 
-    def add_traffic(self, seconds: int, load: float) -> None:
+    def add_traffic(self, seconds: int, load: float, *, varied: bool = False) -> None:
         """Poisson arrivals, each entry with a wave of its own."""
         random = self._random
         rate = load / self._load_of_one_vehicle_a_second()
         car = random.choice(["small", "car", "slow"])
         buses, rolling = random.choice([0, 0, 0.03]), random.random() < 0.5
+        if varied:
+            tau, buses = random.choice([1.0, 1.0, 1.0, 1.3, 1.7]), random.choice([0, 0.03, 0.12])
+            self._layout.vehicles[f"{car}-{tau}"] = VEHICLES[car] | {"tau": tau}
+            car, rate = f"{car}-{tau}", rate * 2 / (1 + tau) / (1 + buses)
         for entry, busy in self._entries.items():
             mean = rate * busy / sum(self._entries.values())
             swing, period = random.uniform(0, 0.7), random.choice([90, 400, 1500, 3600])

@@ -10,8 +10,9 @@ from relive.domains.traffic.env import Signals, scenario_maker
 from relive.domains.traffic.frap import Frap, PublishedFrap
 from relive.domains.traffic.learned import run_with, sensing_of
 from relive.domains.traffic.presets import PRESETS
+from relive.domains.traffic.scores import Score
 from relive.domains.traffic.signals import Control
-from relive.domains.traffic.verdicts import is_clear_gain
+from relive.domains.traffic.verdicts import is_improvement
 from relive.policies.policy import Policy
 
 TRIAL_EVERY = 4
@@ -52,13 +53,12 @@ def causes_less_delay(env_args: Preset, policy: Policy, rival: Policy) -> bool:
     names = arguments.pop("scenarios", "demo")
     flow, end = arguments.pop("flow", None), arguments.pop("end", None)
     control = Control(**{k: v for k, v in arguments.items() if k not in ("draw", "scored")})
-    delays: tuple[list[float], list[float]] = [], []
+    scores: tuple[list[Score], list[Score]] = [], []
     for name in [names] if isinstance(names, str) else names:
         make = scenario_maker(name, flow, end)
         # The seeds of one scenario run side by side; a generated town is another for each seed.
         for scenario, seeds in groupby(FINAL_SEEDS, make):
             same = list(seeds)
-            for own, each in zip(delays, (policy, rival), strict=True):
-                scores = run_with(scenario, ["learned"], same, control, each).scores["learned"]
-                own += [score.road_user_delay for score in scores]
-    return is_clear_gain(*delays)
+            for own, each in zip(scores, (policy, rival), strict=True):
+                own += run_with(scenario, ["learned"], same, control, each).scores["learned"]
+    return is_improvement(*scores)

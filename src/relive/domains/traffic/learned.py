@@ -114,9 +114,10 @@ def acting(policy: Policy) -> Act:
 
 
 def sensing_of(run: PathLike | None) -> dict[str, Any]:
-    """How often and how far a run's weights are used to seeing, and how free their choice was."""
+    """What a run's weights are used to seeing, how free their choice was, and its coefficients."""
     if run is None or Path(run) == SHIPPED:
         return {"margin": MARGIN}
     folder = RunFolder.around(run)
     trained = folder.read_config().env_args if folder.config.exists() else {}
-    return {name: trained[name] for name in ("interval", "reach", "margin") if name in trained}
+    names = "interval", "reach", "routes", "margin", "coefficients"
+    return {name: trained[name] for name in names if name in trained}

@@ -31,6 +31,7 @@ _PAPER: dict[str, Any] = {
     "individual_updates": 10,
     "individual_learning_rate": 1e-3,
     "second_order": True,
+    "global_step": "published",
     "optimizer": "sgd",
     "learning_rate": 1e-3,
     "final_learning_rate_scale": 1.0,

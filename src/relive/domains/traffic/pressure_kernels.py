@@ -36,7 +36,7 @@ HEADWAY, ACCELERATION, BRAKING = 1.9, 2.0, 4.5
 
 SIGNAL = table_type("phases phase", "green_for")
 WAY = table_type("shown", "changed_at exit_room", "follows_signal can_clear")
-"""Of a link. `shown` is its light in the current phase; `can_clear`, that some phase protects it."""
+"""Of a link. `shown` is its light in the current phase; `can_clear`, that a phase protects it."""
 PHASE = table_type(
     real="clearance pedestrians expected skipped stranded "
     "no_red_ahead no_yielder_ahead red_chance yielding_chance"
@@ -239,7 +239,10 @@ def _score(tables: Tables, signal: int, number: int) -> None:
     protected, at_red = sums[PROTECTED, _VALUE], sums[RED, _VALUE]
     discount = math.exp(c[_YIELDS] + c[_YIELDS_TO] * math.log1p(protected))
     yielding = discount * sums[YIELDING, _VALUE]
-    flow, walkers = phase.expected * math.exp(c[_FLOW]), phase.pedestrians * math.exp(c[_PEDESTRIAN])
+    flow, walkers = (
+        phase.expected * math.exp(c[_FLOW]),
+        phase.pedestrians * math.exp(c[_PEDESTRIAN]),
+    )
     empty = stays * math.exp(c[_EMPTY])
     pressure = protected + yielding + flow + walkers + empty + 1e-3
 

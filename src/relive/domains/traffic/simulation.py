@@ -21,7 +21,7 @@ from relive.domains.traffic.observer import Observer
 from relive.domains.traffic.plan_files import PlanFiles
 from relive.domains.traffic.plans import Demand, Programme
 from relive.domains.traffic.programmes import read_signals
-from relive.domains.traffic.rollouts import Rollout, Softmax
+from relive.domains.traffic.rollouts import Rollout, Softmax, StateLog
 from relive.domains.traffic.scores import Approaches, Score, score_episode
 from relive.domains.traffic.signals import USUAL_MAX_RED, Control, Signal
 from relive.domains.traffic.trips import UnrecordedTrips
@@ -75,7 +75,6 @@ class Simulation:
         options |= {"seed": str(seed), "output-prefix": prefix}
         libsumo.start(["sumo", *_words(options)])
         self._control, self._outputs, self._scored = control, outputs, scored
-        self._seed = seed
         self._time = self._begin = libsumo.simulation.getTime()
         self._end = libsumo.simulation.getEndTime()
         if self._end - self._begin > LONGEST_EPISODE:
@@ -108,9 +107,11 @@ class Simulation:
         """Makes the observations and the rewards."""
         control, pressure = self._control, None
         if control.margin is not None:
-            table = to_table(self._signals, control.coefficients, control.routes)
-            pressure = WeightedPressure(self._interlocks, self._detectors, table)
+            pressure = WeightedPressure(self._interlocks, self._detectors, self._table())
         return Observer(self._interlocks, self._detectors, control, pressure)
+
+    def _table(self) -> Array:
+        return to_table(self._signals, self._control.coefficients, self._control.routes)
 
     def signals(self) -> list[Signal]:
         """The controlled signals, in the order that observations and actions follow."""
@@ -178,26 +179,23 @@ class Simulation:
             phases = controller.choose(BASELINE_INTERVAL)
             self._request(phases, min(BASELINE_INTERVAL, until - self._time))
 
-    def roll_out(self, table: Array, temperature: float) -> Rollout:
+    def run_weighted_pressure(self) -> None:
+        """Control the signals to the end by the weighted pressure alone."""
+        self.roll_out(self._table(), temperature=0, seed=0)
+
+    def roll_out(self, table: Array, temperature: float, seed: int) -> Rollout:
         """Control the signals to the end, by a softmax over the pressures under this `table`."""
         pressure = WeightedPressure(self._interlocks, self._detectors, table)
-        policy, interval = Softmax(self._interlocks, temperature, self._seed), self._control.interval
-        rows, locked_for, pedestrians = bytearray(), [], []
+        policy, interval = Softmax(self._interlocks, temperature, seed), self._control.interval
+        log = StateLog(self._interlocks, self._detectors.rows)
         while True:
             scores = pressure.scores()
-            rows += self._detectors.rows.data
-            locked_for.append([lock.locked_for for lock in self._interlocks])
-            pedestrians.append(pressure.pedestrians)
+            log.add(pressure.pedestrians)
             if self._time >= self._end:
                 break
             self._request(policy.choose(scores, interval), interval, extends=True)
-        return Rollout(
-            np.frombuffer(rows, detector_kernels.ROW).reshape(len(locked_for), -1),
-            np.array(locked_for),
-            np.array(pedestrians),
-            np.array(policy.drawn, np.intp).reshape(-1, 2),
-            np.array(policy.eligibilities).reshape(-1, scores.shape[2]),
-        )
+        drawn = np.array(policy.drawn, np.intp).reshape(-1, 2)
+        return Rollout(log.states(), drawn, np.reshape(policy.eligibilities, (-1, scores.shape[2])))
 
     def neighbours(self) -> Array:
         """`[signals, signals]`: whether traffic from the one reaches the other's approaches."""

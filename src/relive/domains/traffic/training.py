@@ -1,4 +1,4 @@
-"""Training, meta-training and adapting signal controllers, all on the core's one loop."""
+"""Training, meta-training and adapting a signal controller's network, on the core's one loop."""
 
 import math
 from collections.abc import Sequence
@@ -58,14 +58,14 @@ def fit(
     return train(SIGNALS, kind(), env_args=arguments, preset=preset, config=config, **options)
 
 
-def adapt(
+def adapt_network(
     scenario: PathLike,
     run: PathLike | None = None,
     *,
     control: dict[str, Any] | None = None,
     **options: Any,
 ) -> Run:
-    """Go on learning on one scenario, from a run's weights or else from the shipped ones.
+    """Go on with Q-learning on one scenario, from a run's weights or else from the shipped ones.
 
     The run's best weights stay the first ones, unless the new ones clearly cause less delay.
     """

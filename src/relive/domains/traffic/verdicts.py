@@ -1,7 +1,7 @@
 """Says in plain words which controller did best, and calls no win that has not been earned."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from statistics import fmean
 
 from relive.base import statistics
@@ -61,6 +61,22 @@ def is_clear_gain(delays: Sequence[float], before: Sequence[float]) -> bool:
     """Whether the 95% interval of the log ratio of the delays, paired by seed, is below 0."""
     logs = ([math.log1p(delay) for delay in each] for each in (delays, before))
     return bool(statistics.paired_difference(*logs).high < 0)
+
+
+def is_improvement(scores: Sequence[Score], before: Sequence[Score]) -> bool:
+    """Whether these have clearly less delay on the same seeds, and no more faults."""
+
+    def total(figure: Callable[[Score], float]) -> float:
+        return sum(map(figure, scores)) - sum(map(figure, before))
+
+    delays = ([score.road_user_delay for score in each] for each in (scores, before))
+    return (
+        is_clear_gain(*delays)
+        and total(lambda score: score.road_user_delay) < 0
+        and total(lambda score: sum(score.violations.values())) <= 0
+        and total(lambda score: score.left_waiting > 0) <= 0
+        and total(lambda score: score.removed / score.vehicles) <= MOST_REMOVED * len(scores)
+    )
 
 
 def _fault(scores: Sequence[Score], fewest_removed: float) -> str | None:
