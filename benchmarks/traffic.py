@@ -1,10 +1,11 @@
 """The learned controller beside the baselines, as shipped and after adaptation.
 
-    python benchmarks/traffic.py shipped      every public scenario, with the shipped weights
-    python benchmarks/traffic.py adapted      the five SUMO scenarios, after adapting to each
+    python benchmarks/traffic.py shipped      every public scenario, with the shipped controller
+    python benchmarks/traffic.py adapted      the same, after adapting to each
     python benchmarks/traffic.py grids        generated grids, larger than any in training
 
-Results are kept under --out, and whatever is there already is not run again.
+Beside the standard methods, a column may be `formula`, the weighted pressure alone, or `untrained`,
+the same with a random network. Results are kept under --out, and are not run again.
 """
 
 import json
@@ -15,28 +16,37 @@ from pathlib import Path
 from statistics import fmean, geometric_mean
 from typing import Any, Literal
 
+import torch
 import tyro
 
-from relive.domains.traffic.learned import compare
-from relive.domains.traffic.training import adapt
+from relive.domains.traffic.adaptation import adapt
+from relive.domains.traffic.env import spaces
+from relive.domains.traffic.frap import Frap
+from relive.domains.traffic.learned import policy_of, run_with, sensing_of
+from relive.domains.traffic.loading import load_scenario
+from relive.domains.traffic.signals import Control
+from relive.domains.traffic.verdicts import CONTROLLERS
 
-BASELINES = "fixed", "webster", "actuated", "max_pressure"
+STANDARD = "fixed", "webster", "actuated", "max_pressure"
+GRIDS = {"tuning": (("4x4", "3x6", "2x8", "4x5"), 2000), "test": (("6x3", "5x4", "8x2"), 7000)}
+"""Shapes, and the first seed."""
 
 
 @dataclass(frozen=True)
 class Arguments:
-    part: tyro.conf.Positional[Literal["baselines", "shipped", "adapted", "grids"]]
+    part: tyro.conf.Positional[Literal["shipped", "adapted", "grids"]]
     data: Path = Path(os.environ.get("RELIVE_DATA", "data"))
     """The folder that holds traffic/sumo and traffic/cityflow."""
     out: Path = Path("runs/traffic-benchmark")
-    only: str = ""
-    """Run the scenarios whose name contains this."""
+    only: tuple[str, ...] = ("",)
+    """Run the scenarios whose name contains one of these."""
     seeds: int = 5
-    baselines: tuple[str, ...] = BASELINES
-    episodes: int = 1
-    """Simulated hours of adaptation."""
-    grids: int = 20
-    """How many, each with a layout and traffic of its own."""
+    columns: tuple[str, ...] = (*STANDARD, "formula", "untrained", "learned")
+    episodes: int | None = None
+    """Of adaptation; by default it has ten minutes."""
+    missed: float = 0.0
+    routes: bool = False
+    grids: Literal["tuning", "test"] = "test"
 
 
 def kept(path: Path, work: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
@@ -46,57 +56,57 @@ def kept(path: Path, work: Callable[..., Any], *arguments: Any, **keywords: Any)
     return json.loads(path.read_text())
 
 
-def measured(scenario: Path | str, controller: str, **options: Any) -> dict[str, list[float]]:
-    scores = compare(scenario, controllers=[controller], **options).scores[controller]
-    return {
+def measured(scenario: Path | str, column: str, arguments: Arguments, out: Path) -> dict[str, Any]:
+    sensors, run, more = {"missed": arguments.missed, "routes": arguments.routes}, None, {}
+    if column.startswith("adapted"):
+        options = {"control": sensors, "episodes": arguments.episodes, "overwrite": True}
+        more = adapt(scenario, out=(run := out / column), **options).summary()
+    torch.manual_seed(0)
+    policy = Frap(*spaces(1, 2)) if column == "untrained" else policy_of(run)
+    control = Control(**sensing_of(run) | sensors | ({"margin": 0} if column == "formula" else {}))
+    name, seeds = column if column in CONTROLLERS else "learned", range(arguments.seeds)
+    scores = run_with(load_scenario(scenario), [name], seeds, control, policy).scores[name]
+    return more | {
         "delays": [score.delay for score in scores],
         "left_waiting": [score.left_waiting for score in scores],
         "violations": [sum(score.violations.values()) for score in scores],
     }
 
 
-def adapted(scenario: Path, run: Path, episodes: int, seeds: int) -> dict[str, list[float]]:
-    adapt(scenario, episodes=episodes, out=run, overwrite=True)
-    return measured(scenario, "learned", run=run, seeds=seeds)
-
-
 def scenarios(arguments: Arguments) -> dict[str, Any]:
     if arguments.part == "grids":
-        shapes = "4x4", "3x6", "2x8", "4x5"
-        names = [f"grid:{shapes[n % 4]}:{2000 + n}" for n in range(arguments.grids)]
+        shapes, first = GRIDS[arguments.grids]
+        names = [f"grid:{shapes[n % len(shapes)]}:{first + n}" for n in range(20)]
         return {name.replace(":", "-"): name for name in names}
     paths = sorted(arguments.data.glob("traffic/sumo/*/*.sumocfg"))
-    if arguments.part != "adapted":
-        paths += sorted(arguments.data.glob("traffic/cityflow/*/roadnet*.json"))
+    paths += sorted(arguments.data.glob("traffic/cityflow/*/roadnet*.json"))
     return {path.parent.name + path.stem.partition("roadnet")[2]: path for path in paths}
 
 
 def main(arguments: Arguments) -> None:
-    seeds, ratios, violations = arguments.seeds, [], 0
+    columns, rivals, ratios, violations = arguments.columns, STANDARD, [], 0
+    if arguments.part == "adapted":
+        columns, rivals = (*columns, f"adapted-{arguments.episodes or 'ten-minutes'}"), ("learned",)
+    rivals = tuple(rival for rival in rivals if rival in columns) or columns[:1]
     print("Seconds of delay a vehicle: mean (worst seed), and * if anybody was left waiting\n")
-    print("| Scenario |", " | ".join(arguments.baselines), "| learned | to the best baseline |")
-    print("|---" * (len(arguments.baselines) + 3) + "|")
+    print("| Scenario |", " | ".join(columns), f"| last to the best of {', '.join(rivals)} |")
+    print("|---" * (len(columns) + 2) + "|")
     for name, scenario in scenarios(arguments).items():
-        if arguments.only not in name:
+        if not any(part in name for part in arguments.only):
             continue
-        out = arguments.out / f"{name}-{seeds}-seeds"
-        results = [
-            kept(out / f"{baseline}.json", measured, scenario, baseline, seeds=seeds)
-            for baseline in arguments.baselines
-        ]
-        best = min(fmean(result["delays"]) for result in results)
-        if arguments.part == "adapted":
-            job = adapted, scenario, out / f"adapted-{arguments.episodes}", arguments.episodes
-            results.append(kept(out / f"adapted-{arguments.episodes}.json", *job, seeds))
-        elif arguments.part != "baselines":
-            results.append(kept(out / "shipped.json", measured, scenario, "learned", seeds=seeds))
+        out = arguments.out / f"{name}-{arguments.seeds}-{arguments.missed}-{arguments.routes}"
+        results = {
+            column: kept(out / f"{column}.json", measured, scenario, column, arguments, out)
+            for column in columns
+        }
         cells = [
             f"{fmean(each['delays']):.1f} ({max(each['delays']):.1f})"
             + "*" * any(each["left_waiting"])
-            for each in results
+            for each in results.values()
         ]
-        ratios.append(fmean(results[-1]["delays"]) / best)
-        violations += sum(sum(result["violations"]) for result in results)
+        best = min(fmean(results[rival]["delays"]) for rival in rivals)
+        ratios.append(fmean(results[columns[-1]]["delays"]) / best)
+        violations += sum(sum(result["violations"]) for result in results.values())
         print(f"| {name} |", " | ".join(cells), f"| {ratios[-1]:.2f} |", flush=True)
     print(f"\nGeometric mean {geometric_mean(ratios):.3f}, worst {max(ratios):.2f}")
     print(f"Violations by any controller: {violations}")

@@ -19,7 +19,7 @@ import numpy as np
 import tyro
 
 from relive.base.nested import Array
-from relive.domains.traffic.actor_critic import SHARED_SPREAD, ActorCritic, Evidence, NewtonSteps
+from relive.domains.traffic.actor_critic import SHARED_SPREAD, ActorCritic, NewtonSteps
 from relive.domains.traffic.coefficients import GENERAL, shipped_file, to_table
 from relive.domains.traffic.generator import generate_city
 from relive.domains.traffic.rounds import Rounds
@@ -27,7 +27,6 @@ from relive.domains.traffic.signals import Control
 
 FIRST_SEED = 10**6
 ROLLOUTS, SECONDS = 3, 1200  # One simulated hour.
-FITTED = np.array(["blocks a signal" not in name for name in GENERAL])
 
 
 @dataclass(frozen=True)
@@ -45,11 +44,6 @@ def city_with_faults(seed: int, signals: int) -> Rounds:
     lanes = [lane for signal in Rounds(city, control).signals for lane in signal.lanes]
     dead = tuple(lane for lane in lanes if random.random() < 0.025)
     return Rounds(city, replace(control, dead_detectors=dead))
-
-
-def global_step(steps: NewtonSteps, evidence: Evidence) -> Array:
-    fisher, gradient, decisions = evidence.pooled()
-    return steps.step(Evidence(fisher * np.outer(FITTED, FITTED), gradient * FITTED, decisions))[0]
 
 
 def table_of(city: Rounds, shared: Array) -> Array:
@@ -73,9 +67,9 @@ def main(arguments: Arguments) -> None:
         if arguments.method == "meta":
             table = after_an_hour(city, shared, 2 * seed)
         else:
-            shared += global_step(steps, city.play(table_of(city, shared), 2 * seed, ROLLOUTS))
+            shared += steps.step(city.play(table_of(city, shared), 2 * seed, ROLLOUTS).pooled())[0]
             table = table_of(city, shared)
-        shared += global_step(steps, city.play(table, 2 * seed + 1, ROLLOUTS))
+        shared += steps.step(city.play(table, 2 * seed + 1, ROLLOUTS).pooled())[0]
         history.append(shared.copy())
         mean = np.mean(history[len(history) // 2 :], 0).round(3).tolist()
         arguments.out.mkdir(parents=True, exist_ok=True)

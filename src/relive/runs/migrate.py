@@ -29,6 +29,13 @@ _ONLINE_ONLY = (
 )
 _DROPPED = {"bcq": _ONLINE_ONLY, "iql": _ONLINE_ONLY, "cloning": (*_ONLINE_ONLY, *_REPLAYED)}
 """Settings that had no effect on these algorithms."""
+_LOCK_UP_TERMS = "spills back", "overdue", "on a ring", "feeds a ring", "enters a jam"
+_EARLIER_PRESSURE = {
+    "routes": True,
+    "coefficients": {"strands: wedged": 0}
+    | {f"{kind}: {name}": 0 for kind in ("flowing", "waiting") for name in _LOCK_UP_TERMS},
+}
+"""A traffic run's weighted pressure knew the routes, and lacked these terms."""
 _IQL_OPTIMIZERS = {
     "optimizer_0": "value_optimizer",
     "optimizer_1": "critic_optimizer",
@@ -73,8 +80,8 @@ def config(document: dict[str, Any], path: object) -> dict[str, Any]:
         run.pop("max_lag", None)
     own = {name: _settings(name, document.get(name, {}))} if "algorithm" in document else {}
     is_traffic = str(document.get("env")).startswith("relive/Traffic")
-    if is_traffic and "margin" in document.get("env_args", {}):  # Its pressure knew the routes.
-        own["env_args"] = {"routes": True} | document["env_args"]
+    if is_traffic and "margin" in document.get("env_args", {}):
+        own["env_args"] = _EARLIER_PRESSURE | document["env_args"]
     return document | {"format": FORMAT_VERSION, "run": run} | own
 
 

@@ -94,7 +94,8 @@ def test_the_gradient_of_the_pressure_matches_finite_differences(town):
 
 
 @pytest.mark.parametrize("env_args", [{"margin": 0.1}, {}])
-def test_a_released_run_keeps_the_routes_that_its_pressure_knew(env_args, tmp_path):
+def test_a_released_run_keeps_the_routes_that_its_pressure_knew(env_args):
     stored = {"format": 1, "env": "relive/Traffic-v0", "env_args": env_args}
-    assert migrate.config(stored, "")["env_args"].get("routes", False) == bool(env_args)
+    control = Control(**migrate.config(stored, "")["env_args"])
+    assert control.routes == bool(env_args)
     assert "routes" not in sensing_of(None)

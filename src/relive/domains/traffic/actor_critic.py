@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from relive.base.nested import Array
-from relive.domains.traffic.coefficients import GENERAL, LARGEST
+from relive.domains.traffic.coefficients import GENERAL, LARGEST, SET
 from relive.domains.traffic.rollouts import Rollout
 
 TEMPERATURE = 0.2
@@ -87,6 +87,7 @@ def evidence_of(rollouts: Sequence[Rollout], neighbours: Array, interval: int) -
     gains = np.concatenate([joint[*each.drawn.T, number] for number, each in enumerate(rollouts)])
     owners = np.concatenate([rollout.drawn[:, 1] for rollout in rollouts])
     eligibilities = np.concatenate([rollout.eligibilities for rollout in rollouts])
+    eligibilities[:, list(map(GENERAL.index, SET))] = 0
     regressions = (
         _regression(eligibilities[owners == signal], gains[owners == signal])
         for signal in range(len(neighbours))

@@ -29,9 +29,8 @@ from relive.domains.traffic.verdicts import is_improvement
 from relive.runs.folder import RunFolder
 
 MINUTES = 10.0
-ADAPTED = {"margin": 0, "interval": 1}
-"""The network has not seen the new coefficients, so it gets no say. Without it, decisions are
-cheap enough to take every second."""
+ADAPTED = {"margin": 0}
+"""The network has not seen the new coefficients, so it gets no say."""
 CHECK_SHARE, MOST_CHECKS = 0.06, 24
 """The share of the budget, and the most episodes, for each side of the final check."""
 MOST_COEFFICIENTS = 100_000  # A run's config holds them, and may have 1 MB.

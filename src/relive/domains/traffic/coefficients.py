@@ -19,12 +19,16 @@ Whatever it leaves out is as shipped."""
 
 DUE = 0, 2, 4, 7, 11, 18, 30
 """Seconds from the stop line. Each has a coefficient, and those between are interpolated."""
+AGAINST_LOCK_UPS = (
+    *("blocks a signal", "blocks a signal for long", "spills back"),
+    *("overdue", "on a ring", "feeds a ring", "enters a jam"),
+)
 VEHICLE_FEATURES = (
     *(f"due in {seconds} s" for seconds in DUE),
     *("motion", "cannot stop", "speed limit", "may turn off", "imputed"),
     *("stalled", "unchanged for", "missed a green", "lane full", "exit jam", "exit full"),
-    *("blocks a signal", "blocks a signal for long"),
     *("behind a green", "behind a red", "red ahead"),
+    *AGAINST_LOCK_UPS,
 )
 """Each has one coefficient for a vehicle whose green goes on, and one for a vehicle that waits."""
 GENERAL = (
@@ -32,9 +36,12 @@ GENERAL = (
     *("change: clearance", "change: gains priority", "change: loses priority"),
     *("behind a red turn", "behind a yielder", "yields", "yields: to how many"),
     *("recent flow", "pedestrian", "strands: skips their phase", "strands: others"),
+    "strands: wedged",
     *("stay: empty", "stay", "stay: green for", "stay: waiting at red", "stay: phases"),
 )
 """Those that mean the same at any signal."""
+SET = tuple(name for name in GENERAL if name.endswith((*AGAINST_LOCK_UPS, "wedged")))
+"""Lock-ups are too rare and too far off to learn from, so these are not fitted."""
 OF_A_PHASE = "start", "stay", "green for"
 OF_A_LANE = "flowing", "waiting", "distance"
 _LOCAL = re.compile(rf"phase \d+: ({'|'.join(OF_A_PHASE)})|lane \d+: ({'|'.join(OF_A_LANE)})")

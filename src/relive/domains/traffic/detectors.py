@@ -97,6 +97,13 @@ class Detectors:
         for row, zone in enumerate(self.zones):
             for road in set(map(libsumo.lane.getEdgeID, zone)):
                 self._entries[road].append(row)
+        joins = [
+            (number, row)
+            for number, link in enumerate(links)
+            for row in self._entries.get(road_of(link.exit), ())
+        ]
+        self.joins = np.array(joins, np.int64).reshape(-1, 2)
+        """Each link with each row to which its exit leads."""
         self._origins: dict[str, str] = {}
         self._most_zones = int(np.diff(self.network.first_stretch).max())
         self._sightings, self._count = np.zeros(0, detector_kernels.SIGHTING), 0

@@ -30,15 +30,24 @@ from relive.domains.traffic.detector_kernels import (
     chance_of,
     table_type,
 )
-from relive.domains.traffic.observation import Lane
+from relive.domains.traffic.observation import BANDS, Lane
 
 HEADWAY, ACCELERATION, BRAKING = 1.9, 2.0, 4.5
+# From where each begins to count, to where it does in full.
+RING_FILLS, JAM_DENSITIES = (0.25, 0.55), (0.2, 0.45)
+PASSES = 6
 
 SIGNAL = table_type("phases phase", "green_for")
-WAY = table_type("shown", "changed_at exit_room", "follows_signal can_clear")
+WAY = table_type(
+    "shown", "changed_at exit_room ring_ahead density_ahead", "follows_signal can_clear"
+)
 """Of a link. `shown` is its light in the current phase; `can_clear`, that a phase protects it."""
+CONGESTION = table_type("", "fill spills_back ring before after density onward ways_on", "at_edge")
+"""Of a lane. `spills_back` is how jammed the signal before it finds it; `ring`, the fill of the
+emptiest lane on the fullest ring through it; `density`, the mean fill from it onwards; `at_edge`,
+that no signal feeds it. The rest are what a pass of `_measure_congestion` gathers."""
 PHASE = table_type(
-    real="clearance pedestrians expected skipped stranded "
+    real="clearance pedestrians expected skipped stranded wedged "
     "no_red_ahead no_yielder_ahead red_chance yielding_chance"
 )
 """Two inputs, then what `weigh` keeps: the flow that the phase serves, the vehicles that it leaves
@@ -51,7 +60,7 @@ _FLOWING, _WAITING = range(2)
 _CLEARANCE, _GAINS_PRIORITY, _LOSES_PRIORITY, _BEHIND_RED, _BEHIND_YIELDER, *_rest = range(
     2 * _FEATURES, _GENERAL
 )
-_YIELDS, _YIELDS_TO, _FLOW, _PEDESTRIAN, _SKIPPED, _STRANDED, *_rest = _rest
+_YIELDS, _YIELDS_TO, _FLOW, _PEDESTRIAN, _SKIPPED, _STRANDED, _WEDGED, *_rest = _rest
 _EMPTY, _STAY, _GREEN_FOR, _AT_RED, _PHASES = _rest
 
 
@@ -66,6 +75,9 @@ class Tables(NamedTuple):
     ways: Array
     lights: Array
     """`[links, phases]`"""
+    joins: Array
+    """`[joins, 2]`: a link, and a lane of the next signal to which it leads."""
+    congestion: Array
     features: Array
     """Those of the vehicle at hand."""
     sums: Array
@@ -79,6 +91,7 @@ class Tables(NamedTuple):
 def weigh(network: Network, tables: Tables, sightings: Array, order: Array, now: float) -> None:
     """Fill in the `scores`. `order` sorts the sightings by row, then by distance."""
     _begin(network, tables, now)
+    _measure_congestion(network, tables)
     row, ahead = UNKNOWN, 0.0
     for index in order:
         sighting = sightings[index]
@@ -109,7 +122,7 @@ def _begin(network: Network, tables: Tables, now: float) -> None:
     for signal in range(len(tables.signals)):
         for number in range(tables.signals[signal].phases):
             phase = tables.phases[signal, number]
-            phase.expected = phase.skipped = phase.stranded = 0.0
+            phase.expected = phase.skipped = phase.stranded = phase.wedged = 0.0
             for light in range(3):
                 total = tables.sums[signal, number, light]
                 for column in range(len(total)):
@@ -129,6 +142,50 @@ def _begin(network: Network, tables: Tables, now: float) -> None:
                 phase.skipped += link.held_inside
             elif shown != RED:
                 phase.stranded += link.held_inside
+                # One with the right of way stands there only if something is in its path.
+                phase.wedged += link.held_inside * (shown == PROTECTED)
+
+
+@subroutine
+def _measure_congestion(network: Network, tables: Tables) -> None:
+    """Full roads that wait in a ring for each other's room never move again.
+
+    Each pass cuts a lane's fill down to that of the fullest lanes before and after it, so that only
+    that of rings is left. It also averages the fills along the way that the traffic takes.
+    """
+    lanes = tables.congestion
+    for row in range(len(lanes)):
+        lane, vehicles = lanes[row], 0.0
+        for band in range(BANDS):
+            vehicles += network.lanes[row, Lane.VEHICLES.value + band]
+        lane.fill = min(vehicles * METRES_PER_VEHICLE / network.lanes[row, Lane.LENGTH.value], 1.0)
+        lane.ring = lane.density = lane.fill
+        lane.spills_back, lane.at_edge = 0.0, True
+    for _ in range(PASSES):
+        for lane in lanes:
+            lane.before = lane.after = lane.onward = lane.ways_on = 0.0
+        for join in tables.joins:
+            link = network.links[join[0]]
+            start, end = lanes[link.row], lanes[join[1]]
+            start.after, end.before = max(start.after, end.ring), max(end.before, start.ring)
+            start.onward += link.share * end.density
+            start.ways_on += link.share
+        for lane in lanes:
+            lane.ring = min(lane.ring, lane.before, lane.after)
+            lane.density = (0.5 * lane.fill + lane.onward) / (0.5 + lane.ways_on)
+    for way in tables.ways:
+        way.ring_ahead = way.density_ahead = 0.0
+    for join in tables.joins:
+        way, end = tables.ways[join[0]], lanes[join[1]]
+        way.ring_ahead = max(way.ring_ahead, end.ring)
+        way.density_ahead = max(way.density_ahead, end.density)
+        jam = min(network.links[join[0]].exit_queue / way.exit_room, 1.0)
+        end.spills_back, end.at_edge = max(end.spills_back, jam**3), False
+
+
+@inlined
+def _ramp(value: float, low: float, high: float) -> float:
+    return min(max((value - low) / (high - low), 0.0), 1.0)
 
 
 @subroutine
@@ -143,14 +200,14 @@ def _describe(
     due = max(sighting.metres / limit + speeding_up, HEADWAY * ahead)
     place = 0.0
     for knot in range(_KNOTS - 1):
-        place += min(max((due - DUE[knot]) / (DUE[knot + 1] - DUE[knot]), 0.0), 1.0)
+        place += _ramp(due, DUE[knot], DUE[knot + 1])
     for knot in range(_KNOTS):
         tables.features[knot] = max(1 - abs(place - knot), 0.0)
 
     jam = min(network.links[link].exit_queue / way.exit_room, 1.0)
     full = min(lane[Lane.STANDING.value] * METRES_PER_VEHICLE / lane[Lane.LENGTH.value], 1.0)
-    # Full roads that wait in a ring for each other's room never move again.
-    blocking = full**3 * way.follows_signal
+    blocking, congestion = full**3 * way.follows_signal, tables.congestion[sighting.row]
+    on_ring, missed = _ramp(congestion.ring, *RING_FILLS), 1.0 * (waited > unchanged_for + 4)
     others = (
         motion,
         1.0 * (sighting.metres < sighting.speed**2 / (2 * BRAKING)),
@@ -159,15 +216,20 @@ def _describe(
         1.0 * sighting.imputed,
         min(min(waited, unchanged_for) / 6, 1.0),
         min(unchanged_for / 60, 2.0),
-        1.0 * (waited > unchanged_for + 4),
+        missed,
         full,
         jam,
         jam**3,
-        blocking,
-        blocking * min(waited / 60, 1.0),
         1.0 * sighting.behind_green,
         1.0 * sighting.behind_red,
         sighting.red_ahead,
+        blocking,
+        blocking * min(waited / 60, 1.0),
+        congestion.spills_back,
+        missed * _ramp(waited, 60, 110) * (1 - jam**3),
+        on_ring,
+        max(_ramp(way.ring_ahead, *RING_FILLS) - on_ring, 0.0),
+        _ramp(way.density_ahead, *JAM_DENSITIES) * congestion.at_edge,
     )
     for index in range(len(others)):
         tables.features[_KNOTS + index] = others[index]
@@ -264,6 +326,7 @@ def _score(tables: Tables, signal: int, number: int) -> None:
     for column, feature in (
         (_SKIPPED, phase.skipped),
         (_STRANDED, phase.stranded),
+        (_WEDGED, phase.wedged),
         (_STAY, 1.0 * stays),
         (_GREEN_FOR, stays * green_for),
         (_AT_RED, stays * math.log1p(at_red / 4)),

@@ -199,12 +199,10 @@ class Simulation:
 
     def neighbours(self) -> Array:
         """`[signals, signals]`: whether traffic from the one reaches the other's approaches."""
-        exits = {
-            link.exit: row for row, signal in enumerate(self._signals) for link in signal.links
-        }
-        joined = np.zeros((len(self._signals),) * 2, bool)
-        for signal, zone in zip(self._detectors.rows["signal"], self._detectors.zones, strict=True):
-            joined[[exits[lane] for lane in zone if lane in exits], signal] = True
+        detectors, joined = self._detectors, np.zeros((len(self._signals),) * 2, bool)
+        links, rows = detectors.joins.T
+        signal_of = detectors.rows["signal"]
+        joined[signal_of[detectors.links["row"][links]], signal_of[rows]] = True
         return joined
 
     def survey(self) -> tuple[float, Demand]:

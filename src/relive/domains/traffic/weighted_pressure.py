@@ -15,7 +15,7 @@ from relive.domains.traffic.detector_kernels import (
 )
 from relive.domains.traffic.detectors import Detectors, PushButtons, lights_of
 from relive.domains.traffic.interlock import Interlock
-from relive.domains.traffic.pressure_kernels import PHASE, SIGNAL, WAY, Tables, weigh
+from relive.domains.traffic.pressure_kernels import CONGESTION, PHASE, SIGNAL, WAY, Tables, weigh
 from relive.domains.traffic.signals import Signal
 from relive.domains.traffic.timings import GREEN
 
@@ -40,6 +40,8 @@ class WeightedPressure:
             phases=np.zeros(shape, PHASE),
             ways=self._ways(signals),
             lights=np.concatenate(lights),
+            joins=detectors.joins,
+            congestion=np.zeros(len(detectors.rows), CONGESTION),
             features=np.zeros(len(VEHICLE_FEATURES)),
             sums=np.zeros((*shape, 3, table.shape[1] + 1)),
             scores=np.zeros((*shape, table.shape[1] + 1)),
@@ -103,6 +105,8 @@ def empty_tables() -> Tables:
         phases=np.zeros((0, 0), PHASE),
         ways=np.zeros(0, WAY),
         lights=np.zeros((0, 0), np.int64),
+        joins=np.zeros((0, 2), np.int64),
+        congestion=np.zeros(0, CONGESTION),
         features=np.zeros(0),
         sums=np.zeros((0, 0, 0, 0)),
         scores=np.zeros((0, 0, 0)),
