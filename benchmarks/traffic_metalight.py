@@ -11,7 +11,6 @@ from pathlib import Path
 from statistics import fmean, geometric_mean
 from typing import Any, Literal
 
-import torch
 import tyro
 from traffic import kept
 
@@ -19,9 +18,7 @@ import relive
 from relive.domains.traffic.env import Signals
 from relive.domains.traffic.learned import compare
 from relive.domains.traffic.presets import PRESETS
-from relive.learners.learner import Context, Metrics
-from relive.learners.meta import MetaLearner, MetaLight
-from relive.policies.q_network import QPolicy
+from relive.learners.meta import MetaLight
 
 # Scenarios are named by their number of vehicles and their plan.
 TRAINING = "1448 4a", "2021 4a", "1504 4b", "1798 6a", "1247 6c", "1289 6e", "2159 8"
@@ -46,26 +43,12 @@ ADAPT = {
 FROM_RANDOM = {"published": {}, "own": {"learning_rate": 2e-3, "initial_epsilon": 0.5}}
 
 
-class FromFirstTask(MetaLight):
-    """As in the paper's code, the global step starts from the first task's adapted weights."""
-
-    def make_learner(self, policy: QPolicy, context: Context) -> MetaLearner:
-        return _FromFirstTask(self, policy, context)
-
-
-class _FromFirstTask(MetaLearner):
-    def _update_globally(self, tasks: list[int]) -> Metrics:
-        moved = torch.from_numpy(self._own[tasks[0]]) - self._shared
-        metrics = super()._update_globally(tasks)
-        self._shared.add_(moved)
-        return metrics
-
-
-STARTS: dict[str, tuple[type[MetaLight], dict[str, Any]]] = {
-    "MetaLight": (MetaLight, {}),
-    "Pretrained": (MetaLight, {"individual_updates": 0}),
-    "MAML": (MetaLight, {"individual_updates": 10**6, "second_order": False}),
-    "MetaLight, from the first task": (FromFirstTask, {}),
+_TEXTBOOK = {"global_step": "textbook"}
+STARTS: dict[str, dict[str, Any]] = {
+    "MetaLight": {"global_step": "published"},
+    "MetaLight, textbook step": _TEXTBOOK,
+    "Pretrained": _TEXTBOOK | {"individual_updates": 0},
+    "MAML": _TEXTBOOK | {"individual_updates": 10**6, "second_order": False},
 }
 
 
@@ -108,9 +91,8 @@ def one_start(arguments: Arguments, name: str, seed: int) -> dict[str, dict[str,
     network, start = arguments.network, None
     out = arguments.out / f"{network}-{arguments.rounds}" / f"{name} {seed}"
     if name in STARTS:
-        kind, settings = STARTS[name]
         task = {"scenarios": [roadnet(arguments.data, each) for each in TRAINING], "draw": 2}
-        algorithm, start = kind(**TRAIN[network] | settings), out / "start"
+        algorithm, start = MetaLight(**TRAIN[network] | STARTS[name]), out / "start"
         job = learn, task | TASKS[network], algorithm, arguments.rounds
         kept(out / "start.json", *job, out=start, seed=seed)
     return {

@@ -29,7 +29,7 @@ from relive.domains.traffic.verdicts import is_improvement
 from relive.runs.folder import RunFolder
 
 MINUTES = 10.0
-ADAPTED = {"margin": 0}
+ADAPTED: dict[str, Any] = {"margin": 0}
 """The network has not seen the new coefficients, so it gets no say."""
 CHECK_SHARE, MOST_CHECKS = 0.06, 24
 """The share of the budget, and the most episodes, for each side of the final check."""
@@ -131,7 +131,11 @@ def adapt(
         end=end,
         control=new if kept else old,
         init_from=run or SHIPPED,
-        **{"steps": 1, "eval_episodes": 0, "seed": seed, "out": out, "overwrite": overwrite},
+        steps=1,
+        eval_episodes=0,
+        seed=seed,
+        out=out,
+        overwrite=overwrite,
     )
     spent = time.monotonic() - began
     return Adaptation(saved.folder, played, played * decisions, spent, before, after, kept)

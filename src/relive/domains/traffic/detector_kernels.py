@@ -175,10 +175,10 @@ def _impute(network: Network, seconds: float, sightings: Array, count: int) -> i
             row.imputed = 0.0
             continue
         # Erring high, since a starved lane's count is below its demand.
-        arrivals = (1.2 * row.counted_flow + 0.02) * seconds
+        arrivals = (1.5 * row.counted_flow + 0.04) * seconds
         row.imputed = min(max(row.imputed + arrivals - row.crossing, 0.0), MOST_IMPUTED)
         if row.green:
-            row.imputed = max(row.imputed, 2.0) if row.gap < START_UP_SECONDS else 0.0
+            row.imputed = max(row.imputed, 4.0) if row.gap < START_UP_SECONDS else 0.0
         motion = 0.5 if row.green else 0.0
         speed = motion * network.lanes[index, Lane.SPEED_LIMIT.value]
         for place in range(int(np.ceil(row.imputed))):

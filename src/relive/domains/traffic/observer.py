@@ -97,4 +97,5 @@ class Observer:
 
     def _backlog(self) -> Array:
         """Capped, or else nothing that a signal does in a jam would show in its reward."""
-        return np.minimum(self._detectors.rows["backlog"], MOST_BACKLOG)
+        backlog: Array = self._detectors.rows["backlog"].clip(max=MOST_BACKLOG)
+        return backlog

@@ -19,7 +19,7 @@ class Rounds:
     """Gathers the evidence from which `actor_critic` learns."""
 
     def __init__(self, scenario: Scenario, control: Control) -> None:
-        self._scenario, self._control = scenario, control
+        self.scenario, self.control = scenario, control
         with Remote(scenario, control, seed=0) as simulation:
             self.signals: list[Signal] = simulation.call("signals")
             self.notices: list[str] = simulation.call("notices")
@@ -32,11 +32,11 @@ class Rounds:
         """The rollouts have the same traffic, and differ only in the phases that they draw."""
 
         def rollout(number: int) -> Rollout:
-            with Remote(self._scenario, self._control, seed) as simulation:
+            with Remote(self.scenario, self.control, seed) as simulation:
                 draws = seed * rollouts + number
                 result: Rollout = simulation.call("roll_out", table, TEMPERATURE, draws)
                 return result
 
         with ThreadPoolExecutor(usable_cores()) as pool:
             played = list(pool.map(rollout, range(rollouts)))
-        return evidence_of(played, self._neighbours, self._control.interval)
+        return evidence_of(played, self._neighbours, self.control.interval)

@@ -57,7 +57,7 @@ class WeightedPressure:
         for row, (_, signal, index) in enumerate(crossings):
             greens = [phase.state[index] in GREEN for phase in signal.phases]
             self._walks[row, : len(greens)] = greens
-        self.pedestrians = np.zeros(len(signals))
+        self.pedestrians: Array = np.zeros(len(signals))
         """Those who were about to cross at each signal, at the last decision."""
 
     def scores(self) -> Array:
