@@ -1,4 +1,4 @@
-"""Train on tic-tac-toe by self-play, and then play the agent in the terminal.
+"""Train on tic-tac-toe by self-play, and then play the agent and its search in the terminal.
 
     python examples/play_tictactoe.py [MINUTES or a run's folder]
 
@@ -11,6 +11,7 @@ from pathlib import Path
 import pettingzoo
 
 import relive
+from relive.games import Search
 
 GAME = "classic/tictactoe-v3"
 
@@ -25,7 +26,7 @@ def ask(observation):
     return int(cell) - 1
 
 
-def play(agent, person_starts):
+def play(search, person_starts):
     """One game. Returns the person's reward."""
     env = pettingzoo.make("aec", GAME)
     env.reset()
@@ -33,16 +34,19 @@ def play(agent, person_starts):
     for name in env.agent_iter():
         observation, reward, terminated, truncated, _ = env.last()
         result += reward * (name == person)
-        player = ask if name == person else agent.act
-        env.step(None if terminated or truncated else player(observation))
+        if terminated or truncated:
+            env.step(None)
+        else:
+            env.step(ask(observation) if name == person else search.act(env))
     return result
 
 
-def main(given="2"):
+def main(given="1"):
     trained = Path(given).is_dir()
     agent = relive.load(given) if trained else relive.train(GAME, minutes=float(given)).agent
+    search = Search(agent, simulations=200)
     for person_starts in (True, False):
-        print({1: "You win.", 0: "A draw.", -1: "You lose."}[play(agent, person_starts)])
+        print({1: "You win.", 0: "A draw.", -1: "You lose."}[play(search, person_starts)])
 
 
 if __name__ == "__main__":

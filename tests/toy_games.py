@@ -209,3 +209,35 @@ class ChaosAtOnce(_Chaos, AtOnce):
         self.agents = [agent for agent in rewards if not ends.get(agent)]
         flags = ({agent: ends.get(agent) == end for agent in rewards} for end in (1, 2))
         return {a: self.observe(a) for a in rewards} | {"common": None}, rewards, *flags, {}
+
+
+class Pig(InTurn):
+    """Roll again or hold, in a race to 6. A 0 loses the turn's points, and 1 or 2 adds to them."""
+
+    possible_agents = ("first", "second")
+    observed, actions = spaces.Box(0, 8, (3,)), spaces.Discrete(2, start=1)
+    ROLL, HOLD = 1, 2
+
+    def reset(self, seed=None, options=None):
+        self.begin(self.possible_agents)
+        self.rng, self.pot = np.random.default_rng(seed), 0
+        self.banked = dict.fromkeys(self.agents, 0)
+
+    def other(self, agent):
+        return self.possible_agents[agent == "first"]
+
+    def observe(self, agent):
+        return np.array([self.banked[agent], self.banked[self.other(agent)], self.pot], np.float32)
+
+    def die(self):
+        return int(self.rng.integers(3))
+
+    def move(self, agent, action):
+        if action == self.HOLD:
+            self.banked[agent] += self.pot
+        rolled = self.die() if action == self.ROLL else 0
+        self.pot = self.pot + rolled if rolled else 0
+        self.agent_selection = agent if rolled else self.other(agent)
+        if self.banked[agent] + self.pot >= 6:
+            self.rewards = {agent: 1, self.other(agent): -1}
+            self.terminations = dict.fromkeys(self.agents, True)

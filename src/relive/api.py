@@ -64,7 +64,7 @@ def train(
     Args:
         env: An id, `module:factory`, a function that makes an environment, or an environment or
             vector environment. The last two cannot be copied, so only `eval_env` evaluates them.
-            It may be of Gymnasium or of PettingZoo.
+            It may be of Gymnasium or of PettingZoo, or OpenSpiel's game as `openspiel/NAME`.
         algorithm: Such as `PPO()`. What it leaves unset comes from `config`, then from the preset.
             Without one, relive chooses it and its settings for the environment and the budget.
         steps: The budget, over all environments.
@@ -299,6 +299,7 @@ def evaluate(
     opponent: Opponent | None = None,
     env_args: Mapping[str, Any] | None = None,
     algorithm: AlgorithmLike | None = None,
+    simulations: int | None = None,
 ) -> list[float]:
     """The returns of an agent or a rule. In a game, each is the mean over the agent's side.
 
@@ -317,9 +318,10 @@ def evaluate(
             or a rule. By default it plays at random.
         env_args: Keyword arguments for the environment, which win over the run's.
         algorithm: The run's algorithm, if its class is not installed.
+        simulations: In a turn-based game with nothing hidden, search with so many for each move.
     """
     loading = {"encoder": encoder, "best": best, "algorithm": algorithm}
-    arena = arena_for([run], env, wrappers, env_args, opponent, loading)
+    arena = arena_for([run], env, wrappers, env_args, opponent, loading, simulations)
     (found,) = arena.score(episodes, seed, max_steps)
     return [episode.total_reward for episode in found.episodes]
 
@@ -353,6 +355,7 @@ def arena_for(
     env_args: Mapping[str, Any] | None,
     opponent: Opponent | None,
     loading: Mapping[str, Any],
+    simulations: int | None = None,
 ) -> Arena:
     """From the arguments of `evaluate`. `loading` has those of `load`, for the first player."""
     players = contenders(given, partial(load, **loading), load)
@@ -360,7 +363,9 @@ def arena_for(
     if agent and (groups := getattr(agent.traits, "lineup", None)):
         from relive.games.arena import GameArena
 
-        return GameArena(players, env, wrappers, env_args, opponent, groups)
+        return GameArena(players, env, wrappers, env_args, opponent, groups, simulations)
+    if simulations is not None:
+        raise UsageError("simulations are for an agent that was trained on a turn-based game.")
     return Arena(players, env, wrappers, env_args, opponent)
 
 
@@ -380,6 +385,7 @@ def record(
     env_args: Mapping[str, Any] | None = None,
     algorithm: AlgorithmLike | None = None,
     overwrite: bool = False,
+    simulations: int | None = None,
 ) -> Recording:
     """Write an agent or a rule at play to a `.gif` or `.mp4` file.
 
@@ -398,11 +404,12 @@ def record(
         env_args: Keyword arguments for the environment, which win over the run's.
         algorithm: The run's algorithm, if its class is not installed.
         overwrite: Replace a file that relive did not write.
+        simulations: As for `evaluate`.
     """
     from relive.agents.recording import record_video
 
     loading = {"encoder": encoder, "best": best, "algorithm": algorithm}
-    arena = arena_for([run], env, wrappers, env_args, opponent, loading)
+    arena = arena_for([run], env, wrappers, env_args, opponent, loading, simulations)
     return record_video(
         arena, out, episodes=episodes, seed=seed, max_steps=max_steps, fps=fps, overwrite=overwrite
     )

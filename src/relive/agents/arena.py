@@ -76,6 +76,10 @@ class Arena:
             found.append(Scores(who.name, played, costs_of(played, bounds), self._outcomes(played)))
         return found
 
+    def measures(self) -> dict[str, float]:
+        """What can be worked out of the first player exactly. It follows `score`."""
+        return {}
+
     def recorded_entry(self) -> Entry:
         """The first player, as a video shows it."""
         return self._entries()[0]

@@ -55,6 +55,8 @@ class Arguments:
     wrapper: RunWrappers = ()
     opponent: str | None = None
     """In a competitive game: random, which is the default, a run folder or module:function."""
+    simulations: int | None = None
+    """In a turn-based game with nothing hidden, search with so many simulations for each move."""
     algorithm: AlgorithmClass = None
     csv: Path | None = None
     """A file to write, with a row for each episode and player."""
@@ -78,10 +80,13 @@ def main(argv: list[str]) -> None:
     env_args = keyword_arguments([pair for group in arguments.env_args for pair in group])
     wrappers, limits = wrapper_names(arguments.wrapper), limits_in(arguments.limit)
     loading = {"best": arguments.best, "algorithm": algorithm_class(arguments.algorithm)}
-    arena = arena_for(given, arguments.env, wrappers, env_args, arguments.opponent, loading)
+    opponent, simulations = arguments.opponent, arguments.simulations
+    arena = arena_for(given, arguments.env, wrappers, env_args, opponent, loading, simulations)
     found = arena.score(arguments.episodes, arguments.seed, arguments.max_steps, limits)
 
     result, lines = _described(found[0], arguments)
+    result |= (measures := arena.measures())
+    lines += [f"  {name}: {value:.4g}" for name, value in measures.items()]
     if arguments.baseline:
         own, other = found
         result["baseline"], others = _described(other, arguments)

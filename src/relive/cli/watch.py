@@ -46,6 +46,8 @@ class Arguments:
     wrapper: RunWrappers = ()
     opponent: str | None = None
     """In a competitive game: random, a run folder or module:function. By default, itself."""
+    simulations: int | None = None
+    """In a turn-based game with nothing hidden, search with so many simulations for each move."""
     algorithm: AlgorithmClass = None
     overwrite: Flag = False
     """Replace a file that relive did not write."""
@@ -76,6 +78,7 @@ def main(argv: list[str]) -> None:
             env_args=keyword_arguments([pair for group in arguments.env_args for pair in group]),
             algorithm=algorithm_class(arguments.algorithm),
             overwrite=arguments.overwrite,
+            simulations=arguments.simulations,
         )
     summary = f"Recorded {steps:,} steps in {arguments.out}."
     if returns:

@@ -71,6 +71,7 @@ class Collector:
         self.open_sums = self._episodes.sums
         self._rng = np.random.default_rng(seed)
         self.episode_limit = episode_limit(env)
+        self.envs = members(env) or [env]
         self.watch: StatisticsWatch | None = None
         self.finish_step: Callable[[], object] = bool
         """Waits for the step in flight, where another thread takes the steps."""

@@ -1,5 +1,6 @@
 """Scoring and recording players of a game after training."""
 
+import sys
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -7,9 +8,12 @@ from dataclasses import dataclass, replace
 from relive.agents.arena import Arena
 from relive.agents.contenders import Entry
 from relive.agents.playing import PlayedEpisode
+from relive.games.batch import GameBatch
 from relive.games.groups import AgentGroups
 from relive.games.matches import outcomes
 from relive.games.opponents import match_of
+from relive.games.rules import is_spiel
+from relive.games.search import SearchPlayer
 from relive.games.turns import ADAPTER
 
 _COMPETITIVE_GAMES = 200
@@ -20,6 +24,8 @@ class GameArena(Arena):
     """In a competitive game, each player takes the sides in turn against the opponent."""
 
     groups: AgentGroups
+    simulations: int | None = None
+    """With these, the first player searches."""
     is_game = True
 
     def recorded_entry(self) -> Entry:
@@ -28,14 +34,33 @@ class GameArena(Arena):
             return replace(self, opponent=self.players[0].agent)._entries()[0]
         return super().recorded_entry()
 
+    def measures(self) -> dict[str, float]:
+        """The first player's exploitability, in a small game of OpenSpiel that hides something."""
+        who, env_factory = self._environments()[0]
+        if not (who.agent and "relive.games.openspiel" in sys.modules and env_factory.repeatable):
+            return {}
+        from relive.games.exploitability import exploitability
+
+        with replace(env_factory, adapter=ADAPTER).opened(1, 0, training=False) as source:
+            (game,) = GameBatch(source).live_games()
+            found = exploitability(who.agent, game.game) if is_spiel(game) else None
+        return {} if found is None else {"exploitability": found}
+
     def _default_episodes(self) -> int:
         return _COMPETITIVE_GAMES if self.groups.competitive else super()._default_episodes()
 
     def _entries(self) -> list[Entry]:
-        return [
-            (match_of(who, self.groups, self.opponent), replace(env_factory, adapter=ADAPTER))
-            for who, env_factory in self._environments()
-        ]
+        entries: list[Entry] = []
+        for who, env_factory in self._environments():
+            match = match_of(who, self.groups, self.opponent)
+            if self.simulations is not None and not entries:
+                search = SearchPlayer(who.agent, self.simulations)
+                plays_itself = self.opponent is who.agent
+                match = replace(
+                    match, player=search, opponent=search if plays_itself else match.opponent
+                )
+            entries.append((match, replace(env_factory, adapter=ADAPTER)))
+        return entries
 
     def _outcomes(self, episodes: Sequence[PlayedEpisode]) -> dict[str, Counter[str]]:
         return outcomes(self.groups, episodes) if self.groups.competitive else {}

@@ -14,8 +14,10 @@ from relive.base.experience import Decision, Episode, Transitions, Waiting
 from relive.base.masks import mask_of
 from relive.base.nested import Array, Nested
 from relive.base.state import State
+from relive.collect.collector import Collector
 from relive.collect.legality import require_legal
 from relive.collect.source import Source
+from relive.games.pettingzoo import Game
 from relive.games.turns import Header, game_spec
 
 Serve: TypeAlias = Callable[[Waiting, Header], Iterable[tuple[int, Array, Nested]]]
@@ -56,6 +58,11 @@ class GameBatch:
         """An agent's observation space, with the mask from `info` if any, and its action space."""
         kind, observation = self.spec.kinds[agent], self.turns.observation_space
         return observation[self.spec.keys[kind]], self._action_spaces[kind]  # type: ignore[index]
+
+    def live_games(self) -> list[Game]:
+        """The games themselves. Each stands at the turn that it shows."""
+        assert isinstance(self.turns, Collector)
+        return [vars(env.unwrapped)["game"] for env in self.turns.envs]
 
     def observations(self, waiting: Waiting, kind: int, rows: Array) -> Nested:
         """Some of a batch of turns, as their agents see them."""

@@ -41,6 +41,11 @@ class AgentGroups:
         """Whether there is more than one side."""
         return any(self.sides)
 
+    @property
+    def is_duel(self) -> bool:
+        """Whether two rivals share one policy."""
+        return (self.groups, self.sides) == ((0, 0), (0, 1))
+
     @cached_property
     def members(self) -> list[list[int]]:
         """The agent indices of each group."""

@@ -11,7 +11,12 @@ from relive.collect import checks
 
 Game: TypeAlias = Any
 """A PettingZoo environment of either kind."""
-_NAMESPACES = "atari", "butterfly", "classic", "mpe", "sisl"
+PERFECT_INFORMATION = "perfect_information"
+"""The key of `metadata` by which a game may declare whether it hides nothing."""
+PLAYER = "player"
+"""The key of an observation that has the index of the player who sees it."""
+_OPENSPIEL = "openspiel"
+_NAMESPACES = "atari", "butterfly", "classic", "mpe", "sisl", _OPENSPIEL
 _MOST_UNLISTED_AWAY = 8
 """A game without `possible_agents` has few spare indices, so only so many wait for a return."""
 
@@ -44,7 +49,7 @@ def is_game(env: Any) -> bool:
 
 
 def is_game_id(env_id: str) -> bool:
-    """Whether PettingZoo's registry is the place to look for it."""
+    """Whether PettingZoo's registry or OpenSpiel's is the place to look for it."""
     zoo = sys.modules.get("pettingzoo")
     return env_id.partition("/")[0] in _NAMESPACES or bool(zoo and _registered_as(zoo, env_id))
 
@@ -61,8 +66,13 @@ def _registered_as(zoo: Any, env_id: str) -> str | None:
 
 def make_game(env_id: str, **args: Any) -> Game:
     """The game of an id, turn-based if it is offered so."""
+    namespace, _, name = env_id.partition("/")
+    if namespace == _OPENSPIEL:
+        from relive.games.openspiel import make_spiel
+
+        return make_spiel(name, **args)
     zoo = import_extra("pettingzoo", "games")
-    if env_id.startswith("mpe/"):
+    if namespace == "mpe":
         import_extra("mpe2", "games")
     errors = importlib.import_module("pettingzoo.env_registry.exceptions")
     try:

@@ -6,6 +6,7 @@ The figures are set out in `docs/multi-agent.md`.
 import math
 from typing import Any
 
+import numpy as np
 from gymnasium.spaces import Box, flatdim
 
 from relive.auto.recommendation import MOST_ACTORS, SLOW_STEP, Choice, discount_for
@@ -14,8 +15,13 @@ from relive.base.spaces import leaf_spaces
 from relive.collect.environments import EnvFactory
 from relive.collect.global_random import seeded_globals
 from relive.games.batch import GameBatch
+from relive.games.boards import board_in
 from relive.games.facts import GameFacts, turn_seconds
 from relive.games.groups import AgentGroups
+from relive.games.klent import KLENT
+from relive.games.rules import Payoffs, UnsearchableError
+from relive.games.searchable import rules_of
+from relive.learners.learner import Algorithm
 from relive.learners.ppo import PPO
 from relive.policies.policy import Spaces
 from relive.runs.config import Config
@@ -27,23 +33,49 @@ _AGENTS, _AGENTS_IF_SLOW = 128, 16
 _TURN_FOR_ACTORS = 1e-4
 """Seconds. From here on, a batch of turns is worth sending to another process."""
 _SMALLEST_ROLLOUT, _LARGEST_ROLLOUT, _FEWEST_ROLLOUTS = 256, 2_048, 50
+_FEW_STEPS = 300_000
 _MATCH_GAMES = 100
 _PAST_SHARE = 0.2
+_EPSILON, _OPENING_SHARE, _LONGEST_OPENING = 0.05, 0.25, 6
 
 
-def choose_for_game(env_factory: EnvFactory, run: RunSettings, cores: int) -> Choice:
-    """The algorithm and the machine. `for_game` adds the rest, as it does for a named PPO."""
+def payoffs_if_searchable(env_factory: EnvFactory) -> Payoffs | None:
+    """None unless `Search` can play the game."""
+    with seeded_globals(0), env_factory.opened(1, seed=0, training=False) as turns:
+        try:
+            return rules_of(GameBatch(turns).live_games()[0]).payoffs
+        except UnsearchableError:
+            return None
+
+
+def choose_for_game(
+    env_factory: EnvFactory, run: RunSettings, cores: int, kind: type[Algorithm]
+) -> Choice:
+    """The machine's settings. `for_game` adds the rest, as it does for a named algorithm."""
     with seeded_globals(0), env_factory.opened(1, seed=0, training=False) as turns:
         batch = GameBatch(turns)
         seconds = turn_seconds(batch) if run.minutes else 0  # Steps must repeat exactly.
     fixed = batch.count if not env_factory.repeatable or batch.count > 1 else run.num_envs
     agents = _AGENTS_IF_SLOW if seconds >= SLOW_STEP else _AGENTS
-    games = fixed or run.actors or max(agents // len(batch.spec.agents), 2)
+    per_game = 1 if kind is KLENT else len(batch.spec.agents)
+    games = fixed or run.actors or max(agents // per_game, 2)
     settings = {"num_envs": games}
     if seconds >= _TURN_FOR_ACTORS and cores > 1 and not fixed:
         actors = min(cores, MOST_ACTORS, games)
         settings = {"num_envs": games - games % actors, "actors": actors}
-    return Choice(PPO, [recommended("to suit the time of a turn", run=settings)])
+    return Choice(kind, [recommended("to suit the time of a turn", run=settings)])
+
+
+def for_open_game(
+    payoffs: Payoffs, facts: GameFacts, groups: AgentGroups, run: RunSettings
+) -> Layer:
+    """KLENT's defaults for a game that hides nothing."""
+    settings = {
+        "negamax": payoffs.zero_sum and groups.is_duel and not run.past_share,
+        "epsilon": _EPSILON,
+        "random_opening": round(min(_OPENING_SHARE * (facts.moves or 0), _LONGEST_OPENING), 1),
+    }
+    return found("the game hides nothing", algorithm=settings)
 
 
 def for_game(
@@ -52,17 +84,33 @@ def for_game(
     """A game's defaults. `agents` is over all games."""
     run, reason = draft.run, f"the agents {'compete' if groups.competitive else 'cooperate'}"
     matches = {"eval_episodes": _MATCH_GAMES} if groups.competitive else {}
-    budget = run.steps or math.inf
+    budget, is_klent = run.steps or math.inf, isinstance(draft.algorithm, KLENT)
     # Past versions would take steps that so small a budget needs for its first update.
-    past = groups.competitive and budget >= 2 * max(_SMALLEST_ROLLOUT, 2 * agents)
+    past = groups.competitive and not is_klent and budget >= 2 * max(_SMALLEST_ROLLOUT, 2 * agents)
     layers = [found(reason, run={"past_share": _PAST_SHARE * past, **matches})]
     if isinstance(draft.algorithm, PPO):
+        settings = _ppo_settings(facts, groups, spaces)
+        layers.append(found(f"for a game in which {reason}", algorithm=settings))
+    if isinstance(draft.algorithm, KLENT):
+        returns = np.abs(np.nan_to_num(facts.returns))
+        scale = (
+            {"return_scale": float(f"{returns[returns > 0].mean():.3g}")} if returns.any() else {}
+        )
+        layers += [
+            found("the size of random play's returns", algorithm=scale),
+            found("replayed convolutions take one thread", run={"threads": 1}),
+        ]
+        has_board = board_in(spaces.observation) and draft.algorithm.channels
+        if not has_board or budget <= _FEW_STEPS:
+            layers.append(found("steps count for more than updates", algorithm={"epochs": 4}))
+        if has_board:
+            layers.append(found("the observation is a board", algorithm={"hidden": (64,)}))
+    if isinstance(draft.algorithm, PPO | KLENT):
         rollout = min(max(budget / _FEWEST_ROLLOUTS, _SMALLEST_ROLLOUT), _LARGEST_ROLLOUT)
         steps = min(max(rollout // agents, 2), max(budget / (2 * agents), 1))
-        layers += [
-            found(f"for a game in which {reason}", algorithm=_ppo_settings(facts, groups, spaces)),
-            found(f"{agents} agents play at once", algorithm={"rollout_steps": int(steps)}),
-        ]
+        layers.append(
+            found(f"{agents} agents play at once", algorithm={"rollout_steps": int(steps)})
+        )
     return layers
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from relive.base import nested
+from relive.base.errors import UsageError
 from relive.base.experience import Act, Episode, Transitions, Waiting
 from relive.base.masks import IDENTITY, STATE, extended
 from relive.base.nested import Array, Nested
@@ -25,19 +26,27 @@ class AgentSource:
     """A source in which every agent of every game is an environment of its own.
 
     Their ids run group by group, and each batch is of one group. With several groups, the spaces
-    are tuples of theirs.
+    are tuples of theirs. With `negamax`, each game is one environment instead: see `_Plies`.
     """
 
     def __init__(
-        self, games: GameBatch, groups: AgentGroups, seed: int, check: RivalryCheck | None = None
+        self,
+        games: GameBatch,
+        groups: AgentGroups,
+        seed: int,
+        check: RivalryCheck | None = None,
+        *,
+        negamax: bool = False,
     ) -> None:
         self._games, self._groups, self._check = games, groups, check
         self._rng = np.random.default_rng(seed)
         self._members: list[_Group] = []
         self.num_envs = 0
         for agents in groups.members:
-            self._members.append(_Group(games, groups, agents, first_id=self.num_envs))
-            self.num_envs += len(agents) * games.count
+            group = (_Plies if negamax else _Group)(games, groups, agents, first_id=self.num_envs)
+            self._members.append(group)
+            self.num_envs += len(group.open)
+        self.group_sizes = [len(group.open) for group in self._members]
         self.observation_space = _joined([group.observation_space for group in self._members])
         self.action_space = _joined([group.action_space for group in self._members])
         self._group_of = np.array(groups.groups)
@@ -50,6 +59,7 @@ class AgentSource:
         while not self._ready:
             for result in self._games.advance(lambda *turns: self._serve(*turns, act=act)):
                 self._ended.append(result._replace(info=self._info(result)).as_episode())
+                self._members[0].check(result)
                 if self._groups.competitive:
                     self.teams.note(result.returns)
                 if self._check:
@@ -96,7 +106,7 @@ class AgentSource:
             "tables": self._games.state_dict(),
             "rng": self._rng.bit_generator.state,
             "told": self._told,
-            "groups": [(group.open, group.moves) for group in self._members],
+            "groups": [group.saved() for group in self._members],
             "ready": self._ready,
             "ended": list(self._ended),
             "places": self.teams.places,
@@ -107,7 +117,7 @@ class AgentSource:
         self.teams.places = state["places"].reshape(-1, len(self._groups.agents))
         self._rng.bit_generator.state, self._told = state["rng"], state["told"].copy()
         for group, saved in zip(self._members, state["groups"], strict=True):
-            group.open, group.moves = saved[0].copy(), saved[1] and nested.apply(np.copy, saved[1])
+            group.restore(*saved)
         self._ready = [Transitions(*step) for step in state["ready"]]
         self._ended = [Episode(*episode) for episode in state["ended"]]
 
@@ -139,8 +149,20 @@ class _Group:
         self.moves: Nested = None
         """The observation, the action and, if there are any, the extras of those moves."""
 
+    def saved(self) -> tuple[Nested, ...]:
+        return self.open, self.moves
+
+    def restore(self, *saved: Nested) -> None:
+        self.open, self.moves = saved[0].copy(), saved[1] and nested.apply(np.copy, saved[1])
+
+    def check(self, result: Result) -> None:
+        """Any returns will do."""
+
     def abandon(self, game_ids: Array) -> None:
-        self.open.reshape(-1, self._size)[game_ids] = False
+        self.open.reshape(self._games.count, -1)[game_ids] = False
+
+    def _slots(self, game_ids: Array, places: Array) -> Array:
+        return np.asarray(game_ids * self._size + places)
 
     def see(self, turns: Waiting, rows: Array, agents: Array, told: Array) -> Waiting:
         """Some turns as the policy is to get them."""
@@ -150,7 +172,7 @@ class _Group:
             further[IDENTITY] = (own & told[ids, None]).astype(np.int8)
         if STATE in self._further:
             further[STATE] = nested.take(turns.obs[GAME_STATE], rows)
-        obs, slots = self._games.observations(turns, self.kind, rows), ids * self._size + places
+        obs, slots = self._games.observations(turns, self.kind, rows), self._slots(ids, places)
         return Waiting(extended(obs, further), slots + self._first_id, ~self.open[slots])
 
     def complete(self, seen: Waiting, header: Header) -> Transitions | None:
@@ -176,6 +198,52 @@ class _Group:
         nested.put(self.moves, slots, moves)
         self.open[slots] = True
         return action
+
+
+class _Plies(_Group):
+    """Both players of a zero-sum game, whose transitions run from each ply to the next.
+
+    The reward is the mover's. The extras come with a sign: -1 if the other player moves next.
+    """
+
+    def __init__(
+        self, games: GameBatch, groups: AgentGroups, agents: list[int], first_id: int
+    ) -> None:
+        super().__init__(games, groups, agents, first_id)
+        self.open = np.zeros(games.count, bool)
+        self._movers = np.zeros(games.count, np.int64)
+        self._returns = np.zeros((games.count, 2))
+        """Of each player, up to its latest turn."""
+
+    def saved(self) -> tuple[Nested, ...]:
+        return *super().saved(), self._movers, self._returns
+
+    def restore(self, *saved: Nested) -> None:
+        super().restore(*saved)
+        self._movers, self._returns = map(np.copy, saved[2:])
+
+    def check(self, result: Result) -> None:
+        first, second = result.returns.tolist()
+        if abs(first + second) > 1e-6 * abs(first):
+            raise UsageError(
+                f"The game was taken to be zero-sum, but one ended with the returns {first:g} and "
+                f"{second:g}. Train with KLENT(negamax=False): relive train klent ENV --no-negamax."
+            )
+
+    def abandon(self, game_ids: Array) -> None:
+        self.open[game_ids], self._returns[game_ids] = False, 0
+
+    def _slots(self, game_ids: Array, places: Array) -> Array:
+        return game_ids
+
+    def complete(self, seen: Waiting, header: Header) -> Transitions | None:
+        ids, agents, movers = seen.env_ids, header.agent, self._movers[seen.env_ids]
+        before, sign = self._returns[ids, movers], np.where(agents == movers, 1, -1)
+        self._returns[ids, agents] += header.reward
+        self._movers[ids] = agents
+        reward = sign * self._returns[ids, agents] - before
+        step = super().complete(seen, header._replace(reward=reward))
+        return step and step._replace(extras=(sign[~seen.first], step.extras))
 
 
 def _joined(parts: list[Space[Any]]) -> Space[Any]:

@@ -19,11 +19,13 @@ from relive.games.batch import GameBatch
 from relive.games.evaluator import GameEvaluator
 from relive.games.facts import GameFacts, probe_game
 from relive.games.groups import AgentGroups, grouped
+from relive.games.klent import KLENT
 from relive.games.opponents import Opponent, named_players, require_sides
 from relive.games.policies import by_group, spaces_by_group
 from relive.games.rivalry import ENOUGH_GAMES, SAY_WHICH, RivalryCheck
+from relive.games.rules import Payoffs
 from relive.games.self_play import Averaging, EncoderCopies, GroupLearners, SelfPlay
-from relive.games.settings import choose_for_game, for_game
+from relive.games.settings import choose_for_game, for_game, for_open_game, payoffs_if_searchable
 from relive.games.source import AgentSource
 from relive.games.turns import ADAPTER, game_spec
 from relive.learners.learner import Algorithm, Context, Learner, reward_scale_of
@@ -31,7 +33,7 @@ from relive.learners.ppo import PPO
 from relive.policies.policy import Policy, Spaces
 from relive.runs.config import Config
 from relive.runs.dependencies import name_of
-from relive.runs.layers import Layer, found
+from relive.runs.layers import Layer, found, merged
 from relive.runs.settings import RunSettings
 from relive.runs.weights import PolicyFactory, Weights
 from relive.training.evaluator import EvalSetup, Evaluator
@@ -46,6 +48,7 @@ class GameTask(Task):
 
     agent_of = staticmethod(game_agent)
     takes_limits = False
+    _payoffs: Payoffs | None = None
 
     def __init__(self, opponents: Opponent | Sequence[Opponent] = ()) -> None:
         given: Any = opponents if isinstance(opponents, list | tuple) else [opponents]
@@ -54,8 +57,11 @@ class GameTask(Task):
     def recommend(
         self, env_factory: EnvFactory, run: RunSettings, cores: int, given: Mapping[str, Any]
     ) -> Choice:
-        """PPO, on as many games as suit the time of a turn."""
-        return choose_for_game(replace(env_factory, adapter=ADAPTER), run, cores)
+        """KLENT for rivals in a game that can be searched, and otherwise PPO."""
+        env_factory = replace(env_factory, adapter=ADAPTER)
+        self._payoffs = payoffs = payoffs_if_searchable(env_factory)
+        suits_klent = payoffs and payoffs.rivals and run.competitive is not False and not given
+        return choose_for_game(env_factory, run, cores, KLENT if suits_klent else PPO)
 
     def dependencies(self, kind: type[Algorithm]) -> dict[str, Any]:
         """The opponents of its evaluations."""
@@ -92,11 +98,16 @@ class GameTask(Task):
             return []
         facts = probe_game(games, run.seed, draft.run)
         self._groups = _groups(games, facts, draft.run, stored)
+        layers = [found("info has an action mask", run={"info_mask": games.spec.info_mask or None})]
+        if isinstance(draft.algorithm, KLENT) and (
+            payoffs := self._payoffs or payoffs_if_searchable(run.env_factory)
+        ):
+            self._groups = replace(self._groups, mixed=False)
+            layers.append(for_open_game(payoffs, facts, self._groups, draft.run))
         self._check = _check(self._groups, draft.run, None if stored else facts)
         announce(self._groups.summary)
-        agents = AgentSource(GameBatch(run.source), self._groups, run.seed)
-        masks = found("info has an action mask", run={"info_mask": games.spec.info_mask or None})
-        return [masks, *for_game(draft, facts, self._groups, Spaces.of(agents), agents.num_envs)]
+        agents = self._agent_source(run, negamax=bool(merged(layers, "algorithm").get("negamax")))
+        return layers + for_game(draft, facts, self._groups, Spaces.of(agents), agents.num_envs)
 
     def prepare(self, config: Config, run: Opened) -> tuple[Source, PolicyFactory]:
         """Each agent's own transitions, and a policy for each group."""
@@ -110,25 +121,33 @@ class GameTask(Task):
                     "Opponents play in evaluations, and this run has none. Pass a function that "
                     "makes the environment, and leave eval_episodes above 0."
                 )
-        self._source = AgentSource(GameBatch(run.source), self._groups, run.seed, self._check)
+        negamax = isinstance(config.algorithm, KLENT) and config.algorithm.negamax
+        if negamax and config.run.past_share:
+            raise UsageError("negamax learns from both players' moves. Leave past_share out.")
+        self._source = self._agent_source(run, negamax=negamax)
         traits = GameTraits(config.run.info_mask, lineup=self._groups)
         source = recording_masks(self._source, traits, run.initial)
         return source, GamePolicyFactory(config.algorithm, Spaces.of(source), traits)
+
+    def _agent_source(self, run: Opened, *, negamax: bool) -> AgentSource:
+        games, groups = GameBatch(run.source), self._groups
+        if negamax and (games.spec.parallel or not groups.is_duel):
+            raise UsageError("negamax is for two rivals who take turns and share one policy.")
+        return AgentSource(games, groups, run.seed, self._check, negamax=negamax)
 
     def make_learner(
         self, config: Config, factory: PolicyFactory, policy: Policy, context: Context
     ) -> tuple[Learner, PolicyFactory]:
         """A learner for each group, and the factory that knows their reward scales."""
-        groups = self._groups
-        games = context.num_envs // len(groups.agents)
-        sizes = [games * len(agents) for agents in groups.members]
+        groups, sizes = self._groups, self._source.group_sizes
         seeds = np.random.SeedSequence(context.seed).generate_state(len(sizes)).tolist()
+        averages = groups.mixed and isinstance(config.algorithm, PPO | KLENT)
         learners, scales, policies = [], [], list[Policy]()
         for (own, spaces), size, seed in zip(
             by_group(policy, context.spaces), sizes, seeds, strict=True
         ):
             within = replace(context, spaces=spaces, num_envs=size, seed=seed)
-            trained = deepcopy(own) if groups.mixed and isinstance(config.algorithm, PPO) else own
+            trained = deepcopy(own) if averages else own
             learner: Learner = config.algorithm.make_learner(trained, within)
             policies += own, trained
             scales.append(reward_scale_of(learner))

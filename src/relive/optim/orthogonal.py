@@ -9,7 +9,6 @@ from torch import Tensor
 from relive.optim.adam import Adam
 
 SMALLEST_SIDE = 32  # Narrower matrices are input and output layers, which keep Adam's step.
-TYPICAL_STEP = 0.2  # Adam's root mean square, in learning rates
 
 
 def orthogonalize(matrices: Tensor) -> Tensor:
@@ -28,17 +27,25 @@ def orthogonalize(matrices: Tensor) -> Tensor:
 class OrthogonalAdam(Adam):
     """Rare directions then move as fast as common ones, which suits small transformers."""
 
+    typical_step = 0.2
+    """The root mean square of such a step, in learning rates. This is Adam's."""
+
+    def matrices(self) -> list[Tensor]:
+        """The weights of the hidden layers, as views."""
+        trained = (each.data for each in self.parameters if each.requires_grad)
+        return [each for each in trained if each.ndim == 2 and min(each.shape) >= SMALLEST_SIDE]
+
     def step(self, learning_rate: float) -> None:
         """Take Adam's step, and then replace that of each hidden matrix."""
         self.gather()
         by_shape: dict[torch.Size, list[Tensor]] = defaultdict(list)
-        for each in self.parameters:
-            if each.requires_grad and each.ndim == 2 and min(each.shape) >= SMALLEST_SIDE:
-                by_shape[each.shape].append(each.data)
+        for each in self.matrices():
+            by_shape[each.shape].append(each)
         before = {shape: torch.stack(group) for shape, group in by_shape.items()}
         super().step(learning_rate)
         for shape, group in by_shape.items():
             direction = orthogonalize(torch.stack(group) - before[shape])
-            after = before[shape] + learning_rate * TYPICAL_STEP * math.sqrt(max(shape)) * direction
+            size = learning_rate * self.typical_step * math.sqrt(max(shape))
+            after = before[shape] + size * direction
             for matrix, value in zip(group, after, strict=True):
                 matrix.copy_(value)

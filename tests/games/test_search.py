@@ -1,0 +1,193 @@
+"""Which games may be searched, and `Search` as a user calls it."""
+
+import json
+import random
+import threading
+from copy import deepcopy
+
+import numpy as np
+import pettingzoo
+import pyspiel
+import pytest
+from kuhn_poker import KuhnPoker
+from toy_games import Nim, Pennies, Pig, perfect_nim
+
+import relive
+from relive import DQN, PPO
+from relive.base.errors import UsageError
+from relive.cli.main import main
+from relive.games import Search
+from relive.games.searchable import rules_of
+
+FOUR = "classic/connect_four-v3"
+
+
+def untrained(env, out, algorithm=None):
+    algorithm = algorithm or PPO(hidden=(8,))
+    settings = {"steps": 1, "num_envs": 2, "eval_episodes": 0, "capture": False}
+    return relive.train(env, algorithm, out=out, **settings)
+
+
+def begun(game, moves=(), seed=0):
+    game = pettingzoo.make("aec", game) if isinstance(game, str) else game()
+    game.reset(seed=seed)
+    for move in moves:
+        game.step(move)
+    return game
+
+
+@pytest.fixture(scope="module")
+def four(tmp_path_factory):
+    return untrained(FOUR, tmp_path_factory.mktemp("four"))
+
+
+def test_it_wins_and_blocks_and_leaves_the_game_as_it_is(four):
+    winning, threatened = begun(FOUR, [5, 0, 5, 0, 5, 1]), begun(FOUR, [2, 0, 2, 0, 2])
+    board = list(threatened.unwrapped.board)
+    assert Search(four.agent, 100).act([winning, threatened]) == [5, 2]
+    assert Search(four.agent, 100).act(threatened) == 2
+    assert (threatened.unwrapped.board, threatened.agent_selection) == (board, "player_1")
+    assert not any(deepcopy(threatened.unwrapped).board)  # Which is why it is not used.
+
+
+@pytest.mark.parametrize("algorithm", [PPO(hidden=(8,)), DQN(hidden=(8,))], ids=["ppo", "dqn"])
+def test_it_solves_nim_with_masks_in_info_and_any_network(algorithm, tmp_path):
+    games = [game for seed in range(6) if (game := begun(Nim, seed=seed)).stones % 4]
+    search = Search(untrained(Nim, tmp_path, algorithm).agent, 500)
+    assert search.act(games) == [perfect_nim(game.stones) for game in games]
+
+
+class GlobalPig(Pig):
+    def die(self):
+        return random.randrange(3)
+
+
+@pytest.mark.parametrize("kind", [Pig, GlobalPig])
+def test_it_does_not_foresee_the_dice(kind, tmp_path):
+    """Both need one point, so it must roll, even where the real die is about to show 0."""
+    search, games = Search(untrained(kind, tmp_path).agent, 40), []
+    for seed in range(8):
+        games.append(begun(kind, seed=seed))
+        games[-1].banked = {"first": 5, "second": 5}
+    states = [game.rng.bit_generator.state for game in games], random.getstate()
+    assert search.act(games) == [Pig.ROLL] * 8
+    assert ([game.rng.bit_generator.state for game in games], random.getstate()) == states
+    rules = rules_of(games[0])
+    root = rules.position(games[0])
+    assert {rules.step(root, 0).rewards[0] for _ in range(30)} == {0, 1}
+
+
+class Stacked(Pig):
+    """The rolls are drawn beforehand, like a deck."""
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed)
+        self.rolls = self.rng.integers(3, size=500).tolist()
+
+    def die(self):
+        return self.rolls.pop()
+
+
+class Secretive(Nim):
+    """The second player is not shown how many stones the first took."""
+
+    def observe(self, agent):
+        return self.stones if agent == "first" else 0
+
+
+class Locked(Nim):
+    def __init__(self):
+        self.lock = threading.Lock()
+
+
+class Closure(Nim):
+    def __init__(self):
+        self.left = lambda: self.stones
+
+
+class ClassLevel(Nim):
+    stones = property(lambda _: ClassLevel.kept, lambda _, n: setattr(ClassLevel, "kept", n))
+
+
+class Forgetful(Pig):
+    """Its copies lose something that no observation shows."""
+
+    class Counter:
+        rolls = 0
+
+        def __getstate__(self):
+            return {}
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed)
+        self.counter = self.Counter()
+
+    def die(self):
+        self.counter.rolls += 1
+        return self.counter.rolls % 3
+
+
+class Declared(Nim):
+    metadata = {"perfect_information": False}  # noqa: RUF012
+
+
+@pytest.mark.parametrize(
+    ("game", "message"),
+    [
+        (KuhnPoker, "hides information"),
+        (Stacked, "hides information"),
+        (Secretive, "hides information from second"),
+        ("classic/rps-v2", "hides information"),
+        (Declared, "hides information"),
+        (Pennies, "move at once"),
+        (Locked, "cannot be copied"),
+        (Closure, "cannot be copied"),
+        (ClassLevel, "keeps its state in a class"),
+        (Forgetful, "do not play on alike"),
+    ],
+)
+def test_a_game_that_hides_something_or_cannot_be_copied_is_refused(game, message):
+    with pytest.raises(UsageError, match=message):
+        rules_of(begun(game))
+
+
+@pytest.mark.parametrize(("game", "name"), [(Pig, "klent"), (Stacked, "ppo"), (Locked, "ppo")])
+def test_only_a_game_that_can_be_searched_trains_by_klent(game, name):
+    assert relive.api.choose(game, steps=100).kind.name == name
+
+
+def test_mistakes_are_named(four):
+    search, game = Search(four.agent), begun(FOUR)
+    for given, message in [
+        (game.observe("player_0"), "needs the game itself"),
+        (pettingzoo.make("aec", "classic/tictactoe-v3"), "reset"),
+        (begun(FOUR, [0, 1] * 3 + [0]), "game is over"),
+        (pyspiel.load_game("connect_four").new_initial_state(), "was made for"),
+        (pyspiel.load_game("kuhn_poker").new_initial_state(), "hides information"),
+    ]:
+        with pytest.raises(UsageError, match=message):
+            search.act(given)
+    with pytest.raises(UsageError, match="whole number"):
+        Search(four.agent, -1)
+    with pytest.raises(UsageError, match="turn-based game"):
+        relive.evaluate("random", "CartPole-v1", simulations=5)
+
+
+def test_eval_and_watch_search(tmp_path, capsys):
+    run = untrained("openspiel/tic_tac_toe", tmp_path / "run")
+    main(["eval", str(run.folder), "--simulations", "300", "--episodes", "20", "--json"])
+    assert min(json.loads(capsys.readouterr().out)["returns"]) >= 0
+    assert min(relive.evaluate(run.folder, episodes=20)) < 0
+    film = relive.record(run.folder, tmp_path / "game.gif", simulations=1_000)
+    assert (film.returns, film.steps) == ([0], 9)
+
+
+def test_it_plays_an_openspiel_state_with_dice(tmp_path):
+    name = "pig(winscore=6)"
+    state = pyspiel.load_game(name).new_initial_state()
+    for action in 0, 5:  # It rolls a 6, and must stop to win.
+        state.apply_action(action)
+    before = state.history()
+    assert Search(untrained(f"openspiel/{name}", tmp_path).agent, 50).act(state) == 1
+    assert state.history() == before
+    assert np.array_equal(state.child(1).returns(), [1, -1])
