@@ -1,4 +1,4 @@
-"""Training speed beside SB3, SBX, RLtools and Tianshou, at equal settings on one thread.
+"""Training speed beside SB3, SBX, RLtools and Tianshou, at equal settings on the same cores.
 
 Every run is a fresh process, and the libraries take turns. Prints a Markdown table.
 """
@@ -17,8 +17,7 @@ from pathlib import Path
 
 import tyro
 
-PEER = "sb3"
-CLASSIC = ("relive", PEER, "sbx", "tianshou")
+CLASSIC = ("relive", "sb3", "sbx", "tianshou")
 LIBRARIES = (*CLASSIC, "rltools")
 
 
@@ -30,19 +29,24 @@ class Case:
     solved_at: float | None
     runs: tuple[str, ...]
     """Each is a library, or library:variant."""
+    peer: str = "sb3"
+    width: int = 256
+    batch_size: int = 256
+    """SAC's, as is the width of its layers."""
 
 
 CASES = {
     "ppo": Case("ppo", "CartPole-v1", 100_000, 475, (*CLASSIC, "relive:preset")),
     "dqn": Case("dqn", "CartPole-v1", 50_000, 475, (*CLASSIC, "relive:preset")),
-    "sac": Case("sac", "Pendulum-v1", 10_000, -200, LIBRARIES),
+    "sac-64": Case("sac", "Pendulum-v1", 10_000, -200, ("relive", "rltools"), "rltools", 64, 100),
+    "sac": Case("sac", "Pendulum-v1", 10_000, -200, (*LIBRARIES, "relive:bf16"), "rltools"),
     "ppo-own": Case("ppo", "CartPole-v1", 100_000, 475, ("relive:own", "sb3:own")),
     "dqn-own": Case("dqn", "CartPole-v1", 50_000, 475, ("relive:own", "sb3:own")),
     "ppo-masks": Case("ppo", "Taxi-v4", 100_000, 0, ("relive:masks", "sb3:masks")),
     "ppo-memory": Case("ppo", "CartPole-v1", 30_000, 200, ("relive:memory", "sb3:memory")),
     "dqn-quantiles": Case("dqn", "CartPole-v1", 50_000, 475, ("relive:quantiles", "sb3:quantiles")),
-    "ppo-pong": Case("ppo", "ALE/Pong-v5", 10_240, None, ("relive:bf16", "relive:fp32", PEER)),
-    "dqn-pong": Case("dqn", "ALE/Pong-v5", 10_000, None, ("relive:bf16", "relive:fp32", PEER)),
+    "ppo-pong": Case("ppo", "ALE/Pong-v5", 10_240, None, ("relive:bf16", "relive:fp32", "sb3")),
+    "dqn-pong": Case("dqn", "ALE/Pong-v5", 10_000, None, ("relive:bf16", "relive:fp32", "sb3")),
     "pong-preset": Case("dqn", "ALE/Pong-v5", 30_000, None, ("relive:preset",)),
 }
 
@@ -53,6 +57,7 @@ class Job:
 
     steps: int
     seed: int
+    cores: int
     folder: str
     launched: float
     start_up: float | None = None
@@ -67,12 +72,11 @@ class Job:
             self.curve.append((seconds, mean_return))
 
 
-def run_here(name, run, steps, seed, launched):
+def run_here(name, run, steps, seed, cores, launched):
     case, (library, _, variant) = CASES[name], run.partition(":")
     with tempfile.TemporaryDirectory() as folder:
-        if name != "pong-preset":  # It steps its games in a thread. JAX has no limit of its own.
-            os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
-        job = Job(steps, seed, folder, launched)
+        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[-cores:])
+        job = Job(steps, seed, cores, folder, launched)
         taken, seconds, score = importlib.import_module(f"speed_cases.with_{library}").train(
             case, variant, job
         )
@@ -88,16 +92,14 @@ def run_here(name, run, steps, seed, launched):
         }
 
 
-def run_apart(name, run, steps, seed, earlier):
-    environment = os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+def run_apart(name, run, steps, seed, cores, earlier):
+    # Settings that name another processor would halve the speed of RLtools's OpenBLAS.
+    environment = {key: value for key, value in os.environ.items() if "OPENBLAS" not in key}
+    environment |= dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), str(cores))
     if run.startswith("earlier"):
         run, environment["PYTHONPATH"] = run.replace("earlier", "relive"), str(earlier)
-    command = [
-        sys.executable,
-        __file__,
-        "--child",
-        json.dumps([name, run, steps, seed, time.time()]),
-    ]
+    job = json.dumps([name, run, steps, seed, cores, time.time()])
+    command = [sys.executable, __file__, "--child", job]
     output = subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True).stdout
     return json.loads(output.splitlines()[-1])
 
@@ -116,16 +118,18 @@ def main(
     cases: tuple[str, ...] = tuple(CASES),
     libraries: tuple[str, ...] = LIBRARIES,
     seeds: int = 5,
+    cores: int = 1,
     scale: float = 1.0,
     bf16: bool = True,
     earlier: Path | None = None,
 ):
-    """Compare the libraries with SB3, or in a case without it with the last one that ran.
+    """Compare the libraries with each case's peer, or without it with the last one that ran.
 
     Args:
         cases: Which to run.
         libraries: Which to run them with.
         seeds: Runs of each, with seeds from 0.
+        cores: How many each library may use.
         scale: A share of each case's steps, for a quick look at speed alone.
         bf16: Include the bfloat16 runs, which only a processor with AVX-512 bf16 gains from.
         earlier: The `src` folder of another version of relive, to run beside this one.
@@ -141,10 +145,9 @@ def main(
         results = {run: [] for run in runs}
         for seed in range(seeds):
             for run in runs:
-                results[run].append(
-                    run_apart(name, run, int(scale * CASES[name].steps), seed, earlier)
-                )
-        peer = results[next((run for run in runs if run.startswith(PEER)), runs[-1])]
+                steps = int(scale * CASES[name].steps)
+                results[run].append(run_apart(name, run, steps, seed, cores, earlier))
+        peer = results[next((run for run in runs if run.startswith(CASES[name].peer)), runs[-1])]
         for run, own in results.items():
             ratios = [ours["rate"] / theirs["rate"] for ours, theirs in zip(own, peer, strict=True)]
             cells = [spread([result[key] for result in own], form) for key, form in columns.items()]

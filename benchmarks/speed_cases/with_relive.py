@@ -57,14 +57,15 @@ def train(case, variant, job):
         )
     else:
         algorithm = relive.SAC(
-            learning_starts=100,
-            batch_size=256,
+            learning_starts=case.batch_size,
+            batch_size=case.batch_size,
             final_learning_rate_scale=1.0,
             tau=0.005,
             temperature=1.0,
             target_entropy=-1.0,
-            **plain(relive.SAC, normalize_observations=False),
+            **plain(relive.SAC, hidden=(case.width,) * 2, normalize_observations=False),
         )
+        run["precision"] = variant or "fp32"
 
     def watch(line):
         job.observe(line["seconds"], line.get("return"))
@@ -76,7 +77,6 @@ def train(case, variant, job):
         seed=job.seed,
         out=job.folder,
         callback=watch,
-        threads=1,
         eval_episodes=0,
         **run,
     )

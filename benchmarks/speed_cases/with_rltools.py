@@ -23,12 +23,13 @@ def train(case, variant, job):
         make,
         enable_evaluation=False,
         STEP_LIMIT=job.steps,
-        N_WARMUP_STEPS=100,
+        N_WARMUP_STEPS=case.batch_size,
         ALPHA=1.0,
-        ACTOR_BATCH_SIZE=256,
-        CRITIC_BATCH_SIZE=256,
-        ACTOR_HIDDEN_DIM=256,
-        CRITIC_HIDDEN_DIM=256,
+        interface_name=f"width_{case.width}",
+        ACTOR_BATCH_SIZE=case.batch_size,
+        CRITIC_BATCH_SIZE=case.batch_size,
+        ACTOR_HIDDEN_DIM=case.width,
+        CRITIC_HIDDEN_DIM=case.width,
     )
     state, started = module.State(job.seed), time.perf_counter()
     job.observe(0.0, None)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 from weakref import WeakValueDictionary
 
 import torch
@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from torch.autograd.graph import get_gradient_edge
 
 from relive.base.compiled import compiling
+from relive.base.cores import usable_cores
 from relive.base.errors import ReliveError, UsageError
 from relive.base.nested import Array
 from relive.base.state import State
@@ -25,6 +26,7 @@ from relive.capture.modes import noting_training, training_all, without_fused_at
 from relive.capture.program import Program, Workspace
 from relive.capture.recording import BoundCall, Recording, outcome_of
 from relive.capture.tracing import can_trace, trace
+from relive.kernels.stream import Stream
 from relive.policies.policy import to_tensors
 
 logger = logging.getLogger("relive")
@@ -49,12 +51,20 @@ class Capture:
         private: The functions are relive's own, and nobody else holds their networks, which
             therefore need no guards.
         encoder: The one part of such networks that the user does hold.
+        threads: For the kernels; by default as many as torch has. They change no result.
     """
 
     def __init__(
-        self, *, enabled: bool = True, private: bool = False, encoder: nn.Module | None = None
+        self,
+        *,
+        enabled: bool = True,
+        private: bool = False,
+        encoder: nn.Module | None = None,
+        threads: int | None = None,
     ) -> None:
         self.enabled, self.private, self.encoder = enabled, private, encoder
+        self.stream = Stream(threads or min(torch.get_num_threads(), usable_cores()))
+        """Runs what `Captured.start` has queued, and the optimiser's steps that follow it."""
         self.refusals: dict[str, str] = {}
         """The functions that are not replayed, each with the reason."""
         self.histories: dict[str, dict[str, _History]] = {}
@@ -81,6 +91,7 @@ class Capture:
 
     def verify(self) -> None:
         """Compare each recording's last call with autograd, so that no wrong weights are saved."""
+        self.stream.wait()
         for function in list(self._functions.values()):
             function.verify()
 
@@ -133,7 +144,7 @@ class _Entry:
 
 
 class Captured:
-    """One function of a `Capture`. It is not for several threads at once."""
+    """One function of a `Capture`. Those of one are not for several threads at once."""
 
     _differentiates = False
 
@@ -145,7 +156,8 @@ class Captured:
         self._device = next(network.parameters(), torch.empty(0)).device
         self._replays = capture.enabled and self._device.type == "cpu"
         self._entries: dict[Hashable, _Entry] = {}
-        self._workspace = Workspace()
+        self._workspace, self._stream = Workspace(), capture.stream
+        self._may_queue = capture.private and capture.encoder is None
 
     @property
     def programs(self) -> list[Program]:
@@ -154,13 +166,25 @@ class Captured:
 
     def __call__(self, *arguments: Any) -> Any:
         """The function's results, with a new array for each tensor."""
+        return self._call(arguments, queued=False)
+
+    def start(self, *arguments: Any) -> Any:
+        """The same, but the arrays may stay empty until the stream's next `wait`.
+
+        Until then the networks are in use, so this queues only where nobody else holds them.
+        """
+        return self._call(arguments, queued=self._may_queue)
+
+    def _call(self, arguments: Any, *, queued: bool) -> Any:
         arrays: list[Array] = []
         signature = structure.signature(arguments, arrays)
         if not self._replays or self._name in self._capture.refusals:
+            self._stream.wait()
             return self._through_torch(arguments, arrays)
         entry = self._entries.get(signature)
         changed = entry.recording.guards.broken() if entry else None
         if entry is None or changed or not entry.recording.is_confirmed:
+            self._stream.wait()
             with compiling():
                 if entry and not changed:
                     result = self._confirm(entry.recording, arguments, arrays)
@@ -176,10 +200,16 @@ class Captured:
             history.changes = 0
         if (calls % COMPARE_EVERY == 0 or calls in _EARLY_COMPARISONS) and not self._agrees(entry):
             raise self._mismatch()
+        if queued and program.can_start:
+            return program.start(arrays, partial(self._fail, arguments, arrays))
+        self._stream.wait()
         if not program.run(arrays):
-            self._through_torch(arguments, arrays)  # It raises the error that belongs here.
-            raise self._mismatch()
+            self._fail(arguments, arrays)
         return program.outputs()
+
+    def _fail(self, arguments: Any, arrays: list[Array]) -> NoReturn:
+        self._through_torch(arguments, arrays)  # It raises the error that belongs here.
+        raise self._mismatch()
 
     def verify(self) -> None:
         """Compare what has been replayed since the last comparison."""
@@ -193,6 +223,7 @@ class Captured:
                     raise self._mismatch()
 
     def _agrees(self, entry: _Entry) -> bool:
+        self._stream.wait()
         arrays: list[Array] = []
         arguments, entry.unverified = entry.unverified, None
         structure.signature(arguments, arrays)
@@ -246,7 +277,8 @@ class Captured:
             return _as_arrays(result)
         expected = outcome_of(result, effects.tensors)
         effects.undo()
-        recording = Recording(traced, effects, guards, self._workspace)
+        program = Program(traced, self._workspace, self._stream)
+        recording = Recording(program, traced, effects, guards)
         self._entries[signature] = _Entry(recording, history)
         # Nothing has been replayed yet, so there is still a safe way on.
         if not recording.agrees(partial(self._bind, arguments, arrays), arrays, expected):
@@ -291,14 +323,14 @@ class _Differentiated(Captured):
         if capture.private:
             self._held = [] if capture.encoder is None else list(capture.encoder.parameters())
 
-    def __call__(self, *arguments: Any) -> Any:
+    def _call(self, arguments: Any, *, queued: bool) -> Any:
         # Torch's optimisers drop the gradients, and a recording needs them to stay in one place.
         for parameter in self._held:
             if parameter.grad is None and parameter.requires_grad:
                 if parameter not in self._own_gradients:
                     self._own_gradients[parameter] = torch.empty_like(parameter)
                 parameter.grad = self._own_gradients[parameter].zero_()
-        return super().__call__(*arguments)
+        return super()._call(arguments, queued=queued)
 
     def _evaluate(self, arguments: Any) -> Any:
         self._require_same_parameters()

@@ -3,15 +3,14 @@
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from relive.capture import structure
 from relive.capture.values import READABLE, Pointwise
 from relive.capture.views import Storage, View
 from relive.kernels.elementwise import (
     FLOATS_IN_A_BLOCK,
-    INTEGERS_IN_A_BLOCK,
     MOST_REGISTERS,
+    WORDS_IN_A_BLOCK,
+    WORKING_TYPES,
     Chain,
     Operand,
     Step,
@@ -66,7 +65,7 @@ class _Group:
     """Steps of one shape. A value is an input's place, or the number of the step that made it."""
 
     def __init__(self, first: Pointwise) -> None:
-        self._shape, self._integer = _long_axes(first.out), first.integer
+        self._shape, self._working = _long_axes(first.out), first.working
         self._inputs: list[_Place] = []
         self._steps: list[tuple[str, list[_Place | int]]] = []
         self.written: dict[Storage, tuple[_Place, int]] = {}
@@ -74,7 +73,7 @@ class _Group:
     def accepts(self, step: Pointwise) -> bool:
         """It must not see memory that the group writes in any other way than the group does."""
         room = MOST_REGISTERS - len(self._inputs) - len(self._steps) - len(step.inputs) - 1
-        if (_long_axes(step.out), step.integer) != (self._shape, self._integer) or room < 0:
+        if (_long_axes(step.out), step.working) != (self._shape, self._working) or room < 0:
             return False
         out = _Place.of(step.out)
         return all(
@@ -109,7 +108,8 @@ class _Group:
         outputs.sort(key=lambda pair: direct.get(pair[1]) != pair[0])
         shape, axes = _loops(self._shape, [*self._inputs, *(place for place, _ in outputs)])
         # A block of whole rows does not move along the last axis.
-        whole_rows = shape[-1] <= (INTEGERS_IN_A_BLOCK if self._integer else FLOATS_IN_A_BLOCK)
+        working = READABLE[self._working]
+        whole_rows = shape[-1] <= (FLOATS_IN_A_BLOCK if working.itemsize == 4 else WORDS_IN_A_BLOCK)
         moving = [axis for axis in axes[: -1 if whole_rows else None] if axis is not None]
         constants = [place for place in self._inputs if not any(place.strides[at] for at in moving)]
         inputs = list(dict.fromkeys([*constants, *self._inputs]))
@@ -118,9 +118,10 @@ class _Group:
             return len(inputs) + value if isinstance(value, int) else inputs.index(value)
 
         def operand(place: _Place, value: _Place | int) -> Operand:
-            *outer, row, column = (0 if axis is None else place.strides[axis] for axis in axes)
-            start = View(place.storage, place.dtype, place.offset, (), ())
-            own, working = READABLE[place.dtype], np.dtype("int64" if self._integer else "float32")
+            strides = tuple(0 if axis is None else place.strides[axis] for axis in axes)
+            *outer, row, column = strides
+            start = View(place.storage, place.dtype, place.offset, tuple(shape), strides)
+            own = READABLE[place.dtype]
             copy = copier(working, own) if isinstance(value, int) else copier(own, working)
             return Operand(
                 start, own.itemsize, own != working, copy, register(value), outer, row, column
@@ -132,7 +133,7 @@ class _Group:
         ]
         *outer, rows, columns = shape
         return Chain(
-            integer=self._integer,
+            working_type=WORKING_TYPES.index(working),
             inputs=[operand(place, place) for place in inputs],
             input_count=len(inputs),
             constants=len(constants),

@@ -24,19 +24,36 @@ from relive.capture.values import (
 from relive.capture.views import Storage, View
 from relive.kernels.reductions import Require
 
-_WORTH_THREADS = 2**18
-"""From this many values on, torch does better if it has several threads."""
+_LARGE = 2**18
+_LARGE_PRODUCT = 2**23
+"""From so many values or multiplications on, torch gains from its threads."""
 _CONVERSIONS = {"_to_copy", "copy", "cat"}
-"""The rules that take an argument of float64, or an empty one."""
+"""The rules that take an empty argument."""
+_IN_FLOAT64 = {*_CONVERSIONS, "sub"}
+"""The rules that take or give float64. A wide observation's mean is subtracted in it."""
 _signature = functools.cache(inspect.signature)
 
 
 def lower(trace: Trace) -> tuple[list[Any], Any]:
     """The steps, and the function's outputs as they lie after them."""
-    lowering = _Lowering()
-    for call in _needed(trace):
-        lowering.add(call)
+    lowering = _Lowering(_needed(trace), leaves_large=False)
+    if uses_torch_threads(lowering.steps):  # They would fight the kernels' threads for the cores.
+        lowering = _Lowering(_needed(trace), leaves_large=True)
     return lowering.steps, lowering.values(trace.outputs)
+
+
+def uses_torch_threads(steps: list[Any]) -> bool:
+    """Whether any step is left to torch that it runs on several threads."""
+    calls = (step for step in steps if isinstance(step, Call))
+    return torch.get_num_threads() > 1 and any(map(_is_large, calls))
+
+
+def _is_large(call: Call) -> bool:
+    views, name = structure.find(call, View), call.operation.overloadpacket.__name__
+    if name.endswith("mm"):
+        left, right = structure.find(call.args, View)[-2:]
+        return bool(left.size * right.shape[-1] >= _LARGE_PRODUCT)
+    return name.startswith("convolution") or any(view.size >= _LARGE for view in views)
 
 
 def _needed(trace: Trace) -> list[Call | Require]:
@@ -62,11 +79,14 @@ def _matters(call: Call, read: set[Storage]) -> bool:
 
 
 class _Lowering:
-    def __init__(self) -> None:
+    def __init__(self, entries: list[Call | Require], *, leaves_large: bool) -> None:
         self.steps: list[Any] = []
+        self._leaves_large = leaves_large
         self._numbers: dict[str, Value] = {}
         # A result takes over the memory in which its rule worked it out, if it lies alike there.
         self._moved: dict[Storage, Storage] = {}
+        for entry in entries:
+            self._add(entry)
 
     def values(self, views: Any) -> Any:
         def as_value(view: View) -> Value:
@@ -75,11 +95,12 @@ class _Lowering:
 
         return structure.replace(views, View, as_value)
 
-    def add(self, entry: Call | Require) -> None:
+    def _add(self, entry: Call | Require) -> None:
         entry = self.values(entry)
         if isinstance(entry, Call):
             token = draft.set(own := Draft(numbers=self._numbers))
             try:
+                require(not (self._leaves_large and _is_large(entry)))
                 self._moved |= _apply_rule(entry)
             except NoKernelError:
                 own.steps = [entry]
@@ -97,10 +118,10 @@ def _apply_rule(call: Call) -> dict[Storage, Storage]:
     targets = structure.find(call.writes or call.results, View)
     require(all(view.dtype in READABLE for view in arguments))
     require(all(view.dtype in WRITABLE for view in targets))
-    usual = all(view.size and view.dtype != torch.float64 for view in arguments)
-    require(usual or name in _CONVERSIONS)
-    largest = max(view.size for view in (*arguments, *targets))
-    require(torch.get_num_threads() == 1 or largest < _WORTH_THREADS)
+    require(all(view.size for view in arguments) or name in _CONVERSIONS)
+    require(
+        torch.float64 not in {view.dtype for view in (*arguments, *targets)} or name in _IN_FLOAT64
+    )
 
     found = rule(*call.args, **call.kwargs)
     moved: dict[Storage, Storage] = {}

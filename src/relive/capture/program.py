@@ -1,10 +1,11 @@
-"""A trace made runnable: its steps, and a place in one buffer for each of their arrays."""
+"""A trace made runnable: its steps, in lanes and with memory for their arrays."""
 
 import itertools
 import operator
-from collections import defaultdict
+from collections import deque
 from collections.abc import Callable, Sequence
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 import torch
@@ -12,13 +13,17 @@ from torch import Tensor
 
 from relive.base.nested import Array
 from relive.capture import structure
+from relive.capture.allocation import allocate
 from relive.capture.fusion import fuse
-from relive.capture.lowering import lower
+from relive.capture.lowering import lower, uses_torch_threads
+from relive.capture.scheduling import Plan, dependencies, plan
 from relive.capture.tracing import Call, Trace, aten
 from relive.capture.views import Storage, View
 from relive.kernels.instructions import InstructionList
-from relive.kernels.pointers import CACHE_LINE
+from relive.kernels.stream import KernelFailedError, Schedule, Stream, fail
 
+_MOST_QUEUED_BYTES = 2**25
+"""Of one program's inputs."""
 _DRAWS_IN_PLACE = {
     aten.rand_like.default: Tensor.uniform_,
     aten.randn_like.default: Tensor.normal_,
@@ -40,15 +45,29 @@ class Workspace:
         return self._memory
 
 
+class _Packet(NamedTuple):
+    """A copy of a queued job's inputs, laid out as the program has them."""
+
+    data: Array
+    buffers: list[tuple[int, Array]]
+
+
 class Program:
     """Does what the traced call did, for other numbers in its inputs and in the tensors it used."""
 
-    def __init__(self, trace: Trace, workspace: Workspace) -> None:
+    def __init__(self, trace: Trace, workspace: Workspace, stream: Stream) -> None:
         lowered, outputs = lower(trace)
         views = structure.find(outputs, View)
-        self._steps = list(fuse(lowered, views))  # They hold the constants and the tables.
-        self._starts, size = _allocate(trace.inputs, self._steps, views)
-        self._memory = workspace.reserve(size)
+        threads = 1 if uses_torch_threads(lowered) else stream.threads
+        runs = itertools.groupby(fuse(lowered, views), lambda step: isinstance(step, Call))
+        plans = [plan(list(steps), 1 if by_torch else threads) for by_torch, steps in runs]
+        # The steps hold the constants and the tables.
+        self._steps = [step for each in plans for step in each.steps]
+        lanes = [lane for each in plans for lane in each.lanes]
+        self._starts, self._inputs_end, outputs_end, size = allocate(
+            trace.inputs, self._steps, lanes, views
+        )
+        self._memory, self._stream = workspace.reserve(size), stream
         self._inputs = [
             (place, self._tensor(view).numpy())
             for place, view in enumerate(trace.inputs)
@@ -58,11 +77,20 @@ class Program:
         self.outputs = structure.copier(arrays)
         """Gives copies of what the last run gave."""
         self._stages: list[Callable[[], bool]] = []
-        for by_torch, steps in itertools.groupby(self._steps, lambda step: isinstance(step, Call)):
-            if by_torch:
-                self._stages += map(self._through_torch, steps)
+        for each in plans:
+            if isinstance(each.steps[0], Call):
+                self._stages += map(self._through_torch, each.steps)
             else:
-                self._stages.append(InstructionList(list(steps), self._address).run)
+                self._stages.append(self._native(each))
+
+        self._result_bytes = outputs_end - self._inputs_end
+        in_outbox = all(self._starts.get(view.storage, -1) >= self._inputs_end for view in views)
+        self.can_start = in_outbox and type(arrays) is tuple and len(arrays) == len(views)
+        self.can_start &= len(plans) == 1 and not self.left_to_torch
+        """Whether it needs no Python on its way, and gives a plain tuple of new arrays."""
+        outbox = self._inputs_end
+        self._results = [self._layout(array, outbox) for array in arrays] if self.can_start else []
+        self._packets: deque[tuple[int, _Packet]] = deque()
 
     @property
     def left_to_torch(self) -> list[str]:
@@ -74,6 +102,41 @@ class Program:
         for place, buffer in self._inputs:
             buffer[...] = inputs[place]
         return all(map(operator.call, self._stages))
+
+    def start(self, inputs: Sequence[Array], fail: Callable[[], NoReturn]) -> Any:
+        """Queue a run. The arrays that it returns are filled by the stream's next `wait`."""
+        packet, results = self._free_packet(), np.empty(self._result_bytes, np.uint8)
+        for place, buffer in packet.buffers:
+            buffer[...] = inputs[place]
+        job = self._stream.submit(self._schedule, fail, packet.data, results)
+        self._packets.append((job, packet))
+        layouts = self._results
+        return tuple([np.ndarray(shape, kind, results, at, by) for shape, kind, at, by in layouts])
+
+    def _free_packet(self) -> _Packet:
+        packets, size = self._packets, self._inputs_end
+        is_free = packets and packets[0][0] <= self._stream.finished
+        if is_free or (len(packets) - 1) * size > _MOST_QUEUED_BYTES:
+            job, packet = packets.popleft()
+            self._stream.finish(job)
+            return packet
+        data, buffers = np.empty(size, np.uint8), []
+        for place, array in self._inputs:
+            shape, dtype, *at = self._layout(array, 0)
+            buffers.append((place, np.ndarray(shape, dtype, data, *at)))
+        return _Packet(data, buffers)
+
+    def _layout(self, array: Array, origin: int) -> tuple[Any, ...]:
+        """The shape, type, offset and strides of an array in a copy that begins at `origin`."""
+        offset = array.ctypes.data - self._memory.data_ptr() - origin if array.size else 0
+        return array.shape, array.dtype, offset, array.strides
+
+    def _native(self, planned: Plan) -> Callable[[], bool]:
+        steps, lanes, _ = planned
+        instructions, inbox = InstructionList(steps, self._address), self._memory.data_ptr()
+        needs = dependencies(steps, self._starts.get) if any(lanes) else [()] * len(steps)
+        self._schedule = Schedule(instructions, lanes, needs, inbox, inbox + self._inputs_end)
+        return partial(_run_on, self._stream, self._schedule) if any(lanes) else instructions.run
 
     def _locate(self, storage: Storage) -> tuple[torch.UntypedStorage, int]:
         own = storage.memory
@@ -107,37 +170,10 @@ class Program:
         return run
 
 
-def _allocate(
-    inputs: Sequence[View], steps: Sequence[Any], outputs: Sequence[View]
-) -> tuple[dict[Storage, int], int]:
-    """Where each storage starts, and the bytes in all.
-
-    One that is no longer needed makes way for the next of its size, which finds it in the cache.
-    """
-    uses = [
-        list(
-            dict.fromkeys(v.storage for v in structure.find(step, View) if v.storage.memory is None)
-        )
-        for step in (*steps, outputs)
-    ]
-    last_use = {storage: place for place, used in enumerate(uses) for storage in used}
-    uses[0] = list(dict.fromkeys([*(v.storage for v in inputs if v.storage in last_use), *uses[0]]))
-    starts: dict[Storage, int] = {}
-    free: dict[int, list[int]] = defaultdict(list)
-    end = 0
-    for place, used in enumerate(uses):
-        for storage in used:
-            if storage not in starts:
-                if not free[size := _padded(storage)]:
-                    free[size].append(end)
-                    end += size
-                starts[storage] = free[size].pop()
-        for storage in used:
-            if last_use[storage] == place:
-                free[_padded(storage)].append(starts[storage])
-    return starts, end
-
-
-def _padded(storage: Storage) -> int:
-    """An odd number of cache lines, so that large arrays do not compete for the same sets."""
-    return (-(-storage.nbytes // CACHE_LINE) | 1) * CACHE_LINE
+def _run_on(stream: Stream, schedule: Schedule) -> bool:
+    try:
+        stream.submit(schedule, fail)
+        stream.wait()
+    except KernelFailedError:
+        return False
+    return True

@@ -11,7 +11,7 @@ from relive.base.nested import Array
 from relive.capture import agreement, structure
 from relive.capture.agreement import Outcome
 from relive.capture.guards import Guards
-from relive.capture.program import Program, Workspace
+from relive.capture.program import Program
 from relive.capture.tracing import Effects, Trace, trace
 
 
@@ -25,8 +25,8 @@ class BoundCall(NamedTuple):
 class Recording:
     """A program, and what it takes to tell whether that still does what the function does."""
 
-    def __init__(self, traced: Trace, effects: Effects, guards: Guards, memory: Workspace) -> None:
-        self.program, self.guards = Program(traced, memory), guards
+    def __init__(self, program: Program, traced: Trace, effects: Effects, guards: Guards) -> None:
+        self.program, self.guards = program, guards
         self.fingerprint = traced.fingerprint()
         self.is_confirmed = False
         """Whether a second call has been seen to do the same."""

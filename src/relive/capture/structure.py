@@ -68,7 +68,14 @@ def signature(value: Any, arrays: list[Any]) -> Any:
         arrays.append(value)
         return float
     if isinstance(value, (tuple, list)):
-        return type(value), *map(signature, value, repeat(arrays))
+        key: list[Any] = [type(value)]
+        for part in value:
+            if type(part) is np.ndarray:  # The usual case, without a call.
+                arrays.append(part)
+                key += part.shape, part.dtype
+            else:
+                key.append(None if part is None else signature(part, arrays))
+        return tuple(key)
     if isinstance(value, dict):
         return tuple(value), *map(signature, value.values(), repeat(arrays))
     if value is None or isinstance(value, (int, str)):

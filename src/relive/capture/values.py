@@ -20,7 +20,7 @@ READABLE: dict[torch.dtype, np.dtype[Any]] = {
     for name in ("float32", "float64", "int64", "int32", "int16", "int8", "uint8", "bool")
 }
 """The types of an operand, as the kernels know them."""
-WRITABLE = torch.float32, torch.int64, torch.bool
+WRITABLE = torch.float32, torch.float64, torch.int64, torch.bool
 _COMPARISONS = {"less", "less_equal", "equal", "not_equal"}
 
 
@@ -40,7 +40,8 @@ class Pointwise(NamedTuple):
     formula: str
     inputs: list[View]
     out: View
-    integer: bool
+    working: torch.dtype
+    """The type in which it is worked out."""
 
 
 @dataclass
@@ -63,7 +64,7 @@ def emit(step: Any) -> None:
 
 
 class Value(View):
-    """A view that can be computed with, as a tensor can. Results are float32, int64 or bool."""
+    """A view that can be computed with, as a tensor can. Results are of a `WRITABLE` type."""
 
     __slots__ = ()
 
@@ -110,7 +111,8 @@ class Value(View):
         elif self.dtype == torch.bool and source.dtype != torch.bool:
             source = apply("not_equal", source, 0)
         if self.size:
-            emit(Pointwise("copy", [source.expand(self.shape)], self, self.dtype == torch.int64))
+            working = torch.float32 if self.dtype == torch.bool else self.dtype
+            emit(Pointwise("copy", [source.expand(self.shape)], self, working))
         return self
 
     def dense(self, dtype: torch.dtype = torch.float32) -> "Value":
@@ -148,16 +150,17 @@ def apply(formula: str, *operands: Operand) -> Value:
     """One of the kernels' formulas, with torch's rules for broadcasting and for types."""
     numbers = operands[1:] if formula == "where" else operands
     types = {_type_of(operand) for operand in numbers}
-    require(torch.float64 not in types)
-    floating = torch.float32 in types or formula in FLOATS_ONLY
+    double = torch.float64 in types
+    require(not (double and formula in FLOATS_ONLY))
+    floating = double or torch.float32 in types or formula in FLOATS_ONLY
     integer = not floating and types != {torch.bool}
-    dtype = torch.int64 if integer else torch.float32
+    dtype = torch.int64 if integer else torch.float64 if double else torch.float32
     values = [each if isinstance(each, Value) else _number(each, dtype) for each in operands]
     truth = formula in _COMPARISONS or not (floating or integer or formula == "add")
     out = empty(
         np.broadcast_shapes(*(each.shape for each in values)), torch.bool if truth else dtype
     )
-    emit(Pointwise(formula, [each.expand(out.shape) for each in values], out, integer))
+    emit(Pointwise(formula, [each.expand(out.shape) for each in values], out, dtype))
     return out
 
 

@@ -53,6 +53,13 @@ class View:
         """The number of axes."""
         return len(self.shape)
 
+    @property
+    def extent(self) -> tuple[int, int]:
+        """Its first byte in the storage, and the one after its last."""
+        pairs = zip(self.shape, self.strides, strict=True)
+        end = self.offset + 1 + sum((length - 1) * stride for length, stride in pairs)
+        return self.offset * self.dtype.itemsize, end * self.dtype.itemsize
+
     def lies_like(self, strides: Sequence[int]) -> bool:
         """Whether it has these strides, on the axes where that matters."""
         pairs = zip(self.shape, self.strides, strides, strict=True)

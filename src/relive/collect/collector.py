@@ -14,7 +14,7 @@ from gymnasium.vector import SyncVectorEnv, VectorEnv
 
 from relive.actions.spaces import to_env
 from relive.base.errors import UsageError
-from relive.base.experience import Act, Episode, Transitions, Waiting
+from relive.base.experience import Act, Decision, Episode, Transitions, Waiting
 from relive.base.masks import MASK, mask_of
 from relive.base.nested import Nested
 from relive.base.rng_lock import GLOBAL_GENERATORS
@@ -75,6 +75,9 @@ class Collector:
         self.watch: StatisticsWatch | None = None
         self.finish_step: Callable[[], object] = bool
         """Waits for the step in flight, where another thread takes the steps."""
+        self.acts_ahead = False
+        """Whether `collect` chooses the next actions before it returns, so that the next step can
+        be taken while the learner is busy with this one."""
         self._restart(seed if numbered else None)
         self.observation_space = self._stepper.observation_space
         self.masks_from_info = self._stepper.masks_from_info
@@ -90,6 +93,7 @@ class Collector:
             raise BadValueError(f"{error} It came from reset(), at step 0.") from None
         self._episodes.abandon(np.arange(self.num_envs))
         self._failed = False
+        self._decision: Decision | None = None
 
     def abandon(self) -> None:
         """Give up the episodes in flight, and start fresh ones."""
@@ -152,7 +156,11 @@ class Collector:
 
     def collect(self, act: Act) -> Transitions:
         """Take one step, with the actions that `act` chooses."""
-        return self.step(*act(self._stepper.waiting))
+        decision, self._decision = self._decision or act(self._stepper.waiting), None
+        step = self.step(*decision)
+        if self.acts_ahead:
+            self._decision = act(self._stepper.waiting)
+        return step
 
     def pop_episodes(self) -> list[Episode]:
         """The episodes that have ended since the last call."""
@@ -163,6 +171,7 @@ class Collector:
             "rng": self._rng.bit_generator.state,
             "episodes": self._episodes.state_dict(),
             "envs": None if self._failed else self._stepper.state_dict(),
+            **({"decision": tuple(self._decision)} if self._decision else {}),
         }
 
     def load_state_dict(self, state: State) -> None:
@@ -173,6 +182,7 @@ class Collector:
         """Returns why the episodes in flight had to be given up, if they were."""
         self._rng.bit_generator.state = state["rng"]
         self._episodes.load_state_dict(state["episodes"])
+        self._decision = Decision(*state["decision"]) if "decision" in state else None
         try:
             if state["envs"] is None:
                 raise NotRestorableError("the environment gave a bad value")

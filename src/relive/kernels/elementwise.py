@@ -20,7 +20,9 @@ from relive.kernels.pointers import Bytes, Pointer, advance, scratch, scratch_li
 MOST_REGISTERS = 40
 _MOST_AXES = 64
 _BLOCK_BYTES = 2048
-FLOATS_IN_A_BLOCK, INTEGERS_IN_A_BLOCK = _BLOCK_BYTES // 4, _BLOCK_BYTES // 8
+WORKING_TYPES = np.dtype("float32"), np.dtype("int64"), np.dtype("float64")
+_FLOAT32, _INT64, _FLOAT64 = range(3)
+FLOATS_IN_A_BLOCK, WORDS_IN_A_BLOCK = _BLOCK_BYTES // 4, _BLOCK_BYTES // 8
 _SCRATCH_BYTES = MOST_REGISTERS * _BLOCK_BYTES
 _SHORT = 8  # Rows of fewer values are copied a column at a time.
 
@@ -50,9 +52,9 @@ class Step(NamedTuple):
 
 
 class Chain(NamedTuple):
-    """The instruction to work out the steps, in int64 if `integer` and else in float32."""
+    """The instruction to work out the steps, in the type at this place in `WORKING_TYPES`."""
 
-    integer: int
+    working_type: int
     inputs: list[Operand]
     """They have the first registers."""
     input_count: int
@@ -84,7 +86,7 @@ def _run(instruction: Pointer) -> int:
     registers, outer = scratch_like(MOST_REGISTERS, memory), scratch(_MOST_AXES, np.int64)
     for register in range(chain.input_count + chain.step_count):
         registers[register] = advance(memory, register * _BLOCK_BYTES)
-    size = INTEGERS_IN_A_BLOCK if chain.integer else FLOATS_IN_A_BLOCK
+    size = FLOATS_IN_A_BLOCK if chain.working_type == _FLOAT32 else WORDS_IN_A_BLOCK
     width = min(chain.columns, size)
     height = min(chain.rows, size // width)
     for register in range(chain.constants):
@@ -122,10 +124,12 @@ def _run_block(chain: Chain, block: _Block, registers: Pointer, memory: Bytes) -
     for number in range(chain.step_count):
         formula, x, y, z = chain.steps[number]
         pointers = registers[chain.input_count + number], registers[x], registers[y], registers[z]
-        if chain.integer:
+        if chain.working_type == _FLOAT32:
+            evaluate(formula, block.rows * block.columns, np.float32, pointers)
+        elif chain.working_type == _INT64:
             evaluate(formula, block.rows * block.columns, np.int64, pointers)
         else:
-            evaluate(formula, block.rows * block.columns, np.float32, pointers)
+            evaluate(formula, block.rows * block.columns, np.float64, pointers)
 
     for output in range(chain.output_count):
         operand = chain.outputs[output]

@@ -27,7 +27,7 @@ class _Lanes:
 
     def __init__(self, builder: Any, value: Any) -> None:
         self.builder, self.value = builder, value
-        self._floating = isinstance(value.type.element, ir.FloatType)
+        self._floating = not isinstance(value.type.element, ir.IntType)
 
     def _like(self, other: _Operand) -> Any:
         if isinstance(other, _Lanes):

@@ -20,11 +20,11 @@ class Locate(NamedTuple):
 
 
 class Gather(NamedTuple):
-    """The instruction to copy `run` values from each of `entries` places to the dense `values`."""
+    """The instruction to copy `run` values from each of `entries` places to the dense `out`."""
 
     array: Floats
     places: Integers
-    values: Floats
+    out: Floats
     entries: int
     run: int
 
@@ -32,7 +32,7 @@ class Gather(NamedTuple):
 class Scatter(NamedTuple):
     """The instruction that is the reverse of `Gather`, and may add to what is there."""
 
-    array: Floats
+    out: Floats
     places: Integers
     values: Floats
     entries: int

@@ -1,7 +1,8 @@
 """Kernels that run one after another without returning to Python.
 
 An instruction is a `NamedTuple` of arguments. Each field takes one word of memory: an integer, a
-pointer, or a `list`, which becomes a pointer to its items. Nested tuples lie inline.
+pointer, or a `list`, which becomes a pointer to its items. Nested tuples lie inline. It writes
+only through fields whose names start with "out", which is how its dependencies are found.
 """
 
 import functools
@@ -42,11 +43,12 @@ class InstructionList:
         self._address_of = address_of
         self._tables: list[Array] = []  # The kernels hold only their addresses.
         calls = [(_entry_point(each.__class__), self._store([each])) for each in instructions]
-        self._calls = np.array(calls, np.int64)
+        self.calls = np.array(calls, np.int64).reshape(-1, 2)
+        """For each, the addresses of its kernel and of its words."""
 
     def run(self) -> bool:
         """Returns whether all ran. A kernel fails on an index out of range or a false check."""
-        return _run(self._calls) == DONE
+        return _run(self.calls) == DONE
 
     def _store(self, items: list[Any]) -> int:
         words: list[int] = []

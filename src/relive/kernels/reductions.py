@@ -7,6 +7,7 @@ import numpy as np
 from relive.base.compiled import summing
 from relive.kernels.instructions import DONE, FAILED, executes
 from relive.kernels.pointers import Bytes, Floats, Integers, Pointer, advance
+from relive.kernels.simd import REGISTER, largest_lane, load, maximum, zeros
 
 _RUN = 4096
 """Values that are summed in float32, before their sum joins the others in float64."""
@@ -29,12 +30,21 @@ class Extreme(NamedTuple):
     """
 
     source: Floats
-    values: Floats
-    indices: Integers
+    out_values: Floats
+    out_indices: Integers
     outer: int
     length: int
     inner: int
     sign: int
+
+
+class Largest(NamedTuple):
+    """The same for rows, where the place is not wanted. That can be vectorised."""
+
+    source: Floats
+    out: Floats
+    outer: int
+    length: int
 
 
 class Require(NamedTuple):
@@ -85,6 +95,19 @@ def _extreme(instruction: Pointer) -> int:
                 beats = (best == best) & (not value <= best)  # Without a branch to mispredict.
                 best, place = value if beats else best, row if beats else place
             values[matrix * inner + column], indices[matrix * inner + column] = best * factor, place
+    return DONE
+
+
+@executes(Largest)
+def _largest(instruction: Pointer) -> int:
+    """A row must fill a register. Its last vector may overlap the one before."""
+    source, out, rows, length = instruction[0]
+    for row in range(rows):
+        values = advance(source, row * length)
+        best = load(values, length - REGISTER, zeros(REGISTER))
+        for start in range(0, length - REGISTER, REGISTER):
+            best = maximum(best, load(values, start, best))
+        out[row] = largest_lane(best)
     return DONE
 
 

@@ -5,6 +5,7 @@ comes with NumPy or torch runs small products at half speed on some processors. 
 a vector as an argument is compiled for each number of lanes that it is called with.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 from llvmlite import binding, ir
@@ -89,15 +90,27 @@ def _multiply_add(_: Any, factor: Any, vector: Any, total: Any) -> Any:
     return total(factor if by_lane else types.float32, vector, total), generate
 
 
-def _sum_lanes(_: Any, vector: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        sums = arguments[0]
-        while half := sums.type.count // 2:
-            masks = (ir.VectorType(_INDEX, half)(list(range(at, at + half))) for at in (0, half))
-            sums = builder.fadd(*(builder.shuffle_vector(sums, sums, mask) for mask in masks))
-        return builder.extract_element(sums, _INDEX(0))
+def _larger(builder: Any, x: Any, y: Any) -> Any:
+    keeps = builder.or_(builder.fcmp_ordered(">", x, y), builder.fcmp_unordered("!=", x, x))
+    return builder.select(keeps, x, y)
 
-    return types.float32(vector), generate
+
+def _maximum(_: Any, x: Any, y: Any) -> Any:
+    return x(x, y), lambda _, builder, __, arguments: _larger(builder, *arguments)
+
+
+def _folding(combine: Callable[[Any, Any, Any], Any]) -> Any:
+    def fold(_: Any, vector: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            rest = arguments[0]
+            while half := rest.type.count // 2:
+                lanes = (ir.VectorType(_INDEX, half)([*range(at, at + half)]) for at in (0, half))
+                rest = combine(builder, *(builder.shuffle_vector(rest, rest, at) for at in lanes))
+            return builder.extract_element(rest, _INDEX(0))
+
+        return types.float32(vector), generate
+
+    return fold
 
 
 def _transpose(_: Any, source: Any, stride: Any, out: Any, out_stride: Any) -> Any:
@@ -150,8 +163,12 @@ filled = intrinsic(_filled)
 """`filled(scalar, like)`: the scalar in as many lanes as `like` has."""
 multiply_add = intrinsic(_multiply_add)
 """`multiply_add(factor, vector, total)`: `factor * vector + total`, by a scalar or a vector."""
-sum_lanes = intrinsic(_sum_lanes)
+sum_lanes = intrinsic(_folding(ir.IRBuilder.fadd))
 """`sum_lanes(vector)`: their sum. Their number must be a power of two."""
+maximum = intrinsic(_maximum)
+"""`maximum(x, y)`: lane by lane. A NaN beats every number."""
+largest_lane = intrinsic(_folding(_larger))
+"""`largest_lane(vector)`: likewise."""
 transpose = intrinsic(_transpose)
 """`transpose(source, stride, out, out_stride)`: copy a square of `REGISTER` lanes, transposed."""
 nonzero_bits = intrinsic(_nonzero_bits)

@@ -21,8 +21,8 @@ class Standardize(NamedTuple):
     epsilon: Floats
     """One number, which is added to the variance."""
     out: Floats
-    centers: Floats
-    scales: Floats
+    out_centers: Floats
+    out_scales: Floats
     rows: int
     length: int
 

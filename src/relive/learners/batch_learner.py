@@ -95,7 +95,10 @@ class BatchLearner(Checkpointed):
     A subclass writes `update` and the loss that it minimises. Whatever it holds is checkpointed.
     """
 
-    transient = ("policy", "context")
+    transient = ("policy", "context", "stream", "leaves_pending")
+    leaves_pending = False
+    """Whether `learn` may return while its updates run. The caller then waits for the stream before
+    it touches the networks or reads the metrics."""
 
     def __init__(self, settings: BatchAlgorithm, policy: Policy, context: Context) -> None:
         if getattr(settings, "memory", 0) and not policy.memory_size:
@@ -104,6 +107,7 @@ class BatchLearner(Checkpointed):
             )
         require_history(settings, context.spaces)
         self.settings, self.policy, self.context = settings, policy.eval(), context
+        self.stream = context.capture.stream
         self.rng = np.random.default_rng(context.seed)
         self.batches = settings.make_batches(policy, context, self.rng)
         self.memories = EpisodeMemories(context.num_envs, policy.memory_size)
@@ -129,7 +133,7 @@ class BatchLearner(Checkpointed):
     def adam(self, network: nn.Module) -> Adam:
         """An optimiser with the settings' clipping and epsilon, which averages over the ranks."""
         limits = {"max_norm": self.settings.max_grad_norm, "epsilon": self.settings.adam_epsilon}
-        return Adam(network.parameters(), self.context.peers, **limits)
+        return Adam(network.parameters(), self.context.peers, **limits, stream=self.stream)
 
     def annealed(self, start: float, final_scale: float) -> float:
         """A value that moves linearly from `start` to `start * final_scale` over the budget."""
@@ -155,6 +159,8 @@ class BatchLearner(Checkpointed):
                 self._begin()
             self.updates += 1
             reports.append(self.update(batch))
+        if not self.leaves_pending:
+            self.stream.wait()
         if not reports:
             return None
         return {**self.batches.summary(reports), "learning_rate": self.learning_rate}

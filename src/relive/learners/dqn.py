@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Annotated, Any, ClassVar
 
 import numpy as np
@@ -167,11 +168,16 @@ class DQNLearner(BatchLearner):
     def update(self, batch: Batch) -> Metrics:
         """One gradient step, and a copy to the target network if it is due."""
         settings = self.settings
-        loss, errors, value = self.gradients(batch)
-        if settings.normalize_rewards and abs(value) > _DIVERGED:
-            raise UsageError("The values have diverged: huge or not finite. Lower learning_rate.")
+        loss, errors, value = self.gradients.start(batch)
+        if settings.normalize_rewards:
+            self.stream.then(partial(_require_bounded, value))
         self.optimizer.step(self.learning_rate)
         self.batches.prioritize(batch, errors)
         if self.updates % settings.target_every == 0:
             self.target.follow()
         return {"loss": loss, "value": value, "epsilon": epsilon_at(self.progress, settings)}
+
+
+def _require_bounded(value: Array) -> None:
+    if abs(value.item()) > _DIVERGED:
+        raise UsageError("The values have diverged: huge or not finite. Lower learning_rate.")

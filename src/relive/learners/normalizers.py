@@ -53,6 +53,7 @@ class RunningNormalizer(Checkpointed):
         log: LoggedSteps | None,
     ) -> None:
         self._settings, self._policy, self._peers, self._rng = settings, policy, context.peers, rng
+        self._wait = context.capture.stream.wait
         leaves = nested.leaves(leaf_spaces(context.spaces.observation))
         self._has_numbers = not all(map(is_image, leaves))
         self.unmeasured: list[Nested] = []
@@ -95,6 +96,7 @@ class RunningNormalizer(Checkpointed):
             self.rewards.renew(self._peers)
         if self._settings.normalize_observations and (self._has_numbers or not drawn):
             obs = nested.concatenate(self.unmeasured)
+            self._wait()
             update_statistics(self._policy, obs, self._peers)
             self.unmeasured = [nested.take(obs, [-1])]  # No step may arrive before the next one.
 

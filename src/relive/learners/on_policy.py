@@ -193,6 +193,7 @@ class RolloutBatches(Checkpointed):
             yield batch
             if self._stopped:
                 break
+        self._context.capture.stream.wait()
         # Only now, so that every update saw the observations as the acting policy did.
         update_statistics(policy, steps.obs, peers)
 

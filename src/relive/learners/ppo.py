@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, SupportsFloat
 
 import numpy as np
 import torch
@@ -97,8 +97,10 @@ class PPOLearner(ActorCriticLearner):
         settings = self.settings
         clip = self.annealed(settings.clip, settings.final_clip_scale)
         entropy_weight = self.annealed(settings.entropy_weight, settings.final_entropy_scale)
-        _, reported = self.gradients(batch, clip, entropy_weight)
-        metrics = dict(zip(_REPORTED, reported.tolist(), strict=True))
+        _, reported = self.gradients.start(batch, clip, entropy_weight)
+        metrics = {name: reported[place, ...] for place, name in enumerate(_REPORTED)}
+        if settings.target_kl or settings.update_kl:
+            self.stream.wait()
         if settings.target_kl and self._mean_over_ranks(metrics["kl"]) > 1.5 * settings.target_kl:
             self.optimizer.gradient.zero_()
             self.batches.stop()
@@ -111,9 +113,9 @@ class PPOLearner(ActorCriticLearner):
         metrics = super().learn(step, progress)
         if metrics and self.settings.update_kl:
             annealing = self.learning_rate / self.settings.learning_rate
-            self.pace.adapt(self._mean_over_ranks(float(metrics["kl"])), annealing)
+            self.pace.adapt(self._mean_over_ranks(metrics["kl"]), annealing)
         return metrics
 
-    def _mean_over_ranks(self, value: float) -> float:
+    def _mean_over_ranks(self, value: SupportsFloat) -> float:
         peers = self.context.peers
-        return float(peers.sum(np.array([value]))[0]) / peers.count
+        return float(peers.sum(np.array([float(value)]))[0]) / peers.count

@@ -1,6 +1,7 @@
 """Sources of batches for off-policy learners: a replay buffer on a schedule, or a log alone."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from relive.base.errors import UsageError
@@ -44,8 +45,10 @@ class ReplayBatches(Checkpointed):
 
     def after(self, step: Transitions, progress: float) -> Iterator[Batch]:
         """Store the step, and give the batches that are due."""
+        self._settle_priorities()
         self.add(step)
         for _ in range(self._due()):
+            self._settle_priorities()
             self._awaits_errors = self.buffer.prioritized
             yield self.sample(progress)
             if self._awaits_errors:
@@ -53,6 +56,10 @@ class ReplayBatches(Checkpointed):
                     f"{self._settings.name} gives no TD errors, so it cannot prioritise. Use the "
                     "uniform sampler, or call batches.prioritize(batch, errors) in its update."
                 )
+
+    def _settle_priorities(self) -> None:
+        if self.buffer.prioritized:
+            self._context.capture.stream.wait()
 
     def add(self, step: Transitions) -> None:
         """Store a step of some environments."""
@@ -77,7 +84,7 @@ class ReplayBatches(Checkpointed):
         """Report the batch's `[batch]` TD errors, for a sampler that has priorities."""
         self._awaits_errors = False
         if self.buffer.prioritized:
-            self.buffer.prioritize(batch, errors)
+            self._context.capture.stream.then(partial(self.buffer.prioritize, batch, errors))
 
     def limit_backlog(self, most: int) -> None:
         """After steps that were only added: forgo all but about `most` of their updates."""

@@ -145,7 +145,8 @@ class SACLearner(BatchLearner):
 
     def __init__(self, settings: SAC, policy: SquashedPolicy, context: Context) -> None:
         super().__init__(settings, policy, context)
-        self.log_temperature = nn.ParameterList([torch.tensor([math.log(settings.temperature)])])
+        log_temperature = torch.tensor([math.log(settings.temperature)], device=policy.device)
+        self.log_temperature = nn.ParameterList([log_temperature])
         self.critic_optimizer = self.adam(policy.critics)
         self.actor_optimizer = self.adam(policy.actor)
         self.temperature_optimizer = self.adam(self.log_temperature)
@@ -154,8 +155,9 @@ class SACLearner(BatchLearner):
         capture = context.capture
         self.explore = capture.inference(policy.explore, policy)
         self.critic_gradients = capture.gradients(self.critic_loss, policy.critics)
-        self.actor_gradients = capture.gradients(self.actor_loss, policy.actor)
-        self.temperature_gradients = capture.gradients(self.temperature_loss, self.log_temperature)
+        self.actor_gradients = capture.gradients(
+            self.actor_loss, nn.ModuleList([policy.actor, self.log_temperature])
+        )
 
     def choose(self, waiting: Waiting, memory: Array) -> tuple[Array, Array]:
         """A draw from the policy, or during the warm-up from the whole space."""
@@ -168,50 +170,48 @@ class SACLearner(BatchLearner):
             unit, memory = self.explore(waiting.obs, memory, noise)
         return self.policy.scale.forward(unit), memory
 
-    def critic_loss(
-        self, batch: TensorBatch, noise: Tensor, temperature: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        """The loss, and the mean size of the twins' TD errors in each transition."""
+    def critic_loss(self, batch: TensorBatch, noise: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The loss, each transition's mean absolute TD error, and the temperature."""
         actor, critics, targets = self.policy.actor, self.policy.critics, self.target.network
         with torch.no_grad():
+            temperature = self.log_temperature[0].exp()[0]
             next_action, log_prob = squashed_gaussian(actor(critics.encoder(batch.next_obs)), noise)
             following = targets.outputs(targets.encoder(batch.next_obs), next_action)
             backup = SoftBackup(batch.reward, batch.discount, log_prob, temperature)
             target, target_value = critics.head.target(following, backup)
+        action = self.policy.scale.inverse(batch.action).reshape(noise.shape)
         with training(critics):
-            outputs = critics.outputs(critics.encoder(batch.obs), batch.action)
+            outputs = critics.outputs(critics.encoder(batch.obs), action)
         errors = critics.head.mean(outputs) - target_value[:, None]
-        return (batch.weight * critics.head.loss(outputs, target)).mean(), errors.abs().mean(1)
+        loss = (batch.weight * critics.head.loss(outputs, target)).mean()
+        return loss, errors.abs().mean(1), temperature
 
-    def actor_loss(self, obs: Nested, noise: Tensor, temperature: Tensor) -> tuple[Tensor, Tensor]:
-        """The loss and the policy's entropy. The encoder is the critics' to train."""
+    def actor_loss(self, obs: Nested, noise: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The actor's loss with the temperature's, the first alone, and the policy's entropy.
+
+        The encoder is the critics' to train.
+        """
+        settings, log_temperature = self.settings, self.log_temperature[0][0]
         with torch.no_grad():
             features = self.policy.critics.encoder(obs)
         action, log_prob = squashed_gaussian(self.policy.actor(features), noise)
         value = self.policy.critics(features, action).amin(1)
-        return (temperature * log_prob - value).mean(), -log_prob.mean()
-
-    def temperature_loss(self, excess_entropy: Tensor) -> Tensor:
-        """Lowers the temperature while the entropy is above its target."""
-        loss: Tensor = (self.log_temperature[0] * excess_entropy).sum()
-        return loss
+        loss = (log_temperature.detach().exp() * log_prob - value).mean()
+        entropy = -log_prob.detach().mean()
+        excess = entropy - settings.target_entropy * self.policy.action_size
+        return loss + settings.learn_temperature * log_temperature * excess, loss, entropy
 
     def update(self, batch: Batch) -> Metrics:
         """A step of the critics, and at every `actor_every` one of the actor and temperature."""
         settings, count, rate = self.settings, len(batch.reward), self.learning_rate
-        temperature = math.exp(self.temperature_optimizer.weights.item())
-        batch = batch._replace(action=self.policy.scale.inverse(batch.action).reshape(count, -1))
-
-        critic_loss, errors = self.critic_gradients(batch, self._normal(count), temperature)
+        critic_loss, errors, temperature = self.critic_gradients.start(batch, self._normal(count))
         self.critic_optimizer.step(rate)
         self.batches.prioritize(batch, errors)
         metrics = {"critic_loss": critic_loss, "temperature": temperature}
         if self.updates % settings.actor_every == 0:
-            actor_loss, entropy = self.actor_gradients(batch.obs, self._normal(count), temperature)
+            _, actor_loss, entropy = self.actor_gradients.start(batch.obs, self._normal(count))
             self.actor_optimizer.step(rate)
             if settings.learn_temperature:
-                wanted = settings.target_entropy * self.policy.action_size
-                self.temperature_gradients(float(entropy) - wanted)
                 self.temperature_optimizer.step(rate)
             metrics |= {"actor_loss": actor_loss, "entropy": entropy}
         self.target.follow(settings.tau)

@@ -3,19 +3,19 @@
 import math
 from collections.abc import Iterable
 from operator import attrgetter, is_
-from typing import NamedTuple
+from typing import NoReturn
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from relive.base.compiled import kernel
 from relive.base.errors import UsageError
-from relive.base.nested import Array
 from relive.base.peers import Peers
 from relive.base.state import State
+from relive.kernels.stream import Stream
+from relive.kernels.updates import BETA1, BETA2, AdamStep, SumOfSquares
+from relive.optim.pieces import PiecewiseJob, pieces_of
 
-BETA1, BETA2 = 0.9, 0.999
 _GRADIENT, _IS_TRAINED = attrgetter("grad"), attrgetter("requires_grad")
 
 
@@ -36,13 +36,6 @@ def flatten(parameters: list[nn.Parameter]) -> Tensor:
     return flat
 
 
-class _Arrays(NamedTuple):
-    weights: Array
-    gradient: Array
-    mean: Array
-    square: Array
-
-
 class _Group:
     """Parameters that began to learn at the same step, and so share a bias correction."""
 
@@ -52,13 +45,26 @@ class _Group:
         self.weights = flatten(self.parameters)
         self.gradient, self.mean, self.square = self.weights.new_zeros(3, len(self.weights))
         tensors = self.weights, self.gradient, self.mean, self.square
-        self.arrays = _Arrays(*(t.numpy() for t in tensors)) if self.weights.is_cpu else None
         self._weights, self._gradients, self._means = (
             _views(flat, self.parameters) for flat in tensors[:3]
         )
         self._addresses = list(map(Tensor.data_ptr, self._weights))
         for parameter, view in zip(self.parameters, self._gradients, strict=True):
             parameter.grad = view if parameter.grad is None else view.copy_(parameter.grad)
+
+    def job_on(self, stream: Stream) -> PiecewiseJob:
+        """The step in relive's kernels. It takes `AdamStep.settings`."""
+        arrays = [each.numpy() for each in (self.weights, self.gradient, self.mean, self.square)]
+        pieces = pieces_of(len(self.weights))
+        sums, settings = np.zeros(len(pieces)), np.zeros(3)
+        norm, step = [], []
+        for number, piece in enumerate(pieces):
+            weights, gradient, mean, square = (array[piece] for array in arrays)
+            norm.append(SumOfSquares(gradient, sums[number:], length := len(gradient)))
+            step.append(
+                AdamStep(weights, gradient, mean, square, length, sums, len(sums), settings)
+            )
+        return PiecewiseJob([norm, step], settings, stream)
 
     def gather(self) -> None:
         """Take back the parameters that were given other memory, and stop the frozen ones."""
@@ -109,7 +115,8 @@ class Adam:
     """Kingma and Ba (2015), with clipping by the gradient's norm (0 for none).
 
     `step` averages the gradient over the peers, uses it and zeroes it. As with torch's optimisers,
-    a parameter may be frozen, unfrozen or given new `.data` between steps.
+    a parameter may be frozen, unfrozen or given new `.data` between steps. Where jobs are
+    pending in `stream`, the step joins them, and an error is raised by the wait for them.
     """
 
     def __init__(
@@ -119,8 +126,9 @@ class Adam:
         *,
         max_norm: float = 0.0,
         epsilon: float = 1e-8,
+        stream: Stream | None = None,
     ) -> None:
-        self.parameters = list(parameters)
+        self.parameters, self.stream = list(parameters), stream or Stream()
         self._peers, self._max_norm, self._epsilon = peers, max_norm or math.inf, epsilon
         self._arrange([[i for i, each in enumerate(self.parameters) if each.requires_grad]])
         self.gradient.zero_()
@@ -133,6 +141,9 @@ class Adam:
         first = self._groups[0]
         self.members, self.weights, self.gradient = first.members, first.weights, first.gradient
         """The places of the parameters that learned from the start, and their flat tensors."""
+        self.is_native = first.weights.is_cpu and first.weights.dtype == torch.float32
+        """Whether relive's kernels can work on those."""
+        self._job = first.job_on(self.stream) if self.is_native else None
 
     def _add_group(self, members: list[int]) -> None:
         self._groups.append(group := _Group(self.parameters, members))
@@ -149,22 +160,24 @@ class Adam:
 
     def step(self, learning_rate: float) -> None:
         """Update the weights. If the gradient is not finite, raise and leave them as they are."""
-        self.gather()
+        if not self.stream.pending:  # Otherwise nobody else holds the parameters.
+            self.gather()
         if self._peers.count > 1:
+            self.stream.wait()
             for group in self._groups:
                 total = self._peers.sum(group.gradient.numpy(force=True))
                 group.gradient.copy_(torch.from_numpy(total / self._peers.count))
-        first = self._groups[0]
-        if first.arrays and len(self._groups) == 1:
-            size, epsilon = first.advance(learning_rate, self._epsilon)
-            _require_finite(_step(*first.arrays, size, epsilon, self._max_norm))
+        if self._job and len(self._groups) == 1:
+            size, epsilon = self._groups[0].advance(learning_rate, self._epsilon)
+            self._job.run((size, epsilon, self._max_norm), _not_finite)
         else:
             self._step_through_torch(learning_rate)
 
     def _step_through_torch(self, learning_rate: float) -> None:
+        self.stream.wait()
         norms = [torch.linalg.vector_norm(group.gradient) for group in self._groups]
-        norm = math.hypot(*map(float, norms))
-        _require_finite(norm)
+        if not math.isfinite(norm := math.hypot(*map(float, norms))):
+            _not_finite()
         for group in self._groups:
             size, epsilon = group.advance(learning_rate, self._epsilon)
             gradient = group.gradient.mul_(min(1.0, self._max_norm / (norm + 1e-6)))
@@ -191,40 +204,8 @@ class Adam:
             group.load_state_dict(own)
 
 
-@kernel(fastmath={"reassoc", "contract"})
-def _step(
-    weights: Array,
-    gradient: Array,
-    mean: Array,
-    square: Array,
-    size: float,
-    epsilon: float,
-    max_norm: float,
-) -> float:
-    """Clip, update and zero. Returns the norm, and changes nothing if that is not finite."""
-    single = np.float32
-    total = 0.0
-    for i in range(len(gradient)):
-        total += np.float64(gradient[i]) ** 2
-    norm = math.sqrt(total)
-    if not math.isfinite(norm):
-        return norm
-    scale = single(min(1.0, max_norm / (norm + 1e-6)))
-    for i in range(len(gradient)):
-        clipped = gradient[i] * scale
-        first = single(BETA1) * mean[i] + single(1 - BETA1) * clipped
-        second = single(BETA2) * square[i] + single(1 - BETA2) * clipped * clipped
-        # The moments of a dead unit would decay into denormals, which are very slow.
-        mean[i] = first if abs(first) > single(1e-25) else single(0)
-        square[i] = second if second > single(1e-35) else single(0)
-        weights[i] -= single(size) * first / (np.sqrt(second) + single(epsilon))
-        gradient[i] = 0
-    return norm
-
-
-def _require_finite(norm: float) -> None:
-    if not math.isfinite(norm):
-        raise UsageError(
-            "The loss or its gradient is not finite (NaN or infinity). Lower learning_rate, scale "
-            "the rewards down, and check that the observations are finite."
-        )
+def _not_finite() -> NoReturn:
+    raise UsageError(
+        "The loss or its gradient is not finite (NaN or infinity). Lower learning_rate, scale "
+        "the rewards down, and check that the observations are finite."
+    )

@@ -9,7 +9,9 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 from torch import Tensor, nn
 
+from relive.kernels.updates import CopyBytes, Lerp
 from relive.optim.adam import Adam, flatten
+from relive.optim.pieces import PiecewiseJob, pieces_of
 
 Network = TypeVar("Network", bound=nn.Module)
 
@@ -41,6 +43,17 @@ class Target(Generic[Network]):
         self._others: list[tuple[Tensor, Tensor]] = [
             (own, online) for online, own in self._twins.items() if online not in flat
         ]
+        self._job: PiecewiseJob | None = None
+
+    def _make_job(self) -> PiecewiseJob:
+        """For a network that nobody else holds, whose tensors therefore stay where they are."""
+        own, online, rate = self._weights.numpy(), self._online_weights.numpy(), np.zeros(1)
+        steps: list[Any] = [
+            Lerp(own[piece], online[piece], len(own[piece]), rate) for piece in pieces_of(len(own))
+        ]
+        pairs: list[Any] = [(ours[name], theirs[name]) for ours, theirs, name in self._buffers]
+        steps += [CopyBytes(out.data_ptr(), given.data_ptr(), out.nbytes) for out, given in pairs]
+        return PiecewiseJob([steps], rate, self._optimizer.stream)
 
     @property
     def network(self) -> Network:
@@ -52,9 +65,18 @@ class Target(Generic[Network]):
         return self._network
 
     def follow(self, rate: float = 1.0) -> None:
-        """Move this share of the way to the online weights (Polyak averaging)."""
-        if self._online_weights is not self._optimizer.weights:
+        """Move this share of the way to the online weights (Polyak averaging).
+
+        Where jobs are pending in the optimiser's stream, this joins them.
+        """
+        optimizer = self._optimizer
+        if self._online_weights is not optimizer.weights:
             self._arrange()
+        if optimizer.stream.pending and optimizer.is_native and not self._others:
+            self._job = self._job or self._make_job()
+            self._job.run((rate,))
+            return
+        optimizer.stream.wait()
         self._weights.lerp_(self._online_weights, rate)
         for own, online in self._others:
             own.copy_(own.lerp(online.detach(), rate) if online.requires_grad else online)

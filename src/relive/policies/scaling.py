@@ -64,8 +64,10 @@ class BoxScale(nn.Module):
         center, radius = (self.center, self.radius) if isinstance(unit, Tensor) else self.arrays
         return center + radius * unit.reshape(-1, *center.shape)
 
-    def inverse(self, action: Array) -> Array:
+    def inverse(self, action: Any) -> Any:
         """A batch of the space's actions, around zero."""
+        if isinstance(action, Tensor):
+            return (action - self.center) / self.radius.clamp(min=1e-30)
         center, radius = self.arrays
         unit: Array = (action - center) / np.maximum(radius, 1e-30)
         return unit.astype(np.float32, copy=False)

@@ -18,14 +18,15 @@ from relive.collect.collector import Collector, Overlapped
 from relive.collect.environments import EnvFactory, EnvLike
 from relive.collect.global_random import seeded_globals
 from relive.collect.source import Source
-from relive.learners.learner import Algorithm, Context
+from relive.learners.batch_learner import BatchLearner
+from relive.learners.learner import Algorithm, Context, Learner
 from relive.policies.allocation import explaining_allocation, refusing_huge_networks
 from relive.policies.policy import Policy
 from relive.policies.seeding import one_thread, private_torch
 from relive.runs.config import Config
 from relive.runs.layers import Layer, Rank, found, winners
 from relive.runs.weights import PolicyFactory, Weights
-from relive.training.devices import place, reproducible_on
+from relive.training.devices import is_large, place, reproducible_on
 from relive.training.evaluator import EvalSetup, Evaluator
 from relive.training.initial import start_from
 from relive.training.limits import lending
@@ -88,17 +89,18 @@ def assembled(task: Task, plan: RunPlan, peers: Peers) -> Iterator[Assembly]:
         if peers.count > 1:
             start_alike(policy, source.num_envs, peers)
             torch.default_generator.manual_seed(seeds.torch + 1)
-        place(policy, plan.config(*evidence).run)
+        threads = place(policy, plan.config(*evidence).run)
         stack.enter_context(reproducible_on(policy.device, seeds.torch))
-        threads = found("for the network's size", run={"threads": torch.get_num_threads()})
-        config = plan.config(*evidence, threads)
+        if is_large(policy):  # Torch's sums depend on its threads. The kernels' do not.
+            evidence.append(found("for the network's size", run={"threads": threads}))
+        config = plan.config(*evidence)
 
         context = Context(
             policy_factory.spaces,
             source.num_envs,
             seeds.learner,
             peers,
-            _capture_for(config),
+            _capture_for(config, threads),
             fine_tuning=config.init_from is not None,
             reward_scale=peers.broadcast(plan.initial and plan.initial.traits.reward_scale),
         )
@@ -114,6 +116,7 @@ def assembled(task: Task, plan: RunPlan, peers: Peers) -> Iterator[Assembly]:
             evaluator = _evaluator(task, setup, tries_env=plan.eval_env is not None)
         lagging = opened.source if isinstance(opened.source, Asynchronous) else None
         head_start = task.head_start(source, learner)
+        _step_beside_updates(source, learner, config)
         parts = Parts(source, learner, policy, peers, lagging, context.capture, head_start)
         yield Assembly(config, parts, policy_factory, evaluator)
 
@@ -199,11 +202,21 @@ def _warm_up_within(
     return [shorter]
 
 
-def _capture_for(config: Config) -> Capture:
+def _capture_for(config: Config, threads: int) -> Capture:
     """No user holds relive's own learners and networks, so nothing can change them midway."""
     algorithm = config.algorithm
     own = type(algorithm).__module__.startswith("relive.") and algorithm.network == "auto"
-    return Capture(enabled=config.run.capture, private=own, encoder=algorithm.encoder)
+    return Capture(
+        enabled=config.run.capture, private=own, encoder=algorithm.encoder, threads=threads
+    )
+
+
+def _step_beside_updates(source: Source, learner: Learner, config: Config) -> None:
+    """On any number of cores, so that a seed gives one run. Whatever wraps the learner may read its
+    weights at any time, and whatever wraps the source may count on the order of the calls."""
+    is_bare = isinstance(source, Collector) and config.algorithm.off_policy
+    if is_bare and isinstance(learner, BatchLearner) and learner.context.capture.private:
+        source.acts_ahead = learner.leaves_pending = True
 
 
 def _overlapped(source: Source, config: Config, stack: ExitStack) -> Source:

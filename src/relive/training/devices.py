@@ -9,6 +9,7 @@ from torch import nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from relive.base.allocator import reuse_freed_memory
+from relive.base.cores import usable_cores
 from relive.base.errors import UsageError
 from relive.base.state import State
 from relive.policies.encoders import use_bfloat16
@@ -73,11 +74,19 @@ class TorchRandom:
             torch.cuda.set_rng_state(torch.from_numpy(state["cuda"]), self._gpu)
 
 
-def place(policy: Policy, settings: RunSettings) -> None:
-    """Move the policy to its device, and set its precision and torch's threads."""
-    large = sum(parameter.numel() for parameter in policy.parameters()) > 1_000_000 or any(
+def is_large(policy: Policy) -> bool:
+    """Whether torch gains from a GPU, or from several threads."""
+    return sum(parameter.numel() for parameter in policy.parameters()) > 1_000_000 or any(
         isinstance(module, nn.Conv2d | nn.Conv3d) for module in policy.modules()
     )
+
+
+def place(policy: Policy, settings: RunSettings) -> int:
+    """Move the policy to its device, and set its precision and torch's threads.
+
+    Returns the threads that the kernels may use.
+    """
+    large = is_large(policy)
     device = _device(settings.device, large)
     policy.to(device)
     if large:
@@ -87,8 +96,9 @@ def place(policy: Policy, settings: RunSettings) -> None:
     if settings.precision in ("bf16", native):
         use_bfloat16(policy)
     busy = settings.actors * settings.asynchronous if settings.actors else settings.overlap
-    spare = max(1, torch.get_num_threads() - busy)
+    spare = max(1, min(torch.get_num_threads(), usable_cores()) - busy)
     torch.set_num_threads(settings.threads or (spare if large else 1))
+    return settings.threads or spare
 
 
 def _device(name: str, large: bool) -> torch.device:

@@ -196,6 +196,7 @@ class Loop:
                 clock.elapsed = time.perf_counter() - origin
                 if clock.elapsed >= deadline or interrupted.is_set():
                     break
+        self._capture.stream.wait()
         clock.elapsed = time.perf_counter() - origin
         clock.seconds += clock.elapsed - before
 

@@ -1,4 +1,4 @@
-"""Two-dimensional convolutions on one thread, as products over patches of channels-last images."""
+"""Two-dimensional convolutions, as products over patches of channels-last images."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -18,6 +18,8 @@ from relive.kernels.simd import REGISTER
 Pair = Sequence[int]
 _GROUP_PIXELS = 3200
 """Output pixels that are worked on together, few enough to stay in the cache."""
+_FEWEST_GROUPS, _FEWEST_PIXELS = 16, 256
+"""For as many threads, unless the groups would have fewer pixels."""
 
 
 class _Patches(NamedTuple):
@@ -45,7 +47,7 @@ def _channels_first(x: Value) -> Value:
 
 
 def _patches(x: Value, weight: Value, stride: Pair, padding: Pair, dilation: Pair) -> _Patches:
-    require(x.ndim == 4 and x.dtype == torch.float32 and torch.get_num_threads() == 1)
+    require(x.ndim == 4 and x.dtype == torch.float32)
     require(weight.shape[0] % REGISTER == 0 and weight.shape[1] == x.shape[1])
     require(len(stride) == len(padding) == 2 and set(dilation) == {1})
     images = _channels_last(x)
@@ -55,7 +57,9 @@ def _patches(x: Value, weight: Value, stride: Pair, padding: Pair, dilation: Pai
     places = np.arange(images.size // x.shape[0]).reshape(images.shape[1:])
     rows, columns = images.shape[1] - height + 1, images.shape[2] - width + 1
     corners = places[: rows : stride[0], : columns : stride[1], 0]
-    group = min(x.shape[0], max(1, _GROUP_PIXELS // corners.size))
+    pixels = np.clip(x.shape[0] * corners.size // _FEWEST_GROUPS, _FEWEST_PIXELS, _GROUP_PIXELS)
+    # A power of two, so that the groups of one layer line up with those of the next.
+    group = min(x.shape[0], 2 ** int(np.log2(max(1, pixels // corners.size))))
     starts = places.size * np.arange(group)[:, None, None]
     return _Patches(
         images, np.ascontiguousarray(starts + corners), places[:height, :width].flatten()
@@ -134,11 +138,14 @@ def _to_images(patches: _Patches, gradient: Value, weight: Value) -> Value:
 
 def _to_weight(patches: _Patches, gradient: Value, weight: Value) -> Value:
     images, corners, terms = patches
-    channels = weight.shape[0]
-    out = empty((len(terms), channels)).assign(0)
-    write = Scattered(out, *_dense_places(len(terms), channels))
-    for first, count, rows in patches.groups():
+    channels, groups = weight.shape[0], list(patches.groups())
+    # Neighbouring groups add to one partial sum, and threads can work on different ones.
+    sums = empty((min(len(groups), _FEWEST_GROUPS), len(terms), channels)).assign(0)
+    places = _dense_places(len(terms), channels)
+    for number, (first, count, rows) in enumerate(groups):
         read = Scattered(images.narrow(0, first, count), terms, corners)
         right = gradient.narrow(0, first, count)
+        write = Scattered(sums.narrow(0, number * sums.shape[0] // len(groups), 1), *places)
         emit(ScatteredProduct(read, right, write, len(terms), rows, channels, channels))
-    return _channels_first(repacked(out.transpose()).reshape(*_channels_last(weight).shape))
+    out = repacked(total(sums, 0).transpose())
+    return _channels_first(out.reshape(*_channels_last(weight).shape))

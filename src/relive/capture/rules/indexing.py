@@ -29,13 +29,20 @@ class _Selection(NamedTuple):
     """Whether negative indices are allowed."""
 
     def read(self) -> Value:
-        emit(Gather(self.origin, *self._arguments(out := empty(self.origin.shape))))
+        emit(Gather(self._reach(), *self._arguments(out := empty(self.origin.shape))))
         return out
 
     def write(self, values: Operand, *, accumulate: bool) -> None:
         shape = self.origin.shape
         dense = values.expand(shape) if isinstance(values, Value) else empty(shape).assign(values)
-        emit(Scatter(self.origin, *self._arguments(dense.dense()), accumulate))
+        emit(Scatter(self._reach(), *self._arguments(dense.dense()), accumulate))
+
+    def _reach(self) -> Value:
+        """All that the indices could select."""
+        lengths, strides = zip(*(index[1:] for index in self.indices), strict=True)
+        return self.origin.restride(
+            (*self.origin.shape, *lengths), (*self.origin.strides, *strides)
+        )
 
     def _arguments(self, values: Value) -> tuple[Value, Value, int, int]:
         """The places, `values`, their number, and the length of the dense run at each."""

@@ -10,8 +10,6 @@ from relive.kernels.matmul import ROW_LANES, TILE_LANES, Dots, Factors, Matrix, 
 
 _FEW = 3
 """Up to this many rows or columns, most of a tile would be wasted."""
-_WORTH_THREADS = 2**23
-"""From this many multiplications on, torch does better if it has several threads."""
 
 
 def _matrix(x: Value) -> Matrix:
@@ -30,7 +28,6 @@ def repacked(x: Value) -> Value:
 def _multiply(left: Value, right: Value, addend: Value | None = None) -> Value:
     (*batch, rows, terms), columns = left.shape, right.shape[-1]
     require(left.dtype == right.dtype == torch.float32)
-    require(torch.get_num_threads() == 1 or left.size * columns < _WORTH_THREADS)
     narrow = min(rows, columns) <= _FEW
     by_dots = narrow and terms > _FEW and (left.strides[-1], right.strides[-2]) == (1, 1)
     if not by_dots and columns < min(rows, TILE_LANES // 2):

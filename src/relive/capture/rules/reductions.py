@@ -10,7 +10,8 @@ import torch
 
 from relive.capture.rules.table import RULES, rule
 from relive.capture.values import Value, apply, emit, empty, require
-from relive.kernels.reductions import Extreme, Sum
+from relive.kernels.reductions import Extreme, Largest, Sum
+from relive.kernels.simd import REGISTER
 from relive.kernels.standardization import Standardize, StandardizeBackward
 
 Axes: TypeAlias = int | Sequence[int] | None
@@ -102,7 +103,11 @@ def _all(x: Value, dim: Axes = None, keepdim: bool = False) -> Value:
 
 
 def _below_largest(x: Value, dim: int) -> Value:
-    return x - _extreme(1, x, dim, keepdim=True)[0]
+    if not x.ndim or dim % x.ndim != x.ndim - 1 or x.shape[-1] < REGISTER:
+        return x - _extreme(1, x, dim, keepdim=True)[0]
+    source, (rows, length, _), shape = _prepare(x, dim, keepdim=True)
+    emit(Largest(source, largest := empty(shape), rows, length))
+    return x - largest
 
 
 @rule("_softmax")
