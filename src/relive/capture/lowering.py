@@ -83,6 +83,7 @@ class _Lowering:
         self.steps: list[Any] = []
         self._leaves_large = leaves_large
         self._numbers: dict[str, Value] = {}
+        self._gated: set[Storage] = set()
         # A result takes over the memory in which its rule worked it out, if it lies alike there.
         self._moved: dict[Storage, Storage] = {}
         for entry in entries:
@@ -98,7 +99,7 @@ class _Lowering:
     def _add(self, entry: Call | Require) -> None:
         entry = self.values(entry)
         if isinstance(entry, Call):
-            token = draft.set(own := Draft(numbers=self._numbers))
+            token = draft.set(own := Draft(numbers=self._numbers, gated=self._gated))
             try:
                 require(not (self._leaves_large and _is_large(entry)))
                 self._moved |= _apply_rule(entry)

@@ -16,6 +16,7 @@ from relive.capture import structure
 from relive.capture.allocation import allocate
 from relive.capture.fusion import fuse
 from relive.capture.lowering import lower, uses_torch_threads
+from relive.capture.merging import merge
 from relive.capture.scheduling import Plan, dependencies, plan
 from relive.capture.tracing import Call, Trace, aten
 from relive.capture.views import Storage, View
@@ -59,7 +60,9 @@ class Program:
         lowered, outputs = lower(trace)
         views = structure.find(outputs, View)
         threads = 1 if uses_torch_threads(lowered) else stream.threads
-        runs = itertools.groupby(fuse(lowered, views), lambda step: isinstance(step, Call))
+        runs = itertools.groupby(
+            fuse(merge(lowered, views), views), lambda step: isinstance(step, Call)
+        )
         plans = [plan(list(steps), 1 if by_torch else threads) for by_torch, steps in runs]
         # The steps hold the constants and the tables.
         self._steps = [step for each in plans for step in each.steps]

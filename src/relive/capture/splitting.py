@@ -34,8 +34,8 @@ _ROWS = {
 def cost(step: Any) -> float:
     """About how many nanoseconds it takes."""
     match step:
-        case Product(factors) | Dots(factors):
-            _, _, _, _, batch, rows, terms, columns = factors
+        case Product() | Dots():
+            batch, rows, terms, columns = step.factors[4:8]
             packing = terms * _PACKING + rows * 4 * _BYTE
             work = batch * columns * (rows * terms * _MULTIPLICATION + packing)
         case ScatteredProduct():
@@ -78,7 +78,7 @@ def _of_product(step: Product | Dots, count: int) -> Iterator[Product | Dots]:
             for name, matrix in factors._asdict().items()
             if isinstance(matrix, Matrix) and name not in shared
         }
-        yield type(step)(factors._replace(**parts, **{field: length}))
+        yield step._replace(factors=factors._replace(**parts, **{field: length}))
 
 
 def _of_chain(chain: Chain, count: int) -> Iterator[Chain]:

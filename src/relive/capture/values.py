@@ -52,6 +52,8 @@ class Draft:
     temporaries: set[Storage] = field(default_factory=set)
     numbers: dict[str, "Value"] = field(default_factory=dict)
     """The constants of the whole program."""
+    gated: set[Storage] = field(default_factory=set)
+    """The whole program's results of a ReLU or of its gradient, which are half zeros."""
 
 
 draft: ContextVar[Draft] = ContextVar("draft")
@@ -157,9 +159,13 @@ def apply(formula: str, *operands: Operand) -> Value:
     dtype = torch.int64 if integer else torch.float64 if double else torch.float32
     values = [each if isinstance(each, Value) else _number(each, dtype) for each in operands]
     truth = formula in _COMPARISONS or not (floating or integer or formula == "add")
-    out = empty(
-        np.broadcast_shapes(*(each.shape for each in values)), torch.bool if truth else dtype
-    )
+    shape = np.broadcast_shapes(*(each.shape for each in values))
+    out = empty(shape, torch.bool if truth else dtype)
+    # As in torch, the result lies like its first operand, so that it need not be copied there.
+    if model := next((each for each in values if each.shape == shape and each.is_compact), None):
+        out = out.restride(shape, model.strides)
+    if formula == "zero_unless_positive":
+        draft.get().gated.add(out.storage)
     emit(Pointwise(formula, [each.expand(out.shape) for each in values], out, dtype))
     return out
 

@@ -70,6 +70,16 @@ class View:
         """Whether its values lie side by side, in row-major order."""
         return self.lies_like(dense_strides(self.shape))
 
+    @property
+    def axes_by_stride(self) -> list[int]:
+        """From the outermost in memory to the innermost."""
+        return sorted(range(self.ndim), key=lambda axis: -self.strides[axis])
+
+    @property
+    def is_compact(self) -> bool:
+        """Whether it is dense with its axes in some order."""
+        return self.permute(*self.axes_by_stride).is_dense
+
     def restride(self, shape: Sequence[int], strides: Sequence[int], skip: int = 0) -> Self:
         """Another view of the storage, which starts `skip` values later."""
         return type(self)(self.storage, self.dtype, self.offset + skip, (*shape,), (*strides,))

@@ -13,9 +13,11 @@ from relive.base.compiled import inlined, subroutine, summing
 from relive.kernels.instructions import DONE, executes
 from relive.kernels.pointers import Floats, Integers, Pointer, advance, scratch
 from relive.kernels.simd import (
+    AVX512,
     REGISTER,
     WORD,
     count_bits,
+    gated,
     lanes_of,
     load,
     lowest_bit,
@@ -30,6 +32,8 @@ TILE_LANES = 2 * REGISTER
 """The columns of a tile. With `_TILE_ROWS`, it fills twelve registers."""
 ROW_LANES = 8 * REGISTER
 """The columns that are taken at a time where a block goes row by row, not tile by tile."""
+PLAIN, RELU, GATE = range(3)
+"""Nothing, or a zero wherever the result itself or `Factors.gate` is not positive."""
 _THIN = 8
 """Up to this many rows or terms, it does so even if it has no zeros."""
 _TILE_ROWS = 6
@@ -41,7 +45,7 @@ _WORDS = _DEPTH // WORD
 _BLOCK_WORDS = _BLOCK_ROWS * _WORDS
 _EDGE = _TILE_ROWS * TILE_LANES
 _UNKNOWN = -1
-_SPARSE_BELOW = 0.6
+_SPARSE_BELOW = 0.6 if AVX512 else 0.8
 """The share of entries that are not zero, below which it pays to skip the others."""
 
 
@@ -65,12 +69,17 @@ class Factors(NamedTuple):
     rows: int
     terms: int
     columns: int
+    gate: Matrix
+    finish: int = PLAIN
+    """What else is done to `out`, which must then have whole tiles."""
 
 
 class Product(NamedTuple):
     """The instruction to multiply, for factors with any strides."""
 
     factors: Factors
+    has_addend: int
+    """Otherwise it is zero."""
 
 
 class Dots(NamedTuple):
@@ -114,7 +123,7 @@ def _dots(instruction: Pointer) -> int:
 
 @summing
 def _multiply_by_dots(factors: Factors) -> None:
-    left, right, addend, out, batch, rows, terms, columns = factors
+    left, right, addend, out, batch, rows, terms, columns = factors[:8]
     for item in range(batch):
         for row in range(rows):
             x = _from(left, item, row, 0).data
@@ -128,7 +137,7 @@ def _multiply_by_dots(factors: Factors) -> None:
 
 @executes(Product)
 def _product(instruction: Pointer) -> int:
-    left, right, addend, out, batch, rows, terms, columns = instruction[0].factors
+    left, right, addend, out, batch, rows, terms, columns, gate, finish = instruction[0].factors
     for item in range(batch):
         for row in range(0, rows, _BLOCK_ROWS):
             sums = _from(out, item, row, 0)
@@ -142,6 +151,8 @@ def _product(instruction: Pointer) -> int:
                     min(_BLOCK_ROWS, rows - row),
                     min(_DEPTH, terms - term),
                     columns,
+                    _from(gate, item, row, 0),
+                    finish if term + _DEPTH >= terms else PLAIN,
                 )
                 _multiply_block(block)
     return DONE
@@ -244,6 +255,14 @@ def _pack(source: Matrix, rows: int, columns: int, out: Floats, out_stride: int)
             out[row * out_stride + column] = data[row * row_stride + column * column_stride]
 
 
+@inlined
+def _finished(block: Factors, row: int, column: int, total: Any) -> Any:
+    if block.finish == PLAIN:
+        return total
+    gate = _from(block.gate, 0, row, column).data
+    return gated(total, total if block.finish == RELU else load(gate, 0, total))
+
+
 @subroutine
 def _multiply_by_rows(block: Factors, right: Matrix, column: int) -> None:
     zero = zeros(ROW_LANES)
@@ -252,7 +271,7 @@ def _multiply_by_rows(block: Factors, right: Matrix, column: int) -> None:
         for term in range(block.terms):
             factor = _from(block.left, 0, row, term).data[0]
             total = multiply_add(factor, load(right.data, term * right.row_stride, zero), total)
-        store(_from(block.out, 0, row, 0).data, column, total)
+        store(_from(block.out, 0, row, 0).data, column, _finished(block, row, column, total))
 
 
 @subroutine
@@ -267,7 +286,7 @@ def _multiply_sparse(block: Factors, nonzero: Integers, panel: Floats, column: i
                 term = lowest_bit(bits)
                 total = multiply_add(left[term], load(right, term * ROW_LANES, zero), total)
                 bits &= bits - 1
-        store(_from(block.out, 0, row, 0).data, column, total)
+        store(_from(block.out, 0, row, 0).data, column, _finished(block, row, column, total))
 
 
 @subroutine
@@ -295,7 +314,11 @@ def _multiply_by_tiles(
         addend, out = _from(block.addend, 0, row, column), _from(block.out, 0, row, column)
         if not whole:
             _pack(addend, rows, width, edge.data, TILE_LANES)
-        _tile(left, rows, (places, terms), panel, addend if whole else edge, out if whole else edge)
+        sums = _tile(left, rows, (places, terms), panel, addend if whole else edge)
+        data, _, stride, _ = out if whole else edge
+        for place, total in enumerate(sums):
+            if place < rows:
+                store(data, place * stride, _finished(block, row + place, column, total))
         if not whole:
             _pack(edge, rows, width, out.data, out.row_stride)
     return may_skip
@@ -303,8 +326,8 @@ def _multiply_by_tiles(
 
 @inlined
 def _tile(
-    left: Matrix, rows: int, live: tuple[Integers, int], panel: Floats, addend: Matrix, out: Matrix
-) -> None:
+    left: Matrix, rows: int, live: tuple[Integers, int], panel: Floats, addend: Matrix
+) -> Any:
     """Six rows times a panel, in registers. Where there are fewer, the last one is repeated.
 
     `live` has the place in a row of each of the panel's terms, and their number.
@@ -324,5 +347,4 @@ def _tile(
         sum_a, sum_b = multiply_add(a[at], vector, sum_a), multiply_add(b[at], vector, sum_b)
         sum_c, sum_d = multiply_add(c[at], vector, sum_c), multiply_add(d[at], vector, sum_d)
         sum_e, sum_f = multiply_add(e[at], vector, sum_e), multiply_add(f[at], vector, sum_f)
-    for row, total in enumerate((sum_a, sum_b, sum_c, sum_d, sum_e, sum_f)):
-        store(row_of(out, row), 0, total)
+    return sum_a, sum_b, sum_c, sum_d, sum_e, sum_f

@@ -99,6 +99,14 @@ def _maximum(_: Any, x: Any, y: Any) -> Any:
     return x(x, y), lambda _, builder, __, arguments: _larger(builder, *arguments)
 
 
+def _gated(_: Any, vector: Any, gate: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        zero = _floats(vector.lanes)(None)
+        return builder.select(builder.fcmp_ordered("<=", arguments[1], zero), zero, arguments[0])
+
+    return vector(vector, gate), generate
+
+
 def _folding(combine: Callable[[Any, Any, Any], Any]) -> Any:
     def fold(_: Any, vector: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -167,8 +175,10 @@ sum_lanes = intrinsic(_folding(ir.IRBuilder.fadd))
 """`sum_lanes(vector)`: their sum. Their number must be a power of two."""
 maximum = intrinsic(_maximum)
 """`maximum(x, y)`: lane by lane. A NaN beats every number."""
+gated = intrinsic(_gated)
+"""`gated(vector, gate)`: zero where the gate is zero or less. `gated(x, x)` is a ReLU."""
 largest_lane = intrinsic(_folding(_larger))
-"""`largest_lane(vector)`: likewise."""
+"""`largest_lane(vector)`: the `maximum` of them all."""
 transpose = intrinsic(_transpose)
 """`transpose(source, stride, out, out_stride)`: copy a square of `REGISTER` lanes, transposed."""
 nonzero_bits = intrinsic(_nonzero_bits)

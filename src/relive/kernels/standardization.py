@@ -4,14 +4,17 @@ Built from sums and elementwise steps, it takes four passes. On rows as short as
 those cost as much as the convolution before them.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from relive.base.compiled import inlined
 from relive.kernels.instructions import DONE, executes
 from relive.kernels.pointers import Floats, Pointer, advance
-from relive.kernels.simd import REGISTER, filled, load, multiply_add, store, sum_lanes, zeros
+from relive.kernels.simd import REGISTER, filled, gated, load, multiply_add, store, sum_lanes, zeros
+
+_BLOCK = 2048
+"""Floats that stay in the nearest cache from one pass to the next."""
 
 
 class Standardize(NamedTuple):
@@ -25,6 +28,8 @@ class Standardize(NamedTuple):
     out_scales: Floats
     rows: int
     length: int
+    rectifies: int = 0
+    """Whether a ReLU follows."""
 
 
 class StandardizeBackward(NamedTuple):
@@ -37,37 +42,90 @@ class StandardizeBackward(NamedTuple):
     out: Floats
     rows: int
     length: int
+    gate: Floats
+    is_gated: int = 0
+    """Whether the gradient counts only where `gate` is positive, as behind a ReLU."""
 
 
 @executes(Standardize)
 def _standardize(instruction: Pointer) -> int:
-    source, epsilon, out, centers, scales, rows, length = instruction[0]
-    share = np.float32(1 / length)
-    for row in range(rows):
-        x = advance(source, row * length)
-        center = _sum(x, length) * share
-        variance = _sum_of_squares(x, center, length) * share
-        scale = np.float32(1) / np.sqrt(variance + epsilon[0])
-        centers[row], scales[row] = center, scale
-        _write_standard(x, center, scale, advance(out, row * length), length)
+    """A pixel has so few channels that the loops over them cost most, unless they are unrolled."""
+    if instruction[0].length == 16:
+        _standardize_rows(instruction[0], 16)
+    elif instruction[0].length == 32:
+        _standardize_rows(instruction[0], 32)
+    else:
+        _standardize_rows(instruction[0], instruction[0].length)
     return DONE
+
+
+@inlined
+def _standardize_rows(instruction: Standardize, length: int) -> None:
+    """Each pass takes a block of rows, whose sums and roots then need not wait for each other."""
+    source, epsilon, out, centers, scales, rows, _, rectifies = instruction
+    share, zero = np.float32(1 / length), zeros(REGISTER)
+    height = max(1, _BLOCK // length)
+    for first in range(0, rows, height):
+        block = range(first, min(first + height, rows))
+        for row in block:
+            centers[row] = _sum(advance(source, row * length), length) * share
+        for row in block:
+            scales[row] = _sum_of_squares(advance(source, row * length), centers[row], length)
+        for row in block:
+            scales[row] = np.float32(1) / np.sqrt(scales[row] * share + epsilon[0])
+        for row in block:
+            x, y = advance(source, row * length), advance(out, row * length)
+            center, scale = centers[row], scales[row]
+            for at in range(0, _in_vectors(length), REGISTER):
+                vector = _standard(load(x, at, zero), center, scale)
+                store(y, at, gated(vector, vector) if rectifies else vector)
+            for at in range(_in_vectors(length), length):
+                value = (x[at] - center) * scale
+                y[at] = 0 if rectifies and value <= 0 else value
 
 
 @executes(StandardizeBackward)
 def _standardize_backward(instruction: Pointer) -> int:
-    gradient, source, centers, scales, out, rows, length = instruction[0]
+    if instruction[0].length == 16:
+        _backward_rows(instruction[0], 16)
+    elif instruction[0].length == 32:
+        _backward_rows(instruction[0], 32)
+    else:
+        _backward_rows(instruction[0], instruction[0].length)
+    return DONE
+
+
+@inlined
+def _backward_rows(instruction: StandardizeBackward, length: int) -> None:
+    gradient, source, centers, scales, out, rows, _, gate, is_gated = instruction
     share, whole, zero = np.float32(1 / length), _in_vectors(length), zeros(REGISTER)
     for row in range(rows):
-        given, y, scale = advance(gradient, row * length), advance(out, row * length), scales[row]
-        _write_standard(advance(source, row * length), centers[row], scale, y, length)
-        offset = -_sum(given, length) * share * scale
-        slope = -_dot(given, y, length) * share * scale
+        start, center, scale = row * length, centers[row], scales[row]
+        x, y = advance(source, start), advance(out, start)
+        sums = products = zero
         for at in range(0, whole, REGISTER):
-            along = multiply_add(slope, load(y, at, zero), filled(offset, zero))
-            store(y, at, multiply_add(scale, load(given, at, zero), along))
+            given = load(gradient, start + at, zero)
+            given = gated(given, load(gate, start + at, zero)) if is_gated else given
+            store(y, at, given)
+            sums = multiply_add(1, given, sums)
+            products = multiply_add(given, _standard(load(x, at, zero), center, scale), products)
+        total, product = sum_lanes(sums), sum_lanes(products)
         for at in range(whole, length):
-            y[at] = scale * given[at] + slope * y[at] + offset
-    return DONE
+            y[at] = 0 if is_gated and gate[start + at] <= 0 else gradient[start + at]
+            total, product = total + y[at], product + y[at] * (x[at] - center) * scale
+        offset, slope = -total * share * scale, -product * share * scale
+        for at in range(0, whole, REGISTER):
+            standard = _standard(load(x, at, zero), center, scale)
+            along = multiply_add(slope, standard, filled(offset, zero))
+            store(y, at, multiply_add(scale, load(y, at, zero), along))
+        for at in range(whole, length):
+            y[at] = scale * y[at] + slope * (x[at] - center) * scale + offset
+
+
+@inlined
+def _standard(vector: Any, center: np.float32, scale: np.float32) -> Any:
+    centered = multiply_add(1, vector, filled(-center, vector))
+    return multiply_add(scale, centered, zeros(REGISTER))
 
 
 @inlined
@@ -88,17 +146,6 @@ def _sum(x: Floats, length: int) -> np.float32:
 
 
 @inlined
-def _dot(x: Floats, y: Floats, length: int) -> np.float32:
-    sums = zeros(REGISTER)
-    for at in range(0, _in_vectors(length), REGISTER):
-        sums = multiply_add(load(x, at, sums), load(y, at, sums), sums)
-    total: np.float32 = sum_lanes(sums)
-    for at in range(_in_vectors(length), length):
-        total += x[at] * y[at]
-    return total
-
-
-@inlined
 def _sum_of_squares(x: Floats, center: np.float32, length: int) -> np.float32:
     sums = zeros(REGISTER)
     for at in range(0, _in_vectors(length), REGISTER):
@@ -108,15 +155,3 @@ def _sum_of_squares(x: Floats, center: np.float32, length: int) -> np.float32:
     for at in range(_in_vectors(length), length):
         total += (x[at] - center) * (x[at] - center)
     return total
-
-
-@inlined
-def _write_standard(
-    x: Floats, center: np.float32, scale: np.float32, out: Floats, length: int
-) -> None:
-    zero = zeros(REGISTER)
-    for at in range(0, _in_vectors(length), REGISTER):
-        centered = multiply_add(1, load(x, at, zero), filled(-center, zero))
-        store(out, at, multiply_add(scale, centered, zero))
-    for at in range(_in_vectors(length), length):
-        out[at] = (x[at] - center) * scale

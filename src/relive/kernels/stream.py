@@ -25,7 +25,7 @@ from relive.kernels.pointers import Integers, advance, copy_bytes, words_at
 NOTHING = np.empty(0, np.uint8)
 """The inputs or the results of a job that has none."""
 
-_CAPACITY = 64
+CAPACITY = 64
 """Jobs in the queue. The caller helps with them once it is full."""
 _PATIENCE = 10_000
 """Idle rounds, of under a microsecond each, after which a worker goes to sleep."""
@@ -35,7 +35,7 @@ _SPINS_IN_A_ROUND = 50
 _ROW = 16
 _SUBMITTED, _FINISHED, _FAILED, _DISPATCH, _JOBS = range(0, 5 * _ROW, _ROW)
 _TABLE, _INPUTS, _INPUT_BYTES, _RESULTS, _RESULT_BYTES = range(5)
-_LANES = _JOBS + _CAPACITY * _ROW
+_LANES = _JOBS + CAPACITY * _ROW
 _LOCK, _NEXT, _DONE = range(3)
 _LANES_IN_USE = _DISPATCH + 1
 """Those of the job that is under way. The word before it locks the starting and ending of jobs."""
@@ -133,9 +133,9 @@ class Stream:
         the count of jobs, with this one.
         """
         number: int = self._state.item(_SUBMITTED)
-        if number - self.finished >= _CAPACITY:
-            self.finish(number - _CAPACITY + 1)
-        self._jobs[number % _CAPACITY], self.pending = (fail, schedule, inputs, results), True
+        if number - self.finished >= CAPACITY:
+            self.finish(number - CAPACITY + 1)
+        self._jobs[number % CAPACITY], self.pending = (fail, schedule, inputs, results), True
         self.finished = _submit(self._address, schedule.address, inputs, results)
         if self._asleep:
             for lane in self._asleep.intersection(range(max(schedule.lane_count, 2))):
@@ -154,7 +154,7 @@ class Stream:
         if failed := self._state.item(_FAILED):
             self.finished = _finish(self._address, self.submitted, self.threads, _YIELD_CORE)
             self._state[_FAILED], self.pending, self._callbacks = 0, False, []
-            self._jobs[(failed - 1) % _CAPACITY][0]()
+            self._jobs[(failed - 1) % CAPACITY][0]()
 
     def wait(self) -> None:
         """Help with the jobs until all have ended."""
@@ -220,7 +220,7 @@ def _advance_any(state: Integers, own: int, threads: int, steals: bool) -> bool:
 
 @inlined
 def _job(state: Integers, number: int) -> Integers:
-    return advance(state, _JOBS + number % _CAPACITY * _ROW)
+    return advance(state, _JOBS + number % CAPACITY * _ROW)
 
 
 @inlined

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from relive.base.compiled import kernel
+from relive.base.compiled import hot, kernel
 from relive.base.nested import Array
 from relive.base.settings import Fraction
 from relive.base.state import State
@@ -44,11 +44,20 @@ def epsilon_greedy(values: Array, mask: Array | None, epsilon: float, noise: Arr
 
     `noise` is uniform in [0, 1), with one more column than `values`.
     """
-    scores = np.where(noise[:, :1] < epsilon, noise[:, 1:], values)
-    if mask is not None:
-        scores = np.where(legal_actions(mask, values.shape[1]), scores, -np.inf)
-    chosen: Array = scores.argmax(1)
+    legal = None if mask is None else legal_actions(mask, values.shape[1]) != 0
+    _choose(values, legal, epsilon, noise, chosen := np.empty(len(values), np.int64))
     return chosen
+
+
+@hot
+def _choose(values: Array, legal: Array | None, epsilon: float, noise: Array, out: Array) -> None:
+    for row in range(len(out)):
+        best, out[row] = -np.inf, -1
+        for action in range(values.shape[1]):
+            score = noise[row, action + 1] if noise[row, 0] < epsilon else values[row, action]
+            if (legal is None or legal[row, action]) and (out[row] < 0 or score > best):
+                best, out[row] = score, action
+        out[row] = max(out[row], 0)
 
 
 class HeldNoise:

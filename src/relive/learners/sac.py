@@ -153,7 +153,7 @@ class SACLearner(BatchLearner):
         self.target = Target(policy.critics, self.critic_optimizer)
         self.noise = HeldNoise(context.num_envs, policy.action_size, settings.noise_hold, self.rng)
         capture = context.capture
-        self.explore = capture.inference(policy.explore, policy)
+        self.explore = capture.inference(self._explore, policy)
         self.critic_gradients = capture.gradients(self.critic_loss, policy.critics)
         self.actor_gradients = capture.gradients(
             self.actor_loss, nn.ModuleList([policy.actor, self.log_temperature])
@@ -165,10 +165,14 @@ class SACLearner(BatchLearner):
         if self.batches.warming_up:
             uniform = self.rng.uniform(-1, 1, (count, self.policy.action_size))
             unit = self.noise(waiting.env_ids, uniform.astype(np.float32))
-        else:
-            noise = self.noise(waiting.env_ids, self._normal(count))
-            unit, memory = self.explore(waiting.obs, memory, noise)
-        return self.policy.scale.forward(unit), memory
+            return self.policy.scale.forward(unit), memory
+        noise = self.noise(waiting.env_ids, self._normal(count))
+        action, memory = self.explore(waiting.obs, memory, noise)
+        return action, memory
+
+    def _explore(self, obs: Nested, memory: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+        unit, memory = self.policy.explore(obs, memory, noise)
+        return self.policy.scale(unit), memory
 
     def critic_loss(self, batch: TensorBatch, noise: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The loss, each transition's mean absolute TD error, and the temperature."""

@@ -96,7 +96,6 @@ class CNN(nn.Module):
         """`[batch, features]`."""
         narrow = self.dtype == torch.bfloat16 and (self.training or images.numel() > _FEW_PIXELS)
         planes = as_planes(images, self._channels_last)
-        planes = planes.contiguous(memory_format=torch.channels_last)
         with torch.autocast(images.device.type, torch.bfloat16, narrow):
             maps = self.convolutions(planes).permute(0, 2, 3, 1).flatten(1)
             return torch.relu(self.norm(self.linear(maps).float()))

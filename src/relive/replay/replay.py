@@ -70,6 +70,7 @@ class Replay:
         )
         self._random = random_state(options.seed)
         self._all_envs = np.arange(options.num_envs, dtype=np.int64)
+        self._listed_envs = self._all_envs.tolist()
         self._beta: float = getattr(sampler, "beta", 0.0)
         self._repeats = INDEXES[type(sampler)].repeats
         self._storage: Storage | None = None
@@ -313,6 +314,8 @@ class Replay:
 
     def _envs(self, env_ids: Any) -> Array:
         envs = as_numbers(env_ids, "env_ids", "biu")
+        if envs.dtype == np.int64 and envs.tolist() == self._listed_envs:
+            return self._all_envs
         if envs.dtype == np.bool_ and envs.shape == self._all_envs.shape:
             return self._all_envs[envs]
         listed = envs.ravel().tolist()

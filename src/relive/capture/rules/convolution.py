@@ -1,4 +1,4 @@
-"""Two-dimensional convolutions, as products over patches of channels-last images."""
+"""Two-dimensional convolutions, as products over patches of images."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -46,15 +46,22 @@ def _channels_first(x: Value) -> Value:
     return x.permute(0, 3, 1, 2)
 
 
-def _patches(x: Value, weight: Value, stride: Pair, padding: Pair, dilation: Pair) -> _Patches:
+def _patches(
+    x: Value, weight: Value, stride: Pair, padding: Pair, dilation: Pair, *, in_place: bool = True
+) -> _Patches:
+    """If `in_place`, images whose channels come first are not copied to put them last."""
     require(x.ndim == 4 and x.dtype == torch.float32)
     require(weight.shape[0] % REGISTER == 0 and weight.shape[1] == x.shape[1])
     require(len(stride) == len(padding) == 2 and set(dilation) == {1})
     images = _channels_last(x)
     if any(padding):
         images = pad(images, (0, 0, padding[1], padding[1], padding[0], padding[0]))
-    images, (height, width) = images.dense(), weight.shape[2:]
-    places = np.arange(images.size // x.shape[0]).reshape(images.shape[1:])
+    height, width = weight.shape[2:]
+    places = np.arange(images.size // x.shape[0])
+    if in_place and _channels_first(images).is_dense:
+        places = places.reshape(_channels_first(images).shape[1:]).transpose(1, 2, 0)
+    else:
+        images, places = images.dense(), places.reshape(images.shape[1:])
     rows, columns = images.shape[1] - height + 1, images.shape[2] - width + 1
     corners = places[: rows : stride[0], : columns : stride[1], 0]
     pixels = np.clip(x.shape[0] * corners.size // _FEWEST_GROUPS, _FEWEST_PIXELS, _GROUP_PIXELS)
@@ -110,7 +117,7 @@ def _convolve_backward(
     wanted: Sequence[bool],
 ) -> tuple[Value | None, ...]:
     require(not transposed)
-    patches = _patches(x, weight, stride, padding, dilation)
+    patches = _patches(x, weight, stride, padding, dilation, in_place=not wanted[0])
     gradient = _channels_last(gradient).dense()
     to_x = None
     if wanted[0]:

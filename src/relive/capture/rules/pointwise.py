@@ -29,7 +29,7 @@ RULES |= {
     "masked_fill": lambda x, mask, value: where(mask, value, x),
     "clamp_min": partial(apply, "maximum"),
     "clamp_max": partial(apply, "minimum"),
-    "relu": lambda x: apply("maximum", x, 0),
+    "relu": lambda x: apply("zero_unless_positive", x, x),
     "tanh_backward": partial(apply, "tanh_gradient"),
     "sigmoid_backward": lambda gradient, y: gradient * (1 - y) * y,
     "addcmul": lambda x, y, z, value=1: x + _times(y, value) * z,

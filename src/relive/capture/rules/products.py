@@ -5,14 +5,16 @@ import math
 import torch
 
 from relive.capture.rules.table import rule
-from relive.capture.values import Value, constant, emit, empty, require
+from relive.capture.values import Value, constant, draft, emit, empty, require
+from relive.capture.views import View
 from relive.kernels.matmul import ROW_LANES, TILE_LANES, Dots, Factors, Matrix, Product, Repack
 
 _FEW = 3
 """Up to this many rows or columns, most of a tile would be wasted."""
 
 
-def _matrix(x: Value) -> Matrix:
+def matrix_of(x: View) -> Matrix:
+    """A matrix or a batch of them, as the kernels take it."""
     return Matrix(x, *(x if x.ndim == 3 else x.unsqueeze(0)).strides)
 
 
@@ -20,7 +22,9 @@ def repacked(x: Value) -> Value:
     """A matrix or a batch of them, with dense rows."""
     if x.strides[-1] == 1 or x.shape[-1] == 1:
         return x
-    emit(Repack(_matrix(x), out := empty(x.shape), x.shape[0] if x.ndim == 3 else 1, *x.shape[-2:]))
+    emit(
+        Repack(matrix_of(x), out := empty(x.shape), x.shape[0] if x.ndim == 3 else 1, *x.shape[-2:])
+    )
     return out
 
 
@@ -33,22 +37,25 @@ def _multiply(left: Value, right: Value, addend: Value | None = None) -> Value:
     if not by_dots and columns < min(rows, TILE_LANES // 2):
         product = _multiply(right.transpose(), left.transpose()).transpose()
         return product if addend is None else product + addend
-    if columns > ROW_LANES:  # Only then can the kernel skip zeros, and that is worth a copy.
+    # The kernel skips zeros only in dense rows, and then wins back the copy.
+    if columns > ROW_LANES or (columns == ROW_LANES and left.storage in draft.get().gated):
         left = repacked(left)
 
     out = empty((*batch, rows, columns))
+    has_addend = addend is not None
     addend = constant(torch.zeros(columns)) if addend is None else addend
     factors = Factors(
-        _matrix(left),
-        _matrix(right),
-        _matrix(repacked(addend.expand(out.shape))),
-        _matrix(out),
+        matrix_of(left),
+        matrix_of(right),
+        matrix_of(repacked(addend.expand(out.shape))),
+        matrix_of(out),
         math.prod(batch),
         rows,
         terms,
         columns,
+        matrix_of(out),
     )
-    emit(Dots(factors) if by_dots else Product(factors))
+    emit(Dots(factors) if by_dots else Product(factors, has_addend))
     return out
 
 

@@ -162,7 +162,8 @@ def _layer_norm_backward(
         source, (rows, length, _), _ = _prepare(x, axes, keepdim=True)
         inner = (gradient if weight is None else gradient * weight).dense()
         to_x = empty(x.shape)
-        emit(StandardizeBackward(inner, source, center.dense(), scale.dense(), to_x, rows, length))
+        moments = center.dense(), scale.dense()
+        emit(StandardizeBackward(inner, source, *moments, to_x, rows, length, gate=source))
     return (
         to_x,
         total(gradient * ((x - center) * scale), batch) if wanted[1] else None,
