@@ -13,7 +13,7 @@ from relive.capture.views import Storage, View
 
 # Nanoseconds.
 _WORTH_THREADS = 30_000
-_SIGNAL, _BYTE_BETWEEN_CORES = 300, 1 / 25
+_SIGNAL, _BYTE_BETWEEN_CORES = 500, 1 / 12
 
 
 class Plan(NamedTuple):

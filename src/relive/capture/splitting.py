@@ -19,7 +19,7 @@ from relive.kernels.standardization import Standardize, StandardizeBackward
 
 # Rough nanoseconds on one core. They only guide the schedule.
 _CALL, _MULTIPLICATION, _BYTE, _FORMULA, _PACKING, _ENTRY = 60, 1 / 45, 1 / 50, 1 / 8, 1 / 5, 1.5
-_SMALLEST_PART = 800
+_SMALLEST_PART = 1500
 
 _ROWS = {
     Sum: "outer",

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from relive.agents.matching import require_key_order, require_spaces
+from relive.base import plugins
 from relive.base.errors import UsageError, import_extra
 from relive.base.peers import Peers
 from relive.capture import Capture
@@ -205,7 +206,9 @@ def _warm_up_within(
 def _capture_for(config: Config, threads: int) -> Capture:
     """No user holds relive's own learners and networks, so nothing can change them midway."""
     algorithm = config.algorithm
-    own = type(algorithm).__module__.startswith("relive.") and algorithm.network == "auto"
+    name = algorithm.network.partition(":")[0]
+    makers = [type(algorithm), *([] if name == "auto" else [plugins.load("network", name)])]
+    own = all(getattr(maker, "__module__", "").startswith("relive.") for maker in makers)
     return Capture(
         enabled=config.run.capture, private=own, encoder=algorithm.encoder, threads=threads
     )

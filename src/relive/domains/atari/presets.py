@@ -8,7 +8,6 @@ _FAST_DQN = {
         **_WHOLE_GAMES,
         "steps": 1_500_000,
         "num_envs": 16,
-        "overlap": True,
         "log_every": 10_000,
         "eval_every": 750_000,
     },
