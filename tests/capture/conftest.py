@@ -5,7 +5,7 @@ from replaying import threads
 
 @pytest.fixture(autouse=True)
 def one_thread():
-    """With more, convolutions and large products are left to torch."""
+    """With more, one large operation without a kernel leaves all large ones to torch."""
     with threads(1), torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
         yield

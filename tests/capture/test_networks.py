@@ -162,10 +162,12 @@ def test_common_layers_need_nothing_of_torch():
     assert check(network, (12, 4, 8, 8), 0).left_to_torch == []
 
 
-def test_large_operations_are_left_to_torchs_threads():
-    network = nn.Sequential(
-        nn.Conv2d(1, 16, 3), nn.Flatten(), nn.Linear(576, 512), nn.Linear(512, 3)
-    )
-    with threads(2):
-        left = check(network, (64, 1, 8, 8), 0).left_to_torch
-    assert {"convolution.default", "addmm.default"} <= set(left)
+def test_large_operations_are_left_to_torch_only_if_it_needs_its_threads_for_one():
+    def left_to_torch(dilation):
+        first = nn.Conv2d(1, 16, 3, padding=dilation - 1, dilation=dilation)
+        network = nn.Sequential(first, nn.Flatten(), nn.Linear(576, 512), nn.Linear(512, 3))
+        with threads(2):
+            return check(network, (64, 1, 8, 8), 0).left_to_torch
+
+    assert left_to_torch(1) == []
+    assert {"convolution.default", "addmm.default"} <= set(left_to_torch(2))

@@ -108,14 +108,14 @@ def test_none_is_passed_on_also_on_resume(tmp_path):
     assert set(seen) == {None}
 
 
-def test_first_weights_do_not_depend_on_the_callers_threads_and_the_count_is_recorded(tmp_path):
+def test_first_weights_do_not_depend_on_the_callers_threads(tmp_path):
     before, runs = torch.get_num_threads(), []
     for count in 1, 2:
         torch.set_num_threads(count)
         runs.append(tiny(Cue, tmp_path / str(count), relive.PPO(hidden=(256, 256)), steps=1))
     torch.set_num_threads(before)
     assert len({(run.folder / "weights.safetensors").read_bytes() for run in runs}) == 1
-    assert config_of(runs[1])["run"]["threads"] == 1
+    assert "threads" not in config_of(runs[1])["run"]
 
 
 def test_a_network_beyond_the_machine_is_refused(tmp_path):

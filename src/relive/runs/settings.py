@@ -54,13 +54,13 @@ class RunSettings(Settings):
     actor_timeout: Positive = 60.0
     """Seconds for one step, after which an actor counts as hung and is replaced."""
     overlap: bool = False
-    """Step the environments in a thread during updates. Pays if they release the GIL."""
+    """Step the environments in a thread during updates: for a GPU or a network of your own."""
     device: str = "auto"
     """cpu, cuda or cuda:N. auto takes a GPU for convolutions or over a million weights."""
     precision: Literal["auto", "fp32", "bf16", "native"] = "auto"
     """Of the built-in CNNs in training. auto is fp32; native is bf16 on a CPU that has it."""
     threads: Count | None = None
-    """Threads for torch: one for a small network, or else all. The run records the count."""
+    """Threads for updates: by default one for each core. A large network's run records them."""
     capture: bool = True
     """Record the networks' work once and replay it, which is faster. Turn it off to debug one."""
     eval_every: Count | None = None
