@@ -32,6 +32,9 @@ class Normalizer(Stateful, Protocol):
     def add(self, step: Transitions, drawn: int) -> None:
         """Measure a step as it arrives, since a sampler's are not typical."""
 
+    def set_gamma(self, gamma: float) -> None:
+        """Measure returns by this discount from now on."""
+
     def normalized(self, batch: Batch, drawn: int) -> Batch:
         """The batch with scaled rewards, after any renewal of the statistics that is due."""
 
@@ -75,6 +78,11 @@ class RunningNormalizer(Checkpointed):
                 self.unmeasured.append(with_desired_goal(step.obs, achieved_goal(step.next_obs)))
         if self.rewards:
             self.rewards.add(step.reward, step.env_ids, step.terminated)
+
+    def set_gamma(self, gamma: float) -> None:
+        """Measure returns by this discount from now on."""
+        if self.rewards:
+            self.rewards.gamma = gamma
 
     def _should_measure(self, drawn: int) -> bool:
         if drawn:  # A number may be constant at first, and so unreadable if left at that.
@@ -129,6 +137,9 @@ class FixedNormalizer:
 
     def add(self, step: Transitions, drawn: int) -> None:
         """New steps do not count."""
+
+    def set_gamma(self, gamma: float) -> None:
+        """The scale stays."""
 
     def normalized(self, batch: Batch, drawn: int) -> Batch:
         """The batch with scaled rewards."""

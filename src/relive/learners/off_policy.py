@@ -12,7 +12,8 @@ from relive.base.settings import ConflictError, Count, Fraction, Natural, NonNeg
 from relive.learners.batch_learner import BatchAlgorithm
 from relive.learners.bonus import WithBonus
 from relive.learners.history import WithHistory
-from relive.learners.learner import Architecture, Context, has_own_network
+from relive.learners.horizon import Horizon
+from relive.learners.learner import Architecture, AtStart, Context, has_own_network
 from relive.learners.logged_steps import LoggedSteps
 from relive.learners.normalizers import RunningNormalizer
 from relive.learners.penalty import PenalizedBuffer
@@ -112,13 +113,21 @@ class OffPolicy(WithHistory, WithBonus, Replayed):
     """The importance-sampling exponent at the start; it rises to 1."""
     priority_aging: Annotated[float, Range(0, 1_000)] = 32.0
     """How often greedy sampling doubles a waiting step's priority in one pass over the store."""
+    longest_horizon: Annotated[Natural, AtStart()] = 0
+    """An adaptive discount: raise gamma to look so many steps ahead, once the policy is found to
+    give up later rewards for early ones. 0 is off."""
     hindsight: Fraction = 0.0
     """HER: the share of a batch that is relabelled with a goal which its episode achieved later.
     In a goal environment the default is 0.8, with n_step 1 and goal_offset."""
 
     def check(self) -> None:
-        """A stored memory cannot be relabelled."""
+        """A horizon can only grow, and a stored memory cannot be relabelled."""
         super().check()
+        if self.longest_horizon and not 0 < self.gamma < 1 - 1 / self.longest_horizon:
+            raise ConflictError(
+                "longest_horizon must be above 1 / (1 - gamma), and gamma above 0.",
+                *("longest_horizon", "gamma"),
+            )
         if self.memory and (self.hindsight or self.goal_offset):
             raise ConflictError(
                 "A memory does not go with hindsight or goal_offset: it holds the old goal.",
@@ -167,7 +176,10 @@ class OffPolicy(WithHistory, WithBonus, Replayed):
             log = self.read_log(context, int(rng.integers(2**31)))
         normalizer = RunningNormalizer(self, policy, context, rng, log)
         kind = BatchesWithBonus if self.exploration_bonus else ReplayBatches
-        return kind(self, context, buffer, log, normalizer)
+        batches = kind(self, context, buffer, log, normalizer)
+        if self.longest_horizon:
+            batches.horizon = Horizon(self.gamma, self.longest_horizon, context.num_envs)
+        return batches
 
     def make_sampler(self) -> Sampler:
         """The sampler that the settings name."""

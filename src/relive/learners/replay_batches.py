@@ -10,6 +10,7 @@ from relive.base.nested import Array
 from relive.base.state import State
 from relive.learners.bonus import ExplorationBonus
 from relive.learners.checkpointed import Checkpointed
+from relive.learners.horizon import Horizon
 from relive.learners.learner import Context, Metrics
 from relive.learners.logged_steps import LoggedSteps
 from relive.learners.normalizers import Normalizer
@@ -24,6 +25,7 @@ class ReplayBatches(Checkpointed):
     """Stores each step. After the warm-up, gives `updates` batches every `train_every` steps."""
 
     transient = ("_awaits_errors",)
+    horizon: Horizon | None = None
 
     def __init__(
         self,
@@ -46,6 +48,9 @@ class ReplayBatches(Checkpointed):
     def after(self, step: Transitions, progress: float) -> Iterator[Batch]:
         """Store the step, and give the batches that are due."""
         self._settle_priorities()
+        if self.horizon:
+            self.horizon.add(step, progress)
+            self.normalizer.set_gamma(self.horizon.gamma)
         self.add(step)
         for _ in range(self._due()):
             self._settle_priorities()
@@ -76,6 +81,8 @@ class ReplayBatches(Checkpointed):
         batch = self.buffer.sample(size - logged, progress)
         if self.log and logged:
             batch = self.log.added_to(batch, logged)
+        if self.horizon:
+            batch = batch._replace(discount=self.horizon.lengthened(batch.discount))
         batch = self.normalizer.normalized(batch, self.drawn)
         self.drawn += 1
         return batch
@@ -104,8 +111,8 @@ class ReplayBatches(Checkpointed):
         return due if self.buffer.replay.can_sample(settings.batch_size) else 0
 
     def summary(self, reports: Sequence[Metrics]) -> Metrics:
-        """The latest update's."""
-        return reports[-1]
+        """The latest update's, and gamma if that may change."""
+        return {**reports[-1], "gamma": self.horizon.gamma} if self.horizon else reports[-1]
 
     def reward_scale(self) -> float:
         """What rewards are divided by."""

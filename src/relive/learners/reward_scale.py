@@ -24,7 +24,7 @@ class RewardScale:
         self, num_envs: int, gamma: float, *, bounded: bool = True, window: int = 0
     ) -> None:
         self.value = 1.0
-        self._gamma, self._bounded, self._window = gamma, bounded, window
+        self.gamma, self._bounded, self._window = gamma, bounded, window
         self._running = np.zeros(num_envs)
         self._unmeasured: list[Array] = []
         self._moments = Moments(())
@@ -45,7 +45,7 @@ class RewardScale:
 
     def add_episodes(self, reward: Array, env_ids: Array, first: Array) -> None:
         """Take in rows whose returns start anew at each `first`."""
-        self._unmeasured.append(running_returns(reward, env_ids, first, self._running, self._gamma))
+        self._unmeasured.append(running_returns(reward, env_ids, first, self._running, self.gamma))
 
     def allow_for(self, reward: Array, discount: Array) -> None:
         """Leave room for these rewards, which no episode had, to come again and again."""
