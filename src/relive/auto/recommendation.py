@@ -27,6 +27,7 @@ SLOW_STEP = 0.002
 MOST_ACTORS = 16
 _STEPS_FOR_PICTURES, _STEPS_FOR_HISTORY, _STEPS_FOR_LIMITS = 20_000, 100_000, 100_000
 """From here on, PPO learns those better than a replay does."""
+_LONGEST_HORIZON, _HORIZONS_IN_A_LONG_EPISODE = 2_000, 3
 _NO_EVIDENCE = Evidence()
 
 
@@ -91,6 +92,7 @@ def recommend(
         layers += ppo_settings(facts, steps, structure, evidence, envs.num_envs, envs.can_grow)
     else:
         layers += (dqn_settings if kind is DQN else sac_settings)(facts, run, structure, evidence)
+        layers += _room_for_the_horizon(limit, run, evidence)
     return Choice(kind, [*layers, *evidence.layers])
 
 
@@ -113,6 +115,16 @@ def _algorithm(
         evidence.changing_maps and sparse
     )
     return PPO if replays is DQN and suits_ppo else replays
+
+
+def _room_for_the_horizon(limit: int | None, run: RunSettings, evidence: Evidence) -> list[Layer]:
+    """Noise would swamp a longer return, and a bonus or a penalty is not in the episode's."""
+    if not limit or evidence.noisy or evidence.exploration_bonus or run.limits:
+        return []
+    longest = min(limit, _LONGEST_HORIZON)
+    if longest * (1 - discount_for(limit)) < _HORIZONS_IN_A_LONG_EPISODE:
+        return []
+    return [recommended("episodes outlast the horizon", algorithm={"longest_horizon": longest})]
 
 
 def discount_for(episode_limit: int | None) -> float:

@@ -5,7 +5,7 @@ nearest cache. Where most of a block is zero, as after a ReLU or in its gradient
 entries are visited. A zero is skipped only beside finite numbers, since 0 times NaN is NaN.
 """
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -44,7 +44,8 @@ _DEPTH = _PANEL // ROW_LANES
 _WORDS = _DEPTH // WORD
 _BLOCK_WORDS = _BLOCK_ROWS * _WORDS
 _EDGE = _TILE_ROWS * TILE_LANES
-_UNKNOWN = -1
+# For each plain integer among its arguments, numba would compile a subroutine once more.
+_START, _UNKNOWN, _NARROW, _WIDE = (cast(int, np.int64(n)) for n in (0, -1, TILE_LANES, ROW_LANES))
 _SPARSE_BELOW = 0.6 if AVX512 else 0.8
 """The share of entries that are not zero, below which it pays to skip the others."""
 
@@ -161,15 +162,15 @@ def _product(instruction: Pointer) -> int:
 @inlined
 def _multiply_block(block: Factors) -> None:
     panel, nonzero = scratch(_PANEL, np.float32), scratch(_BLOCK_WORDS, np.int64)
-    column, wide = 0, block.columns - block.columns % ROW_LANES
+    column, wide = _START, block.columns - block.columns % ROW_LANES
     thin = wide > 0 and min(block.rows, block.terms) <= _THIN
     if thin or (wide > 0 and _is_sparse(block, nonzero)):
         while column < wide:
             right = _from(block.right, 0, 0, column)
             if block.rows > _THIN or right.column_stride != 1:
-                _pack(right, block.terms, ROW_LANES, panel, ROW_LANES)
+                _pack(right, block.terms, _WIDE, panel, _WIDE)
                 right = Matrix(panel, 0, ROW_LANES, 1)
-            if thin or not _is_finite(right, block.terms, ROW_LANES):
+            if thin or not _is_finite(right, block.terms, _WIDE):
                 _multiply_by_rows(block, right, column)
             else:
                 _multiply_sparse(block, nonzero, panel, column)
@@ -180,7 +181,7 @@ def _multiply_block(block: Factors) -> None:
         if width < TILE_LANES:  # Whatever was there might be slow to multiply by.
             for term in range(block.terms):
                 store(panel, term * TILE_LANES, zeros(TILE_LANES))
-        _pack(_from(block.right, 0, 0, column), block.terms, width, panel, TILE_LANES)
+        _pack(_from(block.right, 0, 0, column), block.terms, width, panel, _NARROW)
         may_skip = _multiply_by_tiles(block, panel, column, width, may_skip)
         column += TILE_LANES
 
@@ -313,7 +314,7 @@ def _multiply_by_tiles(
         rows, left = min(_TILE_ROWS, block.rows - row), _from(block.left, 0, row, 0)
         addend, out = _from(block.addend, 0, row, column), _from(block.out, 0, row, column)
         if not whole:
-            _pack(addend, rows, width, edge.data, TILE_LANES)
+            _pack(addend, rows, width, edge.data, _NARROW)
         sums = _tile(left, rows, (places, terms), panel, addend if whole else edge)
         data, _, stride, _ = out if whole else edge
         for place, total in enumerate(sums):
