@@ -4,9 +4,7 @@ import sys
 
 CALLER = """
 from relive.base.compiled import kernel
-from edited import (  # Across lines (as a formatter leaves it)
-    middle,
-)
+from edited import middle
 
 @kernel
 def outer():

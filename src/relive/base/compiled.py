@@ -1,9 +1,9 @@
 """The decorator that turns a function into a compiled kernel."""
 
+import ast
 import functools
 import hashlib
 import importlib.util
-import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, suppress
@@ -17,10 +17,6 @@ from numba.core.runtime import rtsys
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 _COMPILING = "numba:compiler_lock"
-# A statement at the top level. Parsing every module would take a tenth of a second at each start.
-_IMPORT = re.compile(
-    r"^(?:from ([\w.]+) )?import (\((?:#.*|[^)#])*+\)|(?:.*\\\n)*.*)", re.MULTILINE
-)
 
 
 class _DiskCache(FunctionCache):  # type: ignore[misc]
@@ -101,17 +97,19 @@ def _read_module(name: str) -> tuple[bytes, list[str]]:
     if hasattr(module, "__path__"):  # What a package has imported so far depends on who asks.
         return source, []
     package = name.partition(".")[0]
-    imported = _imports(source.decode(errors="replace"), module.__package__)
+    imported = _imports(ast.parse(source), module.__package__)
     return source, [each for each in imported if each in sys.modules and _root(each) == package]
 
 
-def _imports(source: str, package: str | None) -> Iterator[str]:
-    """Names that may be those of modules."""
-    for origin, listed in _IMPORT.findall(source):
-        names = re.findall(r"[\w.]+", listed)
-        if origin:
-            yield (base := importlib.util.resolve_name(origin, package))
-        yield from (f"{base}.{name}" if origin else name for name in names)
+def _imports(tree: ast.Module, package: str | None) -> Iterator[str]:
+    for node in tree.body:
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield (
+                base := importlib.util.resolve_name("." * node.level + (node.module or ""), package)
+            )
+            yield from (f"{base}.{alias.name}" for alias in node.names)
 
 
 def _root(module: str) -> str:
