@@ -41,6 +41,14 @@ class Twins(nn.Module):
         return (both @ both.mT).amax(1)
 
 
+def td_loss(network, target, x):
+    return ((network(x) - 0.5 * target(x)).square().mean(),)
+
+
+def chosen(network, x, index):
+    return (network(x).gather(1, index).sum(),)
+
+
 def trained(make, shape, threads, *, workers=True, updates=3):
     """The losses, the weights and the target's weights, and the lanes of the loss."""
     torch.manual_seed(0)
@@ -50,9 +58,7 @@ def trained(make, shape, threads, *, workers=True, updates=3):
     optimizer = Adam(network.parameters(), Peers(), max_norm=1.0, stream=capture.stream)
     target, rng = Target(network, optimizer), np.random.default_rng(0)
 
-    def loss(x):
-        return ((network(x) - 0.5 * target.network(x)).square().mean(),)
-
+    loss = partial(td_loss, network, target.network)
     gradients, losses = capture.gradients(loss, network), []
     for _ in range(updates):
         losses += gradients.start(rng.standard_normal(shape, "f"))
@@ -99,7 +105,7 @@ def test_more_updates_than_the_queue_holds_match_torchs_adam():
     for _ in range(count):
         x = torch.from_numpy(rng.standard_normal((8, 6), "f"))
         optimizer.zero_grad()
-        (loss := (network(x) - 0.5 * target(x)).square().mean()).backward()
+        (loss := td_loss(network, target, x)[0]).backward()
         nn.utils.clip_grad_norm_(network.parameters(), 1.0)
         optimizer.step()
         losses.append(loss.item())
@@ -116,7 +122,7 @@ def test_more_updates_than_the_queue_holds_match_torchs_adam():
 def test_a_queued_job_that_fails_raises_its_own_error_and_stops_those_behind_it(bad, error):
     network, capture = nn.Linear(1, 3), Capture(private=True, threads=2)
     optimizer = Adam(network.parameters(), Peers(), stream=capture.stream)
-    gradients = capture.gradients(lambda x, at: (network(x).gather(1, at).sum(),), network)
+    gradients = capture.gradients(partial(chosen, network), network)
 
     def update(value, index):
         gradients.start(np.full((4, 1), value, "f"), np.full((4, 1), index))

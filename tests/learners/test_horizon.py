@@ -56,7 +56,7 @@ class Orchard(gym.Env):
 def test_it_finds_the_patient_policy(longest, best, tmp_path):
     dqn = relive.DQN(gamma=0.7, longest_horizon=longest, n_step=1, hidden=(32,), target_every=10)
     run = relive.train(Orchard, dqn, steps=8_000, num_envs=4, out=tmp_path, eval_episodes=0)
-    assert relive.evaluate(run.agent, Orchard, episodes=1).mean == best
+    assert relive.evaluate(run.agent, Orchard, episodes=1) == [best]
 
 
 def test_a_horizon_cannot_shrink(tmp_path):

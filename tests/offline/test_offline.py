@@ -29,7 +29,7 @@ def log(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def shop(log):
-    return offline.train(log, steps=4_000, out=log.parent / "run")
+    return offline.train(log, steps=12_000, out=log.parent / "run")
 
 
 def test_the_default_beats_the_log_and_cloning_does_not(log, shop, tmp_path):

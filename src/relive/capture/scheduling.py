@@ -47,7 +47,7 @@ def dependencies(steps: Sequence[Any], slot: Callable[[Storage], Hashable]) -> l
     writes: dict[Hashable, list[_Access]] = defaultdict(list)
     found: list[Counter[int]] = []
     for number, step in enumerate(steps):
-        found.append(needs := Counter())
+        needs: Counter[int] = Counter()
         for view, written in _accesses(step):
             memory, (start, end) = view.storage.memory, view.extent
             space = slot(view.storage) if memory is None else None
@@ -60,6 +60,7 @@ def dependencies(steps: Sequence[Any], slot: Callable[[Storage], Hashable]) -> l
                 table[space] = [old for old in table[space] if old.start < start or old.end > end]
             (writes if written else reads)[space].append(_Access(number, start, end))
         del needs[number]
+        found.append(needs)
     return found
 
 

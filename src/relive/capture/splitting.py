@@ -73,19 +73,20 @@ def _of_product(step: Product | Dots, count: int) -> Iterator[Product | Dots]:
     factors = step.factors
     axis, field, shared = (0, "batch", ()) if factors.batch > 1 else (-2, "rows", ("right",))
     for start, length in _shares(getattr(factors, field), count):
-        parts = {
+        parts: dict[str, Any] = {
             name: matrix._replace(data=matrix.data.narrow(axis, start, length))
             for name, matrix in factors._asdict().items()
             if isinstance(matrix, Matrix) and name not in shared
         }
-        yield step._replace(factors=factors._replace(**parts, **{field: length}))
+        parts[field] = length
+        yield step._replace(factors=factors._replace(**parts))
 
 
 def _of_chain(chain: Chain, count: int) -> Iterator[Chain]:
     shape = [*chain.outer, chain.rows, chain.columns]
-    axis = next(axis for axis, length in enumerate(shape) if length > 1)
+    axis = next((axis for axis, length in enumerate(shape) if length > 1), 0)
     for start, length in _shares(shape[axis], count, LANES if axis == len(shape) - 1 else 1):
-        *outer, rows, columns = *shape[:axis], length, *shape[axis + 1 :]
+        *outer, rows, columns = (length if at == axis else own for at, own in enumerate(shape))
         inputs, outputs = (
             [_narrowed(operand, axis, start, length) for operand in operands]
             for operands in (chain.inputs, chain.outputs)

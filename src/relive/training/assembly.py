@@ -217,8 +217,9 @@ def _capture_for(config: Config, threads: int) -> Capture:
 def _step_beside_updates(source: Source, learner: Learner, config: Config) -> None:
     """On any number of cores, so that a seed gives one run. Whatever wraps the learner may read its
     weights at any time, and whatever wraps the source may count on the order of the calls."""
-    is_bare = isinstance(source, Collector) and config.algorithm.off_policy
-    if is_bare and isinstance(learner, BatchLearner) and learner.context.capture.private:
+    if not (isinstance(source, Collector) and isinstance(learner, BatchLearner)):
+        return
+    if config.algorithm.off_policy and learner.context.capture.private:
         source.acts_ahead = learner.leaves_pending = True
 
 

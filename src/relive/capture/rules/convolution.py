@@ -57,7 +57,7 @@ def _patches(
     if any(padding):
         images = pad(images, (0, 0, padding[1], padding[1], padding[0], padding[0]))
     height, width = weight.shape[2:]
-    places = np.arange(images.size // x.shape[0])
+    places: Array = np.arange(images.size // x.shape[0])
     if in_place and _channels_first(images).is_dense:
         places = places.reshape(_channels_first(images).shape[1:]).transpose(1, 2, 0)
     else:
