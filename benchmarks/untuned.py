@@ -1,6 +1,6 @@
 """What `relive train ENV --minutes 5 --preset none` reaches, beside SB3's and SBX's defaults.
 
-Every run is a fresh process on a core of its own. Each result is added to a file of JSON lines, so
+Every run is a fresh process on cores of its own. Each result is added to a file of JSON lines, so
 a benchmark that is stopped goes on where it was. Prints a Markdown table, and draws the curves.
 """
 
@@ -44,6 +44,7 @@ TASKS = {
     "Acrobot-v1": Task(-74, "held out"),
     "Ant-v5": Task(4_616, "many joints"),
     "Humanoid-v5": Task(6_232, "many joints"),
+    "Swimmer-v5": Task(346, "a late reward"),
     "minigrid:MiniGrid-Empty-Random-5x5-v0": Task(0.97, "held out"),
 }
 
@@ -79,43 +80,50 @@ def with_peer(library, task, seed, minutes):
     return env, act, lambda: None, model.num_timesteps, curve
 
 
-def mean_return(env, act, episodes, reset=lambda: None):
-    total = 0.0
+def play(env, act, episodes, reset=lambda: None):
+    """The mean return, and how far a body got: one that only stands earns much too."""
+    total = distance = 0.0
     for episode in range(episodes):
         (obs, _), ended = env.reset(seed=FRESH_SEED + episode), False
         reset()
         while not ended:
-            obs, reward, terminated, truncated, _ = env.step(act(obs))
+            obs, reward, terminated, truncated, info = env.step(act(obs))
             total, ended = total + float(reward), terminated or truncated
-    return total / episodes
+        distance += info.get("x_position", 0)
+    return total / episodes, distance / episodes
 
 
-def run_here(library, task, seed, minutes, core):
-    os.sched_setaffinity(0, [core])
+def run_here(library, task, seed, minutes, cores, cpu_time):
+    os.sched_setaffinity(0, cores)
+    if cpu_time:
+        time.perf_counter = time.process_time
     if library == "relive":
         env, act, reset, steps, curve = with_relive(task, seed, minutes)
     else:
         env, act, reset, steps, curve = with_peer(library, task, seed, minutes)
     env.action_space.seed(0)
     pieces = np.array_split(np.array(curve, float), min(len(curve), 40)) if curve else []
+    score, distance = play(env, act, EPISODES, reset)
     return {
-        "score": mean_return(env, act, EPISODES, reset),
-        "random": mean_return(env, lambda _: env.action_space.sample(), RANDOM_EPISODES),
+        "score": score,
+        "distance": distance,
+        "random": play(env, lambda _: env.action_space.sample(), RANDOM_EPISODES)[0],
         "steps": steps,
         "curve": [piece.mean(0).tolist() for piece in pieces],
     }
 
 
-def run_all(keys, results):
-    cores = queue.SimpleQueue()
-    for core in os.sched_getaffinity(0):
-        cores.put(core)
+def run_all(keys, results, count, cpu_time):
+    cores, usable = queue.SimpleQueue(), sorted(os.sched_getaffinity(0))
+    for first in range(0, len(usable) - count + 1, count):
+        cores.put(usable[first : first + count])
 
     def run_apart(key):
-        command = [sys.executable, __file__, "--child", json.dumps([*key, core := cores.get()])]
-        environment = os.environ | {"OMP_NUM_THREADS": "1"}
+        job = json.dumps([*key, own := cores.get(), cpu_time])
+        command = [sys.executable, __file__, "--child", job]
+        environment = os.environ | {"OMP_NUM_THREADS": str(count)}
         output = subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=False)
-        cores.put(core)
+        cores.put(own)
         output.check_returncode()
         with results.open("a") as file:
             print(json.dumps([key, json.loads(output.stdout.splitlines()[-1])]), file=file)
@@ -142,6 +150,8 @@ def print_table(runs, tasks, libraries):
             share = min((score - random) / (tuned - random), CAP)
             shares[library] += [] if aside else [share]
             ends = f" ({min(scores):,.4g} to {max(scores):,.4g})" if len(scores) > 1 else ""
+            if distance := statistics.median(run["distance"] for run in runs[library, task]):
+                ends += f", {distance:.0f} m"
             cells += [f"{score:,.4g}{ends}", f"{share:.2f}"]
         print("|", " | ".join(cells), "|")
     means = (f"| {statistics.fmean(own):.2f}" if own else "|" for own in shares.values())
@@ -163,7 +173,7 @@ def draw(runs, tasks, libraries, minutes, picture):
     lines, names = grid.flat[0].get_legend_handles_labels()
     legend = dict(zip(names, lines, strict=True))
     figure.legend(legend.values(), legend, loc="outside upper center", ncols=len(legend))
-    figure.supxlabel("Minutes on one core")
+    figure.supxlabel("Minutes")
     figure.supylabel("Return while training")
     figure.savefig(picture, dpi=80)
 
@@ -177,6 +187,8 @@ def main(
     libraries: tuple[str, ...] = ("relive", "sb3", "sbx"),
     seeds: tuple[int, ...] = (100, 101, 102),
     minutes: float = 5.0,
+    cores: int = 1,
+    cpu_time: bool = False,
     out: Path = Path("runs/untuned"),
 ):
     """Score each library as its share of the way from random play to RL Zoo's best, up to 1.1.
@@ -186,12 +198,14 @@ def main(
         libraries: Which to run them with.
         seeds: A task's score is the median over these.
         minutes: The budget of each run.
+        cores: How many each run has.
+        cpu_time: Count the budget in CPU time, for one core of a busy machine.
         out: The folder for the results and the curves.
     """
     out.mkdir(parents=True, exist_ok=True)
     results = out / "results.jsonl"
     keys = [(name, task, seed, minutes) for seed in seeds for name in libraries for task in tasks]
-    run_all([key for key in keys if key not in read(results)], results)
+    run_all([key for key in keys if key not in read(results)], results, cores, cpu_time)
     runs, found = {}, read(results)
     for key in keys:
         runs.setdefault(key[:2], []).append(found[key])
