@@ -1,4 +1,4 @@
-"""Merging an elementwise step into the instruction beside it, which saves a pass over memory."""
+"""Merging a ReLU or its gradient into the instruction beside it, to save a pass over memory."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from relive.capture.scheduling import dependencies
 from relive.capture.tracing import Call
 from relive.capture.values import Pointwise
 from relive.capture.views import Storage, View
-from relive.kernels.matmul import GATE, RELU, TILE_LANES, Product
+from relive.kernels.matmul import GATE, RELU, TILE_LANES, Factors, Product
 from relive.kernels.standardization import Standardize, StandardizeBackward
 
 _FURTHEST = 12
@@ -46,9 +46,9 @@ def _joined(first: Any, second: Any, passed: Storage) -> Any:
         return written.storage is passed and _are_same(written, read)
 
     match first, second:
-        case Product(factors), Pointwise(formula, [x, y], out) if not factors.finish:
-            if passes(factors.out.data, y if formula == "add" else x):
-                return _into_product(first, formula, x, y, out)
+        case Product(factors), Pointwise("zero_unless_positive", [x, y], out):
+            if passes(factors.out.data, x):
+                return _gated_product(factors, x, y, out)
         case Standardize(rectifies=0), Pointwise("zero_unless_positive", [x, y], out):
             if passes(first.out, x) and _are_same(x, y) and _is_new_like(out, x, [first.source]):
                 return first._replace(out=out, rectifies=1)
@@ -58,24 +58,17 @@ def _joined(first: Any, second: Any, passed: Storage) -> Any:
     return None
 
 
-def _into_product(product: Product, formula: str, x: View, y: View, out: View) -> Product | None:
-    """A ReLU, its gradient, or the adding of a gradient to what is there."""
-    factors = product.factors
-    result, read = factors.out.data, [factors.left.data, factors.right.data, factors.addend.data]
-
-    def like_result(view: View) -> Any:
-        return matrix_of(view.restride(result.shape, result.strides))
-
-    if formula == "add" and not product.has_addend and _are_same(x, out):
-        if _is_new_like(out, y, read):
-            return Product(factors._replace(addend=like_result(out), out=like_result(out)), 1)
-    elif formula == "zero_unless_positive" and factors.columns % TILE_LANES == 0:
-        is_relu = _are_same(x, y)
-        if _are_alike(x, y) and _is_new_like(out, x, read if is_relu else [*read, y]):
-            gate = like_result(out if is_relu else y)
-            finish = RELU if is_relu else GATE
-            return Product(factors._replace(out=like_result(out), gate=gate, finish=finish), 1)
-    return None
+def _gated_product(factors: Factors, x: View, gate: View, out: View) -> Product | None:
+    result, is_relu = factors.out.data, _are_same(x, gate)
+    read = [factors.left.data, factors.right.data, factors.addend.data, gate]
+    fits = not factors.finish and factors.columns % TILE_LANES == 0
+    if not (fits and _are_alike(x, gate) and _is_new_like(out, x, read)):
+        return None
+    written, tested = (
+        matrix_of(view.restride(result.shape, result.strides))
+        for view in (out, out if is_relu else gate)
+    )
+    return Product(factors._replace(out=written, gate=tested, finish=RELU if is_relu else GATE))
 
 
 def _are_alike(first: View, *others: View) -> bool:

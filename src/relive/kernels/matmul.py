@@ -79,8 +79,6 @@ class Product(NamedTuple):
     """The instruction to multiply, for factors with any strides."""
 
     factors: Factors
-    has_addend: int
-    """Otherwise it is zero."""
 
 
 class Dots(NamedTuple):

@@ -42,7 +42,6 @@ def _multiply(left: Value, right: Value, addend: Value | None = None) -> Value:
         left = repacked(left)
 
     out = empty((*batch, rows, columns))
-    has_addend = addend is not None
     addend = constant(torch.zeros(columns)) if addend is None else addend
     factors = Factors(
         matrix_of(left),
@@ -55,7 +54,7 @@ def _multiply(left: Value, right: Value, addend: Value | None = None) -> Value:
         columns,
         matrix_of(out),
     )
-    emit(Dots(factors) if by_dots else Product(factors, has_addend))
+    emit(Dots(factors) if by_dots else Product(factors))
     return out
 
 
