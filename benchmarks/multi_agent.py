@@ -25,7 +25,7 @@ from relive.games import Search
 from relive.games.pettingzoo import make_game
 
 KUHN = runpy.run_path(str(Path(__file__).parent.parent / "examples/kuhn_poker.py"))
-GAMES, MATCH = 400, 40
+GAMES, MATCH = 400, 30
 
 
 def lines_of(rows, columns, length):

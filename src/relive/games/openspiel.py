@@ -274,7 +274,10 @@ def make_spiel(name: str, /, render_mode: str | None = None, **parameters: Any) 
     if kind.dynamics == _Type.Dynamics.MEAN_FIELD:
         raise UsageError(f"{kind.short_name} is a mean-field game, which relive cannot train on.")
     interface = SpielInTurns if kind.dynamics == _Type.Dynamics.SEQUENTIAL else SpielAtOnce
-    return interface(game, Observer(game), render_mode)
+    try:
+        return interface(game, Observer(game), render_mode)
+    except pyspiel.SpielError as error:
+        raise UsageError(f"OpenSpiel gives no observations of '{name}': {error}") from error
 
 
 def _picture_of(lines: list[str], columns: int, rows: int) -> Array:

@@ -36,7 +36,8 @@ _SMALLEST_ROLLOUT, _LARGEST_ROLLOUT, _FEWEST_ROLLOUTS = 256, 2_048, 50
 _FEW_STEPS = 300_000
 _MATCH_GAMES = 100
 _PAST_SHARE = 0.2
-_EPSILON, _OPENING_SHARE, _LONGEST_OPENING = 0.05, 0.25, 6
+_EPSILON, _EPSILON_IF_SHORT, _SHORT_GAME = 0.05, 0.25, 12
+_OPENING_SHARE, _LONGEST_OPENING = 0.25, 6
 
 
 def payoffs_if_searchable(env_factory: EnvFactory) -> Payoffs | None:
@@ -70,9 +71,12 @@ def for_open_game(
     payoffs: Payoffs, facts: GameFacts, groups: AgentGroups, run: RunSettings
 ) -> Layer:
     """KLENT's defaults for a game that hides nothing."""
+    negamax = payoffs.zero_sum and groups.is_duel and not run.past_share
+    # Only negamax keeps the opponent's random moves out of the values.
+    is_short = negamax and (facts.moves or math.inf) < _SHORT_GAME
     settings = {
-        "negamax": payoffs.zero_sum and groups.is_duel and not run.past_share,
-        "epsilon": _EPSILON,
+        "negamax": negamax,
+        "epsilon": _EPSILON_IF_SHORT if is_short else _EPSILON,
         "random_opening": round(min(_OPENING_SHARE * (facts.moves or 0), _LONGEST_OPENING), 1),
     }
     return found("the game hides nothing", algorithm=settings)
