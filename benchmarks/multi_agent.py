@@ -188,7 +188,7 @@ def main():
     budget = {}
     if arguments.cpu_seconds:
         time.perf_counter = time.process_time
-        budget = {"minutes": arguments.cpu_seconds / 60, "actors": 0}
+        budget = {"minutes": arguments.cpu_seconds / 60, "actors": 0, "threads": 1}
     for task, seed in itertools.product(arguments.tasks, arguments.seeds):
         env, minutes, score = TASKS[task]
         with tempfile.TemporaryDirectory() as temporary:

@@ -33,6 +33,7 @@ from relive.optim.orthogonal import OrthogonalAdam
 from relive.policies.actor_critic import ActorCriticPolicy
 from relive.policies.encoders import Encoder, initialize_orthogonally, mlp
 from relive.policies.policy import Spaces, legal_actions
+from relive.policies.seeding import one_thread
 
 _ILLEGAL = -1e9
 """A logit. Unlike minus infinity, it may be multiplied by a probability of 0."""
@@ -181,7 +182,8 @@ class _Muon(OrthogonalAdam):
 
     def step(self, learning_rate: float) -> None:
         """Steps of a fixed size would let the weights grow without end, hence their decay."""
-        super().step(learning_rate)
+        with one_thread():  # Torch's idle threads would spin on the kernels' cores.
+            super().step(learning_rate)
         for matrix in self.matrices():
             matrix.mul_(1 - _WEIGHT_DECAY * learning_rate)
 

@@ -136,8 +136,11 @@ class CopiedRules:
     def play(self, game: Game, player: int, action: int) -> Position:
         """As `step`, in the game itself."""
         game.step(int(self.spaces[player].action.start) + action)
-        rewards = game.rewards
-        return self._read(game, [float(rewards.get(agent, 0)) for agent in self._agents])
+        paid = game.rewards
+        after = self._read(game, [float(paid.get(agent, 0)) for agent in self._agents])
+        if max(after.rewards) > (self.payoffs.win if after.player == OVER else 0):
+            self.payoffs = self.payoffs._replace(win=math.inf)  # The probe had missed this.
+        return after
 
     def _read(self, game: Game, rewards: list[float]) -> Position:
         for _ in self._agents:  # Agents that have ended leave, one at a turn.

@@ -4,6 +4,7 @@ The figures are set out in `docs/multi-agent.md`.
 """
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -71,7 +72,8 @@ def for_open_game(
     payoffs: Payoffs, facts: GameFacts, groups: AgentGroups, run: RunSettings
 ) -> Layer:
     """KLENT's defaults for a game that hides nothing."""
-    negamax = payoffs.zero_sum and groups.is_duel and not run.past_share
+    zero_sum = payoffs.zero_sum and np.allclose(np.nansum(facts.returns, 1), 0)
+    negamax = zero_sum and groups.is_duel and not run.past_share
     # Only negamax keeps the opponent's random moves out of the values.
     is_short = negamax and (facts.moves or math.inf) < _SHORT_GAME
     settings = {
@@ -96,19 +98,7 @@ def for_game(
         settings = _ppo_settings(facts, groups, spaces)
         layers.append(found(f"for a game in which {reason}", algorithm=settings))
     if isinstance(draft.algorithm, KLENT):
-        returns = np.abs(np.nan_to_num(facts.returns))
-        scale = (
-            {"return_scale": float(f"{returns[returns > 0].mean():.3g}")} if returns.any() else {}
-        )
-        layers += [
-            found("the size of random play's returns", algorithm=scale),
-            found("replayed convolutions take one thread", run={"threads": 1}),
-        ]
-        has_board = board_in(spaces.observation) and draft.algorithm.channels
-        if not has_board or budget <= _FEW_STEPS:
-            layers.append(found("steps count for more than updates", algorithm={"epochs": 4}))
-        if has_board:
-            layers.append(found("the observation is a board", algorithm={"hidden": (64,)}))
+        layers += _klent_layers(draft.algorithm, facts, spaces, budget)
     if isinstance(draft.algorithm, PPO | KLENT):
         rollout = min(max(budget / _FEWEST_ROLLOUTS, _SMALLEST_ROLLOUT), _LARGEST_ROLLOUT)
         steps = min(max(rollout // agents, 2), max(budget / (2 * agents), 1))
@@ -116,6 +106,16 @@ def for_game(
             found(f"{agents} agents play at once", algorithm={"rollout_steps": int(steps)})
         )
     return layers
+
+
+def _klent_layers(klent: KLENT, facts: GameFacts, spaces: Spaces, steps: float) -> Iterator[Layer]:
+    if (returns := np.abs(np.nan_to_num(facts.returns))).any():
+        scale = float(f"{returns[returns > 0].mean():.3g}")
+        yield found("the size of random play's returns", algorithm={"return_scale": scale})
+    if has_board := klent.channels and board_in(spaces.observation):
+        yield found("the observation is a board", algorithm={"hidden": (64,)})
+    if not has_board or steps <= _FEW_STEPS:
+        yield found("steps are dearer than updates", algorithm={"epochs": 4})
 
 
 def _ppo_settings(facts: GameFacts, groups: AgentGroups, spaces: Spaces) -> dict[str, Any]:
