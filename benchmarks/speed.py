@@ -39,7 +39,7 @@ CASES = {
     "ppo": Case("ppo", "CartPole-v1", 100_000, 475, (*CLASSIC, "relive:preset")),
     "dqn": Case("dqn", "CartPole-v1", 50_000, 475, (*CLASSIC, "relive:preset")),
     "sac-64": Case("sac", "Pendulum-v1", 10_000, -200, ("relive", "rltools"), "rltools", 64, 100),
-    "sac": Case("sac", "Pendulum-v1", 10_000, -200, (*LIBRARIES, "relive:bf16"), "rltools"),
+    "sac": Case("sac", "Pendulum-v1", 10_000, -200, LIBRARIES, "rltools"),
     "ppo-own": Case("ppo", "CartPole-v1", 100_000, 475, ("relive:own", "sb3:own")),
     "dqn-own": Case("dqn", "CartPole-v1", 50_000, 475, ("relive:own", "sb3:own")),
     "ppo-masks": Case("ppo", "Taxi-v4", 100_000, 0, ("relive:masks", "sb3:masks")),

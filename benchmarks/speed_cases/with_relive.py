@@ -65,7 +65,6 @@ def train(case, variant, job):
             target_entropy=-1.0,
             **plain(relive.SAC, hidden=(case.width,) * 2, normalize_observations=False),
         )
-        run["precision"] = variant or "fp32"
 
     def watch(line):
         job.observe(line["seconds"], line.get("return"))

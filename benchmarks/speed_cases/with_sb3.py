@@ -86,7 +86,7 @@ def train(case, variant, job, library=sb3):
                 "exploration_final_eps": 0.04,
                 "policy_kwargs": own or {"net_arch": [256, 256]},
             },
-            "sac": {"learning_rate": 1e-3},
+            "sac": {"learning_rate": 1e-3, "learning_starts": case.batch_size},
         }
     kind = KINDS.get(variant) or getattr(library, case.algorithm.upper())
     model = kind(policy, env, seed=job.seed, device="cpu", **settings[case.algorithm])

@@ -73,7 +73,7 @@ def sac(space, _):
         alpha=AutoAlpha(-1.0, 0.0, adam),
     )
     trainer = partial(OffPolicyTrainerParams, collection_step_num_env_steps=1, batch_size=256)
-    return algorithm, 1, 100, trainer
+    return algorithm, 1, 256, trainer
 
 
 def train(case, variant, job):
