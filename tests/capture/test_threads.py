@@ -54,7 +54,7 @@ def trained(make, shape, threads, *, workers=True, updates=3):
     torch.manual_seed(0)
     network, capture = make(), Capture(private=True, threads=threads)
     if not workers:  # The caller then takes each lane as far as it can, ahead of all the others.
-        capture.stream._asleep.clear()
+        capture.stream._without_worker.clear()
     optimizer = Adam(network.parameters(), Peers(), max_norm=1.0, stream=capture.stream)
     target, rng = Target(network, optimizer), np.random.default_rng(0)
 

@@ -3,8 +3,8 @@ import numpy as np
 import pytest
 
 import relive
-from relive.base.errors import UsageError
 from relive.base.experience import Transitions
+from relive.base.peers import Peers
 from relive.learners.horizon import Horizon
 
 
@@ -15,6 +15,7 @@ def gamma_after(reward, *, terminates=False, episodes=200, length=40):
         last, earned = np.array([step == length - 1]), np.array([reward(episode, step)], float)
         ends = last & terminates, last & (not terminates)
         horizon.add(Transitions(None, None, earned, None, *ends, ids), episode / episodes)
+    horizon.settle(Peers())
     return horizon.gamma
 
 
@@ -57,8 +58,9 @@ def test_it_finds_the_patient_policy(longest, best, tmp_path):
     dqn = relive.DQN(gamma=0.7, longest_horizon=longest, n_step=1, hidden=(32,), target_every=10)
     run = relive.train(Orchard, dqn, steps=8_000, num_envs=4, out=tmp_path, eval_episodes=0)
     assert relive.evaluate(run.agent, Orchard, episodes=1) == [best]
-
-
-def test_a_horizon_cannot_shrink(tmp_path):
-    with pytest.raises(UsageError, match="longest_horizon"):
-        relive.train(Orchard, relive.DQN(longest_horizon=50), steps=100, out=tmp_path)
+    relive.resume(tmp_path, env=Orchard, steps=8_100)
+    more = relive.train(Orchard, init_from=tmp_path, steps=1, out=tmp_path / "more")
+    assert (
+        f"gamma = {1 - 1 / longest if longest else 0.7}"
+        in (more.folder / "config.toml").read_text()
+    )

@@ -50,3 +50,14 @@ def test_a_containers_quota_limits_the_cores(quota, most, tmp_path, monkeypatch)
     unlimited = cores.usable_cores()
     cores._QUOTA.write_text(quota)
     assert cores.usable_cores() == (most or unlimited)
+
+
+@pytest.mark.parametrize("vector", [False, True])
+def test_an_evaluation_that_borrows_the_environment_scores_whole_episodes(vector, tmp_path):
+    def make():
+        return gym.make("MountainCar-v0", max_episode_steps=10)
+
+    env = type("Own", (gym.vector.SyncVectorEnv,), {})([make] * 2) if vector else make()
+    options = {"steps": 300, "eval_episodes": 3, "out": tmp_path}
+    run = relive.train(lambda: env, relive.DQN(learning_starts=100), **options)
+    assert {line["eval_return"] for line in run.metrics if "eval_return" in line} == {-10}

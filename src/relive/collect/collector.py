@@ -113,11 +113,13 @@ class Collector:
         """These environments for other episodes, after which the ones in flight are restored."""
         self.finish_step()
         state, unused_seed = deepcopy(self.state_dict()), self._stepper.unused_seed
+        acts_ahead, self.acts_ahead = self.acts_ahead, False
         try:
             self._episodes.pop()
             self._restart(seed)
             yield self
         finally:
+            self.acts_ahead = acts_ahead
             if self._load(state) and unused_seed is not None:
                 self._rng.bit_generator.state = state["rng"]
                 self._restart(unused_seed)

@@ -10,8 +10,8 @@ lane while they are off the core, and the caller does their share.
 
 import ctypes
 import sys
+import threading
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import NoReturn
 
 import numpy as np
@@ -28,7 +28,7 @@ NOTHING = np.empty(0, np.uint8)
 CAPACITY = 64
 """Jobs in the queue. The caller helps with them once it is full."""
 _PATIENCE = 10_000
-"""Idle rounds, of under a microsecond each, after which a worker goes to sleep."""
+"""Idle rounds, of under a microsecond each, after which a worker ends."""
 _SPINS_IN_A_ROUND = 50
 
 # The shared state is rows of words, so far apart that no two share a cache line.
@@ -112,8 +112,7 @@ class Stream:
         self._address = self._state.ctypes.data
         self._jobs: dict[int, tuple[Callable[[], NoReturn], Schedule, Array, Array]] = {}
         self._callbacks: list[Callable[[], object]] = []
-        self._asleep = set(range(1, threads))
-        self._workers = ThreadPoolExecutor(max(threads - 1, 1), "relive-kernels")
+        self._without_worker = set(range(1, threads))
 
     @property
     def submitted(self) -> int:
@@ -137,15 +136,15 @@ class Stream:
             self.finish(number - CAPACITY + 1)
         self._jobs[number % CAPACITY], self.pending = (fail, schedule, inputs, results), True
         self.finished = _submit(self._address, schedule.address, inputs, results)
-        if self._asleep:
-            for lane in self._asleep.intersection(range(max(schedule.lane_count, 2))):
-                self._asleep.remove(lane)
-                self._workers.submit(self._work, lane)
+        if self._without_worker:
+            for lane in self._without_worker.intersection(range(max(schedule.lane_count, 2))):
+                self._without_worker.remove(lane)
+                threading.Thread(target=self._work, args=[lane], name="relive-kernels").start()
         return number + 1
 
     def _work(self, lane: int) -> None:
         _work(self._address, lane, self.threads, _YIELD_CORE)
-        self._asleep.add(lane)
+        self._without_worker.add(lane)
 
     def finish(self, count: int) -> None:
         """Help with the jobs until `count` of all that were ever submitted have ended."""

@@ -1,6 +1,6 @@
 """A learner as three things: how to act, a loss, and a source of batches for that loss."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, Protocol, TypeAlias
 
@@ -174,3 +174,8 @@ class BatchLearner(Checkpointed):
     def reward_scale(self) -> float:
         """What rewards are divided by, and so the unit of the values."""
         return self.batches.reward_scale()
+
+    def adapted_settings(self) -> Mapping[str, Any]:
+        """Those that the run has changed by itself, which `init_from` takes over."""
+        horizon = getattr(self.batches, "horizon", None)
+        return {"gamma": horizon.gamma} if horizon else {}

@@ -14,6 +14,7 @@ from relive.learners.learner import (
     Context,
     Learner,
     Metrics,
+    adapted_settings_of,
     has_own_network,
     reward_scale_of,
 )
@@ -108,3 +109,7 @@ class HistoryLearner(Checkpointed):
     def reward_scale(self) -> float:
         """What the learner divides rewards by."""
         return reward_scale_of(self.inner)()
+
+    def adapted_settings(self) -> Mapping[str, Any]:
+        """The inner learner's."""
+        return adapted_settings_of(self.inner)()

@@ -11,6 +11,7 @@ import numpy as np
 
 from relive.base.experience import Transitions
 from relive.base.nested import Array
+from relive.base.peers import Peers
 from relive.learners.checkpointed import Checkpointed
 
 logger = logging.getLogger("relive")
@@ -30,7 +31,7 @@ class Horizon(Checkpointed):
         self._longest, self._horizon = longest, round(1 / (1 - gamma))
         self._lengths = np.zeros(num_envs, np.int64)
         self._early, self._totals = np.zeros(num_envs), np.zeros(num_envs)
-        self._window_start = 0.0
+        self._window_start, self._is_myopic = 0.0, False
         self._episodes: list[tuple[float, bool]] = []
         """Each one's return, and whether it was front-loaded."""
         self._myopic_return: float | None = None
@@ -38,7 +39,7 @@ class Horizon(Checkpointed):
 
     def add(self, step: Transitions, progress: float) -> None:
         """Take in a step of some environments."""
-        if self.gamma != self._first_gamma:
+        if self._is_myopic or self.gamma != self._first_gamma:
             return
         ids = step.env_ids
         self._early[ids] += step.reward * (self._lengths[ids] < self._horizon)
@@ -64,9 +65,14 @@ class Horizon(Checkpointed):
         mean_return, front_loaded = np.mean(self._episodes, 0).tolist()
         before, self._episodes, self._window_start = self._myopic_return, [], progress
         self._myopic_return = mean_return if front_loaded >= _USUALLY else None
-        if before is None or self._myopic_return is None:
+        if before is not None and self._myopic_return is not None:
+            self._is_myopic = mean_return < before + _LEAST_GAIN * abs(before)
+
+    def settle(self, peers: Peers) -> None:
+        """Raise gamma if half of the ranks have found the policy myopic. All call this together."""
+        if self.gamma != self._first_gamma:
             return
-        if mean_return < before + _LEAST_GAIN * abs(before):
+        if 2 * peers.sum(np.array([float(self._is_myopic)]))[0] >= peers.count:
             self.gamma = 1 - 1 / self._longest
             logger.info(
                 f"Episodes earn far more in their first {self._horizon} steps than later, and the "

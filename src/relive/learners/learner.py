@@ -68,6 +68,11 @@ def reward_scale_of(learner: Learner) -> Callable[[], float]:
     return getattr(learner, "reward_scale", lambda: 1.0)
 
 
+def adapted_settings_of(learner: Learner) -> Callable[[], Mapping[str, Any]]:
+    """The learner's optional method `adapted_settings`: those that it has changed by itself."""
+    return getattr(learner, "adapted_settings", dict)
+
+
 @dataclass(frozen=True)
 class Architecture:
     """Marks a setting that shapes the network or its outputs: `Annotated[int, Architecture()]`.

@@ -115,19 +115,14 @@ class OffPolicy(WithHistory, WithBonus, Replayed):
     """How often greedy sampling doubles a waiting step's priority in one pass over the store."""
     longest_horizon: Annotated[Natural, AtStart()] = 0
     """An adaptive discount: raise gamma to look so many steps ahead, once the policy is found to
-    give up later rewards for early ones. 0 is off."""
+    give up later rewards for early ones. It never lowers gamma, and 0 is off."""
     hindsight: Fraction = 0.0
     """HER: the share of a batch that is relabelled with a goal which its episode achieved later.
     In a goal environment the default is 0.8, with n_step 1 and goal_offset."""
 
     def check(self) -> None:
-        """A horizon can only grow, and a stored memory cannot be relabelled."""
+        """A stored memory cannot be relabelled."""
         super().check()
-        if self.longest_horizon and not 0 < self.gamma < 1 - 1 / self.longest_horizon:
-            raise ConflictError(
-                "longest_horizon must be above 1 / (1 - gamma), and gamma above 0.",
-                *("longest_horizon", "gamma"),
-            )
         if self.memory and (self.hindsight or self.goal_offset):
             raise ConflictError(
                 "A memory does not go with hindsight or goal_offset: it holds the old goal.",
@@ -177,7 +172,7 @@ class OffPolicy(WithHistory, WithBonus, Replayed):
         normalizer = RunningNormalizer(self, policy, context, rng, log)
         kind = BatchesWithBonus if self.exploration_bonus else ReplayBatches
         batches = kind(self, context, buffer, log, normalizer)
-        if self.longest_horizon:
+        if self.longest_horizon and 0 < self.gamma < 1 - 1 / self.longest_horizon:
             batches.horizon = Horizon(self.gamma, self.longest_horizon, context.num_envs)
         return batches
 

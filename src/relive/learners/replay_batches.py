@@ -20,6 +20,9 @@ from relive.replay import Batch
 if TYPE_CHECKING:
     from relive.learners.off_policy import OffPolicy, Replayed
 
+_SETTLE_EVERY = 64
+"""Batches, whose count the ranks agree on."""
+
 
 class ReplayBatches(Checkpointed):
     """Stores each step. After the warm-up, gives `updates` batches every `train_every` steps."""
@@ -82,6 +85,8 @@ class ReplayBatches(Checkpointed):
         if self.log and logged:
             batch = self.log.added_to(batch, logged)
         if self.horizon:
+            if self.drawn % _SETTLE_EVERY == 0:
+                self.horizon.settle(self._context.peers)
             batch = batch._replace(discount=self.horizon.lengthened(batch.discount))
         batch = self.normalizer.normalized(batch, self.drawn)
         self.drawn += 1

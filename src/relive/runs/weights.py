@@ -59,6 +59,7 @@ class PolicyFactory:
     spaces: Spaces
     traits: Traits = field(default_factory=Traits)
     reward_scale: Callable[[], float] = lambda: 1.0
+    adapted: Callable[[], Mapping[str, Any]] = dict
     """Gives that trait as it is at the time of saving."""
     most_steps: Callable[[], int | None] = lambda: None
     """Likewise."""
@@ -75,7 +76,7 @@ class PolicyFactory:
             "format": FORMAT_VERSION,
             "algorithm": self.algorithm.name,
             "algorithm_class": class_name(type(self.algorithm)),
-            "settings": stored_settings(self.algorithm),
+            "settings": {**stored_settings(self.algorithm), **self.adapted()},
             "own_encoder": self.algorithm.encoder is not None,
             "observation_space": to_json(self.spaces.observation),
             "action_space": to_json(self.spaces.action),

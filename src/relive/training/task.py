@@ -21,7 +21,13 @@ from relive.collect.collector import Collector
 from relive.collect.environments import EnvFactory, EnvLike
 from relive.collect.source import Source
 from relive.learners.history import HistoryLearner, learner_for
-from relive.learners.learner import Algorithm, Context, Learner, reward_scale_of
+from relive.learners.learner import (
+    Algorithm,
+    Context,
+    Learner,
+    adapted_settings_of,
+    reward_scale_of,
+)
 from relive.policies.policy import Policy, Spaces
 from relive.runs.config import Config
 from relive.runs.folder import RunFolder
@@ -150,7 +156,9 @@ class Task:
             # With no time limit, a trained agent's episodes may outlast those that it learned from.
             limit = self._episode_limit
             factory = replace(factory, most_steps=lambda: limit or 2 * learner.longest_episode)
-        return learner, replace(factory, reward_scale=reward_scale_of(learner))
+        return learner, replace(
+            factory, reward_scale=reward_scale_of(learner), adapted=adapted_settings_of(learner)
+        )
 
     def head_start(self, source: Source, learner: Learner) -> HeadStart | None:
         """Prepare a new run's first weights, if that takes a part of its budget."""
