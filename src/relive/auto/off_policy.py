@@ -33,8 +33,7 @@ _WIDER_FROM = 1_000_000
 """With this many updates, a larger network gains more than it costs."""
 _LONGEST_HOLD, _DISCRETE_HOLD = 32, 8
 _MANY_JOINTS = 8
-"""From here on, single steps are learned from: longer returns take in too much action noise.
-Such a body also tends to feel rare contacts."""
+"""From here on, single steps are learned from: longer returns take in too much action noise."""
 _MOST_STORED_STEPS, _MOST_STORED_BYTES = 2_000_000, 2**30
 
 
@@ -52,7 +51,7 @@ def sac_settings(
     """Likewise. Temporally extended noise gets one joint further, but topples a body with many."""
     joints = math.prod(facts.spaces.action.shape or ())
     own = {"noise_hold": max(_LONGEST_HOLD // joints**2, 1)}
-    own |= {"n_step": 1, "damp_spikes": True} if joints >= _MANY_JOINTS else {}
+    own |= {"n_step": 1} if joints >= _MANY_JOINTS else {}
     return [
         recommended(f"an action of size {joints}", algorithm=own),
         *_for_noise(evidence),

@@ -33,7 +33,6 @@ from relive.learners.off_policy import OffPolicy
 from relive.learners.replay_batches import ReplayBatches
 from relive.optim import Target
 from relive.policies.heads import SoftBackup
-from relive.policies.inputs import damp_spikes
 from relive.policies.policy import Spaces
 from relive.policies.squashed import SquashedPolicy, squashed_gaussian
 from relive.replay import Batch
@@ -55,8 +54,6 @@ class SAC(OffPolicy):
     normalize_observations: bool = True
     """Standardise numbers by running statistics, and subtract the warm-up's mean image. By default
     this is off for a network of your own."""
-    damp_spikes: Annotated[bool, Architecture(False)] = False
-    """Standardise a heavy-tailed number, such as a contact force, by the size of its spikes."""
     normalize_rewards: bool = True
     """Divide rewards by the running deviation of the discounted return. By default this is off
     if temperature is changed or not learned, since that is then in the units of the reward."""
@@ -100,9 +97,8 @@ class SAC(OffPolicy):
         return implied
 
     def unused(self) -> Mapping[str, str]:
-        """A fixed temperature has no target, and raw observations no scale."""
+        """A fixed temperature has no target."""
         own = {} if self.learn_temperature else {"target_entropy": "learn_temperature"}
-        own |= {} if self.normalize_observations else {"damp_spikes": "normalize_observations"}
         return {**super().unused(), **own}
 
     def check(self) -> None:
@@ -131,8 +127,6 @@ class SAC(OffPolicy):
         if isinstance(custom, SquashedPolicy):
             return custom
         encoder = self.make_encoder(spaces, custom)
-        if self.damp_spikes:
-            damp_spikes(encoder)
         return SquashedPolicy(
             encoder, action, self.hidden, layer_norm=self.layer_norm, bins=self.bins
         )
