@@ -51,6 +51,8 @@ _LONGER_IF = 0.25
 _NOISY = 0.03
 """The median squared residual, in units of a target's variance. Rare surprises, such as a contact
 or a crash, raise the mean alone."""
+_STILL_FALLING = 1.5
+"""A residual that a better fit cuts by this factor is the fit's weakness, and not chance."""
 
 
 class Verdict(NamedTuple):
@@ -135,7 +137,8 @@ class _MarkovTest:
         rough = self._fit(self._present, targets, np.arange(rows // 4), width=32, effort=2)
         fitted = self._fit(self._present, targets, np.arange(rows), effort=2)
         self._residuals = targets - fitted
-        self.noisy = bool(np.median(self._residuals[rows:] ** 2, 0).max() > _NOISY)
+        left, before = (np.median((targets - one)[rows:] ** 2, 0) for one in (fitted, rough))
+        self.noisy = bool(((left > _NOISY) & (before < _STILL_FALLING * left)).any())
         self._rough_errors = self._errors(targets, rough).mean(0)
         unexplained = self._errors(targets, fitted).mean(0)
         self._open = np.append(unexplained[:-1] > _UNEXPLAINED[0], unexplained[-1] > _EXACT)
