@@ -94,6 +94,26 @@ def test_noise_takes_ppo_if_steps_are_many_and_short_returns_if_not(spread, step
     assert merged(choice.layers, "algorithm").get("n_step") == n_step
 
 
+class Wrinkled(gym.Env):
+    """The reward is an exact function of what is seen, but one that is hard to fit."""
+
+    observation_space, action_space = gym.spaces.Box(-1, 1, (2,)), gym.spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.seen, self.day = self.np_random.uniform(-1, 1, 2).astype(np.float32), 0
+        return self.seen, {}
+
+    def step(self, action):
+        reward, self.day = np.sin(8 * self.seen).prod(), self.day + 1
+        self.seen = self.seen[::-1] * np.float32([2 * action - 1, -1])
+        return self.seen, reward, False, self.day == 5, {}
+
+
+def test_a_weak_fit_is_no_noise():
+    assert choose(Wrinkled, steps=200_000).kind is relive.DQN
+
+
 def test_the_decision_is_recorded_and_repeated(tmp_path):
     options = {"steps": 20_000, "log_every": 8, "callback": lambda _: False, "eval_episodes": 0}
     first = relive.train(Echo, out=tmp_path / "first", **options)
