@@ -31,9 +31,11 @@ from relive.runs.folder import RunFolder
 MINUTES = 10.0
 ADAPTED: dict[str, Any] = {"margin": 0}
 """The network has not seen the new coefficients, so it gets no say."""
-CHECK_SHARE, MOST_CHECKS = 0.06, 24
+CHECK_SHARE, MOST_CHECKS = 0.12, 24
 """The share of the budget, and the most episodes, for each side of the final check."""
 MOST_COEFFICIENTS = 100_000  # A run's config holds them, and may have 1 MB.
+
+logger = logging.getLogger("relive")
 
 
 @dataclass(frozen=True)
@@ -95,7 +97,7 @@ def adapt(
     start, limits = Control(**old), Control(**new)
     rounds = Rounds(loaded, limits)
     for notice in rounds.notices:
-        logging.getLogger("relive").warning(notice)
+        logger.warning(notice)
     table = to_table(rounds.signals, limits.coefficients, limits.routes)
     if table.size > MOST_COEFFICIENTS:
         most = MOST_COEFFICIENTS // table.shape[1]
@@ -123,22 +125,11 @@ def adapt(
     new["coefficients"] = from_table(rounds.signals, table)
     after = check(Control(**new), range(FINAL_SEEDS.start, FINAL_SEEDS.start + len(before)))
     kept = is_improvement(after, before)
-    # A run of one step, in which the network stays as it is, has all that other verbs need.
-    saved = fit(
-        "adapt",
-        [scenario],
-        flow=flow,
-        end=end,
-        control=new if kept else old,
-        init_from=run or SHIPPED,
-        steps=1,
-        eval_episodes=0,
-        seed=seed,
-        out=out,
-        overwrite=overwrite,
-    )
+    options: dict[str, Any] = {"seed": seed, "out": out, "overwrite": overwrite}
+    options |= {"flow": flow, "end": end, "control": new if kept else old}
+    folder = _save(scenario, init_from=run or SHIPPED, **options)
     spent = time.monotonic() - began
-    return Adaptation(saved.folder, played, played * decisions, spent, before, after, kept)
+    return Adaptation(folder, played, played * decisions, spent, before, after, kept)
 
 
 def _learn(
@@ -160,6 +151,16 @@ def _learn(
             progress = min(max(played / episodes, after_next / max(deadline - began, 1e-9)), 1)
             report(played, progress)
     return learner.table, played
+
+
+def _save(scenario: PathLike, **options: Any) -> Path:
+    """A run of one step leaves the network as it is, and has all that the other verbs need."""
+    level = logger.level
+    logger.setLevel(logging.ERROR)  # It would repeat the notices, and say that it made no update.
+    try:
+        return fit("adapt", [scenario], steps=1, eval_episodes=0, progress=False, **options).folder
+    finally:
+        logger.setLevel(level)
 
 
 def _require_one_budget(**budgets: float | None) -> None:

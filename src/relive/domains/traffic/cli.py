@@ -2,7 +2,6 @@
 
 import logging
 from dataclasses import dataclass
-from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -308,8 +307,10 @@ def _overall(controllers: dict[str, Any]) -> Table:
 
 def _knowledge(controllers: dict[str, Any]) -> Table:
     table = Table("", "Knows", box=box.SIMPLE_HEAD, pad_edge=False)
-    for knows, names in groupby(controllers, lambda name: controllers[name]["knows"]):
-        table.add_row("\n".join(names), knows)
+    before = None
+    for name, figures in controllers.items():
+        table.add_row(name, "the same" if figures["knows"] == before else figures["knows"])
+        before = figures["knows"]
     return table
 
 
