@@ -34,7 +34,7 @@ from relive.domains.traffic.observation import BANDS, Lane
 
 HEADWAY, ACCELERATION, BRAKING = 1.9, 2.0, 4.5
 # From where each begins to count, to where it does in full.
-RING_FILLS, JAM_DENSITIES = (0.25, 0.55), (0.2, 0.45)
+RING_OCCUPANCIES, JAM_DENSITIES = (0.25, 0.55), (0.2, 0.45)
 PASSES = 6
 
 SIGNAL = table_type("phases phase", "green_for")
@@ -42,10 +42,12 @@ WAY = table_type(
     "shown", "changed_at exit_room ring_ahead density_ahead", "follows_signal can_clear"
 )
 """Of a link. `shown` is its light in the current phase; `can_clear`, that a phase protects it."""
-CONGESTION = table_type("", "fill spills_back ring before after density onward ways_on", "at_edge")
-"""Of a lane. `spills_back` is how jammed the signal before it finds it; `ring`, the fill of the
-emptiest lane on the fullest ring through it; `density`, the mean fill from it onwards; `at_edge`,
-that no signal feeds it. The rest are what a pass of `_measure_congestion` gathers."""
+CONGESTION = table_type(
+    "", "occupancy spills_back ring before after density onward ways_on", "at_edge"
+)
+"""Of a lane. `spills_back` is how jammed the signal before it finds it; `ring`, the occupancy of
+the emptiest lane on the fullest ring through it; `density`, the mean occupancy from it onwards;
+`at_edge`, that no signal feeds it. The rest are what a pass of `_measure_congestion` gathers."""
 PHASE = table_type(
     real="clearance pedestrians expected skipped stranded wedged "
     "no_red_ahead no_yielder_ahead red_chance yielding_chance"
@@ -150,16 +152,17 @@ def _begin(network: Network, tables: Tables, now: float) -> None:
 def _measure_congestion(network: Network, tables: Tables) -> None:
     """Full roads that wait in a ring for each other's room never move again.
 
-    Each pass cuts a lane's fill down to that of the fullest lanes before and after it, so that only
-    that of rings is left. It also averages the fills along the way that the traffic takes.
+    Each pass cuts a lane's occupancy down to that of the fullest lanes before and after it, so that
+    only that of rings is left. It also averages them along the way that the traffic takes.
     """
     lanes = tables.congestion
     for row in range(len(lanes)):
         lane, vehicles = lanes[row], 0.0
         for band in range(BANDS):
             vehicles += network.lanes[row, Lane.VEHICLES.value + band]
-        lane.fill = min(vehicles * METRES_PER_VEHICLE / network.lanes[row, Lane.LENGTH.value], 1.0)
-        lane.ring = lane.density = lane.fill
+        room = network.lanes[row, Lane.LENGTH.value] / METRES_PER_VEHICLE
+        lane.occupancy = min(vehicles / room, 1.0)
+        lane.ring = lane.density = lane.occupancy
         lane.spills_back, lane.at_edge = 0.0, True
     for _ in range(PASSES):
         for lane in lanes:
@@ -172,7 +175,7 @@ def _measure_congestion(network: Network, tables: Tables) -> None:
             start.ways_on += link.share
         for lane in lanes:
             lane.ring = min(lane.ring, lane.before, lane.after)
-            lane.density = (0.5 * lane.fill + lane.onward) / (0.5 + lane.ways_on)
+            lane.density = (0.5 * lane.occupancy + lane.onward) / (0.5 + lane.ways_on)
     for way in tables.ways:
         way.ring_ahead = way.density_ahead = 0.0
     for join in tables.joins:
@@ -207,7 +210,7 @@ def _describe(
     jam = min(network.links[link].exit_queue / way.exit_room, 1.0)
     full = min(lane[Lane.STANDING.value] * METRES_PER_VEHICLE / lane[Lane.LENGTH.value], 1.0)
     blocking, congestion = full**3 * way.follows_signal, tables.congestion[sighting.row]
-    on_ring, missed = _ramp(congestion.ring, *RING_FILLS), 1.0 * (waited > unchanged_for + 4)
+    on_ring, missed = _ramp(congestion.ring, *RING_OCCUPANCIES), 1.0 * (waited > unchanged_for + 4)
     others = (
         motion,
         1.0 * (sighting.metres < sighting.speed**2 / (2 * BRAKING)),
@@ -228,7 +231,7 @@ def _describe(
         congestion.spills_back,
         missed * _ramp(waited, 60, 110) * (1 - jam**3),
         on_ring,
-        max(_ramp(way.ring_ahead, *RING_FILLS) - on_ring, 0.0),
+        max(_ramp(way.ring_ahead, *RING_OCCUPANCIES) - on_ring, 0.0),
         _ramp(way.density_ahead, *JAM_DENSITIES) * congestion.at_edge,
     )
     for index in range(len(others)):
