@@ -1,4 +1,5 @@
 import json
+import shutil
 import signal
 from dataclasses import replace
 
@@ -9,13 +10,14 @@ import torch
 import relive
 from relive.base.errors import UsageError
 from relive.cli.main import main
-from relive.domains.traffic import actor_critic
+from relive.domains.traffic import actor_critic, adaptation
 from relive.domains.traffic.adaptation import adapt
-from relive.domains.traffic.coefficients import from_table, names_for, to_table
-from relive.domains.traffic.learned import SHIPPED, compare, sensing_of
+from relive.domains.traffic.coefficients import from_table, merged, names_for, to_table
+from relive.domains.traffic.learned import MARGIN, SHIPPED, compare, sensing_of, watch
 from relive.domains.traffic.rounds import Rounds
 from relive.domains.traffic.scores import Score
 from relive.domains.traffic.signals import Control
+from relive.domains.traffic.training import adapt_network, fit
 from relive.domains.traffic.verdicts import is_improvement
 
 RESTLESS = {"margin": 0, "interval": 2, "coefficients": {"stay": -1.5}}
@@ -54,11 +56,63 @@ def test_coefficients_that_are_worse_are_not_kept(sumocfg, tmp_path, monkeypatch
     assert sensing_of(tmp_path / "run") == sensing_of(None)
 
 
-def test_an_interrupt_ends_the_learning_and_saves_a_run(sumocfg, tmp_path):
+def test_an_interrupt_ends_the_learning_and_saves_a_run(sumocfg, tmp_path, caplog):
     options = {"control": {"margin": 0}, "show": lambda _: signal.raise_signal(signal.SIGINT)}
     result = adapt(sumocfg(), episodes=40, out=tmp_path / "run", **options)
     assert result.episodes == 4
+    assert "Another Ctrl-C would discard it" in caplog.text
     assert relive.resume(result.folder, steps=30).steps == 30
+
+
+def test_adapting_some_signals_keeps_the_others(town, sumocfg, tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(adaptation, "is_improvement", lambda *_: True)
+    monkeypatch.setattr(adaptation, "FINAL_SEEDS", range(1))
+    signals = Rounds(town, Control()).signals
+    own = from_table(signals[:1], to_table(signals[:1], {"stay": 0.7, "lane 0: waiting": 2}, False))
+    control = {"margin": 0, "coefficients": own, "signals": (signals[1].id,)}
+    run = adapt(sumocfg(), control=control, episodes=1, out=tmp_path / "run").folder
+    stored = sensing_of(run)["coefficients"]
+    assert len(stored["signals"]) == 2
+    assert from_table(signals[:1], to_table(signals[:1], stored, False)) == own
+    caplog.clear()
+    watch(sumocfg(), tmp_path / "film.gif", run=run, seconds=2)
+    assert "not adapted to 1 of the signals" in caplog.text
+
+
+def test_merged_coefficients_leave_each_signal_as_it_was():
+    earlier = {"signals": ["a", "b"], "stay": [1, 2], "yields": 3, "lane 9: waiting": [4, 5]}
+    own = {"signals": ["a"], "stay": [6], "yields": [7], "lane 0: waiting": [8]}
+    assert merged(earlier, own, routes=False) == {
+        "signals": ["a", "b"],
+        "stay": [6, 2],
+        "yields": [7, 3],
+        "lane 0: waiting": [8, 0],
+        "lane 9: waiting": [0, 5],
+    }
+
+
+@pytest.mark.parametrize("verb", ["compare", "adapt", "adapt --network", "watch --out film.gif"])
+def test_weights_without_their_config_are_refused(verb, sumocfg, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    copy = shutil.copy(SHIPPED, tmp_path)
+    assert main(["traffic", *verb.split(), str(sumocfg()), "--run", copy]) == 2
+    assert "config.toml" in capsys.readouterr().err
+
+
+def test_weights_without_their_config_run_with_a_given_margin(sumocfg, tmp_path):
+    copied, shipped = (
+        compare(sumocfg(), seeds=1, controllers=["learned"], **options).scores
+        for options in ({"run": shutil.copy(SHIPPED, tmp_path), "margin": MARGIN}, {})
+    )
+    assert copied == shipped
+
+
+def test_a_network_never_trains_under_an_adapted_margin_of_0(sumocfg, tmp_path):
+    run = fit("train", [sumocfg()], steps=3, control={"margin": 0}, out=tmp_path / "run").folder
+    with pytest.raises(UsageError, match="the network has no say"):
+        adapt_network(sumocfg(), run, out=tmp_path / "refused")
+    further = fit("train", [sumocfg()], steps=3, init_from=run, out=tmp_path / "further")
+    assert sensing_of(further.folder) == {"margin": MARGIN}
 
 
 def test_less_delay_does_not_make_up_for_a_fault():

@@ -4,7 +4,6 @@ import logging
 import math
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
@@ -16,10 +15,16 @@ from relive.base.errors import UsageError
 from relive.base.files import PathLike
 from relive.base.nested import Array
 from relive.domains.traffic.actor_critic import ActorCritic
-from relive.domains.traffic.coefficients import from_table, to_table
+from relive.domains.traffic.coefficients import (
+    Coefficients,
+    from_table,
+    merged,
+    to_table,
+    unadapted,
+)
 from relive.domains.traffic.env import TRAINING_SEEDS
 from relive.domains.traffic.hooks import FINAL_SEEDS
-from relive.domains.traffic.learned import SHIPPED, policy_of, run_with, sensing_of
+from relive.domains.traffic.learned import SHIPPED, control_of, policy_of, run_with
 from relive.domains.traffic.loading import load_scenario
 from relive.domains.traffic.rounds import ROLLOUTS, Rounds
 from relive.domains.traffic.scores import Score
@@ -93,15 +98,18 @@ def adapt(
         raise UsageError(f"seed must be from 0 to {2**32 - 1}, not {seed}.")
     _require_free(out, run, overwrite)
     loaded, policy = load_scenario(scenario, flow, end), policy_of(run)
-    old, new = sensing_of(run) | given, sensing_of(run) | ADAPTED | given
+    old = control_of(run, given)
+    new = old | ADAPTED | given
     start, limits = Control(**old), Control(**new)
     rounds = Rounds(loaded, limits)
-    for notice in rounds.notices:
+    for notice in rounds.notices + unadapted(rounds.signals, limits.coefficients):
         logger.warning(notice)
     table = to_table(rounds.signals, limits.coefficients, limits.routes)
-    if table.size > MOST_COEFFICIENTS:
-        most = MOST_COEFFICIENTS // table.shape[1]
-        raise UsageError(f"A run can hold {most} of these signals. Choose them with --signals.")
+
+    def to_store(table: Array) -> Coefficients:
+        return merged(limits.coefficients, from_table(rounds.signals, table), limits.routes)
+
+    _require_room(to_store(table))
     decisions = math.ceil(rounds.seconds / limits.interval) * len(table)
     episodes = math.ceil(steps / decisions) if steps else episodes
     seconds = math.inf if episodes else 60 * (minutes or MINUTES)
@@ -122,7 +130,7 @@ def adapt(
         show({"progress": progress, "step": played * decisions, "steps_per_second": pace})
 
     table, played = _learn(rounds, table, seed, episodes or math.inf, deadline, report)
-    new["coefficients"] = from_table(rounds.signals, table)
+    new["coefficients"] = to_store(table)
     after = check(Control(**new), range(FINAL_SEEDS.start, FINAL_SEEDS.start + len(before)))
     kept = is_improvement(after, before)
     options: dict[str, Any] = {"seed": seed, "out": out, "overwrite": overwrite}
@@ -143,13 +151,15 @@ def _learn(
     """The new table, and the number of episodes that it took."""
     learner, random = ActorCritic(table), np.random.default_rng(seed)
     began, played, progress = time.monotonic(), 0, 0.0
-    with suppress(KeyboardInterrupt):
+    try:
         while progress < 1:
             learner.learn(rounds.play(learner.table, int(random.integers(*TRAINING_SEEDS))))
             played += ROLLOUTS
             after_next = (time.monotonic() - began) * (1 + ROLLOUTS / played)
             progress = min(max(played / episodes, after_next / max(deadline - began, 1e-9)), 1)
             report(played, progress)
+    except KeyboardInterrupt:
+        logger.warning("Checking what has been learned. Another Ctrl-C would discard it.")
     return learner.table, played
 
 
@@ -161,6 +171,15 @@ def _save(scenario: PathLike, **options: Any) -> Path:
         return fit("adapt", [scenario], steps=1, eval_episodes=0, progress=False, **options).folder
     finally:
         logger.setLevel(level)
+
+
+def _require_room(coefficients: Coefficients) -> None:
+    signals, most = len(coefficients["signals"]), MOST_COEFFICIENTS // (len(coefficients) - 1)
+    if signals > most:
+        raise UsageError(
+            f"A run can hold {most} of these signals, not {signals}, which includes any of the run "
+            "that it starts from. Choose fewer with --signals."
+        )
 
 
 def _require_one_budget(**budgets: float | None) -> None:

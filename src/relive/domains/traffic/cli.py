@@ -162,9 +162,9 @@ def main(argv: list[str]) -> None:
 
 
 def _adapts_network(command: Adapt, words: list[str]) -> bool:
-    from relive.domains.traffic.learned import sensing_of
+    from relive.domains.traffic.learned import control_of
 
-    margin = (sensing_of(command.run) | given(command.control, words)).get("margin")
+    margin = control_of(command.run, given(command.control, words)).get("margin")
     return command.network or margin is None or margin > 1
 
 

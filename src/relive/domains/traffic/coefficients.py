@@ -70,6 +70,17 @@ def key_of(signal: Signal) -> str:
     return f"{signal.id} {zlib.crc32(layout.encode()):08x}"
 
 
+def unadapted(signals: Sequence[Signal], coefficients: Coefficients) -> list[str]:
+    """A notice, if these coefficients are for particular signals and leave some of these out."""
+    adapted = coefficients.get("signals")
+    if not adapted or not (new := [s.id for s in signals if key_of(s) not in adapted]):
+        return []
+    return [
+        f"The run was not adapted to {len(new)} of the signals, such as '{new[0]}', or "
+        "their lanes or phases have changed since. They have the shipped coefficients."
+    ]
+
+
 def to_table(signals: Sequence[Signal], coefficients: Coefficients, routes: bool) -> Array:
     """`[signals, names]`."""
     shipped, names = json.loads(shipped_file(routes).read_text()), names_for(signals)
@@ -89,6 +100,19 @@ def from_table(signals: Sequence[Signal], table: Array) -> Coefficients:
     """The inverse of `to_table`, to three decimals."""
     columns = zip(names_for(signals), table.round(3).T.tolist(), strict=True)
     return {"signals": list(map(key_of, signals)), **dict(columns)}
+
+
+def merged(earlier: Coefficients, own: Coefficients, routes: bool) -> Coefficients:
+    """`own`, as `from_table` gives them, followed by the other signals that `earlier` lists."""
+    listed, shipped = earlier.get("signals", ()), json.loads(shipped_file(routes).read_text())
+    places = [place for place, key in enumerate(listed) if key not in own["signals"]]
+    if not places:
+        return own
+    result = {"signals": own["signals"] + [listed[place] for place in places]}
+    for name in [name for name in {**own, **earlier} if name != "signals"]:
+        others = np.broadcast_to(earlier.get(name, shipped.get(name, 0.0)), len(listed))
+        result[name] = own.get(name, [0.0] * len(own["signals"])) + others[places].tolist()
+    return result
 
 
 def _checked(name: str, given: Any, signals: int) -> Array:

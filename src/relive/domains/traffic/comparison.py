@@ -11,7 +11,7 @@ from relive.base.cores import usable_cores
 from relive.base.errors import UsageError, suggest
 from relive.base.nested import Array
 from relive.domains.traffic import plans
-from relive.domains.traffic.coefficients import key_of
+from relive.domains.traffic.coefficients import unadapted
 from relive.domains.traffic.process import Remote
 from relive.domains.traffic.scenario import Scenario
 from relive.domains.traffic.scores import Score
@@ -46,13 +46,7 @@ class Comparison:
         """What was left alone or left out."""
         first_seed = next(iter(self.scores.values()), [])[:1]
         notices = self.kept + [notice for score in first_seed for notice in score.notices]
-        adapted = self.control.coefficients.get("signals")
-        if adapted and (new := [s.id for s in self.signals if key_of(s) not in adapted]):
-            notices.append(
-                f"The run was not adapted to {len(new)} of the signals, such as '{new[0]}', or "
-                "their lanes or phases have changed since. They have the shipped coefficients."
-            )
-        return notices
+        return notices + unadapted(self.signals, self.control.coefficients)
 
     def knowledge(self) -> dict[str, str]:
         """What each controller was allowed to know."""

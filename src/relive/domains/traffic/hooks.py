@@ -8,7 +8,7 @@ from typing import Any
 from relive.collect.environments import Preset
 from relive.domains.traffic.env import Signals, scenario_maker
 from relive.domains.traffic.frap import Frap, PublishedFrap
-from relive.domains.traffic.learned import run_with, sensing_of
+from relive.domains.traffic.learned import MARGIN, run_with, sensing_of
 from relive.domains.traffic.presets import PRESETS
 from relive.domains.traffic.scores import Score
 from relive.domains.traffic.signals import Control
@@ -29,6 +29,8 @@ def fitted_settings(algorithm: str, settings: Preset) -> Preset:
         return {}
     run, start = settings["run"], settings["init_from"]
     sensing = {} if settings[algorithm].get("network") == "frap-published" else sensing_of(start)
+    if sensing.get("margin") == 0:  # As in an adapted run. It leaves a network nothing to learn.
+        sensing["margin"] = MARGIN
     # Weights that a run starts from go on seeing as often and as far as they are used to.
     with closing(Signals(**sensing | settings["env_args"])) as env:
         signals, episode_steps = env.num_envs, env.episode_steps

@@ -1,5 +1,6 @@
 """The learned controller in use: compared with the others, or filmed."""
 
+import logging
 import math
 from collections.abc import Sequence
 from contextlib import closing
@@ -13,6 +14,7 @@ from relive.agents.animation import animation, require_format
 from relive.base.errors import UsageError
 from relive.base.files import PathLike
 from relive.base.nested import Array
+from relive.domains.traffic.coefficients import unadapted
 from relive.domains.traffic.comparison import Act, Comparison, drive, run_controllers
 from relive.domains.traffic.film import SideBySide
 from relive.domains.traffic.frap import Frap, PublishedFrap
@@ -47,7 +49,7 @@ def compare(
         raise UsageError(f"seeds must be from 1 to 1000, not {seeds}.")
     loaded = load_scenario(scenario, flow, end)
     policy = policy_of(run) if "learned" in controllers else None
-    return run_with(loaded, controllers, range(seeds), Control(**sensing_of(run) | control), policy)
+    return run_with(loaded, controllers, range(seeds), Control(**control_of(run, control)), policy)
 
 
 def watch(
@@ -68,13 +70,15 @@ def watch(
         raise UsageError(
             f"seconds must be at least 1 and seed at least 0, not {seconds} and {seed}."
         )
-    loaded, limits = load_scenario(scenario, flow, end), Control(**sensing_of(run) | control)
-    act = acting(policy_of(run))
+    loaded, act = load_scenario(scenario, flow, end), acting(policy_of(run))
+    limits = Control(**control_of(run, control))
     with (
         Remote(loaded, limits, seed) as simulation,
         closing(SideBySide(simulation, loaded, limits, seed, junction)) as film,
         animation(out, 10 / limits.interval) as add_frame,
     ):
+        for notice in unadapted(simulation.call("signals"), limits.coefficients):
+            logging.getLogger("relive").warning(notice)
         for _ in islice(drive(simulation, act), math.ceil(seconds / limits.interval)):
             add_frame(film.picture())
 
@@ -111,6 +115,18 @@ def acting(policy: Policy) -> Act:
         return phases
 
     return act
+
+
+def control_of(run: PathLike | None, given: dict[str, Any]) -> dict[str, Any]:
+    """The settings of `Control` with which to use a run: its own, and over them those given."""
+    is_own_file = run is not None and Path(run) != SHIPPED and Path(run).is_file()
+    if run and is_own_file and "margin" not in given and not RunFolder.around(run).config.exists():
+        raise UsageError(
+            f"{run} holds only the network. The controller's sensors, margin and coefficients are "
+            "in the run's config.toml: copy that beside it. To use the network with the shipped "
+            f"coefficients, give --margin; new runs have {MARGIN}."
+        )
+    return sensing_of(run) | given
 
 
 def sensing_of(run: PathLike | None) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from relive.base.files import PathLike
 from relive.domains.traffic import SIGNALS
 from relive.domains.traffic.env import Signals
 from relive.domains.traffic.frap import PublishedFrap
-from relive.domains.traffic.learned import SHIPPED, policy_of, sensing_of
+from relive.domains.traffic.learned import MARGIN, SHIPPED, control_of, policy_of, sensing_of
 from relive.domains.traffic.presets import PRESETS
 from relive.learners.dqn import DQN
 from relive.learners.meta import MetaLight
@@ -70,7 +70,12 @@ def adapt_network(
     The run's best weights stay the first ones, unless the new ones clearly cause less delay.
     """
     preset = "published-adapt" if isinstance(policy_of(run), PublishedFrap) else "adapt"
-    control = sensing_of(run) | (control or {})
+    control = control_of(run, control or {})
+    if control.get("margin") == 0:
+        raise UsageError(
+            "With a margin of 0, as in an adapted run, the network has no say, and training it "
+            f"changes nothing. Leave out --network, or give a --margin such as {MARGIN}."
+        )
     return fit(preset, [scenario], control=control, init_from=run or SHIPPED, **options)
 
 
