@@ -1,5 +1,7 @@
 """Which games may be searched, and `Search` as a user calls it."""
 
+import functools
+import gc
 import json
 import random
 import threading
@@ -9,11 +11,14 @@ import numpy as np
 import pettingzoo
 import pyspiel
 import pytest
+from gymnasium import spaces
 from kuhn_poker import KuhnPoker
-from toy_games import Nim, Pennies, Pig, perfect_nim
+from pettingzoo.utils import AssertOutOfBoundsWrapper
+from toy_games import InTurn, Nim, Pennies, Pig, perfect_nim
 
 import relive
 from relive import DQN, PPO
+from relive.api import choose
 from relive.base.errors import UsageError
 from relive.cli.main import main
 from relive.games import Search
@@ -95,6 +100,43 @@ class Secretive(Nim):
         return self.stones if agent == "first" else 0
 
 
+class Sealed(InTurn):
+    """One of 30 moves is secret, and the last must guess it."""
+
+    possible_agents = ("first", "second")
+    observed, actions = spaces.Box(0, 60, (2,)), spaces.Discrete(3)
+
+    def reset(self, seed=None, options=None):
+        self.begin(self.possible_agents)
+        self.rng, self.moves, self.total = np.random.default_rng(seed), 0, 0
+
+    def observe(self, agent):
+        return np.array([self.moves, self.total], np.float32)
+
+    def seal(self, action):
+        self.secret = action
+
+    def move(self, agent, action):
+        self.moves += 1
+        self.agent_selection = self.possible_agents[self.moves % 2]
+        if self.moves == 3:
+            self.seal(action)
+        else:
+            self.total += action
+        if self.moves == 30:
+            result = 1 if action == self.secret else -1
+            self.rewards = {"first": -result, "second": result}
+            self.terminations = dict.fromkeys(self.agents, True)
+
+
+class FaceDown(Sealed):
+    """The move is open, and the secret is a card that is dealt then."""
+
+    def seal(self, action):
+        self.total += action
+        self.secret = int(self.rng.integers(3))
+
+
 class Locked(Nim):
     def __init__(self):
         self.lock = threading.Lock()
@@ -137,6 +179,8 @@ class Declared(Nim):
         (KuhnPoker, "hides information"),
         (Stacked, "hides information"),
         (Secretive, "hides information from second"),
+        (Sealed, "hides information from second"),
+        (FaceDown, "hides information from second"),
         ("classic/rps-v2", "hides information"),
         (Declared, "hides information"),
         (Pennies, "move at once"),
@@ -151,9 +195,51 @@ def test_a_game_that_hides_something_or_cannot_be_copied_is_refused(game, messag
         rules_of(begun(game))
 
 
-@pytest.mark.parametrize(("game", "name"), [(Pig, "klent"), (Stacked, "ppo"), (Locked, "ppo")])
+class OwnBoard(Pig):
+    """Its observation is an array that later moves change."""
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed)
+        self.board = np.zeros(3, np.float32)
+
+    def observe(self, agent):
+        self.board[:] = super().observe(agent)
+        return self.board
+
+
+class HalfPoints(Nim):
+    """Scored as chess is. Taking the last two stones draws."""
+
+    def move(self, agent, action):
+        super().move(agent, action)
+        if not self.stones:
+            self.rewards = {one: 0.5 if action == 1 else float(one == agent) for one in self.agents}
+
+
+@pytest.mark.parametrize(
+    ("game", "name"),
+    [
+        (Pig, "klent"),
+        (OwnBoard, "klent"),
+        (HalfPoints, "klent"),
+        (Stacked, "ppo"),
+        (Locked, "ppo"),
+    ],
+)
 def test_only_a_game_that_can_be_searched_trains_by_klent(game, name):
-    assert relive.api.choose(game, steps=100).kind.name == name
+    assert choose(game, steps=100).kind.name == name
+
+
+def test_a_game_that_caches_its_spaces_does_not_keep_the_copies():
+    class Cached(Nim):
+        @functools.cache  # noqa: B019
+        def action_space(self, agent):
+            return spaces.Discrete(3)
+
+    game = begun(lambda: AssertOutOfBoundsWrapper(Cached()))
+    rules_of(game)
+    gc.collect()
+    assert [each for each in gc.get_objects() if type(each) is Cached] == [game.unwrapped]
 
 
 def test_mistakes_are_named(four):

@@ -8,6 +8,8 @@ import io
 import pickle
 import random
 import sys
+from functools import partial
+from operator import is_
 from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
 
@@ -47,6 +49,10 @@ class Snapshot:
     def restored(self) -> Game:
         """A new copy."""
         return _Unpickler(io.BytesIO(self._data), self._shared).load()
+
+    def matches(self, other: "Snapshot") -> bool:
+        """True only for equal games, though not for all of them."""
+        return self._data == other._data and all(map(is_, self._shared, other._shared))
 
 
 def _shared(index: int) -> None:
@@ -96,3 +102,7 @@ def _fill(game: Game, attributes: dict[str, Any]) -> None:
     if "render_mode" in attributes:
         attributes["render_mode"] = None  # Or each simulated move might be drawn on the screen.
     game.__dict__.update(attributes)
+    for name in "observation_space", "action_space":
+        # PettingZoo's tutorial gives these an `lru_cache`, which would keep every copy for ever.
+        if hasattr(method := getattr(type(game), name), "cache_info"):
+            game.__dict__.setdefault(name, partial(method.__wrapped__, game))

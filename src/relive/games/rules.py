@@ -129,9 +129,13 @@ class CopiedRules:
         return self._read(self.copy(game), rewards)
 
     def step(self, position: Position, action: int) -> Position:
-        held = position.state
+        return self.play(self.snapshot(position).restored(), position.player, action)
+
+    def snapshot(self, position: Position) -> Snapshot:
+        """Of a game that is not over."""
+        held: _Copy = position.state
         held.snapshot = held.snapshot or Snapshot(held.game, self.chance)
-        return self.play(held.snapshot.restored(), position.player, action)
+        return held.snapshot
 
     def play(self, game: Game, player: int, action: int) -> Position:
         """As `step`, in the game itself."""

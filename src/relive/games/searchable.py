@@ -6,7 +6,8 @@ in one action, or in one outcome of chance.
 """
 
 import math
-from collections.abc import Hashable, Iterator
+from collections.abc import Collection, Hashable, Iterator
+from copy import deepcopy
 from itertools import islice, pairwise
 from typing import Any
 
@@ -26,11 +27,13 @@ from relive.games.rules import (
     is_spiel,
 )
 
-_MOST_RESETS, _PAIRS, _BRANCHES = 400, 12, 48
-_LONGEST_LINE, _BRANCH_LENGTH, _MOST_MOVES = 300, 8, 600
+_MOST_RESETS, _PAIRS = 400, 12
+_LONGEST_LINE, _MOST_MOVES, _MOST_MOVES_OF_PAIRS = 300, 600, 4_000
 _DECLARE = f'If it hides nothing, set metadata["{PERFECT_INFORMATION}"] = True'
 
 Line = list[Position]
+Parting = tuple[Position, Position, int | None]
+"""Where two lines stand as they part, and the player whose choice parted them."""
 
 
 def kind_of(game: Any) -> Hashable:
@@ -87,12 +90,11 @@ def _probe(rules: CopiedRules, game: Game) -> None:
     rules.payoffs = _payoffs(lines)
     if _declared(game):
         return
-    for first, second, mover in _parted_lines(rules, starts, alike, lines):
-        if (player := _uninformed(first, second, mover)) is not None:
-            raise UnsearchableError(
-                f"it hides information from {rules.agents[player]}, and a search would see that. "
-                + _DECLARE
-            )
+    if (player := _uninformed(rules, _partings(rules, starts, alike, lines))) is not None:
+        raise UnsearchableError(
+            f"it hides information from {rules.agents[player]}, and a search would see that. "
+            + _DECLARE
+        )
     if not alike:
         raise UnsearchableError(
             f"no two of {_MOST_RESETS} games began alike, so it may hide information. {_DECLARE}"
@@ -125,62 +127,84 @@ def _starts(rules: CopiedRules, game: Game) -> tuple[Line, list[tuple[Position, 
     return starts, alike
 
 
-def _parted_lines(
+def _partings(
     rules: CopiedRules, starts: Line, alike: list[tuple[Position, Position]], lines: list[Line]
-) -> Iterator[tuple[Line, Line, int | None]]:
-    """Pairs of lines from where they parted, each with the player whose choice parted them."""
-    for seed, pair in enumerate(alike[: max(len(lines), _PAIRS // 2)]):
-        yield _line(rules, pair[0], seed), _line(rules, pair[1], seed), None
-    for first, second in islice(pairwise(starts), _PAIRS):
-        yield _line(rules, first, 0, _BRANCH_LENGTH), _line(rules, second, 0, _BRANCH_LENGTH), None
+) -> Iterator[Parting]:
+    """At the start, and at every move, since a game may have just one that is secret."""
+    for first, second in *alike[: max(len(lines), _PAIRS // 2)], *islice(pairwise(starts), _PAIRS):
+        yield first, second, None
 
-    def branch(position: Position, action: int, seed: int, dice: int) -> Line:
-        rules.chance.seed(2 * seed + dice)
-        return _line(rules, rules.step(position, action), seed, _BRANCH_LENGTH)
+    def after(position: Position, action: int, dice: int) -> Position:
+        rules.chance.seed(dice)
+        return rules.step(position, action)
 
-    positions = [position for line in lines for position in line if position.player != OVER]
+    positions = (position for line in lines for position in line if position.player != OVER)
     rng = np.random.default_rng(0)
-    for seed, index in enumerate(rng.permutation(len(positions))[:_BRANCHES].tolist()):
-        position = positions[index]
+    for seed, position in enumerate(islice(positions, _LONGEST_LINE)):
         actions = rng.permutation(np.flatnonzero(position.legal)).tolist()
-        usual = branch(position, actions[0], seed, 0)
-        yield usual, branch(position, actions[-1], seed, 0), position.player
+        usual = after(position, actions[0], 2 * seed)
+        if len(actions) > 1:
+            yield usual, after(position, actions[-1], 2 * seed), position.player
         if rules.has_chance:
-            yield usual, branch(position, actions[0], seed, 1), None
+            yield usual, after(position, actions[0], 2 * seed + 1), None
 
 
-def _uninformed(first: Line, second: Line, mover: int | None) -> int | None:
-    """A player to whom the lines look alike at its first turn, though they go on differently."""
-    waited = {OVER, mover}
-    for at, (own, other) in enumerate(zip(first, second, strict=False)):
-        alike = own.player not in waited and own.appearance() == other.appearance()
-        if alike and _looks(first[at:]) != _looks(second[at:]):
-            return own.player
-        waited |= {own.player, other.player}
+def _uninformed(rules: CopiedRules, partings: Iterator[Parting]) -> int | None:
+    """A player to whom two lines look alike at its first turn, though they go on differently.
+
+    A secret may show only in the result, so lines that look alike are followed to the end.
+    """
+    moves = 0
+    for seed, (*pair, mover) in enumerate(partings):
+        others = set(range(len(rules.agents))) - {mover}
+        for at, player in _alike_turns(rules, pair, seed, others):
+            first, second = (_looks(_line(rules, start, seed))[at:] for start in pair)
+            if first != second:
+                return player
+            moves += 2 * (at + len(first))
+        if moves > _MOST_MOVES_OF_PAIRS:
+            break
     return None
+
+
+def _alike_turns(
+    rules: CopiedRules, pair: Line, seed: int, players: set[int]
+) -> Iterator[tuple[int, int]]:
+    """The ply and player of each first turn at which two lines differ only out of its sight."""
+    waiting, lines = set(players), [_line(rules, start, seed, until=players) for start in pair]
+    for at, (own, other) in enumerate(zip(*lines, strict=False)):
+        alike = own.player in waiting and own.appearance() == other.appearance()
+        if alike and not rules.snapshot(own).matches(rules.snapshot(other)):
+            yield at, own.player
+        waiting -= {own.player, other.player}
 
 
 def _line(
     rules: CopiedRules,
     start: Position,
     seed: int,
-    length: int = _LONGEST_LINE,
     *,
+    until: Collection[int] = (OVER,),
     dice: int = 0,
     copying: bool = True,
 ) -> Line:
-    """Random play from a position. `seed` decides the actions, and with `dice` the chance."""
+    """Random play until these players have all been on turn, or the game is over.
+
+    `seed` decides the actions, and with `dice` the chance.
+    """
     rules.chance.seed(1_000_000 + 2 * seed + dice)
-    rng, line = np.random.default_rng(seed), [start]
-    while (last := line[-1]).player != OVER and len(line) < length:
+    rng, line, waiting = np.random.default_rng(seed), [start], set(until)
+    while (last := line[-1]).player != OVER and len(line) < _LONGEST_LINE:
+        if not (waiting := waiting - {last.player}):
+            break
         if not len(legal := np.flatnonzero(last.legal)):
             raise UnsearchableError(f"{rules.agents[last.player]} was left without a legal action")
         action = legal.item(int(rng.random() * len(legal)))
-        line.append(
-            rules.step(last, action)
-            if copying
-            else rules.play(last.state.game, last.player, action)
-        )
+        if copying:
+            line.append(rules.step(last, action))
+        else:
+            line[-1] = last._replace(obs=deepcopy(last.obs))  # It may be the game's own board.
+            line.append(rules.play(last.state.game, last.player, action))
     return line
 
 
@@ -192,11 +216,13 @@ def _payoffs(lines: list[Line]) -> Payoffs:
     """A win has a known worth if only the last move pays, and every winner earns the same."""
     rewards = np.array([position.rewards for line in lines for position in line])
     ended = np.array([position.player == OVER for line in lines for position in line])
-    prizes = np.unique(rewards[rewards > 0])
-    win = prizes.item() if len(prizes) == 1 and not rewards[~ended].any() else math.inf
+    decided = np.ptp(rewards, axis=1) > 0
+    prizes = rewards[decided] if decided.any() else rewards  # A draw may pay too, but less.
+    is_known = np.unique(prizes[prizes > 0]).tolist() == [rewards.max()]
+    win = rewards.max().item() if is_known and not rewards[~ended].any() else math.inf
     zero_sum = bool(rewards.any() and np.allclose(rewards.sum(1), 0))
     return Payoffs(
-        rivals=zero_sum or bool(win < math.inf and np.ptp(rewards, axis=1).any()),
+        rivals=zero_sum or bool(win < math.inf and decided.any()),
         zero_sum=zero_sum,
         total=float(rewards[ended].sum() / max(ended.sum(), 1)),
         win=win,
