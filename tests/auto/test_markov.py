@@ -46,6 +46,32 @@ def test_history_is_chosen_where_the_past_matters(env, history):
     assert merged(choose(env, steps=40_000).layers, "algorithm")["history"] == history
 
 
+class Dials(gym.Env):
+    """Of its dials, which no reward depends on, one is a little like it was two steps before."""
+
+    action_space = gym.spaces.Discrete(2)
+
+    def __init__(self, count):
+        self.observation_space = gym.spaces.Box(-np.inf, np.inf, (count,), float)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.first = [0.0, 0.0]
+        return self.step(0)[0], {}
+
+    def step(self, action):
+        dials = np.full(self.observation_space.shape, float(action))
+        dials[0] = 0.7 * self.first[-2] + self.np_random.normal()
+        self.first.append(dials[0])
+        return dials, float(action), False, len(self.first) > 100, {}
+
+
+@pytest.mark.parametrize(("count", "history"), [(2, 8), (100, 0)])
+def test_a_modest_gain_for_one_number_of_many_is_no_reason_for_history(count, history):
+    choice = choose(partial(Dials, count), steps=40_000)
+    assert merged(choice.layers, "algorithm")["history"] == history
+
+
 def with_clock(env, clock):
     """`clock(t)` joins the observation at step t."""
     env = gym.wrappers.TimeAwareObservation(gym.wrappers.TimeLimit(env, 100), flatten=False)

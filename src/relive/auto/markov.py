@@ -41,6 +41,9 @@ _WORTHWHILE = 0.035
 _UNEXPLAINED, _LEAST_GAINS = (0.02, 0.2, 0.45), (2.3, 1.7, _WORTHWHILE)
 """The least gain for an observation's change, by the share of its variance that the present leaves.
 Feedback makes up for a small error, such as that from a parameter which varies by episode."""
+_FEW_CHANNELS = 16
+"""With more, the least gain for an observation's change grows as their square. Among many numbers
+one is bound to be fitted badly, and a history of them all is slow to learn from."""
 _OVER_MORE_DATA = 2.0
 """A weak fit of a Markov process gains from history too, but as much from a better fit. So the gain
 must be this many times what four times the steps, and a larger network, gain without history."""
@@ -154,7 +157,8 @@ class _MarkovTest:
         within = self._errors(self._residuals, self._control, fitted)
         unexplained = without.mean(0)
         gain = np.log(unexplained / within.mean(0))
-        least = np.append(np.interp(unexplained[:-1], _UNEXPLAINED, _LEAST_GAINS), _WORTHWHILE)
+        least = np.interp(unexplained[:-1], _UNEXPLAINED, _LEAST_GAINS)
+        least = np.append(least.clip(_WORTHWHILE * (len(least) / _FEW_CHANNELS) ** 2), _WORTHWHILE)
         least = np.maximum(least, _OVER_MORE_DATA * np.log(self._rough_errors / unexplained))
         better = np.sqrt(without) - np.sqrt(within)
         significant = better.mean(0) > _SIGNIFICANT * better.std(0, ddof=1) / np.sqrt(_BLOCKS)
