@@ -6,6 +6,7 @@ from gymnasium.spaces import Box, Dict, Discrete
 
 from relive import DQN, PPO, SAC
 from relive.base import plugins
+from relive.games import KLENT
 from relive.learners.imitation import Imitation
 from relive.learners.meta import MetaLight
 from relive.learners.reinforce import Reinforce
@@ -26,6 +27,10 @@ TAUGHT = {
     "masks": False,
     "skip": ["network", "pad_images"],  # Those are tried on an image alone, without a teacher.
 }
+OFF_THE_BOARD = {
+    "skip": ["channels", "blocks", "negamax"],  # Those need a board, or a game.
+    "needs": {"pad_images": {"channels": 0}},
+}
 CASES = [
     (DQN(), {}),
     (SAC(), {}),
@@ -33,6 +38,7 @@ CASES = [
     (Reinforce(), {}),
     (HintedImitation(), TAUGHT | {"observation_space": Dict(teacher=Discrete(4), x=Discrete(9))}),
     (MetaLight(learning_starts=8, train_every=3), {}),
+    (KLENT(), OFF_THE_BOARD),
     (BCQ(), {}),
     (IQL(), {}),
     (Cloning(), {}),
@@ -47,7 +53,8 @@ def test_every_installed_algorithm_is_tried():
 def test_every_setting_takes_effect(algorithm, options):
     checked = check_algorithm(algorithm, **options)
     assert checked.refused == []
-    assert {*algorithm.names()} - {*checked.effective} <= {"frame_stack", *options.get("skip", ())}
+    tested_elsewhere = {"frame_stack", "longest_horizon", *options.get("skip", ())}
+    assert {*algorithm.names()} - {*checked.effective} <= tested_elsewhere
 
 
 def test_imitation_takes_the_settings_of_images():

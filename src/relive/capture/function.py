@@ -342,7 +342,9 @@ class _Differentiated(Captured):
         # Given tensors in place of edges, torch would hide the backward pass from the trace.
         trained = [get_gradient_edge(p) for p in self._parameters if p.requires_grad]
         with training_all(networks):
-            torch.autograd.backward([get_gradient_edge(loss)], inputs=trained)
+            torch.autograd.backward(
+                [get_gradient_edge(loss)], [torch.ones_like(loss)], inputs=trained
+            )
         return result
 
     def _require_same_parameters(self) -> None:

@@ -59,7 +59,8 @@ _PROBLEMS: Mapping[str, Mapping[str, Any]] = {
     "central_critic": {"state": True},
 }
 """Where relive's own settings apply."""
-_LOSSLESS = "frame_stack"
+_UNTRIED = "frame_stack", "longest_horizon"
+"""The first is lossless, and the second needs many more episodes than a trial has."""
 
 
 class Checked(NamedTuple):
@@ -116,7 +117,7 @@ def check_algorithm(
         )
     faults, checked = list(_faults(base, problem, usual, "")), Checked([], [])
     for name in names:
-        if name in {*skip, _LOSSLESS}:
+        if name in {*skip, *_UNTRIED}:
             continue
         given = {key: value for key, value in needs.get(name, {}).items() if key in names}
         settings, where = replace(base, **given), problem.altered(_PROBLEMS.get(name, {}))
