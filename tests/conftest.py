@@ -1,6 +1,8 @@
+import gc
 import os
 from pathlib import Path
 
+import cloudpickle
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -10,6 +12,18 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, suppress_health_check=[HealthCheck.too_slow]
 )
 settings.load_profile("seeded")
+
+gc.set_threshold(50_000)  # At the default of 700, collections take 6% of the tests' time.
+
+
+def pytest_collection_finish():
+    gc.freeze()  # What has been imported lives to the end, and need not be searched.
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _pickled_by_value(request):
+    """Or an actor would import a test's module for its environment, and torch with it."""
+    cloudpickle.register_pickle_by_value(request.module)
 
 
 @pytest.fixture(scope="session")

@@ -1,8 +1,8 @@
-"""The examples run as a user would run them."""
+"""The examples run as scripts."""
 
+import io
 import os
-import subprocess
-import sys
+import runpy
 from pathlib import Path
 
 import pytest
@@ -13,12 +13,10 @@ SHORTENED = {"dispatching.py", "kuhn_poker.py", "play_tictactoe.py", "reactor.py
 TYPED = "ten\n" + "".join(f"{cell}\n" for cell in range(1, 10)) * 10
 
 
-def run(program, folder):
-    words = [sys.executable, program, *["0.05"] * (Path(program).name in SHORTENED)]
-    result = subprocess.run(words, cwd=folder, input=TYPED, capture_output=True, text=True)
-    assert result.returncode == 0, result.stderr
-
-
 @pytest.mark.parametrize("example", sorted(ROOT.glob("examples/*.py")), ids=os.path.basename)
-def test_example(example, tmp_path):
-    run(example, tmp_path)
+def test_example(example, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("sys.argv", [str(example), *["0.02"] * (example.name in SHORTENED)])
+    monkeypatch.setattr("sys.stdin", io.StringIO(TYPED))
+    runpy.run_path(str(example), run_name="__main__")
+    assert capsys.readouterr().out
