@@ -20,7 +20,7 @@ from pathlib import Path
 import numpy as np
 
 import relive
-from relive.api import arena_for
+from relive.api.agents import arena_for
 from relive.games import Search
 from relive.games.pettingzoo import make_game
 

@@ -6,7 +6,8 @@ from relive.base.lazy import lazy_names
 
 if TYPE_CHECKING:
     from relive.agents.agent import Agent
-    from relive.api import compare, evaluate, export, load, record, resume, train, train_seeds
+    from relive.api.agents import compare, evaluate, export, load, record
+    from relive.api.training import resume, train, train_seeds
     from relive.base.comparison import Comparison
     from relive.collect.collector import Collector
     from relive.learners.dqn import DQN
@@ -37,16 +38,8 @@ __getattr__, __dir__ = lazy_names(
     {
         "agents.agent": ["Agent"],
         "base.comparison": ["Comparison"],
-        "api": [
-            "compare",
-            "evaluate",
-            "export",
-            "load",
-            "record",
-            "resume",
-            "train",
-            "train_seeds",
-        ],
+        "api.agents": ["compare", "evaluate", "export", "load", "record"],
+        "api.training": ["resume", "train", "train_seeds"],
         "collect.collector": ["Collector"],
         "learners.dqn": ["DQN"],
         "learners.ppo": ["PPO"],

@@ -13,7 +13,7 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete
 from toy_envs import Aim
 
 import relive
-from relive.api import choose
+from relive.api.training import choose
 from relive.auto import recommendation
 from relive.auto.profile import EnvProfile, profile_env
 from relive.auto.recommendation import discount_for

@@ -11,7 +11,7 @@ import pytest
 from hidden_envs import Echo, Shifts, Tank
 
 import relive
-from relive.api import choose
+from relive.api.training import choose
 from relive.auto.probe import Allowance, allowance_for, play_at_random
 from relive.auto.profile import EnvProfile
 from relive.collect.environments import EnvFactory

@@ -7,7 +7,7 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, Sequence
 
 import relive
 from relive.actions import Choose
-from relive.api import choose
+from relive.api.training import choose
 from relive.auto.profile import EnvProfile
 from relive.auto.recommendation import recommend
 from relive.base.masks import MASK

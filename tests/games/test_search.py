@@ -18,7 +18,7 @@ from toy_games import InTurn, Nim, Pennies, Pig, perfect_nim
 
 import relive
 from relive import DQN, PPO
-from relive.api import choose
+from relive.api.training import choose
 from relive.base.errors import UsageError
 from relive.cli.main import main
 from relive.games import Search

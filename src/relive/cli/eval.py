@@ -71,7 +71,7 @@ def main(argv: list[str]) -> None:
     import_libraries()
     from relive.agents import episode_table
     from relive.agents.comparison import compared
-    from relive.api import arena_for
+    from relive.api.agents import arena_for
 
     given = [str(arguments.dir), *filter(None, [arguments.baseline])]
     find_local_modules(*given, arguments.env, arguments.opponent)

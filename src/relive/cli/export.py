@@ -33,7 +33,7 @@ def main(argv: list[str]) -> None:
     """Write the file, and print its inputs and outputs."""
     arguments = parse(Arguments, argv, "relive export")
     import_libraries()
-    from relive.api import export
+    from relive.api.agents import export
 
     signature = export(
         arguments.dir,

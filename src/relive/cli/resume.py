@@ -54,7 +54,7 @@ def main(argv: list[str]) -> None:
     """Go on with the run, and print how it ended."""
     arguments = parse(Arguments, argv, "relive resume")
     import_libraries()
-    from relive.api import resume
+    from relive.api.training import resume
 
     find_local_modules(arguments.env, arguments.eval_env, arguments.baseline, *arguments.opponents)
     with progress_bar() as callback:

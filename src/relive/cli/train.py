@@ -49,7 +49,7 @@ def main(argv: list[str]) -> None:
     """Train one run, or one for each seed."""
     arguments, algorithm, options = parse_training("train", Arguments, argv, _ABOUT)
     import_libraries()
-    from relive.api import train, train_seeds
+    from relive.api.training import train, train_seeds
     from relive.training.seeds import seed_list, summing
 
     options |= {

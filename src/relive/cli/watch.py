@@ -58,7 +58,7 @@ def main(argv: list[str]) -> None:
     """Write the video, and print what it shows."""
     arguments = parse(Arguments, argv, "relive watch")
     import_libraries()
-    from relive.api import record
+    from relive.api.agents import record
 
     for driver in ("SDL_VIDEODRIVER", "SDL_AUDIODRIVER"):  # pygame needs no screen or speaker here.
         os.environ.setdefault(driver, "dummy")

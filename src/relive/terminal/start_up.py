@@ -13,7 +13,7 @@ def import_libraries() -> None:
     """
     gc.disable()
     try:
-        importlib.import_module("relive.api")
+        importlib.import_module("relive.api.agents")
         gc.freeze()
     finally:
         gc.enable()

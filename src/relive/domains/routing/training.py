@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
 
-from relive.api import train
+from relive.api.training import train
 from relive.base.errors import UsageError
 from relive.domains.routing.application import ENV_ID
 from relive.domains.routing.network import has_full_view

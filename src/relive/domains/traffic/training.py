@@ -6,7 +6,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from relive.api import train
+from relive.api.training import train
 from relive.base.errors import UsageError
 from relive.base.files import PathLike
 from relive.domains.traffic import SIGNALS
