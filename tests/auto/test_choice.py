@@ -165,7 +165,7 @@ def test_a_preset_or_a_file_names_the_algorithm(tmp_path):
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        (["CartPole-v1", "--gamma", "0.9"], "--gamma is a setting of an algorithm"),
+        (["CartPole-v1", "--gamma", "0.9"], "relive train ppo ENV --gamma"),
         (["pop", "CartPole-v1"], "ppo"),
         (["CartPole-v1", "--preset", "tund"], "tuned"),
         (["Nowhere-v0"], "Unknown environment"),
@@ -191,5 +191,5 @@ def test_a_step_is_timed_on_one_thread():
 
 
 def test_another_setting_of_the_algorithm_asks_for_its_name():
-    with pytest.raises(UsageError, match=r"give it to one.*relive\.PPO\(item_scores=True\)"):
+    with pytest.raises(UsageError, match=r"give it to one.*relive\.PPO\(item_scores=...\)"):
         choose(Aim, item_scores=True)

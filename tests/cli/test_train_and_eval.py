@@ -5,7 +5,10 @@ import tomllib
 
 import pytest
 
+from relive.cli.eval import Arguments
 from relive.cli.main import main
+from relive.domains.routing.cli import Solve
+from relive.terminal.flags import parse
 
 OWN_ENV = """
 import gymnasium as gym
@@ -106,6 +109,16 @@ def test_wrappers_and_what_they_report(relive):
 def test_a_missing_extra_says_what_to_install(relive, monkeypatch):
     monkeypatch.setitem(sys.modules, "ale_py", None)
     assert "[atari]" in relive("train dqn ALE/Pong-v5", status=2)
+
+
+def test_a_list_flag_that_is_repeated_loses_no_value():
+    words = "run --env-args a=1 b=2 --seed 1 --wrapper=m:A --env_args=c=3 --wrapper m:B --seed 2"
+    found = parse(Arguments, words.split(), "")
+    assert (found.env_args, found.wrapper, found.seed) == (("a=1", "b=2", "c=3"), ("m:A", "m:B"), 2)
+    words = "stops.csv --ignore a --out b.csv --ignore c --out d.png --depot e --depot f"
+    found = parse(Solve, words.split(), "")
+    assert (found.reading.ignore, found.reading.depot) == (("a", "c"), ("e", "f"))
+    assert list(map(str, found.out)) == ["b.csv", "d.png"]
 
 
 def test_help_the_store_and_the_collector_do_not_import_torch():

@@ -195,7 +195,7 @@ def test_watch_films_each_position_once(tmp_path):
 def test_export_plays_one_agent(tmp_path):
     import onnxruntime
 
-    from relive.interop.onnx import export
+    from relive import export
 
     run = train(Aim, PPO(hidden=(8,), central_critic=True), tmp_path, 32, identify=True)
     with pytest.raises(UsageError, match="--agent"):

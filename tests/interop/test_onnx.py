@@ -11,7 +11,7 @@ from torch import nn
 from untrained import observations, saved
 
 import relive
-from relive import offline
+from relive import export, offline
 from relive.actions import Choose
 from relive.base import nested
 from relive.base.errors import UsageError
@@ -19,7 +19,7 @@ from relive.base.masks import MASK, as_given, join_mask, mask_of
 from relive.base.spaces import array_space
 from relive.cli.main import main
 from relive.interop import onnx_check
-from relive.interop.onnx import export, require_writable
+from relive.interop.onnx import require_writable
 
 FAR_FROM_ZERO = Box(1000, 3000, (3,), np.float64)
 

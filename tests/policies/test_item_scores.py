@@ -10,12 +10,12 @@ from torch import nn
 from untrained import observations, saved
 
 import relive
+from relive import export
 from relive.actions import Choose
 from relive.base.errors import UsageError
 from relive.base.masks import MASK, join_mask
 from relive.base.peers import Peers
 from relive.base.spaces import array_space
-from relive.interop.onnx import export
 from relive.policies.inputs import update_statistics
 from relive.policies.item_lists import find_list
 from relive.policies.policy import Spaces, to_tensors

@@ -10,11 +10,13 @@ import tyro
 from relive.base import plugins
 from relive.base.errors import UsageError
 from relive.terminal.flags import (
+    EnvArgs,
     Limits,
     Wrappers,
     algorithm_class,
     as_switches,
     find_local_modules,
+    flags_in,
     given,
     keyword_arguments,
     limits_in,
@@ -33,11 +35,11 @@ class TrainingArguments:
 
     env: tyro.conf.Positional[str]
     """A Gymnasium or PettingZoo id, or your own environment as module:factory or module:Id-v0."""
-    env_args: tuple[str, ...] = ()
-    """Arguments for the environment, each as name=value."""
-    wrapper: Wrappers = ()
+    env_args: EnvArgs = ()
+    """Arguments for the environment."""
+    wrapper: Wrappers = None
     """Wrappers to put around each environment in turn, each as module:Name."""
-    limit: Limits = ()
+    limit: Limits = None
     """The most that an episode's sum of a key of info may be on average, as in cost=25."""
     history: int | None = None
     """The past steps that the policy sees; 0 is none. By default, random play decides."""
@@ -79,7 +81,7 @@ def parse_training(
         words, prog, about = argv[1:], f"relive {verb} {kind.name}", f"{kind.__doc__} {about}"
     else:
         words, prog = argv, f"relive {verb}"
-        _refuse_algorithm_flags(verb, argv, _names(RunSettings) | _names(own))
+        _refuse_algorithm_flags(argv, _names(RunSettings) | _names(own))
     refuse_sb3_flags(argv, _names(RunSettings) | (_names(kind) if kind else set()))
     command = dataclasses.make_dataclass(
         "Command",
@@ -96,7 +98,7 @@ def parse_training(
         "wrappers": wrapper_names(arguments.wrapper) or (),
         "config": arguments.config,
         "preset": arguments.preset,
-        **({"limits": limits_in(arguments.limit)} if arguments.limit else {}),
+        **({"limits": limits_in(arguments.limit)} if arguments.limit is not None else {}),
         **{name: value for name in OVERRIDES if (value := getattr(arguments, name)) is not None},
         **{name: settings[name] for name in settings if name not in _names(own)},
     }
@@ -113,15 +115,12 @@ def _algorithm_in(argv: list[str]) -> "type[Algorithm] | None":
     return kind
 
 
-def _refuse_algorithm_flags(verb: str, argv: list[str], known: set[str]) -> None:
-    from relive import DQN, PPO, SAC
+def _refuse_algorithm_flags(argv: list[str], known: set[str]) -> None:
+    from relive.runs.layers import algorithm_with, misplaced
 
-    for kind in (PPO, DQN, SAC):
-        if typed := sorted(given(kind(), argv).keys() - known):
-            raise UsageError(
-                f"--{typed[0].replace('_', '-')} is a setting of an algorithm, so name one, as in: "
-                f"relive {verb} {kind.name} ENV"
-            )
+    for name in sorted({flag.removeprefix("no_") for flag in flags_in(argv)} - known - {"help"}):
+        if algorithm_with(name):
+            raise UsageError(misplaced(name, "run", None))
 
 
 def _without(settings: type, own: type) -> type:

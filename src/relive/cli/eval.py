@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 import tyro
 
@@ -12,6 +12,7 @@ from relive.terminal.flags import (
     Flag,
     Json,
     Limits,
+    RunEnvArgs,
     RunWrappers,
     algorithm_class,
     find_local_modules,
@@ -25,11 +26,6 @@ from relive.terminal.start_up import import_libraries
 
 if TYPE_CHECKING:
     from relive.agents.arena import Scores
-
-EnvArgs: TypeAlias = Annotated[
-    tyro.conf.UseAppendAction[tuple[tuple[str, ...], ...]],
-    tyro.conf.arg(metavar="KEY=VALUE ...", help="Environment arguments, which win over the run's."),
-]
 
 
 @dataclass(frozen=True)
@@ -49,10 +45,10 @@ class Arguments:
     best: Best = True
     env: str | None = None
     """Another environment with the same spaces, or your own again as module:factory."""
-    env_args: EnvArgs = ()
-    limit: Limits = ()
+    env_args: RunEnvArgs = ()
+    limit: Limits = None
     """Keys of info to sum over each episode, as in cost=25. The run's own need not be named."""
-    wrapper: RunWrappers = ()
+    wrapper: RunWrappers = None
     opponent: str | None = None
     """In a competitive game: random, which is the default, a run folder or module:function."""
     simulations: int | None = None
@@ -77,7 +73,7 @@ def main(argv: list[str]) -> None:
     find_local_modules(*given, arguments.env, arguments.opponent)
     if arguments.csv:
         episode_table.require_writable(arguments.csv, overwrite=arguments.overwrite)
-    env_args = keyword_arguments([pair for group in arguments.env_args for pair in group])
+    env_args = keyword_arguments(arguments.env_args)
     wrappers, limits = wrapper_names(arguments.wrapper), limits_in(arguments.limit)
     loading = {"best": arguments.best, "algorithm": algorithm_class(arguments.algorithm)}
     opponent, simulations = arguments.opponent, arguments.simulations

@@ -8,6 +8,7 @@ import tyro
 
 from relive.base.errors import UsageError
 from relive.terminal.flags import (
+    EnvArgs,
     Flag,
     Json,
     Wrappers,
@@ -29,9 +30,9 @@ class Arguments:
     """The run folder to write."""
     env: str | None = None
     """Its environment, as a Gymnasium id or module:factory."""
-    env_args: tuple[str, ...] = ()
-    """Arguments for the environment, each as name=value."""
-    wrapper: Wrappers = ()
+    env_args: EnvArgs = ()
+    """Arguments for the environment."""
+    wrapper: Wrappers = None
     """The wrappers that it was trained with, but VecNormalize, each as module:Name."""
     vecnormalize: Path | None = None
     """The file that VecNormalize.save wrote, if the model was trained under it."""

@@ -12,6 +12,7 @@ from relive.base.errors import UsageError
 from relive.tables.reading import Reading
 from relive.terminal.flags import (
     Best,
+    EnvArgs,
     Flag,
     Json,
     RunWrappers,
@@ -62,9 +63,9 @@ class Train(LogFlags):
     """cpu, cuda or cuda:N."""
     env: str | None = None
     """An environment to evaluate in. The agent takes its spaces, and never learns from it."""
-    env_args: tuple[str, ...] = ()
-    """Arguments for that environment, each as name=value."""
-    wrapper: Wrappers = ()
+    env_args: EnvArgs = ()
+    """Arguments for that environment."""
+    wrapper: Wrappers = None
     """Wrappers to put around it, each as module:Name."""
     config: Path | None = None
     """A TOML file of settings."""
@@ -112,7 +113,7 @@ class Record:
     best: Best = True
     env: str | None = None
     """Another environment with the same spaces, or your own again as module:factory."""
-    wrapper: RunWrappers = ()
+    wrapper: RunWrappers = None
     overwrite: Flag = False
     """Replace the dataset that is in that folder."""
     json: Json = False

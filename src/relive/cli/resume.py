@@ -8,6 +8,7 @@ import tyro
 from relive.terminal.flags import (
     AlgorithmClass,
     Json,
+    RunEnvArgs,
     RunWrappers,
     TrainWrappers,
     algorithm_class,
@@ -34,15 +35,14 @@ class Arguments:
     """Record and replay, if that is to differ from before."""
     env: str | None = None
     """Your own environment again, as module:factory or module:Id-v0."""
-    env_args: tuple[str, ...] = ()
-    """Arguments that replace the stored ones, each as name=value."""
+    env_args: RunEnvArgs = ()
     eval_env: str | None = None
     """The environment that the run evaluated in again, if it had another."""
     algorithm: AlgorithmClass = None
     data: str | None = None
     """The run's log, if it has moved."""
-    wrapper: RunWrappers = ()
-    train_wrapper: TrainWrappers = ()
+    wrapper: RunWrappers = None
+    train_wrapper: TrainWrappers = None
     baseline: str | None = None
     """The run's baseline again: module:rule or a run folder."""
     opponents: tuple[str, ...] = ()

@@ -33,7 +33,7 @@ class Arguments(TrainingArguments):
     module:name."""
     baseline: str | None = None
     """What to compare the agent with: module:rule, a run folder, or none. By default, random."""
-    train_wrapper: TrainWrappers = ()
+    train_wrapper: TrainWrappers = None
     data: str | None = None
     """Logged episodes to learn from as well: a spreadsheet or a Minari dataset."""
     opponents: tuple[str, ...] = ()

@@ -6,12 +6,12 @@ from pathlib import Path
 
 import tyro
 
-from relive.cli.eval import EnvArgs
 from relive.terminal.flags import (
     AlgorithmClass,
     Best,
     Flag,
     Json,
+    RunEnvArgs,
     RunWrappers,
     algorithm_class,
     find_local_modules,
@@ -42,8 +42,8 @@ class Arguments:
     best: Best = True
     env: str | None = None
     """Another environment with the same spaces, or your own again as module:factory."""
-    env_args: EnvArgs = ()
-    wrapper: RunWrappers = ()
+    env_args: RunEnvArgs = ()
+    wrapper: RunWrappers = None
     opponent: str | None = None
     """In a competitive game: random, a run folder or module:function. By default, itself."""
     simulations: int | None = None
@@ -75,7 +75,7 @@ def main(argv: list[str]) -> None:
             best=arguments.best,
             wrappers=wrapper_names(arguments.wrapper),
             opponent=arguments.opponent,
-            env_args=keyword_arguments([pair for group in arguments.env_args for pair in group]),
+            env_args=keyword_arguments(arguments.env_args),
             algorithm=algorithm_class(arguments.algorithm),
             overwrite=arguments.overwrite,
             simulations=arguments.simulations,

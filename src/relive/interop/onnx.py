@@ -1,6 +1,5 @@
 """A trained agent as one ONNX file, which does all that `Agent.act` does."""
 
-import importlib
 import inspect
 import json
 import logging
@@ -30,8 +29,6 @@ from relive.base.spaces import leaf_spaces
 from relive.interop import onnx_check
 from relive.policies.policy import Policy, Spaces, to_tensors
 
-__all__ = ["export", "to_onnx", "write_onnx"]
-
 Signature: TypeAlias = dict[str, dict[str, Any]]
 """For `inputs` and `outputs`: by name, the `dtype` and `shape` of each."""
 
@@ -40,12 +37,6 @@ OPSET = 18
 _LARGEST_WEIGHTS = 2_000_000_000
 _LARGEST_BATCH = 2**31 - 1
 _TRACED_BATCH = 3
-
-
-def export(run: PathLike, out: PathLike, **options: Any) -> Signature:
-    """`relive.export`, which describes the options."""
-    signature: Signature = importlib.import_module("relive").export(run, out, **options)
-    return signature
 
 
 def require_writable(out: PathLike, *, overwrite: bool) -> None:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from enum import IntEnum, auto
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self, TypeAlias
 
+from relive.base import plugins
 from relive.base.errors import UsageError, suggest
 from relive.base.settings import ConflictError, unknown_setting
 from relive.collect.environments import application_for
@@ -169,10 +170,20 @@ def _without_weakest(layers: list[Layer], conflict: ConflictError) -> list[Layer
 
 def misplaced(name: str, section: str, kind: type[Algorithm] | None) -> str:
     """The message for a name that is no setting of this section."""
-    sections = {"run": RunSettings.names()} | ({kind.name: kind.names()} if kind else {})
-    for other, names in sections.items():
-        if other != section and name in names:
-            return f"{name} belongs to the settings of [{other}], not [{section}]."
-    return unknown_setting(
-        name, {each for names in sections.values() for each in names} - {"encoder"}
-    )
+    run, own = RunSettings.names(), kind.names() if kind else []
+    if name in run:
+        return f"{name} belongs to the settings of [run], not [{section}]."
+    owner = (kind if name in own else None) if kind else algorithm_with(name)
+    if owner and section == "run":
+        return (
+            f"{name} is a setting of an algorithm, so give it to one: relive.{owner.__name__}"
+            f"({name}=...) in Python, relive train {owner.name} ENV --{name.replace('_', '-')} ... "
+            f"as a command, or under [{owner.name}] in a config file."
+        )
+    return unknown_setting(name, {*run, *own} - {"encoder"})
+
+
+def algorithm_with(setting: str) -> type[Algorithm] | None:
+    """The first of the general algorithms that has this setting."""
+    kinds = (plugins.load("algorithm", name) for name in ("ppo", "dqn", "sac"))
+    return next((kind for kind in kinds if setting in kind.names()), None)

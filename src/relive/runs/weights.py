@@ -59,10 +59,10 @@ class PolicyFactory:
     spaces: Spaces
     traits: Traits = field(default_factory=Traits)
     reward_scale: Callable[[], float] = lambda: 1.0
-    adapted: Callable[[], Mapping[str, Any]] = dict
-    """Gives that trait as it is at the time of saving."""
     most_steps: Callable[[], int | None] = lambda: None
-    """Likewise."""
+    """These two give their traits as they are at the time of saving."""
+    adapted: Callable[[], Mapping[str, Any]] = dict
+    """Gives the settings that the learner has changed, such as a raised discount."""
     imported_from: str | None = None
     """The other library's algorithm, for weights that relive has not trained."""
 

@@ -5,7 +5,7 @@ import sys
 import tomllib
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any, TypeAlias, TypeVar
+from typing import Annotated, Any, TypeAlias, TypeVar, get_type_hints
 
 import tyro
 
@@ -14,14 +14,9 @@ from relive.base.errors import UsageError, suggest
 from relive.base.sb3_names import renamed
 
 Parsed = TypeVar("Parsed")
-Wrappers: TypeAlias = Annotated[
-    tyro.conf.UseAppendAction[tuple[tuple[str, ...], ...]], tyro.conf.arg(metavar="MODULE:NAME ...")
-]
-"""A flag that takes several names, and may be repeated."""
-Limits: TypeAlias = Annotated[
-    tyro.conf.UseAppendAction[tuple[tuple[str, ...], ...]], tyro.conf.arg(metavar="KEY=NUMBER ...")
-]
-
+Wrappers: TypeAlias = Annotated[tuple[str, ...] | None, tyro.conf.arg(metavar="MODULE:NAME ...")]
+Limits: TypeAlias = Annotated[tuple[str, ...] | None, tyro.conf.arg(metavar="KEY=NUMBER ...")]
+EnvArgs: TypeAlias = Annotated[tuple[str, ...], tyro.conf.arg(metavar="KEY=VALUE ...")]
 Flag: TypeAlias = tyro.conf.FlagCreatePairsOff[bool]
 """A switch that is off by default, and so needs no `--no-` form."""
 
@@ -29,6 +24,9 @@ Flag: TypeAlias = tyro.conf.FlagCreatePairsOff[bool]
 Json: TypeAlias = Annotated[Flag, tyro.conf.arg(help="Print the result as one JSON object.")]
 Best: TypeAlias = Annotated[
     bool, tyro.conf.arg(help="Use the weights that evaluated best, not the latest.")
+]
+RunEnvArgs: TypeAlias = Annotated[
+    EnvArgs, tyro.conf.arg(help="Arguments for the environment, which win over the run's.")
 ]
 RunWrappers: TypeAlias = Annotated[
     Wrappers, tyro.conf.arg(help="The run's wrappers again, each as module:Name.")
@@ -61,7 +59,42 @@ def pick_verb(
 def parse(kind: type[Parsed], argv: Sequence[str], prog: str, about: str | None = None) -> Parsed:
     """Nested settings give plain flags: `--steps`, not `--run.steps`."""
     config = tyro.conf.OmitArgPrefixes, tyro.conf.DisallowNone
-    return tyro.cli(kind, args=argv, prog=prog, description=about, config=config)
+    words = _joining_repeats(argv, _lists_of_names(kind))
+    return tyro.cli(kind, args=words, prog=prog, description=about, config=config)
+
+
+def _lists_of_names(kind: type) -> set[str]:
+    """The fields that hold several texts or paths, at any depth."""
+    names = set()
+    for name, hint in get_type_hints(kind).items():
+        if isinstance(hint, type) and dataclasses.is_dataclass(hint):
+            names |= _lists_of_names(hint)
+        elif hint in (tuple[str, ...], tuple[str, ...] | None, tuple[Path, ...]):
+            names.add(name)
+    return names
+
+
+def _joining_repeats(argv: Sequence[str], lists: Collection[str]) -> list[str]:
+    """`--ignore a --ignore b` as `--ignore a b`. Otherwise the second would replace the first."""
+    groups: list[list[str]] = [group := []]
+    firsts: dict[str, list[str]] = {}
+    for word in argv:
+        name = next(iter(flags_in([word])), None)
+        _, equals, value = word.partition("=")
+        if name is None:
+            group.append(word)
+        elif name in firsts:
+            group = firsts[name]
+            group[:] = [*group[0].split("=", 1), *group[1:], *[value] * bool(equals)]
+        else:
+            groups.append(group := [word])
+            firsts |= {name: group} if name in lists else {}
+    return [word for group in groups for word in group]
+
+
+def flags_in(argv: Sequence[str]) -> set[str]:
+    """The flags among the words, spelled as fields are."""
+    return {word[2:].split("=")[0].replace("-", "_") for word in argv if word.startswith("--")}
 
 
 def as_switches(argv: Sequence[str], switches: Collection[str]) -> list[str]:
@@ -97,30 +130,29 @@ def algorithm_class(name: str | None) -> Any:
 
 def given(settings: Any, argv: Sequence[str]) -> dict[str, Any]:
     """The settings that the user typed, as opposed to defaults that a preset may replace."""
-    flags = {word[2:].split("=")[0].replace("-", "_") for word in argv if word.startswith("--")}
+    flags = flags_in(argv)
     names = [field.name for field in dataclasses.fields(settings)]
     return {name: getattr(settings, name) for name in names if flags & {name, f"no_{name}"}}
 
 
 def refuse_sb3_flags(argv: Sequence[str], known: Collection[str]) -> None:
     """Name the setting that does the job of one of SB3's, where spelling would suggest another."""
-    for flag in (word.partition("=")[0] for word in argv if word.startswith("--")):
-        name = flag[2:].replace("-", "_")
-        if name not in known and (own := renamed(name, known)):
-            raise UsageError(f"What SB3 calls {flag} is --{own.replace('_', '-')} ({own}) here.")
+    for name in sorted(flags_in(argv) - set(known)):
+        if own := renamed(name, known):
+            theirs, ours = (one.replace("_", "-") for one in (name, own))
+            raise UsageError(f"What SB3 calls --{theirs} is --{ours} ({own}) here.")
 
 
-def wrapper_names(groups: Sequence[Sequence[str]]) -> list[str] | None:
-    """The names after all `--wrapper` flags, or None if there was no such flag."""
-    names = [name for group in groups for name in group]
-    find_local_modules(*names)
-    return names if groups else None
+def wrapper_names(names: Sequence[str] | None) -> Sequence[str] | None:
+    """The names after `--wrapper`, whose modules may lie in the current folder."""
+    find_local_modules(*names or ())
+    return names
 
 
-def limits_in(groups: Sequence[Sequence[str]]) -> dict[str, float]:
-    """The `key=number` words after all `--limit` flags."""
+def limits_in(words: Sequence[str] | None) -> dict[str, float]:
+    """The `key=number` words after `--limit`."""
     limits = {}
-    for word in [word for group in groups for word in group or [""]]:
+    for word in () if words is None else words or [""]:
         key, _, number = word.rpartition("=")
         try:
             if not key or key in limits:

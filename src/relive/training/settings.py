@@ -2,7 +2,6 @@
 
 import functools
 import logging
-from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -13,15 +12,11 @@ from relive.base.cores import usable_cores
 from relive.base.errors import UsageError, suggest
 from relive.base.peers import Peers
 from relive.collect.environments import EnvFactory, application_for
-from relive.learners.dqn import DQN
 from relive.learners.learner import Algorithm
-from relive.learners.ppo import PPO
-from relive.learners.sac import SAC
 from relive.runs.algorithms import class_name, stored_class
 from relive.runs.config import Config
 from relive.runs.config_file import algorithm_in, read_layer
 from relive.runs.layers import Layer, Rank, merged, preset_layers, run_settings, winners
-from relive.runs.settings import RunSettings
 from relive.runs.weights import Weights
 from relive.training.initial import inherited
 from relive.training.progress import announce
@@ -84,7 +79,6 @@ def _from_user(request: Request, kind: type[Algorithm] | None) -> list[Layer]:
     chosen = request.algorithm.chosen() if isinstance(request.algorithm, Algorithm) else {}
     run = dict(request.settings)
     overrides = {name: run.pop(name, None) for name in OVERRIDES}
-    _refuse_algorithm_settings(run)
     chosen = {**chosen, **{name: value for name, value in overrides.items() if value is not None}}
     given = Layer(Rank.CALLER, "given", run, chosen, request.env_args or {})
     if not request.config:
@@ -93,16 +87,6 @@ def _from_user(request: Request, kind: type[Algorithm] | None) -> list[Layer]:
     bound = request.env.keywords if isinstance(request.env, functools.partial) else {}
     unbound = {name: value for name, value in from_file.env_args.items() if name not in bound}
     return [replace(from_file, env_args=unbound), given]
-
-
-def _refuse_algorithm_settings(run: Mapping[str, Any]) -> None:
-    for kind in PPO, DQN, SAC:
-        if misplaced := sorted((run.keys() & kind.names()) - set(RunSettings.names())):
-            name = misplaced[0]
-            raise UsageError(
-                f"{name} is a setting of an algorithm, so give it to one, as in: "
-                f"relive.train(env, relive.{kind.__name__}({name}={run[name]!r}))"
-            )
 
 
 def _from_application(request: Request, kind: type[Algorithm], layers: list[Layer]) -> list[Layer]:
