@@ -14,7 +14,7 @@ test: .venv/dev
 	$(MAKE) --jobs 2 --output-sync lint pytest
 
 pytest: .venv/dev
-	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist loadfile --quiet
+	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist worksteal --quiet
 
 lint: .venv/dev
 	$(BIN)/ruff check

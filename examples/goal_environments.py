@@ -1,4 +1,9 @@
-"""Two goal environments that chance never solves. relive learns them from its failures."""
+"""Two goal environments that chance never solves. relive learns them from its failures.
+
+python examples/goal_environments.py [MINUTES]
+"""
+
+import sys
 
 import gymnasium as gym
 import numpy as np
@@ -67,5 +72,6 @@ class Reaching(gym.Env):
 
 
 if __name__ == "__main__":
-    run = relive.train(BitFlipping, env_args={"bits": 12}, steps=6_000)
+    minutes = float(sys.argv[1]) if sys.argv[1:] else 0.5
+    run = relive.train(BitFlipping, env_args={"bits": 12}, minutes=minutes)
     print(relive.evaluate(run.agent, BitFlipping(12), episodes=100))
