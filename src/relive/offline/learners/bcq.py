@@ -42,7 +42,7 @@ class BCQ(OfflineToOnline):
 
     name: ClassVar[str] = "bcq"
 
-    caution: NonNegative = 1.0
+    caution: NonNegative = 0.5
     """The weight of the penalty on actions that are rare in the log. More keeps closer to it."""
     tau: Annotated[float, Range(0, 1, exclude_low=True)] = 0.02
     """The Polyak coefficient of the target network."""
