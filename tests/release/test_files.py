@@ -3,16 +3,22 @@
 import json
 import shutil
 import tomllib
+from copy import deepcopy
 
 import numpy as np
 import pytest
 import torch
+from gymnasium.spaces import Box, Discrete
 from release.cases import CASES, FIXTURES, actions_of, draws_from, flat, policy_routes, unflat
 
 import relive
+from relive.base.peers import Peers
 from relive.domains.routing.labels import Labelling, Labels
 from relive.learners.imitation import Imitation
+from relive.policies.inputs import update_statistics
+from relive.policies.policy import Spaces
 from relive.replay import Replay
+from relive.runs.weights import PolicyFactory
 
 STORES = ["uniform", "shuffled", "proportional", "rank", "greedy", "frames"]
 
@@ -66,6 +72,17 @@ def test_a_run_resumes_with_its_settings_and_open_episodes(name, tmp_path, caplo
     )
     assert new.isfinite().all()
     assert not torch.equal(old, new)
+
+
+def test_a_float_image_that_was_stored_without_statistics_stays_raw():
+    spaces = Spaces(Box(0, 9, (1, 8, 8)), Discrete(2))
+    built = PolicyFactory(relive.DQN(normalize_observations=True, hidden=()), spaces).build()
+    stored = {name: one for name, one in built.state_dict().items() if ".inputs." not in name}
+    images = np.random.default_rng(0).uniform(0, 9, (50, 1, 8, 8)).astype(np.float32)
+    for policy in deepcopy(built), built:  # A target network is a copy.
+        policy.load_state_dict(stored)
+        update_statistics(policy, images, Peers())
+        assert policy.encoder.inputs(torch.tensor(images)).equal(torch.tensor(images))
 
 
 def test_a_config_trains_as_it_did_under_a_preset_with_later_settings(tmp_path):

@@ -119,17 +119,10 @@ class StandardizedItems(Standardized):
 
 
 class StandardizedImage(Standardized):
-    """An image that is not of bytes, less the mean image. A channel's pixels share one scale.
-
-    Weights that were stored without statistics were trained on the raw image, and go on so.
-    """
-
-    raw = False
+    """An image that is not of bytes, less the mean image. A channel's pixels share one scale."""
 
     def update(self, batch: Array, peers: Peers) -> None:
         """Merge every peer's batch into the statistics."""
-        if self.raw:
-            return
         super().update(batch, peers)
         mean, variance = self.moments.mean, self.moments.variance
         pixels = (-3, -2) if has_channels_last(mean.shape) else (-2, -1)
@@ -138,14 +131,7 @@ class StandardizedImage(Standardized):
         self.scale.copy_(_inverse_deviation(spread, mean.mean(pixels, keepdim=True)))
 
     def forward(self, value: Tensor) -> Tensor:
-        return value.float() if self.raw else _less_mean(value, self) * self.scale
-
-    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
-        if f"{prefix}shift" not in state:
-            self.raw = True
-            self._buffers.clear()
-            self._modules.clear()
-        super()._load_from_state_dict(state, prefix, *rest)
+        return _less_mean(value, self) * self.scale
 
 
 class Centered(nn.Module):

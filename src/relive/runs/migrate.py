@@ -94,6 +94,17 @@ def weights(description: dict[str, Any], path: object) -> dict[str, Any]:
     return lacking | description | {"format": FORMAT_VERSION, "settings": settings}
 
 
+def image_statistics(reader: Any, state: dict[str, Any], prefix: str, *_: Any) -> None:
+    """A hook for the loading of a `StandardizedImage`, which float images at first did not have.
+
+    Such weights get statistics that change nothing, with a count that no update can move.
+    """
+    if f"{prefix}shift" not in state:
+        values = {"shift": 0, "scale": 1, "moments.mean": 0, "moments.variance": 1}
+        for name, buffer in reader.named_buffers():
+            state[prefix + name] = buffer.new_full(buffer.shape, values.get(name, 1e100))
+
+
 def rank_state(state: State) -> State:
     """One rank's part of a checkpoint of an earlier format."""
     state = {"evaluator": None, "capture": {"refusals": {}}} | state

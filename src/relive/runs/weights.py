@@ -21,11 +21,11 @@ from relive.base.files import PathLike, atomic_write
 from relive.base.nested import Array
 from relive.learners.history import policy_for
 from relive.learners.learner import Algorithm
+from relive.policies.inputs import StandardizedImage
 from relive.policies.policy import Policy, Spaces
-from relive.runs import attributes
+from relive.runs import attributes, migrate
 from relive.runs.algorithms import AlgorithmLike, class_name, stored_class, stored_settings
 from relive.runs.folder import RunFolder
-from relive.runs.migrate import FORMAT_VERSION
 from relive.runs.weights_file import RawTensor, checked, checksum, naming_damage
 
 _KNOWN_MASKS = "relive.known_masks"
@@ -68,12 +68,16 @@ class PolicyFactory:
 
     def build(self) -> Policy:
         """A policy with fresh weights."""
-        return policy_for(self.algorithm, self.spaces).eval()
+        policy = policy_for(self.algorithm, self.spaces).eval()
+        for module in policy.modules():
+            if isinstance(module, StandardizedImage):
+                module.register_load_state_dict_pre_hook(migrate.image_statistics)  # type: ignore[no-untyped-call]
+        return policy
 
     def describe(self, step: int, score: float | None = None) -> dict[str, Any]:
         """The metadata of a weights file."""
         return {
-            "format": FORMAT_VERSION,
+            "format": migrate.FORMAT_VERSION,
             "algorithm": self.algorithm.name,
             "algorithm_class": class_name(type(self.algorithm)),
             "settings": {**stored_settings(self.algorithm), **self.adapted()},
