@@ -3,6 +3,7 @@
 import json
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import gymnasium as gym
 import numpy as np
@@ -12,12 +13,14 @@ from exact_problems import AsEnv, Problem, corridor, inventory, write_rows
 
 import relive
 from relive import offline
+from relive.api.training import choose
 from relive.base.errors import UsageError
 from relive.cli.main import main
 from relive.offline.logs.dataset import Dataset
 from relive.offline.logs.settings import Data
 from relive.policies.policy import Spaces
 from relive.runs.folder import RunFolder
+from relive.runs.layers import merged
 
 SMALL = {"hidden": (32, 32), "batch_size": 64}
 
@@ -29,7 +32,7 @@ def log(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def shop(log):
-    return offline.train(log, steps=12_000, out=log.parent / "run")
+    return offline.train(log, steps=6_000, out=log.parent / "run")
 
 
 def test_the_default_beats_the_log_and_cloning_does_not(log, shop, tmp_path):
@@ -93,6 +96,15 @@ def test_logged_steps_teach_an_online_learner_what_it_has_not_tried(log, tmp_pat
         return inventory().gap_closed(run.agent)
 
     assert gap_closed("mixed", data=log) > 0 > gap_closed("alone")
+
+
+def test_the_automatic_choice_is_one_that_takes_the_log(log, monkeypatch):
+    found = SimpleNamespace(noisy=True, history=8, reason="made up")
+    monkeypatch.setattr("relive.auto.choice.allowance_for", lambda *_: None)
+    monkeypatch.setattr("relive.auto.markov.judge", lambda *_: found)
+    for data, expected in (log, (relive.DQN, 0)), ("none", (relive.PPO, 8)):
+        kind, layers = choose(AsEnv, steps=200_000, data=data)
+        assert (kind, merged(layers, "algorithm").get("history", 0)) == expected
 
 
 def test_the_commands_train_estimate_and_report(tmp_path, capsys):

@@ -153,6 +153,10 @@ def choose(env: EnvLike, algorithm: Algorithm | None = None, **options: Any) -> 
     if _is_rule(options.get("init_from")):
         del options["init_from"]
     request = Request.from_options(env, options)
+    if (data := options.get("data")) is not None:
+        from relive.offline.task import LogTask
+
+        return layers.choose(LogTask(data), request, request.first_weights())
     return _as_env_or_game(lambda task: layers.choose(task, request, request.first_weights()), ())
 
 

@@ -19,7 +19,7 @@ OVERRIDES = "history", "exploration_bonus"
 
 
 def choose_from_evidence(
-    env_factory: EnvFactory, run: RunSettings, cores: int, given: Mapping[str, Any]
+    env_factory: EnvFactory, run: RunSettings, cores: int, given: Mapping[str, Any], has_log: bool
 ) -> tuple[Choice, Sequence[str]]:
     """The choice, and a line for each decision. `given` has the user's algorithm settings."""
     PPO(**{name: given[name] for name in OVERRIDES if name in given})  # Refuses a bad value.
@@ -30,5 +30,6 @@ def choose_from_evidence(
         options = replace(env_factory.options, max_items=max_items_for(facts.spaces, run))
         play = play_at_random(replace(env_factory, options=options), allowance, copies)
         facts = facts._replace(batched_step_seconds=play and play.step_seconds)
+    given = {"history": 0, **given} if has_log else given
     evidence = weigh(facts.spaces, play, Capture(enabled=run.capture), given)
-    return recommend(facts, run, cores, evidence), evidence.decisions
+    return recommend(facts, run, cores, evidence._replace(has_log=has_log)), evidence.decisions

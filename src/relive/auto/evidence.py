@@ -31,6 +31,8 @@ class Evidence(NamedTuple):
     """The first two as settings, with their reasons."""
     decisions: tuple[str, ...] = ()
     """A line on each for the user."""
+    has_log: bool = False
+    """Whether there are logged steps, from which only a replay buffer's learner can learn."""
 
 
 def weigh(

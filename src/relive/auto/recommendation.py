@@ -105,7 +105,7 @@ def _algorithm(
     replays = DQN if isinstance(action, Discrete) else SAC if SAC.takes(action) else None
     if replays is None:
         return PPO
-    if has_goals(facts.spaces.observation):  # For hindsight.
+    if evidence.has_log or has_goals(facts.spaces.observation):  # The latter for hindsight.
         return replays
     if structure.has_list or (structure.images == "keypoints" and steps >= _STEPS_FOR_PICTURES):
         return PPO

@@ -43,6 +43,7 @@ class LogTask(Task):
 
     def __init__(self, data: PathLike | Dataset | None, init_from: PathLike | None = None) -> None:
         self._data, self._init_from = data, init_from
+        self.has_log = not _is_none(data)
 
     def dependencies(self, kind: type[Algorithm]) -> dict[str, Any]:
         """The log that was named, or else that of `init_from`, and how it is read."""
@@ -138,7 +139,7 @@ def _dataset_for(
     """The data that was named, or else that of the run which this one goes on from."""
     if isinstance(data, Dataset):
         return data
-    if isinstance(data, str) and data == "none":
+    if _is_none(data):
         return None
     if data is not None and not kind.takes_data:
         raise UsageError(f"{kind.name} learns from its own steps only. dqn and sac take data.")
@@ -162,6 +163,10 @@ def _dataset_for(
         ) from None
     announce(f"Part of each batch comes from the log {earlier.path}.")
     return dataset
+
+
+def _is_none(data: object) -> bool:
+    return isinstance(data, str) and data == "none"
 
 
 def data_of(run: PathLike) -> Data | None:

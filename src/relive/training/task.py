@@ -66,6 +66,7 @@ class Task:
     """
 
     takes_limits = True
+    has_log = False
     usual_baseline: PlayerLike | None = None
     """For a run that evaluates and is given none. None is random play."""
     _goals: GoalFunctions | None = None
@@ -84,7 +85,7 @@ class Task:
         self, env_factory: EnvFactory, run: RunSettings, cores: int, given: Mapping[str, Any]
     ) -> Choice:
         """The algorithm and its settings, when nothing else names one. `given` ones are settled."""
-        choice, decisions = choose_from_evidence(env_factory, run, cores, given)
+        choice, decisions = choose_from_evidence(env_factory, run, cores, given, self.has_log)
         for decision in decisions:
             announce(decision)
         return choice
