@@ -44,3 +44,20 @@ def test_a_cached_kernel_allocates_without_the_compiler_being_loaded(tmp_path):
     command = [sys.executable, "-c", "import counting"]
     runs = [subprocess.check_output(command, cwd=tmp_path, text=True).split() for _ in range(2)]
     assert runs == [["14", "True"], ["14", "False"]]
+
+
+def test_an_upgrade_may_move_a_class_that_the_cache_names(tmp_path):
+    def run(home):
+        for old in tmp_path.glob("*.py"):
+            old.unlink()
+        (tmp_path / f"{home}.py").write_text(
+            "from typing import NamedTuple\nclass Pair(NamedTuple):\n    a: int\n    b: int"
+        )
+        (tmp_path / "adding.py").write_text(
+            f"from relive.base.compiled import kernel\nfrom {home} import Pair\n"
+            "@kernel\ndef add(pair):\n    return pair.a + pair.b\nprint(add(Pair(1, 2)))"
+        )
+        command = [sys.executable, "-B", "-c", "import adding"]
+        return subprocess.check_output(command, cwd=tmp_path, text=True)
+
+    assert run("before") == run("afterwards") == "3\n"

@@ -23,7 +23,9 @@ class _DiskCache(FunctionCache):  # type: ignore[misc]
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
         # numba notices an edit only in the kernel's own file, not in those of its callees.
-        self._cache_file._source_stamp = _source_digest(function.__module__)
+        self._cache_file._source_stamp = digest = _source_digest(function.__module__)
+        # Only the version is read before the signatures, which may name a class that has moved.
+        self._cache_file._version += digest
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         """Machine code needs only the runtime. numba would import its compiler too, and SciPy."""
