@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
+from relive.base.native import CACHE_LINE
 from relive.capture import structure
 from relive.capture.views import Storage, View
-from relive.kernels.pointers import CACHE_LINE
 
 
 class Allocation(NamedTuple):

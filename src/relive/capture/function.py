@@ -17,13 +17,13 @@ from torch.autograd.graph import get_gradient_edge
 from relive.base.compiled import compiling
 from relive.base.cores import usable_cores
 from relive.base.errors import ReliveError, UsageError
-from relive.base.nested import Array
 from relive.base.state import State
 from relive.capture import purity, structure
 from relive.capture.frames import Frames, noting_frames
 from relive.capture.guards import Guards
 from relive.capture.modes import noting_training, training_all, without_fused_attention
 from relive.capture.program import Program, Workspace
+from relive.capture.queueing import Queued
 from relive.capture.recording import BoundCall, Recording, outcome_of
 from relive.capture.tracing import can_trace, trace
 from relive.kernels.stream import Stream
@@ -65,6 +65,8 @@ class Capture:
         self.enabled, self.private, self.encoder = enabled, private, encoder
         self.stream = Stream(threads or min(torch.get_num_threads(), usable_cores()))
         """Runs what `Captured.start` has queued, and the optimiser's steps that follow it."""
+        self.workspace = Workspace()
+        """One for all functions, so that each finds it in the cache."""
         self.refusals: dict[str, str] = {}
         """The functions that are not replayed, each with the reason."""
         self.histories: dict[str, dict[str, _History]] = {}
@@ -130,6 +132,17 @@ class _History:
     """Of the guards, by which a resumed run tells whether they broke. None if they have."""
     guards: Guards | None = None
 
+    @property
+    def is_due(self) -> bool:
+        """Whether the next call is compared with autograd."""
+        call = self.calls + 1
+        return call % COMPARE_EVERY == 0 or call in _EARLY_COMPARISONS
+
+    def count_call(self) -> None:
+        self.calls += 1
+        if self.calls % COMPARE_EVERY == 0:
+            self.changes = 0
+
     def saved(self) -> tuple[int, int, int | None]:
         broken = self.guards and self.guards.broken()
         return self.calls, self.changes, None if broken else self.checksum
@@ -141,6 +154,10 @@ class _Entry:
     history: _History
     unverified: Any = None
     """The arguments of the last call, unless that was compared with autograd."""
+
+    def runner(self, queued: bool) -> Program | Queued:
+        program = self.recording.program
+        return (queued and program.queued) or program
 
 
 class Captured:
@@ -156,7 +173,8 @@ class Captured:
         self._device = next(network.parameters(), torch.empty(0)).device
         self._replays = capture.enabled and self._device.type == "cpu"
         self._entries: dict[Hashable, _Entry] = {}
-        self._workspace, self._stream = Workspace(), capture.stream
+        self._latest: _Entry | None = None
+        self._stream = capture.stream
         self._may_queue = capture.private and capture.encoder is None
 
     @property
@@ -176,39 +194,46 @@ class Captured:
         return self._call(arguments, queued=self._may_queue)
 
     def _call(self, arguments: Any, *, queued: bool) -> Any:
-        arrays: list[Array] = []
-        signature = structure.signature(arguments, arrays)
-        if not self._replays or self._name in self._capture.refusals:
+        entry = self._latest
+        is_refused = not self._replays or self._name in self._capture.refusals
+        if entry and not (is_refused or entry.history.is_due or entry.recording.guards.broken()):
+            runner = entry.runner(queued)
+            if runner.load(arguments):  # The usual call, which is like the last.
+                return self._replay(entry, runner, arguments)
+
+        signature = structure.signature(arguments)
+        if is_refused:
             self._stream.wait()
-            return self._through_torch(arguments, arrays)
-        entry = self._entries.get(signature)
+            return self._through_torch(arguments)
+        entry, self._latest = self._entries.get(signature), None
         changed = entry.recording.guards.broken() if entry else None
         if entry is None or changed or not entry.recording.is_confirmed:
             self._stream.wait()
             with compiling():
                 if entry and not changed:
-                    result = self._confirm(entry.recording, arguments, arrays)
+                    result = self._confirm(entry.recording, arguments)
                 else:
-                    result = self._record(signature, changed, arguments, arrays)
+                    result = self._record(signature, changed, arguments)
             if self._name in self._capture.refusals:
                 return result
             entry = self._entries[signature]
-
-        history, program, entry.unverified = entry.history, entry.recording.program, arguments
-        history.calls = calls = history.calls + 1
-        if calls % COMPARE_EVERY == 0:
-            history.changes = 0
-        if (calls % COMPARE_EVERY == 0 or calls in _EARLY_COMPARISONS) and not self._agrees(entry):
+        if (was_due := entry.history.is_due) and not self._agrees(entry, arguments):
             raise self._mismatch()
-        if queued and program.can_start:
-            return program.start(arrays, partial(self._fail, arguments, arrays))
-        self._stream.wait()
-        if not program.run(arrays):
-            self._fail(arguments, arrays)
-        return program.outputs()
+        runner = entry.runner(queued)
+        if not (runner.load(arguments) or runner.load(_dense(arguments))):
+            raise self._mismatch()
+        self._latest = entry if entry.recording.is_confirmed else None
+        result = self._replay(entry, runner, arguments)
+        entry.unverified = None if was_due else arguments
+        return result
 
-    def _fail(self, arguments: Any, arrays: list[Array]) -> NoReturn:
-        self._through_torch(arguments, arrays)  # It raises the error that belongs here.
+    def _replay(self, entry: _Entry, runner: Program | Queued, arguments: Any) -> Any:
+        entry.history.count_call()
+        entry.unverified = arguments
+        return runner.run(partial(self._fail, arguments))
+
+    def _fail(self, arguments: Any) -> NoReturn:
+        self._through_torch(arguments)  # It raises the error that belongs here.
         raise self._mismatch()
 
     def verify(self) -> None:
@@ -218,16 +243,14 @@ class Captured:
                 agrees = True
                 # The caller may since have filled its arrays with what the function refuses.
                 with suppress(IndexError, RuntimeError, ValueError):
-                    agrees = self._agrees(entry)
+                    agrees = self._agrees(entry, entry.unverified)
                 if not agrees:
                     raise self._mismatch()
 
-    def _agrees(self, entry: _Entry) -> bool:
+    def _agrees(self, entry: _Entry, arguments: Any) -> bool:
         self._stream.wait()
-        arrays: list[Array] = []
-        arguments, entry.unverified = entry.unverified, None
-        structure.signature(arguments, arrays)
-        return entry.recording.agrees(partial(self._bind, arguments, arrays), arrays)
+        entry.unverified = None
+        return entry.recording.agrees(partial(self._bind, arguments), _dense(arguments))
 
     def _mismatch(self) -> UsageError:
         return UsageError(
@@ -240,24 +263,23 @@ class Captured:
         with torch.no_grad(), without_fused_attention():
             return self._function(*arguments)
 
-    def _bind(self, arguments: Any, arrays: list[Array]) -> BoundCall:
+    def _bind(self, arguments: Any) -> BoundCall:
         """The call on copies of its arguments, which the function may change."""
-        tensors = list(to_tensors(tuple(map(structure.as_array, arrays)), self._device))
+        arrays = map(structure.as_array, structure.find(arguments, structure.ARRAYS))
+        tensors = list(to_tensors(tuple(array.copy() for array in arrays), self._device))
         remaining = iter(tensors)
         given = structure.replace(arguments, structure.ARRAYS, lambda _: next(remaining))
         return BoundCall(partial(self._evaluate, given), tensors)
 
-    def _through_torch(self, arguments: Any, arrays: list[Array]) -> Any:
-        return _as_arrays(self._bind(arguments, arrays).run())
+    def _through_torch(self, arguments: Any) -> Any:
+        return _as_arrays(self._bind(arguments).run())
 
-    def _record(
-        self, signature: Hashable, changed: str | None, arguments: Any, arrays: list[Array]
-    ) -> Any:
+    def _record(self, signature: Hashable, changed: str | None, arguments: Any) -> Any:
         """Trace this call and undo it. If it may not be replayed, refuse, and return its result."""
         if not can_trace():
             self._refuse(f"torch {torch.__version__} lacks an interface that recording needs")
-            return self._through_torch(arguments, arrays)
-        call = self._bind(arguments, arrays)
+            return self._through_torch(arguments)
+        call = self._bind(arguments)
         with noting_frames(trusts_relive=self._capture.private) as frames:
             result, traced, effects = trace(*call)
         histories = self._capture.histories.setdefault(self._key, {})
@@ -277,18 +299,18 @@ class Captured:
             return _as_arrays(result)
         expected = outcome_of(result, effects.tensors)
         effects.undo()
-        program = Program(traced, self._workspace, self._stream)
+        program = Program(traced, arguments, self._capture.workspace, self._stream)
         recording = Recording(program, traced, effects, guards)
         self._entries[signature] = _Entry(recording, history)
         # Nothing has been replayed yet, so there is still a safe way on.
-        if not recording.agrees(partial(self._bind, arguments, arrays), arrays, expected):
+        if not recording.agrees(partial(self._bind, arguments), _dense(arguments), expected):
             self._refuse("its recording gave other numbers than autograd did")
-            return self._through_torch(arguments, arrays)
+            return self._through_torch(arguments)
         return None
 
-    def _confirm(self, recording: Recording, arguments: Any, arrays: list[Array]) -> Any:
+    def _confirm(self, recording: Recording, arguments: Any) -> Any:
         """The same for the second call, which must do what the first did and break no guard."""
-        result, traced, effects = trace(*self._bind(arguments, arrays))
+        result, traced, effects = trace(*self._bind(arguments))
         if changed := recording.guards.broken():
             self._refuse(f"it changes {changed}")
         elif traced.fingerprint() != recording.fingerprint:
@@ -307,7 +329,7 @@ class Captured:
         return purity.guards_of(frames, held, gradients=self._differentiates)
 
     def _refuse(self, reason: str) -> None:
-        self._entries, self._workspace = {}, Workspace()
+        self._entries, self._latest = {}, None
         self._capture.histories.pop(self._key, None)
         self._capture.refuse(self._name, reason)
 
@@ -341,10 +363,10 @@ class _Differentiated(Captured):
             raise ReliveError(f"{self._name} must return one number that depends on the network.")
         # Given tensors in place of edges, torch would hide the backward pass from the trace.
         trained = [get_gradient_edge(p) for p in self._parameters if p.requires_grad]
+        # Torch imports SymPy to check a gradient that it is given, which takes half a second.
+        first = None if loss.is_cpu else torch.ones_like(loss)
         with training_all(networks):
-            torch.autograd.backward(
-                [get_gradient_edge(loss)], [torch.ones_like(loss)], inputs=trained
-            )
+            torch.autograd.backward([get_gradient_edge(loss)], first, inputs=trained)
         return result
 
     def _require_same_parameters(self) -> None:
@@ -356,6 +378,10 @@ class _Differentiated(Captured):
                     "optimiser does not have it. Change a layer in place, as with "
                     "reset_parameters() or load_state_dict(), or start a new run."
                 )
+
+
+def _dense(arguments: Any) -> Any:
+    return structure.replace(arguments, structure.ARRAYS, structure.as_array)
 
 
 def _as_arrays(result: Any) -> Any:

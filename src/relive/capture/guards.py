@@ -72,6 +72,8 @@ class Guards:
         for read, (names, owners, values) in self._readings.items():
             if (found := list(map(read, owners))) != values:
                 return names[list(map(operator.ne, found, values)).index(True)]
+        if not self._values:
+            return None
         found = list(map(operator.call, self._getters, self._keys, repeat(MISSING)))
         if any(map(operator.is_not, found, self._values)):
             for name, new, old in zip(self._names, found, self._values, strict=True):

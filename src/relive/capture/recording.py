@@ -7,7 +7,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from relive.base.nested import Array
 from relive.capture import agreement, structure
 from relive.capture.agreement import Outcome
 from relive.capture.guards import Guards
@@ -34,11 +33,11 @@ class Recording:
         self._read = traced.outside_tensors()
 
     def agrees(
-        self, bind: Callable[[], BoundCall], arrays: list[Array], expected: Outcome | None = None
+        self, bind: Callable[[], BoundCall], arguments: Any, expected: Outcome | None = None
     ) -> bool:
         """Whether it gives autograd's numbers, but for rounding. This leaves all as it was."""
         expected = expected or self._outcome(bind().run)
-        found = self._outcome(lambda: self.program.run(arrays) and self.program.outputs())
+        found = self._outcome(lambda: self.program.load(arguments) and self.program.run(bool))
         if agreement.agrees(found, expected, agreement.TIGHT):
             return True
         _, traced, effects = trace(*bind())

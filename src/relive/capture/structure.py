@@ -2,7 +2,6 @@
 
 import operator
 from collections.abc import Callable
-from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -55,34 +54,33 @@ def copier(value: Any) -> Callable[[], Any]:
 
 
 def as_array(value: Any) -> np.ndarray[Any, Any]:
-    """A dense copy of what `signature` has listed."""
-    return np.array(value, np.float32 if isinstance(value, float) else None, order="C")
+    """One of the `ARRAYS` as a C-contiguous array, which may share its memory."""
+    if isinstance(value, Tensor):
+        value = value.numpy(force=True)
+    return np.asarray(value, np.float32 if isinstance(value, float) else None, order="C")
 
 
-def signature(value: Any, arrays: list[Any]) -> Any:
-    """A key of all about `value` but the numbers of its `ARRAYS`, which join `arrays`."""
-    if isinstance(value, np.ndarray):
-        arrays.append(value)
-        return value.shape, value.dtype
+def signature(value: Any) -> Any:
+    """A key of all about `value` but the numbers of its `ARRAYS`."""
     if isinstance(value, float):
-        arrays.append(value)
         return float
+    if isinstance(value, ARRAYS):
+        array = value if isinstance(value, np.ndarray) else as_array(value)
+        return array.shape, array.dtype
     if isinstance(value, (tuple, list)):
         key: list[Any] = [type(value)]
         for part in value:
-            if type(part) is np.ndarray:  # The usual case, without a call.
-                arrays.append(part)
-                key += part.shape, part.dtype
-            else:
-                key.append(None if part is None else signature(part, arrays))
+            is_array = type(part) is np.ndarray  # The usual case, without a call.
+            key += (
+                (part.shape, part.dtype)
+                if is_array
+                else [part if part is None else signature(part)]
+            )
         return tuple(key)
     if isinstance(value, dict):
-        return tuple(value), *map(signature, value.values(), repeat(arrays))
+        return tuple(value), *map(signature, value.values())
     if value is None or isinstance(value, (int, str)):
         return type(value), value
-    if isinstance(value, ARRAYS):
-        array = value.numpy(force=True) if isinstance(value, Tensor) else np.asarray(value)
-        return signature(array, arrays)
     raise TypeError(
         "A captured function takes arrays, numbers, strings and None, alone or in tuples, lists "
         f"and dicts, not a {type(value).__name__}."

@@ -7,13 +7,13 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from relive.base.native import CACHE_LINE
+
 Floats: TypeAlias = Annotated[Any, types.CPointer(types.float32)]
 Integers: TypeAlias = Annotated[Any, types.CPointer(types.int64)]
 Bytes: TypeAlias = Annotated[Any, types.CPointer(types.uint8)]
 Pointer: TypeAlias = Any
 """To values of any one type. A kernel is compiled for each type that it is called with."""
-
-CACHE_LINE = 64
 
 
 def _advance(_: Any, pointer: Any, count: Any) -> Any:
@@ -28,14 +28,6 @@ def _words_at(_: Any, address: Any) -> Any:
         return builder.inttoptr(arguments[0], context.get_value_type(signature.return_type))
 
     return types.CPointer(types.int64)(types.int64), generate
-
-
-def _copy_bytes(_: Any, out: Any, source: Any, count: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        out, source = (builder.inttoptr(address, cgutils.voidptr_t) for address in arguments[:2])
-        cgutils.raw_memcpy(builder, out, source, arguments[2], 1)
-
-    return types.void(types.int64, types.int64, types.int64), generate
 
 
 def _on_stack(item: Any, count: Any, *argument_types: Any) -> Any:
@@ -61,8 +53,6 @@ advance = intrinsic(_advance)
 """`advance(pointer, count)`: the pointer to `pointer[count]`."""
 words_at = intrinsic(_words_at)
 """`words_at(address)`: an integer as a pointer to int64."""
-copy_bytes = intrinsic(_copy_bytes)
-"""`copy_bytes(out, source, count)`, between two addresses."""
 scratch = intrinsic(prefer_literal=True)(_scratch)
 """`scratch(count, np.float32)`: a constant number of values on the stack, from a cache line on."""
 scratch_like = intrinsic(prefer_literal=True)(_scratch_like)

@@ -9,6 +9,7 @@ lane while they are off the core, and the caller does their share.
 """
 
 import ctypes
+import functools
 import sys
 import threading
 from collections.abc import Callable, Iterable, Sequence
@@ -16,11 +17,12 @@ from typing import NoReturn
 
 import numpy as np
 
-from relive.base.compiled import hot, inlined, kernel
+from relive.base.compiled import hot, inlined
+from relive.base.native import address_of, copy, data_at, direct, entry, nbytes_of
 from relive.base.nested import Array
 from relive.kernels.atomics import exchange, load_acquire, store_release
 from relive.kernels.instructions import DONE, InstructionList, call
-from relive.kernels.pointers import Integers, advance, copy_bytes, words_at
+from relive.kernels.pointers import Integers, advance, words_at
 
 NOTHING = np.empty(0, np.uint8)
 """The inputs or the results of a job that has none."""
@@ -83,12 +85,12 @@ class Schedule:
         self.instructions, self.lane_count = instructions, max(lanes, default=0) + 1
         tasks: list[list[list[int]]] = [[] for _ in range(self.lane_count)]
         positions: list[int] = []
-        for entry, lane, needed in zip(instructions.calls.tolist(), lanes, needs, strict=True):
+        for words, lane, needed in zip(instructions.calls.tolist(), lanes, needs, strict=True):
             counts = [0] * self.lane_count
             for other in needed:
                 if lanes[other] != lane:
                     counts[lanes[other]] = max(counts[lanes[other]], positions[other])
-            tasks[lane].append(entry + counts)
+            tasks[lane].append(words + counts)
             positions.append(len(tasks[lane]))
         self._tasks = [np.array([*own, [0] * (_NEEDS + self.lane_count)]) for own in tasks]
         firsts = [own.ctypes.data for own in self._tasks]
@@ -114,6 +116,10 @@ class Stream:
         self._callbacks: list[Callable[[], object]] = []
         self._without_worker = set(range(1, threads))
 
+    @functools.cached_property
+    def _submit(self) -> Callable[[int, int, Array, Array], int]:
+        return direct(_submit, 0, 0, [], [])
+
     @property
     def submitted(self) -> int:
         """The count of jobs so far."""
@@ -135,7 +141,7 @@ class Stream:
         if number - self.finished >= CAPACITY:
             self.finish(number - CAPACITY + 1)
         self._jobs[number % CAPACITY], self.pending = (fail, schedule, inputs, results), True
-        self.finished = _submit(self._address, schedule.address, inputs, results)
+        self.finished = self._submit(self._address, schedule.address, inputs, results)
         if self._without_worker:
             for lane in self._without_worker.intersection(range(max(schedule.lane_count, 2))):
                 self._without_worker.remove(lane)
@@ -171,14 +177,14 @@ class Stream:
             callback()
 
 
-@kernel(_nrt=False, no_cfunc_wrapper=True, nogil=False)
+@entry
 def _submit(address: int, table: int, inputs: Array, results: Array) -> int:
     """Returns how many jobs have ended, not counting a failed one or those after it."""
     state = words_at(address)
     job = _job(state, state[_SUBMITTED])
     job[_TABLE] = table
-    job[_INPUTS], job[_INPUT_BYTES] = inputs.ctypes.data, len(inputs)
-    job[_RESULTS], job[_RESULT_BYTES] = results.ctypes.data, len(results)
+    job[_INPUTS], job[_INPUT_BYTES] = data_at(address_of(inputs)), nbytes_of(address_of(inputs))
+    job[_RESULTS], job[_RESULT_BYTES] = data_at(address_of(results)), nbytes_of(address_of(results))
     store_release(state, _SUBMITTED, state[_SUBMITTED] + 1)
     finished, failed = load_acquire(state, _FINISHED), load_acquire(state, _FAILED)
     return int(min(finished, failed - 1) if failed else finished)
@@ -244,11 +250,11 @@ def _dispatch(state: Integers) -> bool:
         job = _job(state, number)
         table = words_at(job[_TABLE])
         if state[_LANES_IN_USE]:
-            copy_bytes(job[_RESULTS], table[_OUTBOX], job[_RESULT_BYTES])
+            copy(job[_RESULTS], table[_OUTBOX], job[_RESULT_BYTES])
             store_release(state, _LANES_IN_USE, 0)
             store_release(state, _FINISHED, number + 1)
         else:
-            copy_bytes(table[_INBOX], job[_INPUTS], job[_INPUT_BYTES])
+            copy(table[_INBOX], job[_INPUTS], job[_INPUT_BYTES])
             store_release(state, _LANES_IN_USE, table[_LANE_COUNT])
             for lane in range(table[_LANE_COUNT]):
                 store_release(_lane(state, lane), _DONE, 0)

@@ -7,8 +7,9 @@ import numpy as np
 from numba import types
 
 from relive.base.compiled import subroutine, summing
+from relive.base.native import copy
 from relive.kernels.instructions import DONE, FAILED, executes
-from relive.kernels.pointers import Floats, Pointer, copy_bytes
+from relive.kernels.pointers import Floats, Pointer
 
 Doubles: TypeAlias = Annotated[Any, types.CPointer(types.float64)]
 BETA1, BETA2 = 0.9, 0.999
@@ -111,5 +112,5 @@ def _lerp(instruction: Pointer) -> int:
 @executes(CopyBytes)
 def _copy_bytes(instruction: Pointer) -> int:
     out, source, length = instruction[0]
-    copy_bytes(out, source, length)
+    copy(out, source, length)
     return DONE

@@ -207,13 +207,14 @@ class SACLearner(BatchLearner):
 
     def update(self, batch: Batch) -> Metrics:
         """A step of the critics, and at every `actor_every` one of the actor and temperature."""
-        settings, count, rate = self.settings, len(batch.reward), self.learning_rate
-        critic_loss, errors, temperature = self.critic_gradients.start(batch, self._normal(count))
+        settings, rate = self.settings, self.learning_rate
+        noise = self._normal(len(batch.reward))  # The two losses use it at different states.
+        critic_loss, errors, temperature = self.critic_gradients.start(batch, noise)
         self.critic_optimizer.step(rate)
         self.batches.prioritize(batch, errors)
         metrics = {"critic_loss": critic_loss, "temperature": temperature}
         if self.updates % settings.actor_every == 0:
-            _, actor_loss, entropy = self.actor_gradients.start(batch.obs, self._normal(count))
+            _, actor_loss, entropy = self.actor_gradients.start(batch.obs, noise)
             self.actor_optimizer.step(rate)
             if settings.learn_temperature:
                 self.temperature_optimizer.step(rate)

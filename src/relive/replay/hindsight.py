@@ -14,13 +14,13 @@ from relive.base.goals import (
     has_goals,
     with_desired_goal,
 )
+from relive.base.native import entry
 from relive.base.nested import Array, Nested
 from relive.base.splitmix import random_below, random_fraction
 from relive.replay import table
 from relive.replay.batch import Batch
 from relive.replay.goal_evidence import TOLERANCE, GoalEvidence, gap_of
 from relive.replay.goal_functions import Batched, equal_rows, require_alike
-from relive.replay.native import entry
 from relive.replay.replay import Replay, single_steps
 from relive.replay.storage import Storage
 from relive.replay.table import NEXT, NO_STEP, OLDEST, Table

@@ -8,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from relive.base.compiled import inlined
+from relive.base.native import entry, int64, load_int64
 from relive.base.nested import Array
 from relive.replay.frames import pages
 from relive.replay.frames.codec import ENTRY, LINK_BITS, LONGEST_CHAIN, Frames, read_header
 from relive.replay.frames.pages import FIRST_FREE, FREE_COUNT, NO_PAGE, OFFSET_BITS, PAGE_HEADER
-from relive.replay.native import entry, int64, load_int64
 from relive.replay.table import NEXT, NO_STEP, OLDEST, Table, row_address
 
 _USED = -1

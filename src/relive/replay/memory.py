@@ -12,8 +12,8 @@ from numpy.typing import DTypeLike
 
 from relive.base.archive import StoredArray
 from relive.base.errors import UsageError
+from relive.base.native import CACHE_LINE
 from relive.base.nested import Array
-from relive.replay.native import CACHE_LINE
 
 _MEMBERSHIPS, _CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 _ADVICE = "Lower the capacity, set max_bytes, or compress images with frame_stack."

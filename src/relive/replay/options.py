@@ -58,6 +58,8 @@ def arguments_from(state: State) -> dict[str, Any]:
 
 def whole_number(name: str, value: Any, low: int) -> int:
     """`value` as an int of at least `low`, or an error that names it."""
+    if type(value) is int and value >= low:
+        return value
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < low:
         raise UsageError(f"{name} must be a whole number of at least {low}, not {value!r}.")
     return int(value)

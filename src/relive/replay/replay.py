@@ -338,9 +338,7 @@ class Replay:
         return 1 if self._repeats else batch_size
 
     def _storage_to_sample(self, batch_size: int) -> Storage:
-        if type(batch_size) is not int or batch_size < 1:
-            whole_number("batch_size", batch_size, 1)
-        storage, needed = self._storage, self._needed(batch_size)
+        storage, needed = self._storage, self._needed(whole_number("batch_size", batch_size, 1))
         if storage is None or storage.counters.item(DRAWABLE) < needed:
             drawable = self._drawable()
             cause = f"the store has {drawable}" if len(self) else "the store is empty"
@@ -354,7 +352,7 @@ class Replay:
 
 
 def _checked_beta(beta: Any) -> float:
-    if not isinstance(beta, float | int | np.floating) or not 0 <= beta <= 1:
+    if not isinstance(beta, (float, int, np.floating)) or not 0 <= beta <= 1:
         raise UsageError(f"beta must be a number from 0 to 1, not {beta!r}.")
     return float(beta)
 

@@ -13,8 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from relive.base.compiled import inlined
-from relive.base.nested import Array
-from relive.replay.native import (
+from relive.base.native import (
     CACHE_LINE,
     conforms,
     copy,
@@ -31,6 +30,7 @@ from relive.replay.native import (
     store_int32,
     store_uint8,
 )
+from relive.base.nested import Array
 
 HEAD = np.dtype(
     [

@@ -19,18 +19,7 @@ from typing import NamedTuple
 import numpy as np
 
 from relive.base.compiled import inlined
-from relive.base.nested import Array
-from relive.replay.frames import pages
-from relive.replay.frames.pages import (
-    FREE_COUNT,
-    NO_PAGE,
-    Pool,
-    address_of,
-    after_discarding,
-    after_reading,
-    after_writing,
-)
-from relive.replay.native import (
+from relive.base.native import (
     CACHE_LINE,
     copy,
     entry,
@@ -41,6 +30,17 @@ from relive.replay.native import (
     same_bytes,
     store_int32,
     store_uint8,
+)
+from relive.base.nested import Array
+from relive.replay.frames import pages
+from relive.replay.frames.pages import (
+    FREE_COUNT,
+    NO_PAGE,
+    Pool,
+    address_of,
+    after_discarding,
+    after_reading,
+    after_writing,
 )
 
 ENTRY = 5

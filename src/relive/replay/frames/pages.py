@@ -10,8 +10,8 @@ too, with a count of its holders in the first. A *place* is a page and an offset
 from typing import NamedTuple
 
 from relive.base.compiled import inlined
+from relive.base.native import copy, entry, int64, load_int32, store_int32, zero
 from relive.base.nested import Array
-from relive.replay.native import copy, entry, int64, load_int32, store_int32, zero
 
 NO_PAGE = 0
 """Page 0 is never handed out. As a key frame, it stands for the blank frame."""

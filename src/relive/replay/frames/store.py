@@ -5,13 +5,13 @@ from collections.abc import Callable
 
 import numpy as np
 
+from relive.base.native import direct
 from relive.base.nested import Array
 from relive.base.state import State
 from relive.replay.frames import codec, pages
 from relive.replay.frames.codec import ENTRY
 from relive.replay.links import frames_are_linked
 from relive.replay.memory import adopt, claiming, require, restore
-from relive.replay.native import direct
 from relive.replay.table import Table
 
 SMALLEST_FRAME = 16

@@ -7,9 +7,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from relive.base.native import direct
 from relive.base.nested import Array
 from relive.base.state import State
-from relive.replay.native import direct
 from relive.replay.table import NEXT, OLDEST, Table
 
 IDS, WEIGHTS, ERRORS = (np.empty(0, dtype) for dtype in (np.int64, np.float32, np.float64))

@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from relive.base.compiled import inlined
+from relive.base.native import copy, int64
 from relive.base.nested import Array
-from relive.replay.native import copy, int64
 
 _KEY = np.dtype([("priority", "f8"), ("step", "i8")], align=True)
 _KEY_BYTES = _KEY.itemsize

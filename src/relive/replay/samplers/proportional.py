@@ -11,11 +11,11 @@ from typing import NamedTuple
 import numpy as np
 
 from relive.base.compiled import inlined
+from relive.base.native import entry, int64, prefetch
 from relive.base.nested import Array
 from relive.base.splitmix import random_fraction
 from relive.base.state import State
 from relive.replay.memory import aligned_zeros, require, restore
-from relive.replay.native import entry, int64, prefetch
 from relive.replay.samplers import Proportional
 from relive.replay.samplers.index import ERRORS, IDS, WEIGHTS, SamplerIndex, bound
 from relive.replay.table import FIRST_EVICTED, OLDEST, READY, Table

@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from relive.base.compiled import inlined
+from relive.base.native import entry
 from relive.base.nested import Array
 from relive.base.splitmix import random_fraction
 from relive.base.state import State
 from relive.replay.memory import require, restore
-from relive.replay.native import entry
 from relive.replay.samplers import Greedy, Rank, ordering
 from relive.replay.samplers.index import ERRORS, IDS, WEIGHTS, SamplerIndex, bound
 from relive.replay.samplers.ordering import Ordering, insert, remove, step_at

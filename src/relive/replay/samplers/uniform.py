@@ -5,11 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 from relive.base.compiled import inlined
+from relive.base.native import entry
 from relive.base.nested import Array
 from relive.base.splitmix import random_below
 from relive.base.state import State
 from relive.replay.memory import require, restore, restore_count
-from relive.replay.native import entry
 from relive.replay.samplers import Shuffled, Uniform
 from relive.replay.samplers.index import IDS, WEIGHTS, SamplerIndex, bound
 from relive.replay.table import DRAWABLE, FIRST_EVICTED, NEXT, OLDEST, READY, Table

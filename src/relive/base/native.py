@@ -1,8 +1,8 @@
-"""Raw memory for the store's kernels, and a way to call them in a fraction of a microsecond.
+"""Raw memory for kernels, and a way to call them in a fraction of a microsecond.
 
-The store treats every array as bytes. A kernel takes the caller's arrays as one Python list,
-checks each against a template and copies from its address, so that one compiled signature serves
-every dtype, rank and nesting.
+Such a kernel treats every array as bytes. It borrows the caller's Python objects, checks each array
+against a template and copies from its address, so that one compiled signature serves every dtype,
+rank and nesting.
 """
 
 import ctypes
@@ -20,7 +20,7 @@ from relive.base.compiled import inlined, kernel
 from relive.base.nested import Array
 
 # No kernel allocates, so none needs numba's reference counting, which costs more than the work.
-# They keep the GIL because they read Python lists.
+# They keep the GIL because they read Python objects.
 entry = kernel(_nrt=False, nogil=False, no_cfunc_wrapper=True)
 """Marks a kernel that Python calls."""
 
@@ -33,20 +33,21 @@ int64 = cast(Callable[[Any], int], np.int64)
 def direct(function: Any, *examples: Any) -> Callable[..., Any]:
     """An `entry` compiled for arguments like `examples`, without numba's dispatch on types.
 
-    Nothing checks the arguments of later calls: they must have the types of the examples.
+    Nothing checks the arguments of later calls: they must have the types of the examples, but
+    any Python object may stand where the example is a list.
     """
-    signature = tuple(_LIST if type(each) is list else numba.typeof(each) for each in examples)
+    signature = tuple(_OBJECT if type(each) is list else numba.typeof(each) for each in examples)
     compiled: Callable[..., Any] = function.compile(signature)
     return compiled
 
 
-class _ListType(types.Opaque):  # type: ignore[misc]
-    """A Python list that a kernel borrows as it is."""
+class _ObjectType(types.Opaque):  # type: ignore[misc]
+    """A Python object that a kernel borrows as it is."""
 
 
-_LIST = _ListType("borrowed_list")
-register_model(_ListType)(models.OpaqueModel)
-unbox(_ListType)(lambda _type, value, _context: NativeValue(value))
+_OBJECT = _ObjectType("borrowed_object")
+register_model(_ObjectType)(models.OpaqueModel)
+unbox(_ObjectType)(lambda _type, value, _context: NativeValue(value))
 
 _BYTE, _INT32, _INT64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
 
@@ -124,9 +125,15 @@ def prefetch(_context: Any, builder: Any, address: Any) -> None:
     )
 
 
-@_instruction(types.int64, _LIST, types.int64)
+@_instruction(types.int64, _OBJECT, types.int64)
 def _item(context: Any, builder: Any, items: Any, index: Any) -> Any:
     return builder.ptrtoint(context.get_python_api(builder).list_getitem(items, index), _INT64)
+
+
+@_instruction(types.int64, _OBJECT)
+def address_of(_context: Any, builder: Any, value: Any) -> Any:
+    """Where a borrowed object lies."""
+    return builder.ptrtoint(value, _INT64)
 
 
 def _call(builder: Any, name: str, result: Any, arguments: list[Any]) -> Any:
@@ -150,18 +157,72 @@ class _ArrayObject(ctypes.Structure):
     )
 
 
+class _DtypeObject(ctypes.Structure):
+    """The start of NumPy 2's `PyArray_Descr`."""
+
+    _fields_ = (
+        ("head", ctypes.c_byte * object.__basicsize__),
+        ("scalar_type", ctypes.c_void_p),
+        ("codes", ctypes.c_char * 4),
+        ("number", ctypes.c_int),
+        ("flags", ctypes.c_uint64),
+        ("itemsize", ctypes.c_ssize_t),
+    )
+
+
 _TYPE, _DATA, _NDIM, _SHAPE, _DTYPE, _FLAGS = (
     getattr(_ArrayObject, name).offset
     for name in ("type", "data", "ndim", "shape", "dtype", "flags")
 )
-_C_CONTIGUOUS = 1
+_ITEMSIZE = _DtypeObject.itemsize.offset
+_C_CONTIGUOUS, _WRITEABLE = 0x1, 0x400
+
+
+def _field(kind: Any, offset: int) -> Callable[[int], int]:
+    @_instruction(types.int64, types.int64)
+    def read(_context: Any, builder: Any, address: Any) -> Any:
+        return builder.sext(builder.load(_pointer(builder, address, _INT64(offset), kind)), _INT64)
+
+    return cast(Callable[[int], int], read)
+
+
+# Each takes the address of an array; the first, that of any object.
+type_of, data_at, dtype_of, _shape_of = (
+    _field(_INT64, offset) for offset in (_TYPE, _DATA, _DTYPE, _SHAPE)
+)
+ndim_of, _flags_of = _field(_INT32, _NDIM), _field(_INT32, _FLAGS)
+
+
+@inlined
+def is_writeable(array: int) -> bool:
+    """Of the array at this address."""
+    return _flags_of(array) & _WRITEABLE != 0
+
+
+@inlined
+def nbytes_of(array: int) -> int:
+    """Of the array at this address."""
+    size: int = load_int64(dtype_of(array), _ITEMSIZE)
+    for axis in range(ndim_of(array)):
+        size *= load_int64(_shape_of(array), 8 * axis)
+    return size
+
+
+@inlined
+def is_shaped_like(array: int, template: int, first_axis: int) -> bool:
+    """Whether an array is C-contiguous, and has the template's shape from this axis on."""
+    ndim, start = ndim_of(template), 8 * first_axis
+    return bool(
+        _flags_of(array) & _C_CONTIGUOUS != 0
+        and ndim_of(array) == ndim
+        and same_bytes(_shape_of(array) + start, _shape_of(template) + start, 8 * ndim - start)
+    )
 
 
 @inlined
 def data_of(arrays: list[Array], index: int) -> int:
     """The address of the first element of `arrays[index]`."""
-    address: int = load_int64(_item(arrays, index), _DATA)
-    return address
+    return data_at(_item(arrays, index))
 
 
 @inlined
@@ -171,15 +232,9 @@ def conforms(values: list[Any], index: int, templates: list[Array], like: int, r
     Types and dtypes are compared by identity, so a value that fails may still be convertible.
     """
     value, template = _item(values, index), _item(templates, like)
-    if load_int64(value, _TYPE) != load_int64(template, _TYPE):
-        return False
-    ndim = load_int32(template, _NDIM)
     return bool(
-        load_int64(value, _DTYPE) == load_int64(template, _DTYPE)
-        and load_int32(value, _FLAGS) & _C_CONTIGUOUS != 0
-        and load_int32(value, _NDIM) == ndim
-        and load_int64(load_int64(value, _SHAPE), 0) == rows
-        and same_bytes(
-            load_int64(value, _SHAPE) + 8, load_int64(template, _SHAPE) + 8, 8 * (ndim - 1)
-        )
+        type_of(value) == type_of(template)
+        and dtype_of(value) == dtype_of(template)
+        and is_shaped_like(value, template, 1)
+        and load_int64(_shape_of(value), 0) == rows
     )
