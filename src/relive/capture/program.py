@@ -2,7 +2,7 @@
 
 import itertools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
@@ -144,7 +144,7 @@ class Program:
         return run
 
 
-def _plans(steps: Sequence[Any], threads: int) -> list[Plan]:
+def _plans(steps: Iterable[Any], threads: int) -> list[Plan]:
     """One for each run of steps that are all kernels, or all left to torch."""
     runs = itertools.groupby(steps, lambda step: isinstance(step, Call))
     return [plan(list(run), 1 if by_torch else threads) for by_torch, run in runs]
