@@ -1,5 +1,6 @@
 import gc
 import os
+import sys
 from pathlib import Path
 
 import cloudpickle
@@ -23,7 +24,8 @@ def pytest_collection_finish():
 @pytest.fixture(scope="module", autouse=True)
 def _pickled_by_value(request):
     """Or an actor would import a test's module for its environment, and torch with it."""
-    cloudpickle.register_pickle_by_value(request.module)
+    for module in filter(None, [request.module, sys.modules.get("stranger_envs")]):
+        cloudpickle.register_pickle_by_value(module)
 
 
 @pytest.fixture(scope="session")

@@ -1,6 +1,4 @@
 import json
-import subprocess
-import sys
 
 import gymnasium as gym
 import numpy as np
@@ -111,9 +109,3 @@ def test_to_env_clips_rounds_and_casts():
     np.testing.assert_array_equal(choice["items"], np.int64([[2]]), strict=True)
     np.testing.assert_array_equal(choice["sub_actions"], np.float64([[-1]]), strict=True)
     np.testing.assert_array_equal(levels, np.uint8([[0, 3]]), strict=True)
-
-
-def test_environments_can_use_the_spaces_without_torch():
-
-    program = "import sys, relive.actions.spaces; sys.exit('torch' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", program]).returncode == 0

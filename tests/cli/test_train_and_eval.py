@@ -121,9 +121,10 @@ def test_a_list_flag_that_is_repeated_loses_no_value():
     assert list(map(str, found.out)) == ["b.csv", "d.png"]
 
 
-def test_help_the_store_and_the_collector_do_not_import_torch():
+def test_help_and_what_environments_and_actors_use_do_not_import_torch():
     program = (
-        "import sys, relive.replay, relive.collect, relive.actions, relive.cli.main as cli;"
+        "import sys, relive.collect, relive.actions.spaces, relive.domains.rhythm.env;"
+        "from relive.replay import Hindsight; import relive.cli.main as cli;"
         "cli.main(['--help']); sys.exit('torch' in sys.modules)"
     )
     result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)

@@ -10,37 +10,14 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
-from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorWrapper
 from gymnasium.wrappers import TransformReward
 from stranger_envs import Cue, tiny
+from vector_forms import FORMS, sb3, walk
 
 import relive
 from relive.base.errors import UsageError
 from relive.collect import Collector, open_episode
 from relive.collect.infos import numbers_in
-
-
-def vector(make, mode):
-    return VectorWrapper(SyncVectorEnv([make] * 2, autoreset_mode=mode))
-
-
-def sb3(make):
-    return pytest.importorskip("stable_baselines3.common.vec_env").DummyVecEnv([make] * 2)
-
-
-FORMS = {
-    "list": lambda make: [make(), make()],
-    **{mode.name: partial(vector, mode=mode) for mode in AutoresetMode},
-    "list info": lambda make: gym.wrappers.vector.DictInfoToList(
-        vector(make, AutoresetMode.SAME_STEP)
-    ),
-    "sb3": sb3,
-}
-
-
-def walk(collector, steps):
-    shape = collector.action_space.shape
-    return [collector.step(np.zeros((len(collector.obs), *shape), int)) for _ in range(steps)]
 
 
 def going_bad(space, good, bad, after=6):

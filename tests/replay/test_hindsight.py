@@ -1,7 +1,5 @@
 """Hindsight against a plain Python model. A step's place is its number, so it names its source."""
 
-import subprocess
-import sys
 from collections import Counter
 
 import numpy as np
@@ -218,8 +216,3 @@ def test_batches_that_cannot_be_relabelled_are_refused():
     replay.keep_latest(2)
     with pytest.raises(ValueError, match="does not hold"):
         Hindsight(replay, reward_of).relabel(batch)
-
-
-def test_it_needs_no_torch():
-    program = "import sys; from relive.replay import Hindsight; sys.exit('torch' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", program]).returncode == 0

@@ -1,8 +1,6 @@
 """Cases that other libraries have got wrong, and the promises about bad input."""
 
 import pickle
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -300,8 +298,3 @@ def test_store_beyond_the_machine_is_refused_unless_bounded():
     assert len(bounded) == 13
     with pytest.raises(ValueError, match="max_bytes is 100, but"):
         Replay(10, num_envs=2, max_bytes=100).add(**GOOD)
-
-
-def test_importing_the_store_does_not_import_torch():
-    program = "import sys, relive.replay; sys.exit('torch' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", program]).returncode == 0

@@ -5,18 +5,13 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch
+from stranger_envs import TINY, tiny
 from torch import nn
 from toy_envs import Aim, Counter, Match, Recall
 
 import relive
 from relive.base.errors import UsageError
 from relive.runs.weights import Weights
-
-TINY = relive.PPO(rollout_steps=4, epochs=1, hidden=(8,))
-
-
-def tiny(env, out, algorithm=TINY, **options):
-    return relive.train(env, algorithm, out=out, **{"steps": 64, "eval_every": 64} | options)
 
 
 def test_the_run_folder_holds_what_is_documented(tmp_path):

@@ -1,6 +1,3 @@
-import subprocess
-import sys
-
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -240,8 +237,3 @@ def test_an_illegal_action_is_refused(lanes, gestures):
 def test_bad_settings_are_refused(settings):
     with pytest.raises(UsageError, match=next(iter(settings.get("rules", settings)))):
         RhythmEnv(**settings)
-
-
-def test_the_environment_needs_no_torch():
-    program = "import sys, relive.domains.rhythm.env; sys.exit('torch' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", program]).returncode == 0
