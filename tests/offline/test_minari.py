@@ -2,17 +2,21 @@
 
 import errno
 import shutil
+from functools import partial
 
 import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium.envs.classic_control import CartPoleEnv
+from gymnasium.spaces import Box, Dict, Sequence, Text
+from stranger_envs import Cue
 
 import relive
 from relive import offline
 from relive.base.errors import ReliveError, UsageError
 from relive.offline.logs import minari_files
 from relive.offline.logs.dataset import Dataset
+from relive.runs.weights import Weights
 
 minari = pytest.importorskip("minari")
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -70,6 +74,32 @@ def test_minari_lists_a_recording_and_can_replay_it(root, run):
     (noted,) = dataset.storage.get_episode_metadata([0])
     first, _ = dataset.recover_environment().reset(seed=int(noted["seed"]))
     assert first.tolist() == dataset[0].observations[0].tolist()
+
+
+@pytest.mark.parametrize("masked", [False, True])
+def test_an_agent_that_learned_from_recorded_lists_and_text_plays_them(masked, tmp_path):
+    space = Dict(items=Sequence(Box(0, 1, (1,))), word=Text(4))
+    info = {"action_mask": np.int8([1, 1])} if masked else {}
+
+    def show(cue, _):
+        return {"items": (np.float32([cue]),) * (1 + cue), "word": "ab"[cue]}
+
+    env = partial(Cue, space, show, info=lambda _: info)
+    run, data = trained(env, tmp_path / "run"), tmp_path / "cues-v0"
+    offline.record(run, data, env=env, episodes=20)
+    logged = offline.train(data, offline.BCQ(hidden=(16,)), steps=300, out=tmp_path / "logged")
+    assert relive.evaluate(logged.folder, env, episodes=3) == [4, 4, 4]
+    own = offline.record(run, data, env=env, episodes=5, deterministic=True, overwrite=True)
+    assert offline.estimate(run, data).estimate == pytest.approx(own.mean_return)
+
+
+def test_an_agent_that_samples_has_no_estimate(run, tmp_path):
+    copy = shutil.copytree(run, tmp_path / "run")
+    weights = Weights.read(copy)
+    weights.description["samples"] = True
+    weights.write(weights.path)
+    with pytest.raises(UsageError, match="samples its actions"):
+        offline.estimate(copy, "unread.csv")
 
 
 def test_masks_are_recorded_in_infos_and_read_back(tmp_path):

@@ -113,6 +113,8 @@ def estimate(
         UsageError: If the log cannot support an estimate. It says what log would.
     """
     agent, folder = load(run, encoder=encoder, best=best), folder_of(run)
+    if not agent.deterministic:
+        raise DeclinedError("The agent samples its actions, and only a greedy one is estimated.")
     stored = folder.read_env_config().data
     trained_on = Data(**stored) if stored else None
     dataset = Dataset.of(data, trained_on, observations=observations, **reading)

@@ -9,11 +9,13 @@ import torch
 from gymnasium.spaces import Box
 from torch import Tensor, nn
 
+from relive.actions.spaces import to_env
+from relive.agents.acting import Actor
 from relive.agents.agent import Agent
 from relive.base import nested
 from relive.base.errors import UsageError
 from relive.base.log import UNKNOWN, Log
-from relive.base.masks import WRAPPED, as_given, mask_of
+from relive.base.masks import as_given
 from relive.base.nested import Array, Nested
 from relive.base.spaces import leaf_spaces
 from relive.offline.fitted_q import Evidence, in_parts
@@ -38,17 +40,12 @@ def evidence_of(agent: Agent, log: Log) -> Evidence:
     log = _compact(log)
 
     def act(obs: Nested) -> Nested:
-        return agent.act(
-            as_given(obs), mask_of(obs) if WRAPPED in _keys(obs) else None, deterministic=True
-        )
+        memory = np.zeros((len(nested.leaves(obs)[0]), 0), np.float32)
+        return to_env(agent.action_space, Actor(agent.policy).decide(obs, memory)[0])
 
     own, points = _for_all(act, log.observations), _points(agent, log)
     weight, offset = _closeness(log, nested.take(own, log.obs_row))
     return Evidence(log, points, weight, offset, _propensity(log, points, own))
-
-
-def _keys(obs: Nested) -> list[str]:
-    return list(obs) if isinstance(obs, dict) else []
 
 
 def _compact(log: Log) -> Log:

@@ -133,14 +133,8 @@ def fitted(log: Log, observation_space: Space[Any], action_space: Space[Any]) ->
 
     Columns go to the keys of a Dict space that they name, or else fill its parts in turn.
     """
-    inner = as_given(observation_space)
-    observations = _in_space(as_given(log.observations), inner, "observation", log.headings[0])
-    if inner is not observation_space and (mask := mask_of(observation_space)) is not None:
-        legal, count = mask_of(log.observations), len(nested.leaves(observations)[0])
-        if legal is None:  # A log without masks forbids nothing.
-            parts = leaf_spaces(mask)
-            legal = nested.apply(lambda part: np.ones((count, *part.shape), part.dtype), parts)
-        observations = _in_space(join_mask(observations, legal), observation_space, "observation")
+    is_same = log.observation_space == observation_space
+    observations = log.observations if is_same else _observations_in(log, observation_space)
     action, next_row = _in_space(log.action, action_space, "action", log.headings[1]), log.next_row
     if isinstance(action_space, Box):
         next_row = np.where(_outside(action, action_space), UNKNOWN, next_row)
@@ -153,6 +147,18 @@ def fitted(log: Log, observation_space: Space[Any], action_space: Space[Any]) ->
         action=action,
         next_row=next_row,
     )
+
+
+def _observations_in(log: Log, observation_space: Space[Any]) -> Nested:
+    inner = as_given(observation_space)
+    observations = _in_space(as_given(log.observations), inner, "observation", log.headings[0])
+    if inner is not observation_space and (mask := mask_of(observation_space)) is not None:
+        legal, count = mask_of(log.observations), len(nested.leaves(observations)[0])
+        if legal is None:  # A log without masks forbids nothing.
+            parts = leaf_spaces(mask)
+            legal = nested.apply(lambda part: np.ones((count, *part.shape), part.dtype), parts)
+        observations = _in_space(join_mask(observations, legal), observation_space, "observation")
+    return observations
 
 
 def _in_space(values: Nested, space: Space[Any], name: str, headings: Sequence[str] = ()) -> Nested:

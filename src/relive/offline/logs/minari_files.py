@@ -13,6 +13,7 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.spaces import Discrete
 
+from relive.actions.spaces import from_json, to_json
 from relive.base import nested
 from relive.base.errors import UsageError, import_extra
 from relive.base.log import Log
@@ -30,6 +31,8 @@ METADATA, _STEPS = "metadata.json", "main_data.hdf5"
 _OVERHEAD = 2**14  # bytes, more than HDF5 takes to index an array
 PROBABILITY = "probability"
 """The key in `infos`. As there is an entry for each observation, a step's is the one after it."""
+_OWN_SPACE = "relive_observation_space"
+"""In the metadata. Minari's own entry has padded sequences and hashed text as plain arrays."""
 _DAMAGE = AssertionError, AttributeError, LookupError, NotImplementedError, OSError, TypeError
 
 
@@ -56,7 +59,7 @@ def read_minari(folder: Path, data: Data) -> tuple[Log, Data]:
                 "environment's code, which relive does not do for a file. If you trust it, save "
                 "it again with a current Minari."
             )
-        return _log_of(minari.MinariDataset(folder), data)
+        return _log_of(minari.MinariDataset(folder), _metadata(folder).get(_OWN_SPACE), data)
     except UsageError:
         raise
     except ImportError as error:
@@ -101,7 +104,7 @@ class _IncompleteError(UsageError):
     """An episode lacks a value."""
 
 
-def _log_of(dataset: Any, data: Data) -> tuple[Log, Data]:
+def _log_of(dataset: Any, own_space: Any, data: Data) -> tuple[Log, Data]:
     action_space = dataset.action_space
     space = ObservationOptions().array_space(dataset.observation_space, action_space)
     readers = ObservationReader(space), ObservationReader(action_space, "action")
@@ -127,6 +130,8 @@ def _log_of(dataset: Any, data: Data) -> tuple[Log, Data]:
         space = MaskReader(masks[0][0]).joined_space(space)
         observations = join_mask(observations, np.concatenate(masks))
         observations = ObservationReader(space).copy(observations, len(reward) + len(lengths))
+    if own_space and (own := from_json(own_space)) == as_given(space):
+        space = MaskReader(masks[0][0]).joined_space(own) if masked else own
     rows = np.arange(len(reward)) + np.repeat(np.arange(len(lengths)), lengths)
     known = isinstance(action_space, Discrete) and ((probability > 0) & (probability <= 1)).all()
     steps = rows, rows + 1, action, reward, terminated, lengths, probability if known else None
@@ -205,7 +210,8 @@ def write_minari(
             episode = episode | {"observations": as_given(seen), "infos": infos}
         _require_room(folder / "data" / _STEPS, nested.leaves(episode))
         storage.update_episodes([buffer(**episode)])
-    storage.update_metadata({"dataset_id": name, "minari_version": minari.__version__})
+    metadata = {"dataset_id": name, "minari_version": minari.__version__}
+    storage.update_metadata(metadata | {_OWN_SPACE: to_json(own[0])})
 
 
 def _require_room(path: Path, arrays: Sequence[Array]) -> None:
