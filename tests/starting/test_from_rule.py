@@ -135,6 +135,13 @@ def test_the_steps_of_the_rule_count_towards_the_budget(tmp_path):
     assert len(taken) == run.steps == 600
 
 
+def test_its_config_also_trains_without_the_rule(tmp_path):
+    config = train(tmp_path / "first", Valve, valve_rule, PPO(**SMALL), steps=200).folder
+    for rule, std in (None, 1.0), (valve_rule, 0.0):
+        run = train(tmp_path / str(std), Valve, rule, config=config / "config.toml", steps=200)
+        assert Weights.read(run.folder).settings["initial_std"] == std
+
+
 def test_a_run_that_cannot_compare_with_the_rule_says_so(tmp_path, caplog):
     train(tmp_path / "asked", Valve(), valve_rule, PPO(**SMALL), steps=200, eval_episodes=0)
     assert "will not compare" not in caplog.text
@@ -151,8 +158,10 @@ def test_it_imitates_structured_actions(tmp_path):
 
 
 @pytest.mark.parametrize("algorithm", [PPO(**SMALL), None], ids=["named", "chosen"])
-def test_a_rule_with_state_gets_a_history(tmp_path, algorithm):
-    imitation(tmp_path, Valve, Lagging, algorithm, steps=4_000)
+def test_a_rule_with_state_gets_a_history(tmp_path, algorithm, caplog):
+    with caplog.at_level("INFO", "relive"):
+        imitation(tmp_path, Valve, Lagging, algorithm, steps=4_000)
+    assert "memory is on (history=4)" in caplog.text
     agent = relive.load(tmp_path)
     agent.reset()
     actions = [agent.act(np.float32([x]))[0] for x in (0.5, -0.4, 0.2)]

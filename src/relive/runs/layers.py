@@ -173,8 +173,7 @@ def misplaced(name: str, section: str, kind: type[Algorithm] | None) -> str:
     run, own = RunSettings.names(), kind.names() if kind else []
     if name in run:
         return f"{name} belongs to the settings of [run], not [{section}]."
-    owner = (kind if name in own else None) if kind else algorithm_with(name)
-    if owner and section == "run":
+    if section == "run" and (owner := kind if name in own else algorithm_with(name)):
         return (
             f"{name} is a setting of an algorithm, so give it to one: relive.{owner.__name__}"
             f"({name}=...) in Python, relive train {owner.name} ENV --{name.replace('_', '-')} ... "

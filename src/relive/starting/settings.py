@@ -63,7 +63,7 @@ def takes_history(draft: Config, layers: Sequence[Layer]) -> bool:
 
 def history_for(
     obs: Nested, labels: Nested, spaces: Spaces, capture: Capture, seconds: float
-) -> list[Layer]:
+) -> Layer | None:
     """For a rule with state: a history, unless a network can imitate it without one."""
     policy = PPO(item_scores=bool(list_to_score(spaces))).make_policy(spaces).eval()
     update_statistics(policy, obs, Peers())
@@ -72,5 +72,5 @@ def history_for(
     cloner.set_steps(obs, np.zeros((len(nested.leaves(obs)[0]), 0), np.float32), labels)
     PolicyNoise(policy).size_std(cloner.spread)
     if descend(cloner, [optimizer], _TRIAL_UPDATES, seconds) <= _LARGE_ERROR:
-        return []
-    return [Layer(Rank.SOURCE, "chosen: the rule has state", algorithm={"history": _HISTORY})]
+        return None
+    return Layer(Rank.SOURCE, "chosen: the rule has state", algorithm={"history": _HISTORY})

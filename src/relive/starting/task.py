@@ -130,7 +130,12 @@ class RuleTask(Task):
         own = [careful_settings(draft.algorithm, spaces, labels)]
         if takes_history(draft, layers) and self._teacher.has_state(waiting, labels):
             capture = Capture(enabled=draft.run.capture)
-            own += history_for(waiting.obs, labels, spaces, capture, seconds / 2)
+            if history := history_for(waiting.obs, labels, spaces, capture, seconds / 2):
+                announce(
+                    f"The rule has state, so memory is on (history={history.algorithm['history']})."
+                    " Call agent.reset() before each episode."
+                )
+                own.append(history)
         return own
 
     def prepare(self, config: Config, run: Opened) -> tuple[Source, PolicyFactory]:

@@ -86,7 +86,10 @@ def _from_user(request: Request, kind: type[Algorithm] | None) -> list[Layer]:
     from_file = read_layer(request.config, kind)
     bound = request.env.keywords if isinstance(request.env, functools.partial) else {}
     unbound = {name: value for name, value in from_file.env_args.items() if name not in bound}
-    return [replace(from_file, env_args=unbound), given]
+    settings = dict(from_file.algorithm)
+    if from_file.is_stored and settings.get("initial_std") == 0:  # That run had first weights.
+        del settings["initial_std"]
+    return [replace(from_file, algorithm=settings, env_args=unbound), given]
 
 
 def _from_application(request: Request, kind: type[Algorithm], layers: list[Layer]) -> list[Layer]:
