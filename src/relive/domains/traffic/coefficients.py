@@ -22,6 +22,7 @@ DUE = 0, 2, 4, 7, 11, 18, 30
 AGAINST_LOCK_UPS = (
     *("blocks a signal", "blocks a signal for long", "spills back"),
     *("overdue", "on a ring", "feeds a ring", "enters a jam"),
+    *("blocked", "holds up a lane", "holds up a lane for long"),
 )
 VEHICLE_FEATURES = (
     *(f"due in {seconds} s" for seconds in DUE),

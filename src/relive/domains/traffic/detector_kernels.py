@@ -48,8 +48,11 @@ ROW = table_type(
 and scores: `near` and `far` are the vehicles up to and past `NEAR_METRES`. The rest is measured:
 the flow `passing` on the lane, the vehicles `crossing` the junction from it in this reading, and
 those that have done so `unseen` since its detector last saw any."""
-LINK = table_type("row light", "protected_for count share exit_queue held_inside", "declined")
-"""`declined` says that the head of the lane's queue has let this link's green go by."""
+LINK = table_type(
+    "row light", "protected_for count share exit_queue exit_free held_inside", "declined"
+)
+"""`exit_free` is the metres from the junction to the front of the last vehicle that stands on the
+exit. `declined` says that the head of the lane's queue has let this link's green go by."""
 SIGHTING = table_type(
     "row link", "metres speed weight may_turn_off red_ahead", "behind_green behind_red imputed"
 )
@@ -116,7 +119,9 @@ def read(
                 link.held_inside += seen and standing
             elif stretch.offset + position < EXIT_METRES:
                 link = network.links[stretch.row]
-                link.exit_queue += seen and standing
+                if seen and standing:
+                    link.exit_queue += 1
+                    link.exit_free = min(link.exit_free, stretch.offset + position)
                 network.rows[link.row].lost_beyond += stretch.weight * (1 - motion)
     count = _impute(network, seconds, sightings, count)
     _summarise(network, seconds)
@@ -134,6 +139,7 @@ def _clear(network: Network) -> None:
             network.lanes[index, column] = 0
     for link in network.links:
         link.exit_queue = link.held_inside = 0.0
+        link.exit_free = EXIT_METRES
         network.rows[link.row].green |= link.light != RED
 
 

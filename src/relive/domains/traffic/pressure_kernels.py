@@ -20,6 +20,7 @@ from relive.domains.traffic.coefficients import (
     VEHICLE_FEATURES,
 )
 from relive.domains.traffic.detector_kernels import (
+    DECLINED_DISCOUNT,
     METRES_PER_VEHICLE,
     PRESSURE_METRES,
     PROTECTED,
@@ -36,14 +37,19 @@ HEADWAY, ACCELERATION, BRAKING = 1.9, 2.0, 4.5
 # From where each begins to count, to where it does in full.
 RING_OCCUPANCIES, JAM_DENSITIES = (0.25, 0.55), (0.2, 0.45)
 PASSES = 6
+# An exit has no room if a vehicle stands this near. A bus needs more, as does a car where the exit
+# has a side street to keep clear; that shows when the head of the queue lets a green go by.
+NO_ROOM_METRES, NO_ROOM_IF_DECLINED = 12.0, 27.0
 
 SIGNAL = table_type("phases phase", "green_for")
 WAY = table_type(
-    "shown", "changed_at exit_room ring_ahead density_ahead", "follows_signal can_clear"
+    "shown", "changed_at exit_room ring_ahead density_ahead blocks", "follows_signal can_clear"
 )
 """Of a link. `shown` is its light in the current phase; `can_clear`, that a phase protects it."""
 CONGESTION = table_type(
-    "", "occupancy spills_back ring before after density onward ways_on", "at_edge"
+    real="occupancy spills_back ring density blocked holds_up holds_up_for "
+    "before after onward ways_on",
+    flags="at_edge",
 )
 """Of a lane. `spills_back` is how jammed the signal before it finds it; `ring`, the occupancy of
 the emptiest lane on the fullest ring through it; `density`, the mean occupancy from it onwards;
@@ -94,6 +100,7 @@ def weigh(network: Network, tables: Tables, sightings: Array, order: Array, now:
     """Fill in the `scores`. `order` sorts the sightings by row, then by distance."""
     _begin(network, tables, now)
     _measure_congestion(network, tables)
+    _find_blocking(network, tables)
     row, ahead = UNKNOWN, 0.0
     for index in order:
         sighting = sightings[index]
@@ -186,6 +193,37 @@ def _measure_congestion(network: Network, tables: Tables) -> None:
         end.spills_back, end.at_edge = max(end.spills_back, jam**3), False
 
 
+@subroutine
+def _find_blocking(network: Network, tables: Tables) -> None:
+    """Green is wasted on a lane whose head has no room beyond the junction, and is needed by the
+    lanes that take up that room. Two signals that each serve the former wait for each other.
+    """
+    lanes = tables.congestion
+    for row in range(len(lanes)):
+        lane, odds = lanes[row], 0.0
+        lane.blocked = lane.holds_up = lane.holds_up_for = 0.0
+        for index in network.links_of[row]:
+            if index != UNKNOWN:
+                link = network.links[index]
+                full = link.exit_free < (NO_ROOM_IF_DECLINED if link.declined else NO_ROOM_METRES)
+                tables.ways[index].blocks = link.share * full
+                odds += link.share * (1 - DECLINED_DISCOUNT * (link.declined and not full))
+        for index in network.links_of[row]:
+            if index != UNKNOWN:
+                tables.ways[index].blocks /= odds
+                lane.blocked += tables.ways[index].blocks
+    for _ in range(PASSES):
+        for join in tables.joins:
+            link, end = network.links[join[0]], lanes[join[1]]
+            blocks, waited = tables.ways[join[0]].blocks, network.lanes[link.row, Lane.WAITED.value]
+            if blocks and link.held_inside:
+                blocks, waited = 1.0, max(waited, 1.0)
+            if waited:
+                urgency = max(_ramp(waited, 20, 120), lanes[link.row].holds_up_for)
+                end.holds_up = max(end.holds_up, blocks)
+                end.holds_up_for = max(end.holds_up_for, blocks * urgency)
+
+
 @inlined
 def _ramp(value: float, low: float, high: float) -> float:
     return min(max((value - low) / (high - low), 0.0), 1.0)
@@ -229,10 +267,13 @@ def _describe(
         blocking,
         blocking * min(waited / 60, 1.0),
         congestion.spills_back,
-        missed * _ramp(waited, 60, 110) * (1 - jam**3),
+        missed * _ramp(waited, 60, 110) * (1 - congestion.blocked),
         on_ring,
         max(_ramp(way.ring_ahead, *RING_OCCUPANCIES) - on_ring, 0.0),
         _ramp(way.density_ahead, *JAM_DENSITIES) * congestion.at_edge,
+        congestion.blocked,
+        congestion.holds_up * congestion.occupancy,
+        congestion.holds_up_for,
     )
     for index in range(len(others)):
         tables.features[_KNOTS + index] = others[index]
