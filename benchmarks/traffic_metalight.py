@@ -1,20 +1,25 @@
 """The MetaLight study: which start does best after one hour of learning somewhere new?
 
 Every start trains from random weights on the Hangzhou flows of Zang et al., for the same rounds of
-two junctions and one hour. Results are kept under --out, and whatever is there is not run again.
+two junctions. Results are kept under --out, and whatever is there is not run again.
+
+    python benchmarks/traffic_metalight.py published      the paper's size: hours
+    python benchmarks/traffic_metalight.py published --rounds 16 --seconds 1200 --rate-scale 10
 """
 
 import os
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import fmean, geometric_mean
 from typing import Any, Literal
 
+import numpy as np
 import tyro
 from traffic import kept
 
 import relive
+from relive.base.statistics import paired_difference
 from relive.domains.traffic.env import Signals
 from relive.domains.traffic.learned import compare
 from relive.domains.traffic.presets import PRESETS
@@ -60,6 +65,10 @@ class Arguments:
     out: Path = Path("runs/metalight-study")
     seeds: tuple[int, ...] = (0, 1, 2, 3, 4)
     rounds: int = 100
+    seconds: int = 3600
+    """Of each episode in training. The warm-up shrinks with it."""
+    rate_scale: float = 1
+    """Multiplies the learning rates of every start's training, to make up for fewer updates."""
     starts: tuple[str, ...] = ("Random", *STARTS)
 
 
@@ -87,13 +96,24 @@ def adapted(scenario: Path, network: str, start: Path | None, **options: Any) ->
     return {"during": during, "after": scored.scores["learned"][0].delay}
 
 
+def trainer(arguments: Arguments, name: str) -> MetaLight:
+    full, scale = MetaLight(**TRAIN[arguments.network] | STARTS[name]), arguments.rate_scale
+    return replace(
+        full,
+        learning_starts=full.learning_starts * arguments.seconds // 3600,
+        learning_rate=full.learning_rate * scale,
+        individual_learning_rate=full.individual_learning_rate * scale,
+    )
+
+
 def one_start(arguments: Arguments, name: str, seed: int) -> dict[str, dict[str, float]]:
     network, start = arguments.network, None
-    out = arguments.out / f"{network}-{arguments.rounds}" / f"{name} {seed}"
+    size = f"{arguments.rounds}-{arguments.seconds}-{arguments.rate_scale:g}"
+    out = arguments.out / f"{network}-{size}" / f"{name} {seed}"
     if name in STARTS:
         task = {"scenarios": [roadnet(arguments.data, each) for each in TRAINING], "draw": 2}
-        algorithm, start = MetaLight(**TRAIN[network] | STARTS[name]), out / "start"
-        job = learn, task | TASKS[network], algorithm, arguments.rounds
+        task |= TASKS[network] | {"end": arguments.seconds}
+        job, start = (learn, task, trainer(arguments, name), arguments.rounds), out / "start"
         kept(out / "start.json", *job, out=start, seed=seed)
     return {
         test: kept(
@@ -128,6 +148,16 @@ def main(arguments: Arguments) -> None:
                 ]
                 cells.append(f"{fmean(means):.0f} ({min(means):.0f} to {max(means):.0f})")
             print(f"| {name} |", " | ".join(cells), "|")
+        logs = {
+            name: [
+                np.log([test[stage] for test in results[name, seed].values()]).mean()
+                for seed in arguments.seeds
+            ]
+            for name in arguments.starts
+        }
+        for name in [name for name in logs if name != "MetaLight" and "MetaLight" in logs]:
+            ratio = np.exp(paired_difference(logs["MetaLight"], logs[name])[:3])
+            print("MetaLight to {}: {:.2f} (95% interval {:.2f} to {:.2f})".format(name, *ratio))
 
 
 if __name__ == "__main__":

@@ -29,13 +29,17 @@ _ONLINE_ONLY = (
 )
 _DROPPED = {"bcq": _ONLINE_ONLY, "iql": _ONLINE_ONLY, "cloning": (*_ONLINE_ONLY, *_REPLAYED)}
 """Settings that had no effect on these algorithms."""
-_LOCK_UP_TERMS = "spills back", "overdue", "on a ring", "feeds a ring", "enters a jam"
+_LOCK_UP_TERMS = (
+    *("spills back", "overdue", "on a ring", "feeds a ring", "enters a jam"),
+    *("blocked", "holds up a lane", "holds up a lane for long"),
+)
 _EARLIER_PRESSURE = {
     "routes": True,
+    "holds": False,
     "coefficients": {"strands: wedged": 0}
     | {f"{kind}: {name}": 0 for kind in ("flowing", "waiting") for name in _LOCK_UP_TERMS},
 }
-"""A traffic run's weighted pressure knew the routes, and lacked these terms."""
+"""A traffic run's weighted pressure knew the routes, held no link, and lacked these terms."""
 _IQL_OPTIMIZERS = {
     "optimizer_0": "value_optimizer",
     "optimizer_1": "critic_optimizer",

@@ -149,10 +149,13 @@ def test_no_controller_breaks_a_limit_of_any_plan(drawn, limits, controller):
     signal = signal_of(plan, crossings, limits)
     interlock, states, order = Interlock(signal), [], [0]
     wishes = {"restless": range(-1, 7), "stubborn": [1], "two phases": [0, len(signal.phases) - 1]}
+    holding = rng.choice([0, 0.5, 0.95, 1])
     for _ in range(500):
         interlock.request(rng.choice(wishes[controller]))
         if rng.random() < 0.7:
             interlock.extend()
+        if rng.random() < 0.3:
+            interlock.hold([link for link in range(len(plan[0][0])) if rng.random() < holding])
         states.append(interlock.tick())
         order.append(interlock.phase)
     assert not breaches([(state, 1) for state in states], plan, crossings, limits)

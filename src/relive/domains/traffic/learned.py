@@ -135,5 +135,5 @@ def sensing_of(run: PathLike | None) -> dict[str, Any]:
         return {"margin": MARGIN}
     folder = RunFolder.around(run)
     trained = folder.read_config().env_args if folder.config.exists() else {}
-    names = "interval", "reach", "routes", "margin", "coefficients"
+    names = "interval", "reach", "routes", "holds", "margin", "coefficients"
     return {name: trained[name] for name in names if name in trained}

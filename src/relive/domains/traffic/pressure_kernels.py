@@ -21,6 +21,7 @@ from relive.domains.traffic.coefficients import (
 )
 from relive.domains.traffic.detector_kernels import (
     DECLINED_DISCOUNT,
+    EXIT_METRES,
     METRES_PER_VEHICLE,
     PRESSURE_METRES,
     PROTECTED,
@@ -41,13 +42,13 @@ PASSES = 6
 # has a side street to keep clear; that shows when the head of the queue lets a green go by.
 NO_ROOM_METRES, NO_ROOM_IF_DECLINED = 12.0, 27.0
 
-SIGNAL = table_type("phases phase", "green_for")
+SIGNAL = table_type("phases phase", "green_for stuck_for", "wedging")
 WAY = table_type(
-    "shown", "changed_at exit_room ring_ahead density_ahead blocks", "follows_signal can_clear"
+    "shown", "changed_at exit_room ring_ahead density_ahead blocks clear_at moved_at claim rival_claim", "follows_signal can_clear no_room denied hold weaves crowded"
 )
 """Of a link. `shown` is its light in the current phase; `can_clear`, that a phase protects it."""
 CONGESTION = table_type(
-    real="occupancy spills_back ring density blocked holds_up holds_up_for "
+    real="occupancy spills_back ring density blocked holds_up holds_up_for claim "
     "before after onward ways_on",
     flags="at_edge",
 )
@@ -100,6 +101,7 @@ def weigh(network: Network, tables: Tables, sightings: Array, order: Array, now:
     """Fill in the `scores`. `order` sorts the sightings by row, then by distance."""
     _begin(network, tables, now)
     _measure_congestion(network, tables)
+    _choose_holds(network, tables, now)
     _find_blocking(network, tables)
     row, ahead = UNKNOWN, 0.0
     for index in order:
@@ -204,24 +206,72 @@ def _find_blocking(network: Network, tables: Tables) -> None:
         lane.blocked = lane.holds_up = lane.holds_up_for = 0.0
         for index in network.links_of[row]:
             if index != UNKNOWN:
-                link = network.links[index]
-                full = link.exit_free < (NO_ROOM_IF_DECLINED if link.declined else NO_ROOM_METRES)
-                tables.ways[index].blocks = link.share * full
-                odds += link.share * (1 - DECLINED_DISCOUNT * (link.declined and not full))
+                link, way = network.links[index], tables.ways[index]
+                stopped = way.no_room or way.hold
+                way.blocks = link.share * stopped
+                odds += link.share * (1 - DECLINED_DISCOUNT * (link.declined and not stopped))
         for index in network.links_of[row]:
             if index != UNKNOWN:
                 tables.ways[index].blocks /= odds
                 lane.blocked += tables.ways[index].blocks
     for _ in range(PASSES):
         for join in tables.joins:
-            link, end = network.links[join[0]], lanes[join[1]]
-            blocks, waited = tables.ways[join[0]].blocks, network.lanes[link.row, Lane.WAITED.value]
-            if blocks and link.held_inside:
-                blocks, waited = 1.0, max(waited, 1.0)
-            if waited:
-                urgency = max(_ramp(waited, 20, 120), lanes[link.row].holds_up_for)
-                end.holds_up = max(end.holds_up, blocks)
-                end.holds_up_for = max(end.holds_up_for, blocks * urgency)
+            row, way, end = network.links[join[0]].row, tables.ways[join[0]], lanes[join[1]]
+            waited, signal = network.lanes[row, Lane.WAITED.value], network.rows[row].signal
+            if way.no_room and waited:
+                urgency = max(_ramp(waited, 20, 120), lanes[row].holds_up_for)
+                end.holds_up = max(end.holds_up, way.blocks)
+                end.holds_up_for = max(end.holds_up_for, way.blocks * urgency)
+            if way.no_room and tables.signals[signal].stuck_for:
+                urgency = _ramp(tables.signals[signal].stuck_for, 0, 20)
+                end.holds_up, end.holds_up_for = 1.0, max(end.holds_up_for, urgency)
+
+
+@subroutine
+def _choose_holds(network: Network, tables: Tables, now: float) -> None:
+    K = tables.features[_FEATURES:]
+    lanes = tables.congestion
+    for signal in tables.signals:
+        signal.stuck_for, signal.wedging = 0.0, False
+    for way in tables.ways:
+        way.crowded = False
+    for join in tables.joins:
+        way, starts = tables.ways[join[0]], network.links[join[0]].light == RED
+        way.crowded |= way.weaves and starts and network.lanes[join[1], Lane.VEHICLES.value] > 0
+    for index in range(len(network.links)):
+        link, way = network.links[index], tables.ways[index]
+        signal = tables.signals[network.rows[link.row].signal]
+        way.no_room = link.exit_free < (NO_ROOM_IF_DECLINED if link.declined else NO_ROOM_METRES)
+        way.no_room |= way.crowded
+        waits = network.lanes[link.row, Lane.WAITED.value] > 0
+        way.denied = waits and (way.denied or (way.no_room and link.light != RED))
+        if not link.held_inside or way.shown == YIELDING:
+            way.clear_at = now
+        signal.stuck_for = max(signal.stuck_for, now - way.clear_at)
+        signal.wedging |= way.shown == RED and now - way.clear_at > K[0]
+        if not waits:
+            way.moved_at = now
+        way.claim, way.rival_claim = way.denied * (now - way.moved_at), 0.0
+    for lane in lanes:
+        lane.claim = 0.0
+    for _ in range(PASSES):
+        for join in tables.joins:
+            link, way, end = network.links[join[0]], tables.ways[join[0]], lanes[join[1]]
+            if link.exit_free < EXIT_METRES:
+                if lanes[link.row].occupancy > 0.3 and (way.denied or link.share > 0.3):
+                    way.claim = max(way.claim, lanes[link.row].claim)
+                end.claim = max(end.claim, way.claim)
+            way.rival_claim = end.claim
+    for index in range(len(network.links)):
+        link, way = network.links[index], tables.ways[index]
+        lane, signal = lanes[link.row], tables.signals[network.rows[link.row].signal]
+        own = way.claim
+        gives_way = way.rival_claim > max(K[1], own)
+        enters_jam = lane.at_edge and way.density_ahead > K[2]
+        feeds_ring = way.ring_ahead > K[3] and lane.ring < way.ring_ahead - 0.15
+        gated = (enters_jam or feeds_ring) and own <= K[1]
+        creeps = link.exit_free < K[4] and way.shown != PROTECTED
+        way.hold = signal.wedging or gives_way or gated or creeps or way.crowded
 
 
 @inlined
@@ -249,6 +299,7 @@ def _describe(
     full = min(lane[Lane.STANDING.value] * METRES_PER_VEHICLE / lane[Lane.LENGTH.value], 1.0)
     blocking, congestion = full**3 * way.follows_signal, tables.congestion[sighting.row]
     on_ring, missed = _ramp(congestion.ring, *RING_OCCUPANCIES), 1.0 * (waited > unchanged_for + 4)
+    patient = way.claim <= 60
     others = (
         motion,
         1.0 * (sighting.metres < sighting.speed**2 / (2 * BRAKING)),
@@ -269,8 +320,8 @@ def _describe(
         congestion.spills_back,
         missed * _ramp(waited, 60, 110) * (1 - congestion.blocked),
         on_ring,
-        max(_ramp(way.ring_ahead, *RING_OCCUPANCIES) - on_ring, 0.0),
-        _ramp(way.density_ahead, *JAM_DENSITIES) * congestion.at_edge,
+        max(_ramp(way.ring_ahead, *RING_OCCUPANCIES) - on_ring, 0.0) * patient,
+        _ramp(way.density_ahead, *JAM_DENSITIES) * congestion.at_edge * patient,
         congestion.blocked,
         congestion.holds_up * congestion.occupancy,
         congestion.holds_up_for,

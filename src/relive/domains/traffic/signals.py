@@ -50,6 +50,8 @@ class ControlFlags(Settings):
     """Show the phases in the plan's order, and skip none."""
     margin: Annotated[float, Range(0, 100)] | None = None
     """The learned controller picks among phases whose log pressure is this close to the best."""
+    holds: bool = True
+    """The learned controller may hold single turns red within their phase, against lock-ups."""
     routes: bool = False
     """Tell max-pressure and the learned controller each vehicle's next turns."""
     missed: Fraction = 0.0

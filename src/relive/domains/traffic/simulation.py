@@ -105,10 +105,13 @@ class Simulation:
     @cached_property
     def observer(self) -> Observer:
         """Makes the observations and the rewards."""
-        control, pressure = self._control, None
-        if control.margin is not None:
-            pressure = WeightedPressure(self._interlocks, self._detectors, self._table())
-        return Observer(self._interlocks, self._detectors, control, pressure)
+        return Observer(self._interlocks, self._detectors, self._control, self._pressure)
+
+    @cached_property
+    def _pressure(self) -> WeightedPressure | None:
+        if self._control.margin is None:
+            return None
+        return WeightedPressure(self._interlocks, self._detectors, self._table())
 
     def _table(self) -> Array:
         return to_table(self._signals, self._control.coefficients, self._control.routes)
@@ -148,7 +151,7 @@ class Simulation:
 
     def step(self, phases: Sequence[int]) -> tuple[dict[str, Array], Array, bool]:
         """Request a phase of each signal. Returns observations, rewards and whether it is over."""
-        self._request(phases, self._control.interval, extends=self._control.margin is not None)
+        self._request(phases, self._control.interval, self._pressure)
         return self.observe(), self.observer.rewards(), self._time >= self._end
 
     def install(self, programmes: Sequence[Programme]) -> None:
@@ -193,7 +196,7 @@ class Simulation:
             log.add(pressure.pedestrians)
             if self._time >= self._end:
                 break
-            self._request(policy.choose(scores, interval), interval, extends=True)
+            self._request(policy.choose(scores, interval), interval, pressure)
         drawn = np.array(policy.drawn, np.intp).reshape(-1, 2)
         return Rollout(log.states(), drawn, np.reshape(policy.eligibilities, (-1, scores.shape[2])))
 
@@ -254,15 +257,20 @@ class Simulation:
         )
         return sum(wait > longest for wait in waits)
 
-    def _request(self, phases: Sequence[int], seconds: float, *, extends: bool = False) -> None:
-        """`extends` holds an all-red while the junction is blocked."""
+    def _request(
+        self, phases: Sequence[int], seconds: float, pressure: WeightedPressure | None = None
+    ) -> None:
+        """With a `pressure`, links are held, as is an all-red while the junction is blocked."""
         for interlock, phase in zip(self._interlocks, phases, strict=True):
             interlock.request(phase)
+        if pressure and self._control.holds:
+            for interlock, links in zip(self._interlocks, pressure.holds(), strict=True):
+                interlock.hold(links)
         start, until = self._time, min(self._time + seconds, self._end)
         while self._time < until:
             for index, interlock in enumerate(self._interlocks):
                 signal = interlock.signal
-                if extends and interlock.can_extend:
+                if pressure and interlock.can_extend:
                     next_green = signal.phases[interlock.phase].state
                     if self._detectors.is_blocked(index, interlock.last_green, next_green):
                         interlock.extend()

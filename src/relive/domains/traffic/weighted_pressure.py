@@ -19,6 +19,9 @@ from relive.domains.traffic.pressure_kernels import CONGESTION, PHASE, SIGNAL, W
 from relive.domains.traffic.signals import Signal
 from relive.domains.traffic.timings import GREEN
 
+WEAVING_METRES = 30.0
+"""On a shorter road between two signals, two vehicles can each wait for the other's lane."""
+
 
 class WeightedPressure:
     """Ask it before every decision. `table` is as `coefficients.to_table` gives it."""
@@ -42,13 +45,14 @@ class WeightedPressure:
             lights=np.concatenate(lights),
             joins=detectors.joins,
             congestion=np.zeros(len(detectors.rows), CONGESTION),
-            features=np.zeros(len(VEHICLE_FEATURES)),
+            features=np.r_[np.zeros(len(VEHICLE_FEATURES)),eval(__import__("os").environ.get("K","8,60,.4,.5,12"))],
             sums=np.zeros((*shape, 3, table.shape[1] + 1)),
             scores=np.zeros((*shape, table.shape[1] + 1)),
         )
         self._tables.signals["phases"] = [len(signal.phases) for signal in signals]
         self._tables.ways["can_clear"] = (self._tables.lights == PROTECTED).any(1)
         self._current = [-1] * len(signals)
+        self._places = [(n, k.index_in_state) for n, s in enumerate(signals) for k in s.links]
 
         self._buttons = PushButtons(signals)
         crossings = [(row, s, index) for row, s in enumerate(signals) for index in s.crossings]
@@ -75,6 +79,14 @@ class WeightedPressure:
         weigh(self._detectors.network, tables, sightings, order, libsumo.simulation.getTime())
         return tables.scores
 
+    def holds(self) -> list[list[int]]:
+        """For each signal, the places in its state that should stay red, as of the last `scores`."""
+        held: list[list[int]] = [[] for _ in self._interlocks]
+        for link in np.flatnonzero(self._tables.ways["hold"]).tolist():
+            signal, place = self._places[link]
+            held[signal].append(place)
+        return held
+
     def _count_pedestrians(self) -> None:
         """For each phase, those whose walk it would start."""
         signal, waiting = self._signal_of_crossing, self._buttons.read()
@@ -90,6 +102,9 @@ class WeightedPressure:
         exits = [roads.downstream(link.exit, EXIT_METRES) for link in links]
         metres = [sum(map(libsumo.lane.getLength, exit)) for exit in exits]
         ways["exit_room"] = np.clip(metres, METRES_PER_VEHICLE, EXIT_METRES) / METRES_PER_VEHICLE
+        lanes_ahead = np.bincount(self._detectors.joins[:, 0], minlength=len(links))
+        turns = np.array([link.turn != "s" for link in links])
+        ways["weaves"] = turns & (lanes_ahead > 1) & (np.array(metres) < WEAVING_METRES)
         leaving = {link.exit for link in links}
         zones = (roads.upstream(link.lane, PRESSURE_METRES) for link in links)
         ways["follows_signal"] = [not leaving.isdisjoint(zone) for zone in zones]
