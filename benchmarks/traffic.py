@@ -4,8 +4,9 @@
     python benchmarks/traffic.py adapted      the same, after adapting to each
     python benchmarks/traffic.py grids        generated grids, larger than any in training
 
-Beside the standard methods, a column may be `formula`, the weighted pressure alone, or `untrained`,
-the same with a random network. Results are kept under --out, and are not run again.
+Beside the standard methods, `learned` is the shipped controller: the weighted pressure alone.
+`trained` adds the shipped network, and `untrained` a random one.
+Results are kept under --out, and are not run again.
 """
 
 import json
@@ -20,15 +21,21 @@ import torch
 import tyro
 
 from relive.domains.traffic.adaptation import adapt
+from relive.domains.traffic.comparison import run_controllers
 from relive.domains.traffic.env import spaces
 from relive.domains.traffic.frap import Frap
-from relive.domains.traffic.learned import policy_of, run_with, sensing_of
+from relive.domains.traffic.learned import MARGIN, SHIPPED, sensing_of
 from relive.domains.traffic.loading import load_scenario
+from relive.domains.traffic.networks import acting, policy_of
 from relive.domains.traffic.signals import Control
 from relive.domains.traffic.verdicts import CONTROLLERS
 
 STANDARD = "fixed", "webster", "actuated", "max_pressure"
-GRIDS = {"tuning": (("4x4", "3x6", "2x8", "4x5"), 2000), "test": (("6x3", "5x4", "8x2"), 7000)}
+GRIDS = {
+    "tuning": (("4x4", "3x6", "2x8", "4x5"), 2000),
+    "more-tuning": (("6x3", "5x4", "8x2"), 7000),
+    "test": (("3x7", "9x2", "7x3", "2x9"), 9000),
+}
 """Shapes, and the first seed."""
 
 
@@ -41,12 +48,12 @@ class Arguments:
     only: tuple[str, ...] = ("",)
     """Run the scenarios whose name contains one of these."""
     seeds: int = 5
-    columns: tuple[str, ...] = (*STANDARD, "formula", "untrained", "learned")
+    columns: tuple[str, ...] = (*STANDARD, "untrained", "trained", "learned")
     episodes: int | None = None
     """Of adaptation; by default it has ten minutes."""
     missed: float = 0.0
     routes: bool = False
-    grids: Literal["tuning", "test"] = "test"
+    grids: Literal["tuning", "more-tuning", "test"] = "test"
 
 
 def kept(path: Path, work: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
@@ -62,10 +69,12 @@ def measured(scenario: Path | str, column: str, arguments: Arguments, out: Path)
         options = {"control": sensors, "episodes": arguments.episodes, "overwrite": True}
         more = adapt(scenario, out=(run := out / column), **options).summary()
     torch.manual_seed(0)
-    policy = Frap(*spaces(1, 2)) if column == "untrained" else policy_of(run)
-    control = Control(**sensing_of(run) | sensors | ({"margin": 0} if column == "formula" else {}))
+    policy = Frap(*spaces(1, 2)) if column == "untrained" else policy_of(SHIPPED)
+    margin = {"margin": MARGIN} if column.endswith("trained") else {}
+    control = Control(**sensing_of(run) | sensors | margin)
     name, seeds = column if column in CONTROLLERS else "learned", range(arguments.seeds)
-    scores = run_with(load_scenario(scenario), [name], seeds, control, policy).scores[name]
+    with acting(policy) as act:
+        scores = run_controllers(load_scenario(scenario), [name], seeds, control, act).scores[name]
     return more | {
         "delays": [score.delay for score in scores],
         "left_waiting": [score.left_waiting for score in scores],
@@ -88,7 +97,7 @@ def main(arguments: Arguments) -> None:
     if arguments.part == "adapted":
         columns, rivals = (*columns, f"adapted-{arguments.episodes or 'ten-minutes'}"), ("learned",)
     rivals = tuple(rival for rival in rivals if rival in columns) or columns[:1]
-    print("Seconds of delay a vehicle: mean (worst seed), and * if anybody was left waiting\n")
+    print("Seconds of delay a vehicle: mean (worst seed), and the most that were left waiting\n")
     print("| Scenario |", " | ".join(columns), f"| last to the best of {', '.join(rivals)} |")
     print("|---" * (len(columns) + 2) + "|")
     for name, scenario in scenarios(arguments).items():
@@ -101,7 +110,7 @@ def main(arguments: Arguments) -> None:
         }
         cells = [
             f"{fmean(each['delays']):.1f} ({max(each['delays']):.1f})"
-            + "*" * any(each["left_waiting"])
+            + f", {max(each['left_waiting'])} left" * any(each["left_waiting"])
             for each in results.values()
         ]
         best = min(fmean(results[rival]["delays"]) for rival in rivals)

@@ -22,9 +22,10 @@ from relive.domains.traffic.coefficients import (
     to_table,
     unadapted,
 )
+from relive.domains.traffic.comparison import run_controllers
 from relive.domains.traffic.env import TRAINING_SEEDS
 from relive.domains.traffic.hooks import FINAL_SEEDS
-from relive.domains.traffic.learned import SHIPPED, control_of, policy_of, run_with
+from relive.domains.traffic.learned import SHIPPED, control_of, network_of
 from relive.domains.traffic.loading import load_scenario
 from relive.domains.traffic.rounds import ROLLOUTS, Rounds
 from relive.domains.traffic.scores import Score
@@ -97,8 +98,7 @@ def adapt(
     if not 0 <= seed < 2**32:
         raise UsageError(f"seed must be from 0 to {2**32 - 1}, not {seed}.")
     _require_free(out, run, overwrite)
-    loaded, policy = load_scenario(scenario, flow, end), policy_of(run)
-    old = control_of(run, given)
+    loaded, old = load_scenario(scenario, flow, end), control_of(run, given)
     new = old | ADAPTED | given
     start, limits = Control(**old), Control(**new)
     rounds = Rounds(loaded, limits)
@@ -115,7 +115,8 @@ def adapt(
     seconds = math.inf if episodes else 60 * (minutes or MINUTES)
 
     def check(control: Control, seeds: range) -> list[Score]:
-        return run_with(loaded, ["learned"], seeds, control, policy).scores["learned"]
+        with network_of(run, control) as act:
+            return run_controllers(loaded, ["learned"], seeds, control, act).scores["learned"]
 
     checking = time.monotonic()
     before = check(start, FINAL_SEEDS)

@@ -39,7 +39,7 @@ class Compare(Common):
     scenario: tyro.conf.Positional[str]
     """A .sumocfg, .net.xml or CityFlow network, its folder, demo, generated:SEED, grid:4x4:SEED."""
     run: Path | None = None
-    """The run whose weights to use; by default the shipped ones."""
+    """The run whose controller to use; by default the shipped one."""
     seeds: int = 3
     """Episodes for each controller."""
     plot: Path | None = None
@@ -61,7 +61,7 @@ class Watch(Common):
     out: Path
     """The file to write, ending in .gif or .mp4."""
     run: Path | None = None
-    """The run whose weights to use; by default the shipped ones."""
+    """The run whose controller to use; by default the shipped one."""
     junction: str | None = None
     """The id of the signal to show; by default the one with most lanes."""
     seconds: int = 600
@@ -130,7 +130,7 @@ class Adapt(Common):
     scenario: tyro.conf.Positional[str]
     """As for compare."""
     run: Path | None = None
-    """The run to start from; by default the shipped weights."""
+    """The run to start from; by default the shipped controller."""
     episodes: int | None = None
     """A budget in runs through the scenario; with --network, 1 by default."""
     network: Flag = False

@@ -135,14 +135,14 @@ def run_controllers(
     return Comparison(scenario.name, list(seeds), scores, signals, kept, webster, switched, control)
 
 
-def drive(simulation: Remote, act: Act) -> Iterator[None]:
-    """Control an episode to its end, pausing before each decision."""
+def drive(simulation: Remote, act: Act | None) -> Iterator[None]:
+    """Control an episode to its end, pausing before each decision. `act` breaks ties."""
     seen, over = simulation.call("observe"), False
     while not over:
         yield
         allowed = seen["action_mask"]
         has_choice = allowed.sum() > len(allowed)
-        phases = act(seen) if has_choice else allowed.argmax(1)
+        phases = act(seen) if act and has_choice else allowed.argmax(1)
         seen, _, over = simulation.call("step", phases.tolist())
 
 

@@ -6,9 +6,11 @@ from itertools import groupby
 from typing import Any
 
 from relive.collect.environments import Preset
+from relive.domains.traffic.comparison import run_controllers
 from relive.domains.traffic.env import Signals, scenario_maker
 from relive.domains.traffic.frap import Frap, PublishedFrap
-from relive.domains.traffic.learned import MARGIN, run_with, sensing_of
+from relive.domains.traffic.learned import MARGIN, sensing_of
+from relive.domains.traffic.networks import acting
 from relive.domains.traffic.presets import PRESETS
 from relive.domains.traffic.scores import Score
 from relive.domains.traffic.signals import Control
@@ -29,7 +31,7 @@ def fitted_settings(algorithm: str, settings: Preset) -> Preset:
         return {}
     run, start = settings["run"], settings["init_from"]
     sensing = {} if settings[algorithm].get("network") == "frap-published" else sensing_of(start)
-    if sensing.get("margin") == 0:  # As in an adapted run. It leaves a network nothing to learn.
+    if sensing.get("margin") == 0:  # As shipped or adapted. It leaves a network nothing to learn.
         sensing["margin"] = MARGIN
     # Weights that a run starts from go on seeing as often and as far as they are used to.
     with closing(Signals(**sensing | settings["env_args"])) as env:
@@ -62,5 +64,7 @@ def causes_less_delay(env_args: Preset, policy: Policy, rival: Policy) -> bool:
         for scenario, seeds in groupby(FINAL_SEEDS, make):
             same = list(seeds)
             for own, each in zip(scores, (policy, rival), strict=True):
-                own += run_with(scenario, ["learned"], same, control, each).scores["learned"]
+                with acting(each) as act:
+                    comparison = run_controllers(scenario, ["learned"], same, control, act)
+                own += comparison.scores["learned"]
     return is_improvement(*scores)

@@ -23,8 +23,10 @@ class Interlock:
     Single links may be held red within their phase, for as long as that leaves a way out too.
     """
 
-    def __init__(self, signal: Signal) -> None:
+    def __init__(self, signal: Signal, holds: bool = True) -> None:
         self.signal = signal
+        self.holdable = _holdable(signal) if holds else set()
+        """The places in a state that `hold` may keep red."""
         self.phase = 0
         """The phase that is green, or will be once the clearance is over."""
         self.green_for = 0
@@ -33,7 +35,7 @@ class Interlock:
         """The state of the phase before this one."""
         self._all_red, self._spare = "", 0  # What may extend the clearance, and for how long.
         self._ways_out = _WaysOut(signal)
-        self._holdable, self._to_hold = _holdable(signal), set[int]()
+        self._to_hold: set[int] = set()
         self._yellow: list[str] = []  # Like `_clearance`, of the links whose hold is beginning.
         self._now, self._shown = 0, signal.phases[0].state
         self._changed_at = [0] * len(self._shown)  # When each link's green began or ended.
@@ -88,7 +90,7 @@ class Interlock:
 
     def hold(self, links: Collection[int]) -> None:
         """Keep the links at these places of a state red from now on, as far as the rules allow."""
-        self._to_hold = self._holdable.intersection(links)
+        self._to_hold = self.holdable.intersection(links)
         if not self.locked_for:
             self._update_holds()
 
@@ -120,23 +122,22 @@ class Interlock:
         if not (self._to_hold or self._held):
             return
         state, min_green, max_green = self.signal.phases[self.phase]
-        until = self.green_for + max(min_green, self.signal.yellow + 1)
+        until = max(self.green_for + max(min_green, self.signal.yellow + 1), self._min_green)
         ages = {link: self._now - self._changed_at[link] for link in self._to_hold}
+        ending = {k for k in ages if state[k] == self._shown[k] == "G" and ages[k] >= min_green}
+        waiting = [k for k in ages if state[k] in GREEN and self._shown[k] in "ry"]
         # Those that have been red for longest come last, and are the first to be let go.
-        held = [k for k in ages if state[k] == self._shown[k] == "G" and ages[k] >= min_green]
-        ending = set(held)
-        held += sorted((k for k in ages if state[k] in GREEN and self._shown[k] in "ry"), key=ages.get)
+        held = sorted(ending) + sorted(waiting, key=lambda link: (ages[link], link))
         red_for = np.where(is_green(state), -np.inf, self._red_for)
         red_for[held] = [(link not in ending) * ages[link] - self.green_for for link in held]
-        until = max(until, self._min_green)
         while min(max_green, max(latest := self._ways_out.latest(self.phase, red_for))) < until:
             if not held:
                 return
             red_for[held.pop()] = -np.inf
         if set(held) != self._held:
             self._held, self._green = set(held), _with(state, held, "r")
-            if ending := ending & self._held:
-                self._yellow = [_with(self._green, ending, "y")] * self.signal.yellow
+            if ending & self._held:
+                self._yellow = [_with(self._green, ending & self._held, "y")] * self.signal.yellow
             self._red_for, self._min_green = red_for, until
             self._latest, self._max_green = latest, min(max_green, max(latest))
 

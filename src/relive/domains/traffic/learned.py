@@ -3,35 +3,26 @@
 import logging
 import math
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import AbstractContextManager, closing, nullcontext
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from relive.agents.animation import animation, require_format
 from relive.base.errors import UsageError
 from relive.base.files import PathLike
-from relive.base.nested import Array
 from relive.domains.traffic.coefficients import unadapted
 from relive.domains.traffic.comparison import Act, Comparison, drive, run_controllers
 from relive.domains.traffic.film import SideBySide
-from relive.domains.traffic.frap import Frap, PublishedFrap
 from relive.domains.traffic.loading import load_scenario
 from relive.domains.traffic.process import Remote
-from relive.domains.traffic.scenario import Scenario
 from relive.domains.traffic.signals import Control
 from relive.domains.traffic.verdicts import CONTROLLERS
-from relive.policies.policy import Policy, to_arrays, to_tensors
-from relive.policies.q_network import best_legal
-from relive.policies.seeding import private_torch
 from relive.runs.folder import RunFolder
-from relive.runs.weights import Weights
 
 SHIPPED = Path(__file__).with_name("weights.safetensors")
 MARGIN = 0.1
-"""The `Control.margin` of the shipped weights, and of new runs."""
+"""The `Control.margin` under which a network trains. The shipped controller has 0: no network."""
 
 
 def compare(
@@ -47,9 +38,9 @@ def compare(
     """Score the controllers on SUMO's seeds from 0 up. `control` holds settings of `Control`."""
     if not 1 <= seeds <= 1000:
         raise UsageError(f"seeds must be from 1 to 1000, not {seeds}.")
-    loaded = load_scenario(scenario, flow, end)
-    policy = policy_of(run) if "learned" in controllers else None
-    return run_with(loaded, controllers, range(seeds), Control(**control_of(run, control)), policy)
+    loaded, limits = load_scenario(scenario, flow, end), Control(**control_of(run, control))
+    with network_of(run, limits) if "learned" in controllers else nullcontext() as act:
+        return run_controllers(loaded, controllers, range(seeds), limits, act)
 
 
 def watch(
@@ -70,9 +61,9 @@ def watch(
         raise UsageError(
             f"seconds must be at least 1 and seed at least 0, not {seconds} and {seed}."
         )
-    loaded, act = load_scenario(scenario, flow, end), acting(policy_of(run))
-    limits = Control(**control_of(run, control))
+    loaded, limits = load_scenario(scenario, flow, end), Control(**control_of(run, control))
     with (
+        network_of(run, limits) as act,
         Remote(loaded, limits, seed) as simulation,
         closing(SideBySide(simulation, loaded, limits, seed, junction)) as film,
         animation(out, 10 / limits.interval) as add_frame,
@@ -83,38 +74,13 @@ def watch(
             add_frame(film.picture())
 
 
-def run_with(
-    scenario: Scenario,
-    controllers: Sequence[str],
-    seeds: Sequence[int],
-    control: Control,
-    policy: Policy | None,
-) -> Comparison:
-    """`run_controllers`, with this policy as the learned one."""
-    with private_torch(seed=0):
-        torch.set_num_threads(1)  # The episodes share out the cores.
-        return run_controllers(scenario, controllers, seeds, control, policy and acting(policy))
+def network_of(run: PathLike | None, control: Control) -> AbstractContextManager[Act | None]:
+    """A run's network in use, or else the shipped one. Nothing, where it would have no say."""
+    if control.margin == 0 == sensing_of(run).get("margin"):
+        return nullcontext()
+    from relive.domains.traffic.networks import acting, policy_of
 
-
-def policy_of(run: PathLike | None) -> Frap | PublishedFrap:
-    """A run's network, or else the shipped one."""
-    weights = Weights.read(run or SHIPPED)
-    policy = weights.build()
-    if not isinstance(policy, Frap | PublishedFrap):
-        raise UsageError(f"{run} is not a run of `relive traffic`: its network is not FRAP++.")
-    return policy
-
-
-def acting(policy: Policy) -> Act:
-    """Requests the best of the phases that are open."""
-
-    @torch.inference_mode()
-    def act(seen: dict[str, Array]) -> Array:
-        tensors = to_tensors(seen, policy.device)
-        phases: Array = to_arrays(best_legal(policy(tensors), tensors["action_mask"]))
-        return phases
-
-    return act
+    return acting(policy_of(run or SHIPPED))
 
 
 def control_of(run: PathLike | None, given: dict[str, Any]) -> dict[str, Any]:
@@ -132,7 +98,7 @@ def control_of(run: PathLike | None, given: dict[str, Any]) -> dict[str, Any]:
 def sensing_of(run: PathLike | None) -> dict[str, Any]:
     """What a run's weights are used to seeing, how free their choice was, and its coefficients."""
     if run is None or Path(run) == SHIPPED:
-        return {"margin": MARGIN}
+        return {"margin": 0}
     folder = RunFolder.around(run)
     trained = folder.read_config().env_args if folder.config.exists() else {}
     names = "interval", "reach", "routes", "holds", "margin", "coefficients"

@@ -8,7 +8,7 @@ A sum is a row that holds its gradient in the signal's coefficients, and then it
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 from relive.base.compiled import hot, inlined, subroutine
 from relive.base.nested import Array
@@ -19,9 +19,8 @@ from relive.domains.traffic.coefficients import (
     OF_A_PHASE,
     VEHICLE_FEATURES,
 )
+from relive.domains.traffic.congestion_kernels import PATIENCE, assess, ramp
 from relive.domains.traffic.detector_kernels import (
-    DECLINED_DISCOUNT,
-    EXIT_METRES,
     METRES_PER_VEHICLE,
     PRESSURE_METRES,
     PROTECTED,
@@ -30,37 +29,13 @@ from relive.domains.traffic.detector_kernels import (
     YIELDING,
     Network,
     chance_of,
-    table_type,
 )
-from relive.domains.traffic.observation import BANDS, Lane
+from relive.domains.traffic.observation import Lane
+from relive.domains.traffic.pressure_tables import Tables
 
 HEADWAY, ACCELERATION, BRAKING = 1.9, 2.0, 4.5
 # From where each begins to count, to where it does in full.
 RING_OCCUPANCIES, JAM_DENSITIES = (0.25, 0.55), (0.2, 0.45)
-PASSES = 6
-# An exit has no room if a vehicle stands this near. A bus needs more, as does a car where the exit
-# has a side street to keep clear; that shows when the head of the queue lets a green go by.
-NO_ROOM_METRES, NO_ROOM_IF_DECLINED = 12.0, 27.0
-
-SIGNAL = table_type("phases phase", "green_for stuck_for", "wedging")
-WAY = table_type(
-    "shown", "changed_at exit_room ring_ahead density_ahead blocks clear_at moved_at claim rival_claim", "follows_signal can_clear no_room denied hold weaves crowded"
-)
-"""Of a link. `shown` is its light in the current phase; `can_clear`, that a phase protects it."""
-CONGESTION = table_type(
-    real="occupancy spills_back ring density blocked holds_up holds_up_for claim "
-    "before after onward ways_on",
-    flags="at_edge",
-)
-"""Of a lane. `spills_back` is how jammed the signal before it finds it; `ring`, the occupancy of
-the emptiest lane on the fullest ring through it; `density`, the mean occupancy from it onwards;
-`at_edge`, that no signal feeds it. The rest are what a pass of `_measure_congestion` gathers."""
-PHASE = table_type(
-    real="clearance pedestrians expected skipped stranded wedged "
-    "no_red_ahead no_yielder_ahead red_chance yielding_chance"
-)
-"""Two inputs, then what `weigh` keeps: the flow that the phase serves, the vehicles that it leaves
-inside the junction, and the chances that a vehicle further up the lane holds up the next."""
 
 _VALUE = -1
 _KNOTS, _FEATURES, _GENERAL = len(DUE), len(VEHICLE_FEATURES), len(GENERAL)
@@ -73,36 +48,11 @@ _YIELDS, _YIELDS_TO, _FLOW, _PEDESTRIAN, _SKIPPED, _STRANDED, _WEDGED, *_rest = 
 _EMPTY, _STAY, _GREEN_FOR, _AT_RED, _PHASES = _rest
 
 
-class Tables(NamedTuple):
-    """The signals' coefficients and states, beside the detectors' `Network`."""
-
-    coefficients: Array
-    """`[signals, names]`, in the order of `coefficients.names_for`."""
-    signals: Array
-    phases: Array
-    """`[signals, phases]`"""
-    ways: Array
-    lights: Array
-    """`[links, phases]`"""
-    joins: Array
-    """`[joins, 2]`: a link, and a lane of the next signal to which it leads."""
-    congestion: Array
-    features: Array
-    """Those of the vehicle at hand."""
-    sums: Array
-    """`[signals, phases, 3, names + 1]`, by the light that the phase gives the vehicles. Those at
-    `RED` are summed for the current phase only."""
-    scores: Array
-    """`[signals, phases, names + 1]`, the result."""
-
-
 @hot
 def weigh(network: Network, tables: Tables, sightings: Array, order: Array, now: float) -> None:
     """Fill in the `scores`. `order` sorts the sightings by row, then by distance."""
     _begin(network, tables, now)
-    _measure_congestion(network, tables)
-    _choose_holds(network, tables, now)
-    _find_blocking(network, tables)
+    assess(network, tables, now)
     row, ahead = UNKNOWN, 0.0
     for index in order:
         sighting = sightings[index]
@@ -158,128 +108,6 @@ def _begin(network: Network, tables: Tables, now: float) -> None:
 
 
 @subroutine
-def _measure_congestion(network: Network, tables: Tables) -> None:
-    """Full roads that wait in a ring for each other's room never move again.
-
-    Each pass cuts a lane's occupancy down to that of the fullest lanes before and after it, so that
-    only that of rings is left. It also averages them along the way that the traffic takes.
-    """
-    lanes = tables.congestion
-    for row in range(len(lanes)):
-        lane, vehicles = lanes[row], 0.0
-        for band in range(BANDS):
-            vehicles += network.lanes[row, Lane.VEHICLES.value + band]
-        room = network.lanes[row, Lane.LENGTH.value] / METRES_PER_VEHICLE
-        lane.occupancy = min(vehicles / room, 1.0)
-        lane.ring = lane.density = lane.occupancy
-        lane.spills_back, lane.at_edge = 0.0, True
-    for _ in range(PASSES):
-        for lane in lanes:
-            lane.before = lane.after = lane.onward = lane.ways_on = 0.0
-        for join in tables.joins:
-            link = network.links[join[0]]
-            start, end = lanes[link.row], lanes[join[1]]
-            start.after, end.before = max(start.after, end.ring), max(end.before, start.ring)
-            start.onward += link.share * end.density
-            start.ways_on += link.share
-        for lane in lanes:
-            lane.ring = min(lane.ring, lane.before, lane.after)
-            lane.density = (0.5 * lane.occupancy + lane.onward) / (0.5 + lane.ways_on)
-    for way in tables.ways:
-        way.ring_ahead = way.density_ahead = 0.0
-    for join in tables.joins:
-        way, end = tables.ways[join[0]], lanes[join[1]]
-        way.ring_ahead = max(way.ring_ahead, end.ring)
-        way.density_ahead = max(way.density_ahead, end.density)
-        jam = min(network.links[join[0]].exit_queue / way.exit_room, 1.0)
-        end.spills_back, end.at_edge = max(end.spills_back, jam**3), False
-
-
-@subroutine
-def _find_blocking(network: Network, tables: Tables) -> None:
-    """Green is wasted on a lane whose head has no room beyond the junction, and is needed by the
-    lanes that take up that room. Two signals that each serve the former wait for each other.
-    """
-    lanes = tables.congestion
-    for row in range(len(lanes)):
-        lane, odds = lanes[row], 0.0
-        lane.blocked = lane.holds_up = lane.holds_up_for = 0.0
-        for index in network.links_of[row]:
-            if index != UNKNOWN:
-                link, way = network.links[index], tables.ways[index]
-                stopped = way.no_room or way.hold
-                way.blocks = link.share * stopped
-                odds += link.share * (1 - DECLINED_DISCOUNT * (link.declined and not stopped))
-        for index in network.links_of[row]:
-            if index != UNKNOWN:
-                tables.ways[index].blocks /= odds
-                lane.blocked += tables.ways[index].blocks
-    for _ in range(PASSES):
-        for join in tables.joins:
-            row, way, end = network.links[join[0]].row, tables.ways[join[0]], lanes[join[1]]
-            waited, signal = network.lanes[row, Lane.WAITED.value], network.rows[row].signal
-            if way.no_room and waited:
-                urgency = max(_ramp(waited, 20, 120), lanes[row].holds_up_for)
-                end.holds_up = max(end.holds_up, way.blocks)
-                end.holds_up_for = max(end.holds_up_for, way.blocks * urgency)
-            if way.no_room and tables.signals[signal].stuck_for:
-                urgency = _ramp(tables.signals[signal].stuck_for, 0, 20)
-                end.holds_up, end.holds_up_for = 1.0, max(end.holds_up_for, urgency)
-
-
-@subroutine
-def _choose_holds(network: Network, tables: Tables, now: float) -> None:
-    K = tables.features[_FEATURES:]
-    lanes = tables.congestion
-    for signal in tables.signals:
-        signal.stuck_for, signal.wedging = 0.0, False
-    for way in tables.ways:
-        way.crowded = False
-    for join in tables.joins:
-        way, starts = tables.ways[join[0]], network.links[join[0]].light == RED
-        way.crowded |= way.weaves and starts and network.lanes[join[1], Lane.VEHICLES.value] > 0
-    for index in range(len(network.links)):
-        link, way = network.links[index], tables.ways[index]
-        signal = tables.signals[network.rows[link.row].signal]
-        way.no_room = link.exit_free < (NO_ROOM_IF_DECLINED if link.declined else NO_ROOM_METRES)
-        way.no_room |= way.crowded
-        waits = network.lanes[link.row, Lane.WAITED.value] > 0
-        way.denied = waits and (way.denied or (way.no_room and link.light != RED))
-        if not link.held_inside or way.shown == YIELDING:
-            way.clear_at = now
-        signal.stuck_for = max(signal.stuck_for, now - way.clear_at)
-        signal.wedging |= way.shown == RED and now - way.clear_at > K[0]
-        if not waits:
-            way.moved_at = now
-        way.claim, way.rival_claim = way.denied * (now - way.moved_at), 0.0
-    for lane in lanes:
-        lane.claim = 0.0
-    for _ in range(PASSES):
-        for join in tables.joins:
-            link, way, end = network.links[join[0]], tables.ways[join[0]], lanes[join[1]]
-            if link.exit_free < EXIT_METRES:
-                if lanes[link.row].occupancy > 0.3 and (way.denied or link.share > 0.3):
-                    way.claim = max(way.claim, lanes[link.row].claim)
-                end.claim = max(end.claim, way.claim)
-            way.rival_claim = end.claim
-    for index in range(len(network.links)):
-        link, way = network.links[index], tables.ways[index]
-        lane, signal = lanes[link.row], tables.signals[network.rows[link.row].signal]
-        own = way.claim
-        gives_way = way.rival_claim > max(K[1], own)
-        enters_jam = lane.at_edge and way.density_ahead > K[2]
-        feeds_ring = way.ring_ahead > K[3] and lane.ring < way.ring_ahead - 0.15
-        gated = (enters_jam or feeds_ring) and own <= K[1]
-        creeps = link.exit_free < K[4] and way.shown != PROTECTED
-        way.hold = signal.wedging or gives_way or gated or creeps or way.crowded
-
-
-@inlined
-def _ramp(value: float, low: float, high: float) -> float:
-    return min(max((value - low) / (high - low), 0.0), 1.0)
-
-
-@subroutine
 def _describe(
     network: Network, tables: Tables, sighting: Any, link: int, ahead: float, now: float
 ) -> None:
@@ -291,15 +119,15 @@ def _describe(
     due = max(sighting.metres / limit + speeding_up, HEADWAY * ahead)
     place = 0.0
     for knot in range(_KNOTS - 1):
-        place += _ramp(due, DUE[knot], DUE[knot + 1])
+        place += ramp(due, DUE[knot], DUE[knot + 1])
     for knot in range(_KNOTS):
         tables.features[knot] = max(1 - abs(place - knot), 0.0)
 
     jam = min(network.links[link].exit_queue / way.exit_room, 1.0)
     full = min(lane[Lane.STANDING.value] * METRES_PER_VEHICLE / lane[Lane.LENGTH.value], 1.0)
     blocking, congestion = full**3 * way.follows_signal, tables.congestion[sighting.row]
-    on_ring, missed = _ramp(congestion.ring, *RING_OCCUPANCIES), 1.0 * (waited > unchanged_for + 4)
-    patient = way.claim <= 60
+    on_ring, missed = ramp(congestion.ring, *RING_OCCUPANCIES), 1.0 * (waited > unchanged_for + 4)
+    patient = way.claim <= PATIENCE
     others = (
         motion,
         1.0 * (sighting.metres < sighting.speed**2 / (2 * BRAKING)),
@@ -318,10 +146,10 @@ def _describe(
         blocking,
         blocking * min(waited / 60, 1.0),
         congestion.spills_back,
-        missed * _ramp(waited, 60, 110) * (1 - congestion.blocked),
+        missed * ramp(waited, 60, 110) * (1 - congestion.blocked),
         on_ring,
-        max(_ramp(way.ring_ahead, *RING_OCCUPANCIES) - on_ring, 0.0) * patient,
-        _ramp(way.density_ahead, *JAM_DENSITIES) * congestion.at_edge * patient,
+        max(ramp(way.ring_ahead, *RING_OCCUPANCIES) - on_ring, 0.0) * patient,
+        ramp(way.density_ahead, *JAM_DENSITIES) * congestion.at_edge * patient,
         congestion.blocked,
         congestion.holds_up * congestion.occupancy,
         congestion.holds_up_for,

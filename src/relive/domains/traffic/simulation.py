@@ -20,12 +20,13 @@ from relive.domains.traffic.max_pressure import MaxPressure
 from relive.domains.traffic.observer import Observer
 from relive.domains.traffic.plan_files import PlanFiles
 from relive.domains.traffic.plans import Demand, Programme
+from relive.domains.traffic.pressure_tables import empty_tables
 from relive.domains.traffic.programmes import read_signals
 from relive.domains.traffic.rollouts import Rollout, Softmax, StateLog
 from relive.domains.traffic.scores import Approaches, Score, score_episode
 from relive.domains.traffic.signals import USUAL_MAX_RED, Control, Signal
 from relive.domains.traffic.trips import UnrecordedTrips
-from relive.domains.traffic.weighted_pressure import WeightedPressure, empty_tables
+from relive.domains.traffic.weighted_pressure import WeightedPressure
 
 LONGEST_EPISODE = 24 * 3600
 BASELINE_INTERVAL = 2
@@ -98,7 +99,7 @@ class Simulation:
         self._unroutable: list[str] = []
         self._detectors = Detectors(self._signals, control, seed)
         self._approaches = Approaches(self._signals)
-        self._interlocks = [Interlock(signal) for signal in self._signals]
+        self._interlocks = [Interlock(signal, control.holds) for signal in self._signals]
         self._shown = [""] * len(self._signals)
         self._detectors.update(0)
 
@@ -263,7 +264,7 @@ class Simulation:
         """With a `pressure`, links are held, as is an all-red while the junction is blocked."""
         for interlock, phase in zip(self._interlocks, phases, strict=True):
             interlock.request(phase)
-        if pressure and self._control.holds:
+        if pressure:
             for interlock, links in zip(self._interlocks, pressure.holds(), strict=True):
                 interlock.hold(links)
         start, until = self._time, min(self._time + seconds, self._end)

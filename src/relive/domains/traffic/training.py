@@ -12,7 +12,8 @@ from relive.base.files import PathLike
 from relive.domains.traffic import SIGNALS
 from relive.domains.traffic.env import Signals
 from relive.domains.traffic.frap import PublishedFrap
-from relive.domains.traffic.learned import MARGIN, SHIPPED, control_of, policy_of, sensing_of
+from relive.domains.traffic.learned import MARGIN, SHIPPED, control_of, sensing_of
+from relive.domains.traffic.networks import policy_of
 from relive.domains.traffic.presets import PRESETS
 from relive.learners.dqn import DQN
 from relive.learners.meta import MetaLight
@@ -69,8 +70,8 @@ def adapt_network(
 
     The run's best weights stay the first ones, unless the new ones clearly cause less delay.
     """
-    preset = "published-adapt" if isinstance(policy_of(run), PublishedFrap) else "adapt"
-    control = control_of(run, control or {})
+    preset = "published-adapt" if isinstance(policy_of(run or SHIPPED), PublishedFrap) else "adapt"
+    control = control_of(run, ({} if run else {"margin": MARGIN}) | (control or {}))
     if control.get("margin") == 0:
         raise UsageError(
             "With a margin of 0, as in an adapted run, the network has no say, and training it "

@@ -15,7 +15,8 @@ from relive.domains.traffic.detector_kernels import (
 )
 from relive.domains.traffic.detectors import Detectors, PushButtons, lights_of
 from relive.domains.traffic.interlock import Interlock
-from relive.domains.traffic.pressure_kernels import CONGESTION, PHASE, SIGNAL, WAY, Tables, weigh
+from relive.domains.traffic.pressure_kernels import weigh
+from relive.domains.traffic.pressure_tables import CONGESTION, PHASE, SIGNAL, WAY, Tables
 from relive.domains.traffic.signals import Signal
 from relive.domains.traffic.timings import GREEN
 
@@ -29,6 +30,7 @@ class WeightedPressure:
     def __init__(self, interlocks: Sequence[Interlock], detectors: Detectors, table: Array) -> None:
         self._interlocks, self._detectors = interlocks, detectors
         signals = [interlock.signal for interlock in interlocks]
+        self._places = [(n, k.index_in_state) for n, s in enumerate(signals) for k in s.links]
         shape = len(signals), max(len(signal.phases) for signal in signals)
         self._clearances = np.zeros((*shape, shape[1]))
         lights = []
@@ -45,14 +47,13 @@ class WeightedPressure:
             lights=np.concatenate(lights),
             joins=detectors.joins,
             congestion=np.zeros(len(detectors.rows), CONGESTION),
-            features=np.r_[np.zeros(len(VEHICLE_FEATURES)),eval(__import__("os").environ.get("K","8,60,.4,.5,12"))],
+            features=np.zeros(len(VEHICLE_FEATURES)),
             sums=np.zeros((*shape, 3, table.shape[1] + 1)),
             scores=np.zeros((*shape, table.shape[1] + 1)),
         )
         self._tables.signals["phases"] = [len(signal.phases) for signal in signals]
         self._tables.ways["can_clear"] = (self._tables.lights == PROTECTED).any(1)
         self._current = [-1] * len(signals)
-        self._places = [(n, k.index_in_state) for n, s in enumerate(signals) for k in s.links]
 
         self._buttons = PushButtons(signals)
         crossings = [(row, s, index) for row, s in enumerate(signals) for index in s.crossings]
@@ -80,7 +81,7 @@ class WeightedPressure:
         return tables.scores
 
     def holds(self) -> list[list[int]]:
-        """For each signal, the places in its state that should stay red, as of the last `scores`."""
+        """For each signal, the places in its state to keep red, as of the last `scores`."""
         held: list[list[int]] = [[] for _ in self._interlocks]
         for link in np.flatnonzero(self._tables.ways["hold"]).tolist():
             signal, place = self._places[link]
@@ -104,25 +105,12 @@ class WeightedPressure:
         ways["exit_room"] = np.clip(metres, METRES_PER_VEHICLE, EXIT_METRES) / METRES_PER_VEHICLE
         lanes_ahead = np.bincount(self._detectors.joins[:, 0], minlength=len(links))
         turns = np.array([link.turn != "s" for link in links])
-        ways["weaves"] = turns & (lanes_ahead > 1) & (np.array(metres) < WEAVING_METRES)
+        ways["may_hold"] = [place in self._interlocks[n].holdable for n, place in self._places]
+        is_short = np.array(metres) < WEAVING_METRES
+        ways["weaves"] = ways["may_hold"] & turns & is_short & (lanes_ahead > 1)
         leaving = {link.exit for link in links}
         zones = (roads.upstream(link.lane, PRESSURE_METRES) for link in links)
         ways["follows_signal"] = [not leaving.isdisjoint(zone) for zone in zones]
-        ways["changed_at"] = libsumo.simulation.getTime()
+        for name in "changed_at", "clear_at", "moved_at":
+            ways[name] = libsumo.simulation.getTime()
         return ways
-
-
-def empty_tables() -> Tables:
-    """Those of no signal, which have the types of any others."""
-    return Tables(
-        coefficients=np.zeros((0, 0)),
-        signals=np.zeros(0, SIGNAL),
-        phases=np.zeros((0, 0), PHASE),
-        ways=np.zeros(0, WAY),
-        lights=np.zeros((0, 0), np.int64),
-        joins=np.zeros((0, 2), np.int64),
-        congestion=np.zeros(0, CONGESTION),
-        features=np.zeros(0),
-        sums=np.zeros((0, 0, 0, 0)),
-        scores=np.zeros((0, 0, 0)),
-    )
