@@ -58,6 +58,8 @@ class Application:
     confirm_best: Callable[..., bool] | None = None
     """`confirm_best(config, best, first)`: at the end of a run from `init_from`, whether the best
     policy is to replace the first."""
+    check_resume: Callable[..., None] | None = None
+    """`check_resume(config, folder)`: raises a `UsageError` if resuming this run is of no use."""
 
 
 def application_for(env_id: str) -> Application:

@@ -15,7 +15,7 @@ from relive.agents.contenders import RANDOM, PlayerLike, require_its_wrappers
 from relive.base.comparison import Comparison
 from relive.base.errors import UsageError
 from relive.base.files import PathLike
-from relive.collect.environments import EnvFactory, EnvLike
+from relive.collect.environments import EnvFactory, EnvLike, application_for
 from relive.collect.wrappers import as_wrappers
 from relive.learners.learner import Algorithm
 from relive.runs.config import Config
@@ -114,6 +114,8 @@ def resume(task: Task, request: Resumption) -> Run:
             found.weights.with_encoder(found.config.algorithm, request.encoder)
         text = peers.broadcast(found and found.config.to_toml())
         stored = Config.from_toml(text, folder.config, request.algorithm)
+        if check := application_for(stored.env or "").check_resume:
+            check(stored, folder.path)
         plan = _continued(task, stored, request, found and found.weights)
         assembly = stack.enter_context(assembled(task, plan, peers))
         show = stack.enter_context(progress_display(wanted=request.progress))
