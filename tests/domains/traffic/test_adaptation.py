@@ -61,7 +61,8 @@ def test_an_interrupt_ends_the_learning_and_saves_a_run(sumocfg, tmp_path, caplo
     result = adapt(sumocfg(), episodes=40, out=tmp_path / "run", **options)
     assert result.episodes == 4
     assert "Another Ctrl-C would discard it" in caplog.text
-    assert relive.resume(result.folder, steps=30).steps == 30
+    with pytest.raises(UsageError, match="To learn further: relive traffic adapt SCENARIO --run"):
+        relive.resume(result.folder)
 
 
 def test_adapting_some_signals_keeps_the_others(town, sumocfg, tmp_path, monkeypatch, caplog):
@@ -101,8 +102,8 @@ def test_weights_without_their_config_are_refused(verb, sumocfg, tmp_path, monke
 
 def test_weights_without_their_config_run_with_a_given_margin(sumocfg, tmp_path):
     copied, shipped = (
-        compare(sumocfg(), seeds=1, controllers=["learned"], **options).scores
-        for options in ({"run": shutil.copy(SHIPPED, tmp_path), "margin": MARGIN}, {})
+        compare(sumocfg(), seeds=1, controllers=["learned"], margin=MARGIN, **options).scores
+        for options in ({"run": shutil.copy(SHIPPED, tmp_path)}, {})
     )
     assert copied == shipped
 

@@ -86,8 +86,12 @@ def test_a_jam_is_the_same_street_as_a_town_with_more_traffic():
     assert jam[:, Lane.STANDING].sum() > 1.5 * town[:, Lane.STANDING].sum() > 0
 
 
-def test_the_environments_do_not_import_torch():
-    code = "import sys, relive.domains.traffic.env; sys.exit('torch' in sys.modules)"
+def test_the_environments_and_the_shipped_controller_do_not_import_torch():
+    code = (
+        "import sys, relive.domains.traffic.env, relive.domains.traffic.learned as learned;"
+        "learned.compare('demo', end=30, seeds=1, controllers=['learned']);"
+        "sys.exit('torch' in sys.modules)"
+    )
     subprocess.run([sys.executable, "-c", code], check=True)
 
 

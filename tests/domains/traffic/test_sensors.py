@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from relive.domains.traffic.coefficients import to_table
+from relive.domains.traffic.coefficients import SET, to_table
 from relive.domains.traffic.comparison import run_controllers
 from relive.domains.traffic.learned import compare, sensing_of
 from relive.domains.traffic.loading import load_scenario
@@ -93,8 +93,12 @@ def test_the_gradient_of_the_pressure_matches_finite_differences(town):
 
 
 @pytest.mark.parametrize("env_args", [{"margin": 0.1}, {}])
-def test_a_released_run_keeps_the_routes_that_its_pressure_knew(env_args):
+def test_a_released_run_keeps_its_routes_and_its_formula(env_args):
     stored = {"format": 1, "env": "relive/Traffic-v0", "env_args": env_args}
     control = Control(**migrate.config(stored, "")["env_args"])
-    assert control.routes == bool(env_args)
+    assert (control.routes, control.holds) == (bool(env_args), not env_args)
+    if env_args:
+        released = {"blocks a signal", "blocks a signal for long"}
+        later = [name for name in SET if name.partition(": ")[2] not in released]
+        assert control.coefficients == dict.fromkeys(later, 0)
     assert "routes" not in sensing_of(None)

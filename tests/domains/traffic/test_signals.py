@@ -106,3 +106,30 @@ def test_an_all_red_is_extended_only_as_far_as_the_longest_red_allows(max_red, s
         interlock.extend()
         shown.append(interlock.tick())
     assert shown == ["Grr"] * 5 + ["yrr"] * 3 + ["rrr"] * seconds + ["rGG"]
+
+
+def shown_with_holds(held, seconds, **control):
+    """Under a controller that asks for the phase of links 0 and 1 whenever it may."""
+    plan = ("Ggr", 20, 5, 30), ("yyr", 3), ("rrG", 9), ("rry", 3)
+    interlock, shown = Interlock(signal_of(*plan, **control)), []
+    for second in range(seconds):
+        interlock.request(0)
+        interlock.hold(held(second))
+        shown.append(interlock.tick())
+    return [(state, len(list(run))) for state, run in groupby(shown)]
+
+
+def test_a_held_link_ends_early_unless_it_yields_and_gets_a_whole_green_when_let_go():
+    shown = shown_with_holds(lambda second: [0, 1] if 8 <= second < 20 else [], 33)
+    assert shown == [("Ggr", 8), ("ygr", 3), ("rgr", 9), ("Ggr", 10), ("yyr", 3)]
+
+
+def test_a_held_link_skips_its_phase_only_within_the_longest_red():
+    shown = shown_with_holds(lambda second: [1] * (second > 30), 400, max_red=100)
+    assert ("Grr", 30) in shown
+    letters = "".join(state[1] * seconds for state, seconds in shown)
+    assert 70 < max(map(len, letters.replace("y", "r").split("g"))) <= 100
+
+
+def test_nothing_is_held_where_no_phase_may_be_skipped():
+    assert shown_with_holds(lambda _: [0, 1], 30, keep_order=True) == [("Ggr", 30)]

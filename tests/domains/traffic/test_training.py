@@ -7,7 +7,8 @@ import torch
 
 import relive
 from relive.domains.traffic.hooks import causes_less_delay
-from relive.domains.traffic.learned import MARGIN, SHIPPED, compare, policy_of, sensing_of
+from relive.domains.traffic.learned import MARGIN, SHIPPED, compare, sensing_of
+from relive.domains.traffic.networks import policy_of
 from relive.domains.traffic.scores import Score
 from relive.domains.traffic.training import adapt_network, fit
 from relive.domains.traffic.verdicts import is_clear_gain, judge, verdict
@@ -119,7 +120,7 @@ def test_weights_that_won_their_trials_by_luck_are_not_kept(
 
 def test_the_final_check_runs_on_generated_towns(monkeypatch):
     monkeypatch.setattr("relive.domains.traffic.env.TOWN_SECONDS", 40)
-    shipped = policy_of(None)
+    shipped = policy_of(SHIPPED)
     assert not causes_less_delay({"scenarios": ["towns:1"]}, shipped, shipped)
 
 
@@ -149,7 +150,7 @@ def test_an_extended_run_learns(stored, sumocfg, tmp_path):
 
 def test_a_run_from_before_the_margin_keeps_its_free_choice(sumocfg, tmp_path):
     run = fit("train", [sumocfg()], steps=30, out=tmp_path / "run")
-    assert sensing_of(run.folder) == sensing_of(None) == {"margin": MARGIN}
+    assert sensing_of(run.folder) == {"margin": MARGIN}
     config = run.folder / "config.toml"
     config.write_text(config.read_text().partition("\n")[2].replace(f"margin = {MARGIN}", ""))
     further = fit("train", [sumocfg()], steps=30, init_from=run.folder, out=tmp_path / "further")

@@ -1,9 +1,11 @@
 """Traffic-signal control on SUMO networks. Importing this package registers its environments."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import gymnasium as gym
 
+from relive.base.errors import UsageError
 from relive.collect.env_list import Env
 from relive.collect.environments import Application, Preset
 from relive.collect.vector import Vector
@@ -39,4 +41,13 @@ def _confirm_best(config: "Config", best: "Policy", first: "Policy") -> bool:
     return config.env != SIGNALS or causes_less_delay(config.env_args, best, first)
 
 
-APPLICATION = Application(_make, PRESETS, fit=_fit, confirm_best=_confirm_best)
+def _check_resume(config: "Config", folder: Path) -> None:
+    if config.init_from and config.env_args.get("margin") == 0:
+        raise UsageError(
+            f"{folder} has a margin of 0, as an adapted run does, so resuming would train a "
+            "network that has no say. To learn further: "
+            f"relive traffic adapt SCENARIO --run {folder}"
+        )
+
+
+APPLICATION = Application(_make, PRESETS, _fit, _confirm_best, _check_resume)

@@ -83,7 +83,7 @@ class Options:
     seed: int = 0
     """Decides the traffic and the learning."""
     out: Path | None = None
-    """The run folder; by default a new one under runs/. `relive resume` goes on with it."""
+    """The run folder; by default a new one under runs/."""
     overwrite: Flag = False
     """Replace the run that is in that folder."""
     config: Path | None = None
