@@ -9,11 +9,14 @@ import tyro
 from relive.terminal.flags import (
     AlgorithmClass,
     Best,
-    Flag,
+    EpisodeSeed,
     Json,
     Limits,
+    OtherEnv,
+    OverwriteFile,
     RunEnvArgs,
     RunWrappers,
+    Simulations,
     algorithm_class,
     find_local_modules,
     keyword_arguments,
@@ -38,26 +41,22 @@ class Arguments:
     """What else plays the same episodes, for a comparison: module:rule, a run folder or random."""
     episodes: int | None = None
     """How many to play: 10, or 100 with a baseline, or 200 of a competitive game."""
-    seed: int = 0
-    """Episode i begins with reset(seed=seed + i)."""
+    seed: EpisodeSeed = 0
     max_steps: int = 100_000
     """An episode that has not ended by then is scored there."""
     best: Best = True
-    env: str | None = None
-    """Another environment with the same spaces, or your own again as module:factory."""
+    env: OtherEnv = None
     env_args: RunEnvArgs = ()
     limit: Limits = None
     """Keys of info to sum over each episode, as in cost=25. The run's own need not be named."""
     wrapper: RunWrappers = None
     opponent: str | None = None
     """In a competitive game: random, which is the default, a run folder or module:function."""
-    simulations: int | None = None
-    """In a turn-based game with nothing hidden, search with so many simulations for each move."""
+    simulations: Simulations = None
     algorithm: AlgorithmClass = None
     csv: Path | None = None
     """A file to write, with a row for each episode and player."""
-    overwrite: Flag = False
-    """Replace a file that relive did not write."""
+    overwrite: OverwriteFile = False
     json: Json = False
 
 

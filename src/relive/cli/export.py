@@ -5,7 +5,15 @@ from pathlib import Path
 
 import tyro
 
-from relive.terminal.flags import AlgorithmClass, Best, Flag, Json, algorithm_class, parse
+from relive.terminal.flags import (
+    AlgorithmClass,
+    Best,
+    Flag,
+    Json,
+    OverwriteFile,
+    algorithm_class,
+    parse,
+)
 from relive.terminal.output import emit
 from relive.terminal.start_up import import_libraries
 
@@ -24,8 +32,7 @@ class Arguments:
     deterministic: Flag = False
     """Take the most likely action, even where evaluation sampled one."""
     algorithm: AlgorithmClass = None
-    overwrite: Flag = False
-    """Replace a file that relive did not write."""
+    overwrite: OverwriteFile = False
     json: Json = False
 
 

@@ -11,6 +11,7 @@ from relive.terminal.flags import (
     EnvArgs,
     Flag,
     Json,
+    OverwriteRun,
     Wrappers,
     find_local_modules,
     keyword_arguments,
@@ -38,8 +39,7 @@ class Arguments:
     """The file that VecNormalize.save wrote, if the model was trained under it."""
     no_vecnormalize: Flag = False
     """Say that the model's observations were not normalised."""
-    overwrite: Flag = False
-    """Replace the run that is in that folder."""
+    overwrite: OverwriteRun = False
     json: Json = False
 
 

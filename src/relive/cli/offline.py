@@ -15,6 +15,9 @@ from relive.terminal.flags import (
     EnvArgs,
     Flag,
     Json,
+    NewFolder,
+    OtherEnv,
+    OverwriteRun,
     RunWrappers,
     Wrappers,
     find_local_modules,
@@ -47,8 +50,7 @@ class Train(LogFlags):
 
     data: tyro.conf.Positional[str]
     """A spreadsheet with a row for each step, or a Minari dataset's folder or id."""
-    out: Path | None = None
-    """The run folder; by default a new one under runs/."""
+    out: NewFolder = None
     observations: tuple[str, ...] = ()
     """The columns that the agent sees; by default those that start with obs_."""
     holdout: float = 0.2
@@ -71,8 +73,7 @@ class Train(LogFlags):
     """A TOML file of settings."""
     init_from: Path | None = None
     """A run folder or weights file to take the first weights from."""
-    overwrite: Flag = False
-    """Replace the run that is in that folder."""
+    overwrite: OverwriteRun = False
     json: Json = False
 
 
@@ -111,8 +112,7 @@ class Record:
     max_steps: int = 100_000
     """An episode that has not ended by then is cut off."""
     best: Best = True
-    env: str | None = None
-    """Another environment with the same spaces, or your own again as module:factory."""
+    env: OtherEnv = None
     wrapper: RunWrappers = None
     overwrite: Flag = False
     """Replace the dataset that is in that folder."""

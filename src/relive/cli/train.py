@@ -2,12 +2,18 @@
 
 import shlex
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from relive.base.errors import UsageError
 from relive.cli.arguments import TrainingArguments, parse_training
-from relive.terminal.flags import Flag, Json, TrainWrappers, find_local_modules, wrapper_names
+from relive.terminal.flags import (
+    Json,
+    NewFolder,
+    OverwriteRun,
+    TrainWrappers,
+    find_local_modules,
+    wrapper_names,
+)
 from relive.terminal.output import emit
 from relive.terminal.progress import outcome, progress_bar, report_run
 from relive.terminal.start_up import import_libraries
@@ -22,10 +28,8 @@ _ABOUT = "A known environment has tuned settings. --config overrides them, and f
 class Arguments(TrainingArguments):
     """The flags that are not settings."""
 
-    out: Path | None = None
-    """The run folder; by default a new one under runs/."""
-    overwrite: Flag = False
-    """Replace the run that is in that folder."""
+    out: NewFolder = None
+    overwrite: OverwriteRun = False
     eval_env: str | None = None
     """Where to evaluate, if not in further copies of the environment."""
     init_from: str | None = None

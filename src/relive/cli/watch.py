@@ -9,10 +9,13 @@ import tyro
 from relive.terminal.flags import (
     AlgorithmClass,
     Best,
-    Flag,
+    EpisodeSeed,
     Json,
+    OtherEnv,
+    OverwriteFile,
     RunEnvArgs,
     RunWrappers,
+    Simulations,
     algorithm_class,
     find_local_modules,
     keyword_arguments,
@@ -33,24 +36,20 @@ class Arguments:
     """The file to write, ending in .gif or .mp4."""
     episodes: int = 1
     """How many to play, one after another."""
-    seed: int = 0
-    """Episode i begins with reset(seed=seed + i)."""
+    seed: EpisodeSeed = 0
     max_steps: int = 10_000
     """The video ends after this many steps in all."""
     fps: float | None = None
     """Steps to a second of video; by default the environment's own pace."""
     best: Best = True
-    env: str | None = None
-    """Another environment with the same spaces, or your own again as module:factory."""
+    env: OtherEnv = None
     env_args: RunEnvArgs = ()
     wrapper: RunWrappers = None
     opponent: str | None = None
     """In a competitive game: random, a run folder or module:function. By default, itself."""
-    simulations: int | None = None
-    """In a turn-based game with nothing hidden, search with so many simulations for each move."""
+    simulations: Simulations = None
     algorithm: AlgorithmClass = None
-    overwrite: Flag = False
-    """Replace a file that relive did not write."""
+    overwrite: OverwriteFile = False
     json: Json = False
 
 

@@ -25,6 +25,26 @@ Json: TypeAlias = Annotated[Flag, tyro.conf.arg(help="Print the result as one JS
 Best: TypeAlias = Annotated[
     bool, tyro.conf.arg(help="Use the weights that evaluated best, not the latest.")
 ]
+OverwriteFile: TypeAlias = Annotated[
+    Flag, tyro.conf.arg(help="Replace a file that relive did not write.")
+]
+OverwriteRun: TypeAlias = Annotated[
+    Flag, tyro.conf.arg(help="Replace the run that is in that folder.")
+]
+NewFolder: TypeAlias = Annotated[
+    Path | None, tyro.conf.arg(help="The run folder; by default a new one under runs/.")
+]
+EpisodeSeed: TypeAlias = Annotated[
+    int, tyro.conf.arg(help="Episode i begins with reset(seed=seed + i).")
+]
+Simulations: TypeAlias = Annotated[
+    int | None,
+    tyro.conf.arg(help="In a turn-based game with nothing hidden, search with so many for a move."),
+]
+OtherEnv: TypeAlias = Annotated[
+    str | None,
+    tyro.conf.arg(help="Another environment with the same spaces, or your own as module:factory."),
+]
 RunEnvArgs: TypeAlias = Annotated[
     EnvArgs, tyro.conf.arg(help="Arguments for the environment, which win over the run's.")
 ]

@@ -11,7 +11,7 @@ from relive.base.files import require_replaceable
 from relive.domains.rhythm import ENV_ID, Chart, generate_chart, messages
 from relive.domains.rhythm.playability import survey
 from relive.domains.rhythm.readers import read_quietly
-from relive.terminal.flags import Flag, Json, parse, pick_verb
+from relive.terminal.flags import Flag, Json, NewFolder, OverwriteRun, parse, pick_verb
 from relive.terminal.output import console, emit
 from relive.terminal.progress import progress_bar, report_run
 
@@ -57,10 +57,8 @@ class Train:
     """The budget by the clock, in place of steps."""
     seed: int = 0
     """The same seed gives the same weights on the same machine."""
-    out: Path | None = None
-    """The run folder; by default a new one under runs/."""
-    overwrite: Flag = False
-    """Replace the run that is in that folder."""
+    out: NewFolder = None
+    overwrite: OverwriteRun = False
     json: Json = False
 
 

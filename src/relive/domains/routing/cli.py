@@ -21,7 +21,7 @@ from relive.domains.routing.labels import Labelling
 from relive.domains.routing.reading import read_with
 from relive.domains.routing.teachers import Teacher
 from relive.domains.routing.wording import rounded
-from relive.terminal.flags import Flag, Json, given, parse, pick_verb
+from relive.terminal.flags import Flag, Json, NewFolder, OverwriteRun, given, parse, pick_verb
 from relive.terminal.output import console, emit
 from relive.terminal.progress import outcome, progress_bar
 
@@ -79,10 +79,8 @@ class Train:
     """Processes that generate, label and step the maps."""
     seed: int = 0
     """The same seed gives the same weights on the same machine."""
-    out: Path | None = None
-    """The run folder; by default a new one under runs/."""
-    overwrite: Flag = False
-    """Replace the run that is in that folder."""
+    out: NewFolder = None
+    overwrite: OverwriteRun = False
     json: Json = False
 
 
