@@ -32,6 +32,7 @@ def anchors_of(page):
 
 def shortened(block):
     block = re.sub(r"\b(steps=[\d_]+|minutes=\d+)", "steps=600, eval_episodes=1", block)
+    block = block.replace("seeds=2", "seeds=1")
     return block.replace("episodes=100", "episodes=2").replace("seconds=1", "seconds=0.1")
 
 

@@ -112,7 +112,10 @@ class Trainer:
 
         period = config.run.steps and math.ceil(config.run.steps / STAGES)
         with _timed() as laps, self._folder(warn=warn) as out, suppress(_StopError):
-            self._train(config, out, {"eval_every": period}, watch)
+            if config.run.limits:  # Until its end, a return may come from breaking them.
+                report((STAGES, _finite(Weights.read(self._train(config, out, {}).folder).score)))
+            else:
+                self._train(config, out, {"eval_every": period}, watch)
         return sum(laps)
 
     def rerun(self, config: Config, seed: int, _: Report) -> Scored:
