@@ -16,6 +16,7 @@ from relive.learners.learner import Context
 from relive.learners.reinforce import Reinforce
 from relive.policies.encoders import CNN
 from relive.policies.policy import Spaces
+from relive.replay import Replay
 
 VECTOR, FRAMES = spaces.Box(-3, 5, (11,), np.float64), spaces.Box(0, 255, (4, 20, 17), np.uint8)
 MIXED = spaces.Dict(a=VECTOR, b=spaces.Discrete(3), c=spaces.MultiBinary(2))
@@ -164,3 +165,24 @@ def test_few_frames_are_read_in_float32_whatever_the_precision():
     network.dtype = torch.bfloat16
     assert torch.equal(network(few), expected[0])
     assert 0 < (network(many) - expected[1]).abs().max() < 0.01
+
+
+@pytest.mark.parametrize(
+    ("sampler", "burst"), [("proportional", "s" * 8 + "p" * 8 + "sspp"), ("greedy", "sp" * 10)]
+)
+def test_priorities_lag_only_within_a_burst_of_proportional_draws(
+    sampler, burst, monkeypatch, tmp_path
+):
+    calls = []
+
+    def note(name, letter):
+        method = getattr(Replay, name)
+        monkeypatch.setattr(
+            Replay, name, lambda *a, **k: (calls.append(letter), method(*a, **k))[1]
+        )
+
+    for name, letter in {"add": " ", "sample": "s", "update_priorities": "p"}.items():
+        note(name, letter)
+    algorithm = DQN(**OFF_POLICY, updates=10, sampler=sampler)
+    relive.train("CartPole-v1", algorithm, steps=48, num_envs=1, eval_episodes=0, out=tmp_path)
+    assert "".join(calls).split() == [burst] * 3

@@ -140,6 +140,7 @@ class PenalizedBuffer(ReplayBuffer):
     ) -> None:
         self._buffer, self._penalty, self._gamma = buffer, penalty, settings.gamma
         self.replay, self.prioritized = buffer.replay, buffer.prioritized
+        self.proportional = buffer.proportional
         self._costs = np.zeros((settings.capacity, len(penalty.relative)), np.float32)
         self._to_next = np.zeros(settings.capacity, np.int32)
         """How many ids later the same environment's next step came."""

@@ -1,7 +1,6 @@
 """Sources of batches for off-policy learners: a replay buffer on a schedule, or a log alone."""
 
 from collections.abc import Iterator, Sequence
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from relive.base.errors import UsageError
@@ -22,12 +21,15 @@ if TYPE_CHECKING:
 
 _SETTLE_EVERY = 64
 """Batches, whose count the ranks agree on."""
+_PRIORITY_LAG = 8
+"""So many batches of a burst may be drawn in proportion to the same priorities, and so be queued
+together. The samplers that go by rank would draw the same steps again."""
 
 
 class ReplayBatches(Checkpointed):
     """Stores each step. After the warm-up, gives `updates` batches every `train_every` steps."""
 
-    transient = ("_awaits_errors",)
+    transient = ("_awaits_errors", "_errors")
     horizon: Horizon | None = None
 
     def __init__(
@@ -42,6 +44,8 @@ class ReplayBatches(Checkpointed):
         self.buffer, self.log, self.normalizer = buffer, log, normalizer
         self.steps = self.drawn = 0
         self._awaits_errors = False
+        self._errors: list[tuple[Batch, Array]] = []
+        """Those that are not yet priorities. Their updates may still be running."""
 
     @property
     def warming_up(self) -> bool:
@@ -50,13 +54,11 @@ class ReplayBatches(Checkpointed):
 
     def after(self, step: Transitions, progress: float) -> Iterator[Batch]:
         """Store the step, and give the batches that are due."""
-        self._settle_priorities()
         if self.horizon:
             self.horizon.add(step, progress)
             self.normalizer.set_gamma(self.horizon.gamma)
         self.add(step)
         for _ in range(self._due()):
-            self._settle_priorities()
             self._awaits_errors = self.buffer.prioritized
             yield self.sample(progress)
             if self._awaits_errors:
@@ -66,11 +68,15 @@ class ReplayBatches(Checkpointed):
                 )
 
     def _settle_priorities(self) -> None:
-        if self.buffer.prioritized:
+        if self._errors:
             self._context.capture.stream.wait()
+            errors, self._errors = self._errors, []
+            for each in errors:
+                self.buffer.prioritize(*each)
 
     def add(self, step: Transitions) -> None:
         """Store a step of some environments."""
+        self._settle_priorities()
         if self._settings.clip_rewards:
             step = step._replace(reward=step.reward.clip(-1, 1))
         self.buffer.add(step)
@@ -79,6 +85,8 @@ class ReplayBatches(Checkpointed):
 
     def sample(self, progress: float) -> Batch:
         """A normalised batch, with its share from the log if there is one."""
+        if self._errors and (len(self._errors) >= _PRIORITY_LAG or not self.buffer.proportional):
+            self._settle_priorities()
         size = self._settings.batch_size
         logged = int(size * self._settings.logged_share) if self.log else 0
         batch = self.buffer.sample(size - logged, progress)
@@ -96,7 +104,7 @@ class ReplayBatches(Checkpointed):
         """Report the batch's `[batch]` TD errors, for a sampler that has priorities."""
         self._awaits_errors = False
         if self.buffer.prioritized:
-            self._context.capture.stream.then(partial(self.buffer.prioritize, batch, errors))
+            self._errors.append((batch, errors))
 
     def limit_backlog(self, most: int) -> None:
         """After steps that were only added: forgo all but about `most` of their updates."""
@@ -122,6 +130,11 @@ class ReplayBatches(Checkpointed):
     def reward_scale(self) -> float:
         """What rewards are divided by."""
         return self.normalizer.reward_scale()
+
+    def state_dict(self) -> State:
+        """With the latest errors in the store, where the next step would put them."""
+        self._settle_priorities()
+        return super().state_dict()
 
 
 class BatchesWithBonus(ReplayBatches):

@@ -15,7 +15,7 @@ from relive.learners.learner import Context, anneal
 from relive.learners.sequences import as_batch, sequence_priorities
 from relive.policies.inputs import is_image
 from relive.policies.memory import HISTORY
-from relive.replay import Batch, Hindsight, Replay, Sampler
+from relive.replay import Batch, Hindsight, Proportional, Replay, Sampler
 from relive.replay.table import NO_STEP
 
 if TYPE_CHECKING:
@@ -53,7 +53,7 @@ class ReplayBuffer:
         )
         obs, action = map(create_empty_array, context.spaces)
         self.replay.reserve(obs, nested.apply(_as_learned, action), extras=extras)
-        self.prioritized = sampler.prioritised
+        self.prioritized, self.proportional = sampler.prioritised, isinstance(sampler, Proportional)
         self._first_beta: float = getattr(settings, "priority_beta", 1.0)
 
     def add(self, step: Transitions) -> None:
