@@ -3,6 +3,7 @@
 import statistics
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from typing import Literal
 
 import tyro
@@ -11,25 +12,39 @@ import relive
 
 EPISODES = 30
 SHARED = [{}, {"n_step": 1}, {"layer_norm": False}, {"normalize_rewards": False}]
+FOR_ANT = {"n_step": 1, "train_every": 2, "learning_starts": 5_000}
+FOR_A_BODY = {"sampler": "proportional", "damp_spikes": True, "action_gain": 3.0}
+PLAIN = {"sampler": "uniform", "damp_spikes": False, "action_gain": 1.0}
 STUDIES = {
-    "dqn": ("LunarLander-v3", 100_000, [*SHARED, {"advantage_learning": 0}]),
-    "sac": ("HalfCheetah-v5", 40_000, [*SHARED, {"bins": 0}, {"normalize_observations": False}]),
+    "dqn": (relive.DQN, "LunarLander-v3", 100_000, [*SHARED, {"advantage_learning": 0}]),
+    "sac": (
+        relive.SAC,
+        "HalfCheetah-v5",
+        40_000,
+        [*SHARED, {"bins": 0}, {"normalize_observations": False}],
+    ),
+    "joints": (
+        partial(relive.SAC, **FOR_ANT, **FOR_A_BODY),
+        "Ant-v5",
+        160_000,
+        [{}, {"damp_spikes": False}, {"action_gain": 1.0}, PLAIN],
+    ),
 }
 
 
-def score(algorithm, change, seed):
-    env, steps, _ = STUDIES[algorithm]
-    settings = getattr(relive, algorithm.upper())(**change)
+def score(study, change, seed):
+    make, env, steps, _ = STUDIES[study]
+    settings, num_envs = make(**change), 8 if study == "joints" else None
     with tempfile.TemporaryDirectory() as out:
-        relive.train(env, settings, steps=steps, seed=seed, preset=None, out=out)
+        relive.train(env, settings, steps=steps, seed=seed, num_envs=num_envs, preset=None, out=out)
         return statistics.fmean(relive.evaluate(out, episodes=EPISODES))
 
 
-def main(algorithm: Literal["dqn", "sac"], /, seeds: int = 3, default_seeds: int = 5):
+def main(study: Literal["dqn", "sac", "joints"], /, seeds: int = 3, default_seeds: int = 5):
     """Print each seed's score on fresh episodes, as a Markdown table.
 
     Args:
-        algorithm: Whose defaults to turn off.
+        study: Whose defaults to turn off.
         seeds: How many for each change, from 0.
         default_seeds: How many for the defaults themselves.
     """
@@ -37,11 +52,11 @@ def main(algorithm: Literal["dqn", "sac"], /, seeds: int = 3, default_seeds: int
     def seeds_for(change):
         return range(seeds if change else default_seeds)
 
-    env, steps, changes = STUDIES[algorithm]
+    _, env, steps, changes = STUDIES[study]
     print(f"| {env}, {steps:,} steps | Median | Seeds |\n|---|--:|---|")
     with ProcessPoolExecutor() as pool:
         runs = [
-            [pool.submit(score, algorithm, change, seed) for seed in seeds_for(change)]
+            [pool.submit(score, study, change, seed) for seed in seeds_for(change)]
             for change in changes
         ]
         for change, own in zip(changes, runs, strict=True):

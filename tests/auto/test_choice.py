@@ -15,6 +15,7 @@ from toy_envs import Aim
 import relive
 from relive.api.training import choose
 from relive.auto import recommendation
+from relive.auto.evidence import Evidence
 from relive.auto.profile import EnvProfile, profile_env
 from relive.auto.recommendation import discount_for
 from relive.base.errors import UsageError
@@ -100,6 +101,17 @@ def test_a_body_with_many_joints_learns_from_single_steps():
         return recommend(facts, RunSettings(steps=1_000), cores=1).algorithm.n_step
 
     assert [n_step(joints) for joints in (1, 6, 8, 17)] == [3, 3, 1, 1]
+
+
+def test_such_a_body_gets_priorities_unless_its_errors_are_chance():
+    def sampler(joints, observation=NUMBERS, noisy=False):
+        facts = EnvProfile(Spaces(observation, Box(-1, 1, (joints,))))
+        choice = recommendation.recommend(facts, RunSettings(steps=1_000), 1, Evidence(noisy=noisy))
+        return merged(choice.layers, "algorithm").get("sampler", "uniform")
+
+    goals = Dict(achieved_goal=NUMBERS, desired_goal=NUMBERS)
+    assert sampler(8) == "proportional"
+    assert sampler(7) == sampler(8, goals) == sampler(8, noisy=True) == "uniform"
 
 
 def test_the_store_of_large_observations_fits_in_memory():

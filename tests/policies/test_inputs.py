@@ -10,7 +10,7 @@ from toy_envs import Match
 import relive
 from relive.base.peers import Peers
 from relive.base.spaces import PaddedSequence
-from relive.policies.inputs import Inputs
+from relive.policies.inputs import Inputs, SpikeStandardized
 from relive.policies.scaling import BoxScale
 from relive.policies.sets import SetEncoder
 
@@ -146,3 +146,14 @@ def test_a_scale_that_shows_only_later_is_normalised(shown, copies, tmp_path):
 def test_the_random_steps_that_judge_the_scale_obey_masks(tmp_path):
     make = partial(Match, "vector", "method")  # An illegal action is an error there.
     assert tiny(make, tmp_path, relive.DQN(hidden=(8,)), steps=8, eval_episodes=1).steps == 8
+
+
+def test_only_heavy_tails_are_scaled_down():
+    rng, reader = np.random.default_rng(0), SpikeStandardized((4,))
+    for _ in range(20):
+        columns = rng.normal(5, 2, 5000), rng.random(5000), 40.0 * (rng.random(5000) < 0.001)
+        reader.update(np.column_stack([*columns, np.full(5000, 7.0)]), Peers())
+    # A rare spike of height h has a fourth moment of h² times its variance.
+    expected = [1 / 2, 12**0.5, 3**0.5 / 40, 1]
+    np.testing.assert_allclose(reader.scale, expected, rtol=0.02)
+    assert reader(torch.tensor([[5, 0.5, 40, 7]])).abs().max() < 1.8

@@ -34,6 +34,8 @@ _WIDER_FROM = 1_000_000
 _LONGEST_HOLD, _DISCRETE_HOLD = 32, 8
 _MANY_JOINTS = 8
 """From here on, single steps are learned from: longer returns take in too much action noise."""
+_FOR_A_BODY = {"sampler": "proportional", "damp_spikes": True, "action_gain": 3.0}
+"""Its falls are rare, its contact forces are spikes, and its many senses outweigh its actions."""
 _MOST_STORED_STEPS, _MOST_STORED_BYTES = 2_000_000, 2**30
 
 
@@ -50,8 +52,11 @@ def sac_settings(
 ) -> list[Layer]:
     """Likewise. Temporally extended noise gets one joint further, but topples a body with many."""
     joints = math.prod(facts.spaces.action.shape or ())
-    own = {"noise_hold": max(_LONGEST_HOLD // joints**2, 1)}
-    own |= {"n_step": 1} if joints >= _MANY_JOINTS else {}
+    own: dict[str, object] = {"noise_hold": max(_LONGEST_HOLD // joints**2, 1)}
+    if joints >= _MANY_JOINTS:
+        # Priorities would seek out noise, or the errors of goals that are relabelled anew.
+        is_plain = not (evidence.noisy or has_goals(facts.spaces.observation))
+        own |= {"n_step": 1} | (_FOR_A_BODY if is_plain else {})
     return [
         recommended(f"an action of size {joints}", algorithm=own),
         *_for_noise(evidence),

@@ -33,6 +33,7 @@ from relive.learners.off_policy import OffPolicy
 from relive.learners.replay_batches import ReplayBatches
 from relive.optim import Target
 from relive.policies.heads import SoftBackup
+from relive.policies.inputs import damp_spikes
 from relive.policies.policy import Spaces
 from relive.policies.squashed import SquashedPolicy, squashed_gaussian
 from relive.replay import Batch
@@ -51,9 +52,13 @@ class SAC(OffPolicy):
     bins: Annotated[Natural, Architecture(0)] = 48
     """Categorical critics (C51) over this many values, in place of their mean. It needs
     normalize_rewards, and 0 turns it off."""
+    action_gain: Annotated[Positive, Architecture(1.0)] = 1.0
+    """Multiply the critics' action inputs, which otherwise vary less than standardised numbers."""
     normalize_observations: bool = True
     """Standardise numbers by running statistics, and subtract the warm-up's mean image. By default
     this is off for a network of your own."""
+    damp_spikes: Annotated[bool, Architecture(False)] = False
+    """Standardise a heavy-tailed number, such as a contact force, by the size of its spikes."""
     normalize_rewards: bool = True
     """Divide rewards by the running deviation of the discounted return. By default this is off
     if temperature is changed or not learned, since that is then in the units of the reward."""
@@ -97,8 +102,9 @@ class SAC(OffPolicy):
         return implied
 
     def unused(self) -> Mapping[str, str]:
-        """A fixed temperature has no target."""
+        """A fixed temperature has no target, and raw observations no scale."""
         own = {} if self.learn_temperature else {"target_entropy": "learn_temperature"}
+        own |= {} if self.normalize_observations else {"damp_spikes": "normalize_observations"}
         return {**super().unused(), **own}
 
     def check(self) -> None:
@@ -127,9 +133,13 @@ class SAC(OffPolicy):
         if isinstance(custom, SquashedPolicy):
             return custom
         encoder = self.make_encoder(spaces, custom)
-        return SquashedPolicy(
+        if self.damp_spikes:
+            damp_spikes(encoder)
+        policy = SquashedPolicy(
             encoder, action, self.hidden, layer_norm=self.layer_norm, bins=self.bins
         )
+        policy.critics.action_gain = self.action_gain
+        return policy
 
     def make_learner(self, policy: SquashedPolicy, context: Context) -> "SACLearner":
         """The learner that trains `policy`."""

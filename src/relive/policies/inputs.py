@@ -91,6 +91,38 @@ class Standardized(nn.Module):
         return (_less_mean(value, self) * self.scale).clamp(-self.LIMIT, self.LIMIT)
 
 
+class SpikeStandardized(Standardized):
+    """The same, but a number with heavy tails is scaled down by the root of its kurtosis over 3.
+
+    By its deviation alone, one that is nearly always zero, such as a contact force, would drown
+    out all the others whenever it is not. This way its spikes come out near 1.7.
+    """
+
+    fourth: Tensor
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        super().__init__(shape)
+        self.register_buffer("fourth", torch.zeros(shape, dtype=torch.float64))
+        """The sum of the fourth powers of the deviations, each from the mean at its time."""
+
+    def update(self, batch: Array, peers: Peers) -> None:
+        """Merge every peer's batch into the statistics."""
+        super().update(batch, peers)
+        count, mean, variance = self.moments.buffers()
+        powers = np.square(np.square(batch - mean.numpy(force=True))).sum(0, keepdims=True)
+        self.fourth += torch.as_tensor(peers.sum(powers)[0]).to(self.fourth)
+        kurtosis = (self.fourth / count / variance.square()).nan_to_num(0, 0)
+        self.scale.copy_(_inverse_deviation(variance * (kurtosis / 3).clamp(min=1), mean))
+
+
+def damp_spikes(network: nn.Module) -> None:
+    """Have a new network scale its plain numbers as `SpikeStandardized` does."""
+    for parts in [module.parts for module in network.modules() if isinstance(module, Inputs)]:
+        for place, part in enumerate(parts):
+            if type(part) is Standardized:
+                parts[place] = SpikeStandardized(tuple(part.shift.shape))
+
+
 def _inverse_deviation(variance: Tensor, mean: Tensor) -> Tensor:
     """1 for a number that has not varied, beyond the rounding of its mean."""
     deviation = variance.sqrt()

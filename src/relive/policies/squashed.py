@@ -36,7 +36,7 @@ class Critics(nn.Module):
     With `bins`, each gives the logits of a distribution over that many values.
     """
 
-    bins = 0
+    bins, action_gain = 0, 1.0
 
     def __init__(
         self,
@@ -66,7 +66,7 @@ class Critics(nn.Module):
 
     def outputs(self, features: Tensor, unit_action: Tensor) -> Tensor:
         """`[batch, 2, bins]` logits, or without bins `[batch, 2, 1]` values."""
-        inputs = torch.cat([features, unit_action], 1)
+        inputs = torch.cat([features, self.action_gain * unit_action], 1)
         return torch.stack([twin(inputs) for twin in self.twins], 1)
 
     def forward(self, features: Tensor, unit_action: Tensor) -> Tensor:
