@@ -90,11 +90,11 @@ class _Group:
             if not parameter.requires_grad:
                 mean.zero_()
 
-    def advance(self, learning_rate: float, epsilon: float) -> tuple[float, float]:
+    def advance(self, learning_rate: float, epsilon: float, beta1: float) -> tuple[float, float]:
         """Count a step. Returns the learning rate and epsilon with the bias correction in them."""
         self.steps += 1
         correction = math.sqrt(1 - BETA2**self.steps)
-        return learning_rate * correction / (1 - BETA1**self.steps), epsilon * correction
+        return learning_rate * correction / (1 - beta1**self.steps), epsilon * correction
 
     def state_dict(self) -> State:
         mean, square = self.mean.numpy(force=True), self.square.numpy(force=True)
@@ -118,6 +118,9 @@ class Adam:
     a parameter may be frozen, unfrozen or given new `.data` between steps. Where jobs are
     pending in `stream`, the step joins them, and an error is raised by the wait for them.
     """
+
+    beta1 = BETA1
+    """The momentum. With any other value the step goes through torch."""
 
     def __init__(
         self,
@@ -167,8 +170,8 @@ class Adam:
             for group in self._groups:
                 total = self._peers.sum(group.gradient.numpy(force=True))
                 group.gradient.copy_(torch.from_numpy(total / self._peers.count))
-        if self._job and len(self._groups) == 1:
-            size, epsilon = self._groups[0].advance(learning_rate, self._epsilon)
+        if self._job and len(self._groups) == 1 and self.beta1 == BETA1:
+            size, epsilon = self._groups[0].advance(learning_rate, self._epsilon, BETA1)
             self._job.run((size, epsilon, self._max_norm), _not_finite)
         else:
             self._step_through_torch(learning_rate)
@@ -179,9 +182,9 @@ class Adam:
         if not math.isfinite(norm := math.hypot(*map(float, norms))):
             _not_finite()
         for group in self._groups:
-            size, epsilon = group.advance(learning_rate, self._epsilon)
+            size, epsilon = group.advance(learning_rate, self._epsilon, self.beta1)
             gradient = group.gradient.mul_(min(1.0, self._max_norm / (norm + 1e-6)))
-            group.mean.lerp_(gradient, 1 - BETA1)
+            group.mean.lerp_(gradient, 1 - self.beta1)
             group.square.lerp_(gradient.square(), 1 - BETA2)
             group.weights.addcdiv_(group.mean, group.square.sqrt().add_(epsilon), value=-size)
             gradient.zero_()
