@@ -14,7 +14,8 @@ from relive.games import KLENT
 from relive.games.batch import GameBatch
 from relive.games.boards import Board, board_in
 from relive.games.groups import AgentGroups
-from relive.games.klent import improved_logits, retrace
+from relive.games.klent import improved_logits
+from relive.games.policy_and_q import retrace
 from relive.games.source import AgentSource
 from relive.games.turns import ADAPTER
 from relive.runs.weights import Weights

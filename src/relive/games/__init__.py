@@ -10,8 +10,11 @@ from relive.base.lazy import lazy_names
 
 if TYPE_CHECKING:
     from relive.games.klent import KLENT
+    from relive.games.mmd import MMD
     from relive.games.search import Search
 
-__all__ = ["KLENT", "Search"]
+__all__ = ["KLENT", "MMD", "Search"]
 
-__getattr__, __dir__ = lazy_names(__name__, {"klent": ["KLENT"], "search": ["Search"]})
+__getattr__, __dir__ = lazy_names(
+    __name__, {"klent": ["KLENT"], "mmd": ["MMD"], "search": ["Search"]}
+)

@@ -1,5 +1,6 @@
 """Games in play side by side: handing their turns out, and keeping their scores."""
 
+import math
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
@@ -36,7 +37,8 @@ class Result(NamedTuple):
 
     def as_episode(self) -> Episode:
         """With the mean return of the agents that took part."""
-        return Episode(self.game, float(np.nanmean(self.returns)), self.moves, dict(self.info))
+        returns = [value for value in self.returns.tolist() if not math.isnan(value)]
+        return Episode(self.game, sum(returns) / len(returns), self.moves, dict(self.info))
 
 
 class GameBatch:

@@ -46,12 +46,17 @@ class GameFacts(NamedTuple):
     """Of a game, on average over those that ended."""
     returns: Array
     """`[games, agents]`, of those that ended."""
+    truncated: bool
+    """Whether a time limit ended any agent's game."""
+    turn_seconds: float
+    """What the game and its collection take for a turn."""
 
 
 def probe_game(games: GameBatch, seed: int, run: RunSettings) -> GameFacts:
     """Play at random, for little of the run's budget. The games are left unfinished."""
-    log = _TurnLog(games, seed)
+    log, started = _TurnLog(games, seed), time.perf_counter()
     results, agents = _play(log, run), len(games.spec.agents)
+    seconds = time.perf_counter() - started - log.seconds
     returns = np.reshape([result.returns for result in results], (-1, agents))
     statistics = ReturnStatistics()
     statistics.add(returns)
@@ -71,6 +76,8 @@ def probe_game(games: GameBatch, seed: int, run: RunSettings) -> GameFacts:
         open_play=in_turns and log.agent_shows() and log.openings_show(),
         moves=float(np.mean([result.moves for result in results])) if results else None,
         returns=returns,
+        truncated=log.truncated,
+        turn_seconds=seconds / log.turns,
     )
 
 
@@ -123,7 +130,7 @@ class _TurnLog:
     def __init__(self, games: GameBatch, seed: int) -> None:
         self._games, self._random = games, serving(games, [RandomPlayer()], seed)
         agents = len(games.spec.agents)
-        self.turns, self.seconds = 0, 0.0
+        self.turns, self.seconds, self.truncated = 0, 0.0, False
         self.first_reward: int | None = None
         """The count of turns when it came."""
         self._round_of_turns = (agents + 1) * games.count
@@ -184,6 +191,7 @@ class _TurnLog:
 
     def _note_rewards(self, ids: Array, header: Header) -> None:
         self.turns += len(ids)
+        self.truncated |= bool((header.truncated & ~header.terminated).any())
         if self.first_reward is None and header.reward.any():
             self.first_reward = self.turns
         fresh = ids[header.number == 0]

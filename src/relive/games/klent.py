@@ -1,8 +1,7 @@
 """KLENT (Ota et al., 2026): policy iteration, regularised by KL divergence and by entropy.
 
 One network gives a policy and a Q-value for each action. It acts by the policy that improves on
-both, and is then fitted to that policy and to lambda-returns. The improvement is the step of
-magnetic mirror descent (Sokota et al., 2023), so it also converges where information is hidden.
+both, and is then fitted to that policy and to lambda-returns.
 """
 
 from collections.abc import Mapping
@@ -11,32 +10,30 @@ from typing import Annotated, Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch
-from gymnasium.spaces import Discrete
-from torch import Tensor, nn
+from torch import Tensor
 
-from relive.actions.distributions import Categorical, softmax_entropy
-from relive.actions.masks import flags, require_legal
+from relive.actions.distributions import softmax_entropy
 from relive.base import nested
-from relive.base.compiled import kernel
-from relive.base.errors import UsageError
 from relive.base.experience import Decision, Transitions, Waiting
-from relive.base.masks import MASK, mask_of
+from relive.base.masks import mask_of
 from relive.base.nested import Array, Nested
-from relive.base.peers import Peers
 from relive.base.settings import Count, Fraction, Natural, NonNegative, Positive
 from relive.games.boards import BoardEncoder, board_in
+from relive.games.policy_and_q import (
+    Muon,
+    PolicyAndQ,
+    explore,
+    next_values,
+    require_discrete,
+    retrace,
+)
 from relive.learners.checkpointed import Checkpointed
 from relive.learners.equations import of_action
 from relive.learners.learner import Algorithm, Architecture, AtStart, Context, Metrics, anneal
-from relive.learners.rollout import Rollout, link, padded
-from relive.optim.orthogonal import OrthogonalAdam
-from relive.policies.actor_critic import ActorCriticPolicy
-from relive.policies.encoders import Encoder, initialize_orthogonally, mlp
-from relive.policies.policy import Spaces, legal_actions
-from relive.policies.seeding import one_thread
+from relive.learners.rollout import Rollout
+from relive.policies.encoders import Encoder
+from relive.policies.policy import Spaces
 
-_ILLEGAL = -1e9
-"""A logit. Unlike minus infinity, it may be multiplied by a probability of 0."""
 _WEIGHT_DECAY = 0.2
 _REPORTED = "policy_loss", "value_loss", "entropy"
 
@@ -94,10 +91,9 @@ class KLENT(Algorithm):
         """A rollout of half the steps."""
         return {"rollout_steps": max(steps // (2 * num_envs), 1)}
 
-    def make_policy(self, spaces: Spaces) -> "PolicyAndQ":
+    def make_policy(self, spaces: Spaces) -> PolicyAndQ:
         """A residual network for a board, and otherwise the usual encoder."""
-        if not isinstance(action := spaces.action, Discrete):
-            raise UsageError(f"klent needs Discrete actions, not {action}. PPO takes any.")
+        action = require_discrete(self.name, spaces.action)
         custom, board = self.custom_network(spaces), board_in(spaces.observation)
         if custom is None and board and self.channels:
             sizes = int(action.n), self.channels, self.blocks
@@ -107,89 +103,14 @@ class KLENT(Algorithm):
         encoder = Encoder(spaces.observation, custom, pad_images=self.pad_images)
         return PolicyAndQ(encoder, action, self.hidden)
 
-    def make_learner(self, policy: "PolicyAndQ", context: Context) -> "KLENTLearner":
+    def make_learner(self, policy: PolicyAndQ, context: Context) -> "KLENTLearner":
         """The learner that trains `policy`."""
         return KLENTLearner(self, policy, context)
-
-
-class PolicyAndQ(ActorCriticPolicy):
-    """Its features are `[batch, 2, actions]`: the logits, and Q as a value plus an advantage."""
-
-    def __init__(
-        self, encoder: Encoder | BoardEncoder, action: Discrete[Any], hidden: tuple[int, ...]
-    ) -> None:
-        super().__init__()
-        self.encoder, self.start, self._actions = encoder, int(action.start), int(action.n)
-        self.layers = mlp(encoder.size, hidden, "relu")
-        self.head = nn.Linear((encoder.size, *hidden)[-1], 2 * self._actions + 1)
-        initialize_orthogonally(self.layers)
-        initialize_orthogonally(self.head, gain=0.01)
-
-    def encode(self, obs: Nested) -> Tensor:
-        encoded = self.encoder(obs)
-        features, local = encoded if isinstance(encoded, tuple) else (encoded, None)
-        outputs = self.head(self.layers(features))
-        own = outputs[:, 1:].unflatten(1, (2, self._actions))
-        own = own if local is None else own + local
-        return torch.stack([own[:, 0], own[:, 1] + outputs[:, :1]], 1)
-
-    def legal_logits(self, logits: Tensor, mask: Nested | None) -> Tensor:
-        """`[batch, actions]`. A row without a legal action stays finite."""
-        return logits if mask is None else logits.where(flags(MASK, mask, self._actions), _ILLEGAL)
-
-    def distribution(self, features: Tensor, mask: Nested | None) -> Categorical:
-        if mask is not None:
-            require_legal(MASK, flags(MASK, mask, self._actions))
-        return Categorical(self.legal_logits(features[:, 0], mask), self.start)
-
-    def assess(self, features: Tensor, obs: Nested) -> Tensor:
-        """The mean of Q under the policy."""
-        policy = self.legal_logits(features[:, 0], mask_of(obs)).softmax(1)
-        return (policy * features[:, 1]).sum(1)
 
 
 def improved_logits(logits: Tensor, q: Tensor, alpha: Tensor | float, beta: float) -> Tensor:
     """Those of the policy p that maximises `p.q + alpha H(p) - beta KL(p, softmax(logits))`."""
     return (beta * logits + q) / (alpha + beta)
-
-
-@kernel
-def retrace(
-    reward: Array, discount: Array, next_value: Array, q: Array, trace: Array, following: Array
-) -> Array:
-    """The targets of Retrace (Munos et al., 2016): `G = r + discount (V' + trace' (G' - Q'))`.
-
-    Each array has a row for each step. `following` is the row of the primed step, or else -1.
-    """
-    targets: Array = reward + discount * next_value
-    for row in range(len(reward) - 1, -1, -1):
-        later = following[row]
-        if later >= 0:
-            targets[row] += discount[row] * trace[later] * (targets[later] - q[later])
-    return targets
-
-
-class _Muon(OrthogonalAdam):
-    """All but the output layers are orthogonalised, convolutions too."""
-
-    typical_step = 0.8
-
-    def __init__(self, policy: PolicyAndQ, peers: Peers) -> None:
-        super().__init__(policy.parameters(), peers, max_norm=1.0)
-        own = [policy.layers, *[policy.encoder] * isinstance(policy.encoder, BoardEncoder)]
-        weights = (each for part in own for each in part.parameters() if each.ndim > 1)
-        self._hidden = [each for each in weights if len(each) > 2]
-
-    def step(self, learning_rate: float) -> None:
-        """Steps of a fixed size would let the weights grow without end, hence their decay."""
-        with one_thread():  # Torch's idle threads would spin on the kernels' cores.
-            super().step(learning_rate)
-        for matrix in self.matrices():
-            matrix.mul_(1 - _WEIGHT_DECAY * learning_rate)
-
-    def matrices(self) -> list[Tensor]:
-        trained = (each.data for each in self._hidden if each.requires_grad)
-        return [each.movedim(1, -1).view(len(each), -1) for each in trained]
 
 
 class _Samples(NamedTuple):
@@ -208,7 +129,7 @@ class KLENTLearner(Checkpointed):
         self._settings, self._policy, self._context = settings, policy, context
         self._improved = context.capture.inference(self.improved, policy)
         self._gradients = context.capture.gradients(self.loss, policy)
-        self.optimizer = _Muon(policy, context.peers)
+        self.optimizer = Muon(policy, context.peers, _WEIGHT_DECAY)
         self.rng = np.random.default_rng(context.seed)
         self.rollout, self.progress = Rollout(), 0.0
         self.in_opening = np.zeros(context.num_envs, bool)
@@ -226,8 +147,7 @@ class KLENTLearner(Checkpointed):
 
     def loss(self, batch: Any) -> tuple[Tensor, Tensor]:
         """The loss, and the means that `_REPORTED` names."""
-        logits, q = self._policy.encode(batch.obs).unbind(1)
-        log_policy = self._policy.legal_logits(logits, mask_of(batch.obs)).log_softmax(1)
+        log_policy, q = self._policy.log_policy_and_q(batch.obs)
         policy_loss = -(batch.policy * log_policy).sum(1).mean()
         value_loss = (of_action(q, batch.action) - batch.q).square().mean()
         reported = torch.stack([policy_loss, value_loss, softmax_entropy(log_policy).mean()])
@@ -236,13 +156,10 @@ class KLENTLearner(Checkpointed):
     def act(self, waiting: Waiting) -> Decision:
         """A draw from the improved policy, mixed with uniform play."""
         policy, q, value = self._improved(waiting.obs, self._alpha())
-        mask = mask_of(waiting.obs)
-        legal = np.ones_like(policy) if mask is None else legal_actions(mask, q.shape[1]) != 0
         share = self._random_share(waiting)[:, None]
-        behaviour = (1 - share) * policy + share * legal / legal.sum(1, keepdims=True)
-        action = (behaviour / self.rng.exponential(size=policy.shape)).argmax(1)
+        action, behaviour = explore(policy, waiting.obs, share, self.rng)
         taken = np.arange(len(action)), action
-        trace = self._settings.td_lambda * np.minimum(policy[taken] / behaviour[taken], 1)
+        trace = self._settings.td_lambda * np.minimum(policy[taken] / behaviour, 1)
         extras = policy, value, q[taken], trace, waiting.first
         return Decision(action + self._policy.start, extras)
 
@@ -279,12 +196,13 @@ class KLENTLearner(Checkpointed):
         settings = self._settings
         sign, extras = steps.extras if settings.negamax else (1, steps.extras)
         policy, value, q, trace, first = extras
-        ended = steps.terminated | steps.truncated
-        following = link(steps.env_ids, first, ended, self._context.num_envs)
-        next_value = np.where(following >= 0, value[following], 0)
-        if len(cut := np.flatnonzero((following < 0) & ~steps.terminated)):
-            next_obs = nested.take(steps.next_obs, padded(cut))
-            next_value[cut] = self._improved(next_obs, self._alpha())[2][: len(cut)]
+        next_value, following = next_values(
+            steps,
+            value,
+            first,
+            self._context.num_envs,
+            lambda obs: self._improved(obs, self._alpha())[2],
+        )
         reward, discount = steps.reward / settings.return_scale, np.full(len(q), settings.gamma)
         returns = retrace(reward, sign * discount, next_value, q, trace, following)
         action = steps.action - self._policy.start

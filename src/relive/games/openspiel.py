@@ -2,6 +2,7 @@
 
 import functools
 import math
+import random
 from collections.abc import Mapping, Sequence
 from importlib.resources import files
 from typing import Any, TypeAlias
@@ -90,7 +91,7 @@ class Observer:
         return {"observation": self._tensor.copy(), MASK: mask, PLAYER: player}
 
 
-def resolve_chance(state: SpielState, rng: np.random.Generator) -> None:
+def resolve_chance(state: SpielState, rng: np.random.Generator | random.Random) -> None:
     """Draw the outcomes of chance until a player is to move."""
     while state.is_chance_node():
         left = rng.random()
@@ -179,7 +180,9 @@ class SpielEnv:
 
     def _begin(self, seed: int | None) -> None:
         if self._has_chance_nodes:
-            self._rng = np.random.default_rng(seed)
+            self._rng = random.Random(
+                seed if seed is None else int(seed)
+            )  # NumPy's is slow to seed.
         if self._takes_seed and seed is not None:  # It draws for itself.
             seeded = self.game.get_parameters() | {"rng_seed": seed % 2**31}
             self.game = pyspiel.load_game(self.game.get_type().short_name, seeded)

@@ -24,9 +24,9 @@ from relive.collect.observations import ObservationReader
 from relive.games.agent import GameAgent
 from relive.games.batch import GameBatch
 from relive.games.groups import with_identity
-from relive.games.klent import PolicyAndQ
 from relive.games.mcts import Estimates, gumbel_search
 from relive.games.policies import by_group, own_observation
+from relive.games.policy_and_q import PolicyAndQ
 from relive.games.rules import OVER, Position, Rules
 from relive.games.searchable import kind_of, rules_of
 from relive.learners.rollout import padded

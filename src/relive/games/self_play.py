@@ -23,7 +23,11 @@ _VERSIONS = 100
 _KEPT_VERSIONS = 10
 _STEPS_PER_OPPONENT = 1_024
 _RECENCY = 2
-"""An update counts in the average about as its number to this power."""
+
+
+def share_in_average(update: int) -> float:
+    """The Polyak coefficient with which an update counts about as the square of its number."""
+    return (_RECENCY + 1) / (update + _RECENCY)
 
 
 class EncoderCopies:
@@ -179,7 +183,7 @@ class Averaging:
         """The average follows each update."""
         if metrics := self._learner.learn(step, progress):
             self._updates += 1
-            self._follow((_RECENCY + 1) / (self._updates + _RECENCY))
+            self._follow(share_in_average(self._updates))
         return metrics
 
     @torch.no_grad()

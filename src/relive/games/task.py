@@ -20,6 +20,7 @@ from relive.games.evaluator import GameEvaluator
 from relive.games.facts import GameFacts, probe_game
 from relive.games.groups import AgentGroups, grouped
 from relive.games.klent import KLENT
+from relive.games.mmd import MMD
 from relive.games.opponents import Opponent, named_players, require_sides
 from relive.games.policies import by_group, spaces_by_group
 from relive.games.rivalry import ENOUGH_GAMES, SAY_WHICH, RivalryCheck
@@ -57,11 +58,10 @@ class GameTask(Task):
     def recommend(
         self, env_factory: EnvFactory, run: RunSettings, cores: int, given: Mapping[str, Any]
     ) -> Choice:
-        """KLENT for rivals in a game that can be searched, and otherwise PPO."""
+        """KLENT for rivals in a game that can be searched, MMD for some others, or else PPO."""
         env_factory = replace(env_factory, adapter=ADAPTER)
         self._payoffs = payoffs = payoffs_if_searchable(env_factory)
-        suits_klent = payoffs and payoffs.rivals and run.competitive is not False and not given
-        return choose_for_game(env_factory, run, cores, KLENT if suits_klent else PPO)
+        return choose_for_game(env_factory, run, cores, payoffs, is_free=not given)
 
     def dependencies(self, kind: type[Algorithm]) -> dict[str, Any]:
         """The opponents of its evaluations."""
@@ -141,7 +141,7 @@ class GameTask(Task):
         """A learner for each group, and the factory that knows their reward scales."""
         groups, sizes = self._groups, self._source.group_sizes
         seeds = np.random.SeedSequence(context.seed).generate_state(len(sizes)).tolist()
-        averages = groups.mixed and isinstance(config.algorithm, PPO | KLENT)
+        averages = groups.mixed and isinstance(config.algorithm, PPO | KLENT | MMD)
         learners, scales, policies = [], [], list[Policy]()
         for (own, spaces), size, seed in zip(
             by_group(policy, context.spaces), sizes, seeds, strict=True

@@ -1,5 +1,6 @@
 """A game as a Gymnasium environment, each of whose steps is one agent's turn."""
 
+import math
 import statistics
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -232,16 +233,18 @@ class TurnEnv(gym.Env[Any, Any]):
         index, latest = known or (self._free_index(turn.agent), None)
         self._kind = self._kind_of[index]
         key, flags = self._spec.keys[self._kind], (bool(turn.terminated), bool(turn.truncated))
-        if any(flags):
+        if ended := True in flags:
             self._playing.pop(turn.agent, None)
-            self._final_infos.append(numbers_in(turn.info))
-        if turn.obs is None and any(flags):
+            if turn.info:
+                self._final_infos.append(numbers_in(turn.info))
+        if turn.obs is None and ended:
             obs = self._blank[key] if latest is None else latest
         else:
             obs = self._with_mask(turn)
-        if not any(flags):
+        if not ended:
             self._playing[turn.agent] = index, obs
-        reward = turn.reward if type(turn.reward) is int else checks.rewards((turn.reward,), 1)[0]
+        if not (type(reward := turn.reward) in (int, float) and math.isfinite(reward)):
+            reward = checks.rewards((reward,), 1)[0]
         if known is None and reward and turn.agent in self._cut_off:
             raise checks.BadValueError(
                 f"{turn.agent} had ended, and came back with a reward that belongs to no action. "
