@@ -64,11 +64,13 @@ def test_a_ply_has_the_movers_reward_and_says_who_moves_next():
 
 
 def test_with_no_settings_it_solves_nim(tmp_path):
-    run = relive.train(Nim, steps=12_000, eval_episodes=0, out=tmp_path)
+    run = relive.train(Nim, steps=12_000, eval_episodes=0, out=tmp_path / "klent")
     winnable = [stones for stones in range(1, 11) if stones % 4]
     assert Weights.read(run.folder).settings["negamax"]
     assert [run.agent.act(stones) for stones in winnable] == list(map(perfect_nim, winnable))
     assert run.agent.values(5) > 0.5 > -0.5 > run.agent.values(4)
+    with pytest.raises(UsageError, match=r"klent's, which ppo does not build.*init_from\.$"):
+        relive.train(Nim, relive.PPO(), steps=500, init_from=run.folder, out=tmp_path / "ppo")
 
 
 def test_resume_is_exact_on_a_board(tmp_path):

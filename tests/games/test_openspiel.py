@@ -72,9 +72,16 @@ def test_the_exploitability_of_uniform_play_is_the_known_one(name, known, tmp_pa
     assert exploitability(uniform_agent(name, tmp_path), game) == pytest.approx(known)
 
 
-def test_eval_gives_exploitability_only_for_a_small_game_that_hides_something(tmp_path, capsys):
-    for name, is_given in ("kuhn_poker", True), ("phantom_ttt", False), ("nim", False):
-        uniform_agent(name, tmp_path / name)
-        main(["eval", str(tmp_path / name), "--episodes", "2", "--json"])
-        found = json.loads(capsys.readouterr().out).get("exploitability")
-        assert found == (pytest.approx(11 / 24, abs=0.05) if is_given else None)
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("kuhn_poker", {"exploitability": pytest.approx(11 / 24, abs=0.05)}),
+        ("phantom_ttt", {"exploitability_omitted": "the game has over 500,000 histories"}),
+        ("nim", {}),
+    ],
+)
+def test_eval_gives_exploitability_or_the_reason_why_not(name, expected, tmp_path, capsys):
+    uniform_agent(name, tmp_path)
+    main(["eval", str(tmp_path), "--episodes", "2", "--json"])
+    found = json.loads(capsys.readouterr().out)
+    assert {key: found[key] for key in found if "exploitability" in key} == expected

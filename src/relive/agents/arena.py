@@ -76,8 +76,8 @@ class Arena:
             found.append(Scores(who.name, played, costs_of(played, bounds), self._outcomes(played)))
         return found
 
-    def measures(self) -> dict[str, float]:
-        """What can be worked out of the first player exactly. It follows `score`."""
+    def measures(self) -> dict[str, float | str]:
+        """What is worked out of the first player exactly, or why it is not. It follows `score`."""
         return {}
 
     def recorded_entry(self) -> Entry:

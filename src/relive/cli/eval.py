@@ -80,8 +80,10 @@ def main(argv: list[str]) -> None:
     found = arena.score(arguments.episodes, arguments.seed, arguments.max_steps, limits)
 
     result, lines = _described(found[0], arguments)
-    result |= (measures := arena.measures())
-    lines += [f"  {name}: {value:.4g}" for name, value in measures.items()]
+    for name, value in arena.measures().items():
+        omitted = isinstance(value, str)
+        result[f"{name}_omitted" if omitted else name] = value
+        lines.append(f"  {name}: omitted, as {value}" if omitted else f"  {name}: {value:.4g}")
     if arguments.baseline:
         own, other = found
         result["baseline"], others = _described(other, arguments)

@@ -34,17 +34,24 @@ class GameArena(Arena):
             return replace(self, opponent=self.players[0].agent)._entries()[0]
         return super().recorded_entry()
 
-    def measures(self) -> dict[str, float]:
-        """The first player's exploitability, in a small game of OpenSpiel that hides something."""
+    def measures(self) -> dict[str, float | str]:
+        """The first player's exploitability, in a game of OpenSpiel that hides something."""
         who, env_factory = self._environments()[0]
         if not (who.agent and "relive.games.openspiel" in sys.modules and env_factory.repeatable):
             return {}
-        from relive.games.exploitability import exploitability
+        from relive.games.exploitability import UnmeasurableError, exploitability
+        from relive.games.openspiel import has_perfect_information
 
         with replace(env_factory, adapter=ADAPTER).opened(1, 0, training=False) as source:
             (game,) = GameBatch(source).live_games()
-            found = exploitability(who.agent, game.game) if is_spiel(game) else None
-        return {} if found is None else {"exploitability": found}
+            if not is_spiel(game.unwrapped) or has_perfect_information(game.unwrapped.game):
+                return {}
+            try:
+                if not is_spiel(game):
+                    raise UnmeasurableError("a wrapper may change the game")
+                return {"exploitability": exploitability(who.agent, game.game)}
+            except UnmeasurableError as reason:
+                return {"exploitability": str(reason)}
 
     def _default_episodes(self) -> int:
         return _COMPETITIVE_GAMES if self.groups.competitive else super()._default_episodes()

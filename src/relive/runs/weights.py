@@ -31,6 +31,10 @@ from relive.runs.weights_file import RawTensor, checked, checksum, naming_damage
 _KNOWN_MASKS = "relive.known_masks"
 
 
+class OtherNetworkError(UsageError):
+    """Weights have other layers than the policy that was to take them."""
+
+
 @dataclass
 class Traits:
     """What an agent needs from its training, besides its policy."""
@@ -260,7 +264,7 @@ class Weights:
         try:
             policy.load_state_dict(own)
         except RuntimeError as error:
-            raise UsageError(
+            raise OtherNetworkError(
                 f"The weights in {self.path} are for another network. Use the same spaces, "
                 f"encoder and layer settings. {error}"
             ) from error

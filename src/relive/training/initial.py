@@ -16,7 +16,7 @@ from relive.policies.history import HistoryPolicy
 from relive.policies.policy import Policy, Spaces
 from relive.policies.scaling import ActionScale, BoxScale
 from relive.runs.layers import Layer, Rank
-from relive.runs.weights import Weights
+from relive.runs.weights import OtherNetworkError, Weights
 from relive.training.progress import announce
 
 
@@ -52,7 +52,16 @@ def _is_imported(source: Weights) -> bool:
 
 def start_from(source: Weights, policy: Policy, algorithm: Algorithm, spaces: Spaces) -> None:
     """Give `policy` the weights, or refuse if they would mean something else in it."""
-    source.load_into(policy, new_run=True)
+    try:
+        source.load_into(policy, new_run=True)
+    except OtherNetworkError:
+        if (theirs := source.description["algorithm"]) == algorithm.name:
+            raise
+        raise UsageError(
+            f"The weights in {source.path} are for another network: {theirs}'s, which "
+            f"{algorithm.name} does not build here. Name no algorithm to go on from them, or train "
+            f"{algorithm.name} without init_from."
+        ) from None
     algorithm.start_exploring(policy)
     found, expected = (
         Spaces(_unmasked(one.observation), one.action) for one in (spaces, source.spaces)
