@@ -14,7 +14,7 @@ import pytest
 from gymnasium import spaces
 from kuhn_poker import KuhnPoker
 from pettingzoo.utils import AssertOutOfBoundsWrapper
-from toy_games import InTurn, Nim, Pennies, Pig, perfect_nim
+from toy_games import Doorway, InTurn, Nim, Pennies, Pig, perfect_nim
 
 import relive
 from relive import DQN, PPO
@@ -169,6 +169,14 @@ class Forgetful(Pig):
         return self.counter.rolls % 3
 
 
+class SpaceAsDie(Pig):
+    def __init__(self):
+        self.faces = spaces.Discrete(3)
+
+    def die(self):
+        return int(self.faces.sample())
+
+
 class Declared(Nim):
     metadata = {"perfect_information": False}  # noqa: RUF012
 
@@ -188,6 +196,7 @@ class Declared(Nim):
         (Closure, "cannot be copied"),
         (ClassLevel, "keeps its state in a class"),
         (Forgetful, "do not play on alike"),
+        (SpaceAsDie, r"sample\(\).*Generator in one of its attributes"),
     ],
 )
 def test_a_game_that_hides_something_or_cannot_be_copied_is_refused(game, message):
@@ -222,11 +231,13 @@ class HalfPoints(Nim):
         (Pig, "klent"),
         (OwnBoard, "klent"),
         (HalfPoints, "klent"),
-        (Stacked, "ppo"),
-        (Locked, "ppo"),
+        (Stacked, "mmd"),
+        (Pennies, "mmd"),
+        ("classic/rps-v2", "ppo"),
+        (Doorway, "ppo"),
     ],
 )
-def test_only_a_game_that_can_be_searched_trains_by_klent(game, name):
+def test_the_algorithm_suits_the_game(game, name):
     assert choose(game, steps=100).kind.name == name
 
 
@@ -277,3 +288,18 @@ def test_it_plays_an_openspiel_state_with_dice(tmp_path):
     assert Search(untrained(f"openspiel/{name}", tmp_path).agent, 50).act(state) == 1
     assert state.history() == before
     assert np.array_equal(state.child(1).returns(), [1, -1])
+
+
+def test_another_game_with_the_same_spaces_is_refused(tmp_path):
+    agent = untrained("openspiel/nim(is_misere=True)", tmp_path / "spiel").agent
+    same, other = (pyspiel.load_game(name) for name in ("nim", "nim(is_misere=False)"))
+    for game, options in (same, {}), (other, {"check_game": False}):
+        state = game.new_initial_state()
+        assert Search(agent, 0, **options).act(state) in state.legal_actions()
+    with pytest.raises(UsageError, match=r"trained on nim\(is_misere=True.*check_game=False"):
+        Search(agent, 0).act(other.new_initial_state())
+
+    search = Search(untrained(OwnBoard, tmp_path / "zoo").agent, 0)
+    assert search.act(begun(type("Shown", (OwnBoard,), {}))) in (Pig.ROLL, Pig.HOLD)
+    with pytest.raises(UsageError, match=r"class OwnBoard, but this is .* class Pig"):
+        search.act(begun(Pig))

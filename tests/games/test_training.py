@@ -15,6 +15,8 @@ import relive
 from relive import DQN, PPO, SAC
 from relive.base.errors import UsageError
 from relive.cli.main import main
+from relive.games import MMD
+from relive.games.mmd import doubly_robust
 from relive.games.self_play import Averaging
 from relive.runs.weights import Weights
 
@@ -82,8 +84,15 @@ def test_the_report_shows_outcomes_by_seat(nim, tmp_path):
 
 
 def test_the_defaults_play_poker_better_than_any_predictable_player(tmp_path):
-    run = relive.train(KuhnPoker, steps=60_000, eval_episodes=0, out=tmp_path)
-    assert exploitability(run.agent.probabilities) < 1 / 6  # The least of the 4,096 pure ones.
+    run = relive.train(KuhnPoker, steps=40_000, eval_episodes=0, out=tmp_path)
+    assert exploitability(run.agent.probabilities) < 0.1  # No pure strategy has under 1 / 6.
+
+
+def test_the_corrected_q_is_unbiased_whatever_the_estimate():
+    rng = np.random.default_rng(0)
+    true, estimate, behaviour = *rng.normal(size=(2, 4)), rng.dirichlet(np.ones(4))
+    corrected = doubly_robust(np.tile(estimate, (4, 1)), np.arange(4), true, behaviour)
+    assert behaviour @ corrected == pytest.approx(true)
 
 
 def test_the_average_counts_later_updates_more():
@@ -155,6 +164,7 @@ def test_random_play_shows_the_lineup(game, sides, anonymous_share, mixed, tmp_p
         (ChaosInTurn, DQN(hidden=(8,), train_every=32, learning_starts=100), {"groups": ["a,b"]}),
         (Nim, PPO(hidden=(8,), rollout_steps=8, epochs=1), {"actors": 2}),
         (Pennies, PPO(hidden=(8,), rollout_steps=8, epochs=1), {}),
+        (KuhnPoker, MMD(hidden=(8,), rollout_steps=8), {"past_share": 0}),
     ],
 )
 def test_resume_is_exact(game, algorithm, settings, tmp_path):

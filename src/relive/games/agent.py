@@ -32,6 +32,8 @@ class GameTraits(Traits):
     lineup: AgentGroups
     group_scales: Sequence[float] = ()
     """The `reward_scale` of each group."""
+    game: str | None = None
+    """The name of the game that it was trained on, if that was recorded."""
 
 
 def game_traits(weights: Weights) -> GameTraits:
@@ -40,6 +42,7 @@ def game_traits(weights: Weights) -> GameTraits:
     own = {
         "lineup": AgentGroups.from_json(stored["lineup"]),
         "group_scales": stored["group_scales"],
+        "game": stored.get("game"),
     }
     return GameTraits(**vars(weights.traits) | own)
 
@@ -62,7 +65,7 @@ class GamePolicyFactory(PolicyFactory):
 
     def describe(self, step: int, score: float | None = None) -> dict[str, Any]:
         own = {"lineup": asdict(self.traits.lineup), "group_scales": self.group_scales()}
-        return super().describe(step, score) | own
+        return super().describe(step, score) | own | {"game": self.traits.game}
 
 
 class GameAgent(Agent):

@@ -115,6 +115,7 @@ class SpielRules:
             raise UnsearchableError("a copy of it would foresee the outcomes of chance")
         self.chance, self._observer = Chance(), Observer(game)
         self.agents: Sequence[str] = agents_of(game)
+        self.names: Sequence[str] = [name_of(game)]
         own = AgentSpaces(self._observer.space, spaces.Discrete(game.num_distinct_actions()))
         self.spaces: Sequence[AgentSpaces] = [own] * len(self.agents)
         pays_at_end = kind.reward_model == _Type.RewardModel.TERMINAL
@@ -145,6 +146,13 @@ class SpielRules:
         return Position(state, player, obs, obs[MASK].view(bool), rewards, by_chance)
 
 
+def name_of(game: SpielGame) -> str:
+    """With all parameters but a seed, so that it does not matter which were left to default."""
+    parameters = sorted(game.get_parameters().items())
+    listed = ",".join(f"{key}={value}" for key, value in parameters if key != "rng_seed")
+    return f"{game.get_type().short_name}({listed})"
+
+
 def agents_of(game: SpielGame) -> list[str]:
     """The names that its players have as agents."""
     return [f"player_{index}" for index in range(game.num_players())]
@@ -161,7 +169,7 @@ class SpielEnv:
             "render_fps": 2,
             PERFECT_INFORMATION: has_perfect_information(game),
         }
-        self.possible_agents = agents_of(game)
+        self.possible_agents, self.spiel_name = agents_of(game), name_of(game)
         self._indices = {agent: index for index, agent in enumerate(self.possible_agents)}
         kind = game.get_type().chance_mode
         self._has_chance_nodes = kind != _Type.ChanceMode.DETERMINISTIC

@@ -86,6 +86,15 @@ def is_parallel(game: Game) -> bool:
     return isinstance(game, sys.modules["pettingzoo"].ParallelEnv)
 
 
+def names_of(game: Game) -> list[str]:
+    """What tells it from other games with the same spaces, and then the same for its bases."""
+    own = getattr(game, "unwrapped", game)
+    if name := getattr(own, "spiel_name", None):
+        return [name]
+    name = getattr(own, "metadata", {}).get("name", "a game")
+    return [f"{name} of the class {kind.__name__}" for kind in type(own).__mro__]
+
+
 def turns_of(game: Game, seed: int | None) -> tuple[Turns, Mapping[Any, Any]]:
     """Reset the game. Returns the turns of one episode, and each agent's first `info`."""
     try:

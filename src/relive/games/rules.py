@@ -14,7 +14,7 @@ from relive.base.masks import mask_of
 from relive.base.nested import Array, Nested
 from relive.collect.masks import mask_in
 from relive.games.copying import Chance, Snapshot
-from relive.games.pettingzoo import Game
+from relive.games.pettingzoo import Game, names_of
 
 OVER = -1
 
@@ -69,6 +69,8 @@ class AgentSpaces(NamedTuple):
 class Rules(Protocol):
     """All that a search needs of a game."""
 
+    names: Sequence[str]
+    """See `pettingzoo.names_of`."""
     agents: Sequence[str]
     spaces: Sequence[AgentSpaces]
     payoffs: Payoffs
@@ -99,6 +101,7 @@ class CopiedRules:
 
     def __init__(self, game: Game) -> None:
         self._agents = list(getattr(game, "possible_agents", None) or game.agents)
+        self.names: Sequence[str] = names_of(game)
         self.agents: Sequence[str] = list(map(str, self._agents))
         self.spaces: Sequence[AgentSpaces] = [
             AgentSpaces(game.observation_space(agent), game.action_space(agent))

@@ -49,9 +49,12 @@ class Search:
         agent: One that was trained on the game, from `relive.load` or a run's `agent`.
         simulations: The most for each move. With 0, it plays the network's likeliest move.
         seed: Of the outcomes of chance that it imagines.
+        check_game: Whether to refuse another game than the agent's, though its spaces are the same.
     """
 
-    def __init__(self, agent: Agent, simulations: int = 200, *, seed: int = 0) -> None:
+    def __init__(
+        self, agent: Agent, simulations: int = 200, *, seed: int = 0, check_game: bool = True
+    ) -> None:
         if not isinstance(agent, GameAgent):
             raise UsageError("Search needs an agent that was trained on a game: relive.load(run).")
         if not (isinstance(simulations, int | np.integer) and 0 <= simulations <= MOST_SIMULATIONS):
@@ -63,6 +66,7 @@ class Search:
             if policy.memory_size or STATE in getattr(spaces.observation, "spaces", ()):
                 raise UsageError("Search needs an agent without memory or a central critic.")
         self.agent, self.simulations, self._rng = agent, simulations, np.random.default_rng(seed)
+        self._game = agent.traits.game if check_game else None
 
     @overload
     def act(self, game: list[Any]) -> list[int]: ...
@@ -88,6 +92,11 @@ class Search:
         if kind not in guides:
             guides[kind] = _Guide(self.agent, rules_of(games[0]))
         guide, rules = guides[kind], guides[kind].rules
+        if self._game and self._game not in rules.names:
+            raise UsageError(
+                f"The agent was trained on {self._game}, but this is {rules.names[0]}. To let it "
+                "guide a search of this game all the same, pass check_game=False."
+            )
         with seeded_globals(0), one_thread():
             rules.chance.seed(int(self._rng.integers(2**63)))
             roots = list(map(rules.position, games))
@@ -99,10 +108,10 @@ class Search:
 
 
 class SearchPlayer:
-    """A `Search` in matches."""
+    """A `Search` in matches, whose game is the agent's own unless the user has named another."""
 
     def __init__(self, agent: Any, simulations: int) -> None:
-        self._search = partial(Search, agent, simulations)
+        self._search = partial(Search, agent, simulations, check_game=False)
         self._search()
 
     def acting(self, games: GameBatch, agent: int, rng: np.random.Generator) -> Act:

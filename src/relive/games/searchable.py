@@ -30,6 +30,10 @@ from relive.games.rules import (
 _MOST_RESETS, _PAIRS = 400, 12
 _LONGEST_LINE, _MOST_MOVES, _MOST_MOVES_OF_PAIRS = 300, 600, 4_000
 _DECLARE = f'If it hides nothing, set metadata["{PERFECT_INFORMATION}"] = True'
+_UNALIKE = (
+    "its copies do not play on alike. If it draws by a space's sample(), the clock or a global "
+    "Generator, draw from a Generator in one of its attributes instead"
+)
 
 Line = list[Position]
 Parting = tuple[Position, Position, int | None]
@@ -85,7 +89,7 @@ def _probe(rules: CopiedRules, game: Game) -> None:
             lines.append(_line(rules, start, seed))
             direct = _line(rules, rules.position(start.state.game), seed, copying=False)
             if _looks(direct) != _looks(lines[-1]):
-                raise UnsearchableError("its copies do not play on alike")
+                raise UnsearchableError(_UNALIKE)
             rules.has_chance |= _looks(_line(rules, start, seed, dice=1)) != _looks(lines[-1])
     rules.payoffs = _payoffs(lines)
     if _declared(game):

@@ -125,7 +125,9 @@ class GameTask(Task):
         if negamax and config.run.past_share:
             raise UsageError("negamax learns from both players' moves. Leave past_share out.")
         self._source = self._agent_source(run, negamax=negamax)
-        traits = GameTraits(config.run.info_mask, lineup=self._groups)
+        traits = GameTraits(
+            config.run.info_mask, lineup=self._groups, game=GameBatch(run.source).spec.name
+        )
         source = recording_masks(self._source, traits, run.initial)
         return source, GamePolicyFactory(config.algorithm, Spaces.of(source), traits)
 

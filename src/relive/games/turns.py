@@ -27,6 +27,7 @@ from relive.games.pettingzoo import (
     is_game_id,
     is_parallel,
     make_game,
+    names_of,
     turns_of,
 )
 
@@ -70,10 +71,16 @@ class GameSpec(spaces.Box):
     """
 
     def __init__(
-        self, agents: Sequence[str], kinds: Sequence[int], *, parallel: bool, info_mask: bool
+        self,
+        name: str,
+        agents: Sequence[str],
+        kinds: Sequence[int],
+        *,
+        parallel: bool,
+        info_mask: bool,
     ) -> None:
         super().__init__(-np.inf, np.inf, (len(Header._fields),), np.float64)
-        self.agents, self.kinds = tuple(agents), tuple(kinds)
+        self.name, self.agents, self.kinds = name, tuple(agents), tuple(kinds)
         self.parallel, self.info_mask = parallel, info_mask
         members = defaultdict(list)
         for agent, kind in zip(agents, kinds, strict=True):
@@ -130,7 +137,9 @@ class TurnEnv(gym.Env[Any, Any]):
         names = self._find_agents()
         self._find_masks(first, infos)
         masked = any(kind.everything_legal is not None for kind in self._kinds)
-        self._spec = GameSpec(names, self._kind_of, parallel=self._parallel, info_mask=masked)
+        self._spec = GameSpec(
+            names_of(game)[0], names, self._kind_of, parallel=self._parallel, info_mask=masked
+        )
         by_key = dict(zip(self._spec.keys, self._kinds, strict=True))
         self._blank = {key: kind.blank() for key, kind in by_key.items()}
         parts = [(HEADER, self._spec), *((key, one.observation) for key, one in by_key.items())]
