@@ -24,6 +24,7 @@ lint: .venv/dev
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
+	$(INSTALL) --upgrade pip  # The one that comes with Python 3.11 takes two thirds longer.
 ifdef CPU  # PyPI's torch for Linux comes with about 3 GB of CUDA.
 	$(INSTALL) torch --index-url https://download.pytorch.org/whl/cpu
 endif
