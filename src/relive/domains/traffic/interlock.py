@@ -36,6 +36,9 @@ class Interlock:
         self._all_red, self._spare = "", 0  # What may extend the clearance, and for how long.
         self._ways_out = _WaysOut(signal)
         self._to_hold: set[int] = set()
+        self._held: set[int]
+        self._red_for: Array
+        self._min_green: int
         self._yellow: list[str] = []  # Like `_clearance`, of the links whose hold is beginning.
         self._now, self._shown = 0, signal.phases[0].state
         self._changed_at = [0] * len(self._shown)  # When each link's green began or ended.
@@ -143,7 +146,7 @@ class Interlock:
 
     def _begin(self, red_for: Array, min_green: int) -> None:
         """`red_for` is how long each link will have been red when the phase's green begins."""
-        self._held, self._green = set[int](), self.signal.phases[self.phase].state
+        self._held, self._green = set(), self.signal.phases[self.phase].state
         self._red_for = np.where(is_green(self._green), -np.inf, red_for)
         self._min_green, self._latest = min_green, self._ways_out.latest(self.phase, self._red_for)
         self._max_green = min(self.signal.phases[self.phase].max_green, max(self._latest))
