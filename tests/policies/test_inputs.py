@@ -157,3 +157,13 @@ def test_only_heavy_tails_are_scaled_down():
     expected = [1 / 2, 12**0.5, 3**0.5 / 40, 1]
     np.testing.assert_allclose(reader.scale, expected, rtol=0.02)
     assert reader(torch.tensor([[5, 0.5, 40, 7]])).abs().max() < 1.8
+
+
+@pytest.mark.parametrize(("outlier", "least"), [(30, 0.3), (300, 0.99), (1e30, 0.99)])
+def test_one_outlier_is_no_spike(outlier, least):
+    values = np.random.default_rng(0).normal(size=(20, 1000, 1)).astype(np.float32)
+    values[3, 0] = outlier
+    reader = SpikeStandardized((1,))
+    for batch in values:
+        reader.update(batch, Peers())
+    assert least < reader.scale.item() * values.std(dtype=float) < 1.001

@@ -58,7 +58,7 @@ class SAC(OffPolicy):
     """Standardise numbers by running statistics, and subtract the warm-up's mean image. By default
     this is off for a network of your own."""
     damp_spikes: Annotated[bool, Architecture(False)] = False
-    """Standardise a heavy-tailed number, such as a contact force, by the size of its spikes."""
+    """Standardise a number that is mostly zero, such as a contact force, by its spikes' size."""
     normalize_rewards: bool = True
     """Divide rewards by the running deviation of the discounted return. By default this is off
     if temperature is changed or not learned, since that is then in the units of the reward."""
@@ -129,15 +129,14 @@ class SAC(OffPolicy):
                 f"SAC needs a Box of floats with finite bounds as its action space, not {action}. "
                 "PPO takes any action space."
             )
-        custom = self.custom_network(spaces)
-        if isinstance(custom, SquashedPolicy):
-            return custom
-        encoder = self.make_encoder(spaces, custom)
+        policy = self.custom_network(spaces)
+        if not isinstance(policy, SquashedPolicy):
+            encoder = self.make_encoder(spaces, policy)
+            policy = SquashedPolicy(
+                encoder, action, self.hidden, layer_norm=self.layer_norm, bins=self.bins
+            )
         if self.damp_spikes:
-            damp_spikes(encoder)
-        policy = SquashedPolicy(
-            encoder, action, self.hidden, layer_norm=self.layer_norm, bins=self.bins
-        )
+            damp_spikes(policy)
         policy.critics.action_gain = self.action_gain
         return policy
 

@@ -96,22 +96,33 @@ class SpikeStandardized(Standardized):
 
     By its deviation alone, one that is nearly always zero, such as a contact force, would drown
     out all the others whenever it is not. This way its spikes come out near 1.7.
+
+    Resting at zero explains a kurtosis of a few over the share of other values. A far higher one
+    comes from an outlier, beside which the usual values would vanish, so there the damping recedes.
     """
 
+    PLAUSIBLE_KURTOSIS = 30.0
+    """Of the values that are not zero."""
     fourth: Tensor
+    nonzero: Tensor
 
     def __init__(self, shape: tuple[int, ...]) -> None:
         super().__init__(shape)
         self.register_buffer("fourth", torch.zeros(shape, dtype=torch.float64))
         """The sum of the fourth powers of the deviations, each from the mean at its time."""
+        self.register_buffer("nonzero", torch.zeros(shape, dtype=torch.float64))
+        """The count of the values that were not zero."""
 
     def update(self, batch: Array, peers: Peers) -> None:
         """Merge every peer's batch into the statistics."""
         super().update(batch, peers)
         count, mean, variance = self.moments.buffers()
-        powers = np.square(np.square(batch - mean.numpy(force=True))).sum(0, keepdims=True)
-        self.fourth += torch.as_tensor(peers.sum(powers)[0]).to(self.fourth)
-        kurtosis = (self.fourth / count / variance.square()).nan_to_num(0, 0)
+        powers = np.square(np.square(batch - mean.numpy(force=True)))
+        for total, terms in (self.fourth, powers), (self.nonzero, batch != 0):
+            total.add_(torch.as_tensor(peers.sum(terms.sum(0, float, keepdims=True))[0]).to(total))
+        kurtosis = self.fourth / count / variance.square()
+        plausible = self.PLAUSIBLE_KURTOSIS * count / self.nonzero
+        kurtosis = kurtosis.minimum(plausible.square() / kurtosis).nan_to_num(0, 0)
         self.scale.copy_(_inverse_deviation(variance * (kurtosis / 3).clamp(min=1), mean))
 
 
