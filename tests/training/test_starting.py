@@ -37,6 +37,14 @@ def test_init_from_takes_the_layers_and_reports_its_source_and_score(tmp_path):
         tiny(Cue, tmp_path / "third", relive.PPO(activation="tanh"), init_from=first.folder)
 
 
+def test_init_from_names_the_setting_that_does_not_fit(tmp_path):
+    start = partial(tiny, Aim, steps=8, eval_episodes=0)
+    first = start(tmp_path / "first", relive.SAC(hidden=(8,), damp_spikes=True, action_gain=3))
+    for name, other in {"action_gain": 1.0, "damp_spikes": False}.items():
+        with pytest.raises(UsageError, match=f"one with {name}=.*, not {other}"):
+            start(tmp_path / name, relive.SAC(**{name: other}), init_from=first.folder)
+
+
 def test_init_from_keeps_the_action_scale_or_refuses(tmp_path):
     start = partial(tiny, Aim, eval_episodes=0)
     first = start(tmp_path / "first", Reinforce())

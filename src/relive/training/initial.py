@@ -1,5 +1,6 @@
 """Starting a run from another's weights, so that it first acts as they did."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -56,12 +57,14 @@ def start_from(source: Weights, policy: Policy, algorithm: Algorithm, spaces: Sp
         source.load_into(policy, new_run=True)
     except OtherNetworkError:
         if (theirs := source.description["algorithm"]) == algorithm.name:
+            _require_same(source, algorithm, algorithm.architecture())
             raise
         raise UsageError(
             f"The weights in {source.path} are for another network: {theirs}'s, which "
             f"{algorithm.name} does not build here. Name no algorithm to go on from them, or train "
             f"{algorithm.name} without init_from."
         ) from None
+    _require_same(source, algorithm, {"action_gain": 1.0})  # No tensor shows it.
     algorithm.start_exploring(policy)
     found, expected = (
         Spaces(_unmasked(one.observation), one.action) for one in (spaces, source.spaces)
@@ -82,6 +85,18 @@ def start_from(source: Weights, policy: Policy, algorithm: Algorithm, spaces: Sp
         raise UsageError(f"The weights in {source.path} need the activation {activation}.")
     if source.description["algorithm"] != algorithm.name:
         _match_action_scale(source, policy, algorithm)
+
+
+def _require_same(source: Weights, algorithm: Algorithm, usual: Mapping[str, Any]) -> None:
+    """Name one of these settings that differs. Its usual value holds where it is missing."""
+    stored, own = source.settings, algorithm.values()
+    for name, otherwise in usual.items():
+        theirs, ours = stored.get(name, otherwise), own.get(name, otherwise)
+        if theirs is not None and not np.array_equal(theirs, ours):
+            raise UsageError(
+                f"The weights in {source.path} are for another network: one with {name}={theirs}, "
+                f"not {ours}. Train with their settings, or without init_from."
+            ) from None
 
 
 def _unmasked(space: Space[Any]) -> Space[Any]:
