@@ -186,3 +186,25 @@ def test_priorities_lag_only_within_a_burst_of_proportional_draws(
     algorithm = DQN(**OFF_POLICY, updates=10, sampler=sampler)
     relive.train("CartPole-v1", algorithm, steps=48, num_envs=1, eval_episodes=0, out=tmp_path)
     assert "".join(calls).split() == [burst] * 3
+
+
+def test_a_learner_may_reuse_its_array_of_errors(monkeypatch, tmp_path):
+    class Reusing(DQN):
+        def make_learner(self, policy, context):
+            learner, errors = super().make_learner(policy, context), np.zeros(self.batch_size)
+
+            def update(batch):
+                learner.optimizer.step(0.0)
+                errors[:] = learner.updates
+                learner.batches.prioritize(batch, errors)
+                return {}
+
+            learner.update = update
+            return learner
+
+    taken = []
+    monkeypatch.setattr(Replay, "update_priorities", lambda _, ids, errors: taken.append(errors[0]))
+    algorithm = Reusing(**OFF_POLICY, updates=3, sampler="proportional")
+    options = {"num_envs": 1, "eval_episodes": 0, "threads": 2}
+    relive.train("CartPole-v1", algorithm, steps=44, out=tmp_path, **options)
+    assert taken == [1, 2, 3, 4, 5, 6]

@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from relive.base.errors import UsageError
 from relive.base.experience import Transitions
 from relive.base.nested import Array
@@ -104,7 +106,9 @@ class ReplayBatches(Checkpointed):
         """Report the batch's `[batch]` TD errors, for a sampler that has priorities."""
         self._awaits_errors = False
         if self.buffer.prioritized:
-            self._errors.append((batch, errors))
+            # A queued update has yet to fill its array. Any other may be the learner's to reuse.
+            is_queued = self._context.capture.stream.pending
+            self._errors.append((batch, errors if is_queued else np.asarray(errors).copy()))
 
     def limit_backlog(self, most: int) -> None:
         """After steps that were only added: forgo all but about `most` of their updates."""
