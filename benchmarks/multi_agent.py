@@ -174,6 +174,7 @@ TASKS = {
     "kuhn": (KUHN["KuhnPoker"], 2, score_kuhn),
     "spiel_kuhn": ("openspiel/kuhn_poker", 2, score_exploitability),
     "leduc": ("openspiel/leduc_poker", 10, score_exploitability),
+    "liars_dice": ("openspiel/liars_dice", 10, score_exploitability),
     "spread": ("mpe/simple_spread-v4", 5, score_spread),
 }
 
