@@ -40,7 +40,7 @@ class Compare(Common):
     """A .sumocfg, .net.xml or CityFlow network, its folder, demo, generated:SEED, grid:4x4:SEED."""
     run: Path | None = None
     """The run whose controller to use; by default the shipped one."""
-    seeds: int = 3
+    seeds: int = 5
     """Episodes for each controller."""
     plot: Path | None = None
     """Where to draw the result, as .png, .svg or .pdf."""

@@ -30,7 +30,7 @@ def compare(
     *,
     flow: PathLike | None = None,
     run: PathLike | None = None,
-    seeds: int = 3,
+    seeds: int = 5,
     controllers: Sequence[str] = tuple(CONTROLLERS),
     end: float | None = None,
     **control: Any,
