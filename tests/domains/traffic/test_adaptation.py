@@ -109,7 +109,8 @@ def test_weights_without_their_config_run_with_a_given_margin(sumocfg, tmp_path)
 
 
 def test_a_network_never_trains_under_an_adapted_margin_of_0(sumocfg, tmp_path):
-    run = fit("train", [sumocfg()], steps=3, control={"margin": 0}, out=tmp_path / "run").folder
+    options = {"control": {"margin": 0}, "eval_episodes": 0, "out": tmp_path / "run"}
+    run = fit("adapt", [sumocfg()], steps=3, **options).folder
     with pytest.raises(UsageError, match="the network has no say"):
         adapt_network(sumocfg(), run, out=tmp_path / "refused")
     further = fit("train", [sumocfg()], steps=3, init_from=run, out=tmp_path / "further")

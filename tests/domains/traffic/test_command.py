@@ -49,6 +49,7 @@ def test_a_run_is_trained_with_its_limits_and_extended(sumocfg, tmp_path, capsys
         ("compare demo --sheet plan.xlsx", "must end in .csv"),
         ("watch demo --out film.gif --junction J00", "Did you mean 'J0'"),
         ("train towns:2 --end 60", "takes no flow or end"),
+        ("train demo --margin 0", "the network has no say"),
         ("adpat demo", "Did you mean 'adapt'"),
     ],
 )

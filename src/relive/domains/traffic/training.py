@@ -22,6 +22,10 @@ from relive.runs.layers import Layer, Rank
 from relive.training.run import Run
 
 EPISODES = {"train": 40, "adapt": 1, "meta-train": 10, "published": 100, "published-adapt": 1}
+_NO_SAY = (
+    "With a margin of 0, as in an adapted run, the network has no say, and training it changes "
+    "nothing."
+)
 
 
 def fit(
@@ -46,6 +50,9 @@ def fit(
     more = {"flow": flow and _absolute(flow), "end": end, "draw": draw}
     arguments |= {name: value for name, value in more.items() if value is not None}
     from_file = read_layer(config, kind) if config else Layer(Rank.FILE, "")
+    # Only `adapt` stores a run with a margin of 0, and that one does not train.
+    if preset != "adapt" and {**from_file.env_args, **arguments}.get("margin") == 0:
+        raise UsageError(f"{_NO_SAY} Give a margin such as {MARGIN}, or use relive traffic adapt.")
     if episodes is not None or not budgets & {*options, *from_file.run}:
         episodes = EPISODES[preset] if episodes is None else episodes
         if episodes < 1:
@@ -73,10 +80,7 @@ def adapt_network(
     preset = "published-adapt" if isinstance(policy_of(run or SHIPPED), PublishedFrap) else "adapt"
     control = control_of(run, ({} if run else {"margin": MARGIN}) | (control or {}))
     if control.get("margin") == 0:
-        raise UsageError(
-            "With a margin of 0, as in an adapted run, the network has no say, and training it "
-            f"changes nothing. Leave out --network, or give a --margin such as {MARGIN}."
-        )
+        raise UsageError(f"{_NO_SAY} Leave out --network, or give a --margin such as {MARGIN}.")
     return fit(preset, [scenario], control=control, init_from=run or SHIPPED, **options)
 
 
