@@ -47,7 +47,7 @@ CASES = [
 
 
 def test_every_installed_algorithm_is_tried():
-    assert {algorithm.name for algorithm, _ in CASES} >= plugins.installed("algorithm").keys()
+    assert {algorithm.name for algorithm, _ in CASES} == plugins.installed("algorithm").keys()
 
 
 @pytest.mark.parametrize(("algorithm", "options"), CASES, ids=[one.name for one, _ in CASES])
