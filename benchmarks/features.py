@@ -10,6 +10,7 @@ import resource
 import statistics
 import sys
 import tempfile
+import timeit
 from contextlib import chdir, redirect_stdout
 from pathlib import Path
 from typing import Literal
@@ -38,6 +39,10 @@ def cpu_seconds(work):
     return so_far() - before
 
 
+def wall_seconds(work):
+    return timeit.timeit(work, number=1)
+
+
 def duration(seconds):
     unit, size = ("s", 1) if seconds >= 1 else ("ms", 1e-3) if seconds >= 1e-3 else ("µs", 1e-6)
     return f"{seconds / size:.3g} {unit}"
@@ -47,9 +52,9 @@ def measured(row, seconds):
     """The cells of a row."""
     for side in (row.ours, row.theirs)[: row.warm_ups]:
         side()
-    pairs = []
+    pairs, timed = [], wall_seconds if row.by_clock else cpu_seconds
     while not pairs or (len(pairs) < MOST_PAIRS and sum(map(sum, pairs)) < seconds):
-        pairs.append((cpu_seconds(row.ours), cpu_seconds(row.theirs)))
+        pairs.append((timed(row.ours), timed(row.theirs)))
     ratios = [theirs / ours for ours, theirs in pairs]
     times = [duration(statistics.median(side) / row.calls) for side in zip(*pairs, strict=True)]
     return row.feature, row.input, row.peer, spread(ratios, ".2f"), *times

@@ -44,6 +44,8 @@ class Row(NamedTuple):
     """How many calls each side makes. The times shown are those of one."""
     warm_ups: int = 2
     """How many sides, from relive's on, first run once untimed to import and to compile."""
+    by_clock: bool = False
+    """Wall time in place of CPU time. It needs one idle core."""
 
 
 def process(*command, **variables):
@@ -201,7 +203,7 @@ def logs():
 
 
 def traffic():
-    """In fresh processes, since the time of relive's simulators counts only once they end."""
+    """In fresh processes, and by the clock: nobody waits for relive's last simulator."""
 
     def with_sumo(name, times):
         scenario = load_scenario(name)
@@ -215,9 +217,16 @@ def traffic():
             f"compare('{name}', seeds=1, controllers=['{controller}'])"
         )
         sides, size = (ours, with_sumo(name, 1)), f"an hour of `{name}`, `{controller}`"
-        yield Row("Traffic, `compare`", size, "SUMO alone", *sides, warm_ups=0)
+        yield Row("Traffic, `compare`", size, "SUMO alone", *sides, warm_ups=1, by_clock=True)
     sides, size = (cli("traffic compare demo --seeds 1"), with_sumo("demo", 5)), "five controllers"
-    yield Row("`relive traffic compare`", f"`demo`, {size}", "SUMO alone", *sides, warm_ups=0)
+    yield Row(
+        "`relive traffic compare`",
+        f"`demo`, {size}",
+        "SUMO alone",
+        *sides,
+        warm_ups=1,
+        by_clock=True,
+    )
 
 
 def routing():
