@@ -233,12 +233,39 @@ class HalfPoints(Nim):
         (HalfPoints, "klent"),
         (Stacked, "mmd"),
         (Pennies, "mmd"),
+        ("openspiel/sheriff", "mmd"),
         ("classic/rps-v2", "ppo"),
         (Doorway, "ppo"),
     ],
 )
 def test_the_algorithm_suits_the_game(game, name):
     assert choose(game, steps=100).kind.name == name
+
+
+def test_a_secret_after_an_open_first_move_makes_the_agent_draw(tmp_path):
+    class Bluff(InTurn):
+        """An opening that both see, and then matching pennies."""
+
+        possible_agents = ("first", "second")
+        observed, actions = spaces.Discrete(8), spaces.Discrete(2)
+
+        def reset(self, seed=None, options=None):
+            self.begin(self.possible_agents)
+            self.moves = []
+
+        def observe(self, agent):
+            return 2 * len(self.moves) + sum(self.moves[:1])
+
+        def move(self, agent, action):
+            self.moves.append(int(action))
+            self.agent_selection = self.possible_agents[len(self.moves) % 2]
+            if len(self.moves) == 3:
+                gain = 1 if self.moves[1] == self.moves[2] else -1
+                self.rewards = {"first": gain, "second": -gain}
+                self.terminations = dict.fromkeys(self.agents, True)
+
+    assert choose(Bluff, steps=100).kind.name == "mmd"
+    assert not untrained(Bluff, tmp_path).agent.deterministic
 
 
 def test_a_game_that_caches_its_spaces_does_not_keep_the_copies():

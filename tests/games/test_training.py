@@ -177,6 +177,15 @@ def test_resume_is_exact(game, algorithm, settings, tmp_path):
     assert [line["return"] for line in whole.metrics] == [m["return"] for m in resumed.metrics]
 
 
+def test_mmd_learns_from_an_observation_that_never_changes(tmp_path):
+    class Dominated(Pennies):
+        def pay(self, left, right):
+            return {"left": left - right, "right": right - left}
+
+    run = train(Dominated, MMD(), tmp_path, 6_000, groups=["each"], eval_episodes=0)
+    assert run.agent.for_agent("left").probabilities(ZERO)[1] > 0.75
+
+
 def test_one_instance_trains_and_an_endless_game_is_cut(tmp_path, caplog):
     class Endless(Nim):
         def move(self, agent, action):

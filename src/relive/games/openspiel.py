@@ -15,7 +15,14 @@ from relive.base.masks import MASK
 from relive.base.nested import Array
 from relive.games.copying import Chance
 from relive.games.pettingzoo import PERFECT_INFORMATION, PLAYER
-from relive.games.rules import OVER, AgentSpaces, Payoffs, Position, UnsearchableError
+from relive.games.rules import (
+    OVER,
+    AgentSpaces,
+    HiddenInformationError,
+    Payoffs,
+    Position,
+    UnsearchableError,
+)
 
 pyspiel: Any = import_extra("pyspiel", "openspiel")
 observation: Any = import_extra("open_spiel.python.observation", "openspiel")
@@ -110,7 +117,7 @@ class SpielRules:
         if kind.dynamics != _Type.Dynamics.SEQUENTIAL:
             raise UnsearchableError("its players move at once")
         if not has_perfect_information(game):
-            raise UnsearchableError("it hides information, and a search would see that")
+            raise HiddenInformationError("it hides information, and a search would see that")
         if kind.chance_mode == _Type.ChanceMode.SAMPLED_STOCHASTIC:
             raise UnsearchableError("a copy of it would foresee the outcomes of chance")
         self.chance, self._observer = Chance(), Observer(game)

@@ -26,6 +26,10 @@ class UnsearchableError(UsageError):
         super().__init__(f"Search cannot play this game: {reason}.")
 
 
+class HiddenInformationError(UnsearchableError):
+    """The game is declared, or has been seen, to hide something from a player."""
+
+
 class Position(NamedTuple):
     """A state of a game, at which a player is to move or the game is over."""
 

@@ -20,6 +20,7 @@ from relive.games.pettingzoo import PERFECT_INFORMATION, Game, is_game, is_paral
 from relive.games.rules import (
     OVER,
     CopiedRules,
+    HiddenInformationError,
     Payoffs,
     Position,
     Rules,
@@ -61,7 +62,7 @@ def rules_of(game: Any) -> Rules:
     if is_parallel(game):
         raise UnsearchableError("its agents move at once")
     if _declared(game) is False:
-        raise UnsearchableError("it hides information")
+        raise HiddenInformationError("it hides information")
     if not hasattr(game.unwrapped, "agent_selection"):
         raise UsageError("The game has not begun. Call its reset() first.")
     rules = CopiedRules(game)
@@ -95,7 +96,7 @@ def _probe(rules: CopiedRules, game: Game) -> None:
     if _declared(game):
         return
     if (player := _uninformed(rules, _partings(rules, starts, alike, lines))) is not None:
-        raise UnsearchableError(
+        raise HiddenInformationError(
             f"it hides information from {rules.agents[player]}, and a search would see that. "
             + _DECLARE
         )

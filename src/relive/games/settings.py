@@ -6,7 +6,7 @@ The figures are set out in `docs/multi-agent.md`.
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium.spaces import Box, Discrete, flatdim
@@ -22,7 +22,7 @@ from relive.games.facts import GameFacts, probe_game, turn_seconds
 from relive.games.groups import AgentGroups
 from relive.games.klent import KLENT
 from relive.games.mmd import MMD
-from relive.games.rules import Payoffs, UnsearchableError
+from relive.games.rules import HiddenInformationError, Payoffs, UnsearchableError
 from relive.games.searchable import rules_of
 from relive.learners.learner import Algorithm
 from relive.learners.ppo import PPO
@@ -46,27 +46,37 @@ _MOVES_FOR_MMD_DEFAULTS, _LEAST_MMD_SHARE = 6, 0.03
 _OPENING_SHARE, _LONGEST_OPENING = 0.25, 6
 
 
-def payoffs_if_searchable(env_factory: EnvFactory) -> Payoffs | None:
-    """None unless `Search` can play the game."""
+class Searchability(NamedTuple):
+    """What the checks of `Search` show of a game."""
+
+    payoffs: Payoffs | None
+    """None unless it can be searched."""
+    hides: bool = False
+    """Whether the reason is hidden information, which may come after an opening that all see."""
+
+
+def searchability(env_factory: EnvFactory) -> Searchability:
+    """Those checks, on a game of their own."""
     with seeded_globals(0), env_factory.opened(1, seed=0, training=False) as turns:
         try:
-            return rules_of(GameBatch(turns).live_games()[0]).payoffs
-        except UnsearchableError:
-            return None
+            return Searchability(rules_of(GameBatch(turns).live_games()[0]).payoffs)
+        except UnsearchableError as reason:
+            return Searchability(None, isinstance(reason, HiddenInformationError))
 
 
 def choose_for_game(
-    env_factory: EnvFactory, run: RunSettings, cores: int, payoffs: Payoffs | None, *, is_free: bool
+    env_factory: EnvFactory, run: RunSettings, cores: int, search: Searchability, *, is_free: bool
 ) -> Choice:
     """The algorithm and the machine's settings. `for_game` adds the rest, as for a named one.
 
     It is PPO unless the choice `is_free`, since the user's settings are taken to be PPO's.
     """
     kind: type[Algorithm] = PPO
+    payoffs, hides = search
     agents, may_compete = _AGENTS, is_free and run.competitive is not False
     if may_compete and payoffs and payoffs.rivals:
         kind = KLENT
-    elif may_compete and not payoffs and (facts := _facts_if_mmd_suits(env_factory, run)):
+    elif may_compete and not payoffs and (facts := _facts_if_mmd_suits(env_factory, run, hides)):
         kind, agents = MMD, max(_mmd_rollout(facts, run) // _MMD_STEPS_OF_AN_AGENT, _AGENTS)
     with seeded_globals(0), env_factory.opened(1, seed=0, training=False) as turns:
         batch = GameBatch(turns)
@@ -82,7 +92,7 @@ def choose_for_game(
     return Choice(kind, [recommended("to suit the time of a turn", run=settings)])
 
 
-def _facts_if_mmd_suits(env_factory: EnvFactory, run: RunSettings) -> GameFacts | None:
+def _facts_if_mmd_suits(env_factory: EnvFactory, run: RunSettings, hides: bool) -> GameFacts | None:
     """It suits rivals with Discrete actions who must be unpredictable, in a game that soon ends."""
     with seeded_globals(0), env_factory.opened(_PROBED_GAMES, seed=0, training=False) as turns:
         games = GameBatch(turns)
@@ -90,7 +100,7 @@ def _facts_if_mmd_suits(env_factory: EnvFactory, run: RunSettings) -> GameFacts 
         if not all(isinstance(action, Discrete) for action in actions):
             return None
         facts = probe_game(games, 0, replace(run, competitive=True))  # It then waits for no reward.
-    mixed = (facts.opposed or run.competitive) and not facts.open_play
+    mixed = (facts.opposed or run.competitive) and (hides or not facts.open_play)
     ends_soon = not facts.truncated and (facts.moves or math.inf) <= _LONGEST_GAME_FOR_MMD
     return facts if mixed and ends_soon else None
 

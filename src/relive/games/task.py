@@ -24,9 +24,14 @@ from relive.games.mmd import MMD
 from relive.games.opponents import Opponent, named_players, require_sides
 from relive.games.policies import by_group, spaces_by_group
 from relive.games.rivalry import ENOUGH_GAMES, SAY_WHICH, RivalryCheck
-from relive.games.rules import Payoffs
 from relive.games.self_play import Averaging, EncoderCopies, GroupLearners, SelfPlay
-from relive.games.settings import choose_for_game, for_game, for_open_game, payoffs_if_searchable
+from relive.games.settings import (
+    Searchability,
+    choose_for_game,
+    for_game,
+    for_open_game,
+    searchability,
+)
 from relive.games.source import AgentSource
 from relive.games.turns import ADAPTER, game_spec
 from relive.learners.learner import Algorithm, Context, Learner, reward_scale_of
@@ -49,7 +54,7 @@ class GameTask(Task):
 
     agent_of = staticmethod(game_agent)
     takes_limits = False
-    _payoffs: Payoffs | None = None
+    _search: Searchability | None = None
 
     def __init__(self, opponents: Opponent | Sequence[Opponent] = ()) -> None:
         given: Any = opponents if isinstance(opponents, list | tuple) else [opponents]
@@ -60,8 +65,8 @@ class GameTask(Task):
     ) -> Choice:
         """KLENT for rivals in a game that can be searched, MMD for some others, or else PPO."""
         env_factory = replace(env_factory, adapter=ADAPTER)
-        self._payoffs = payoffs = payoffs_if_searchable(env_factory)
-        return choose_for_game(env_factory, run, cores, payoffs, is_free=not given)
+        self._search = searchability(env_factory)
+        return choose_for_game(env_factory, run, cores, self._search, is_free=not given)
 
     def dependencies(self, kind: type[Algorithm]) -> dict[str, Any]:
         """The opponents of its evaluations."""
@@ -97,17 +102,21 @@ class GameTask(Task):
             self._groups, self._check = stored, _check(stored, draft.run, None)
             return []
         facts = probe_game(games, run.seed, draft.run)
+        if facts.open_play and self._searchability(run).hides:
+            facts = facts._replace(open_play=False)
         self._groups = _groups(games, facts, draft.run, stored)
         layers = [found("info has an action mask", run={"info_mask": games.spec.info_mask or None})]
-        if isinstance(draft.algorithm, KLENT) and (
-            payoffs := self._payoffs or payoffs_if_searchable(run.env_factory)
-        ):
+        if isinstance(draft.algorithm, KLENT) and (payoffs := self._searchability(run).payoffs):
             self._groups = replace(self._groups, mixed=False)
             layers.append(for_open_game(payoffs, facts, self._groups, draft.run))
         self._check = _check(self._groups, draft.run, None if stored else facts)
         announce(self._groups.summary)
         agents = self._agent_source(run, negamax=bool(merged(layers, "algorithm").get("negamax")))
         return layers + for_game(draft, facts, self._groups, Spaces.of(agents), agents.num_envs)
+
+    def _searchability(self, run: Opened) -> Searchability:
+        self._search = self._search or searchability(run.env_factory)
+        return self._search
 
     def prepare(self, config: Config, run: Opened) -> tuple[Source, PolicyFactory]:
         """Each agent's own transitions, and a policy for each group."""
