@@ -16,8 +16,8 @@ from relive.games.exploitability import exploitability
 from relive.games.openspiel import make_spiel
 
 
-def uniform_agent(name, out):
-    settings = {"steps": 1, "num_envs": 2, "eval_episodes": 0, "capture": False}
+def uniform_agent(name, out, **settings):
+    settings |= {"steps": 1, "num_envs": 2, "eval_episodes": 0, "capture": False}
     agent = relive.train(f"openspiel/{name}", PPO(hidden=(8,)), out=out, **settings).agent
     with torch.no_grad():
         for parameter in agent.policy.parameters():
@@ -73,15 +73,15 @@ def test_the_exploitability_of_uniform_play_is_the_known_one(name, known, tmp_pa
 
 
 @pytest.mark.parametrize(
-    ("name", "expected"),
+    ("name", "actors", "expected"),
     [
-        ("kuhn_poker", {"exploitability": pytest.approx(11 / 24, abs=0.05)}),
-        ("phantom_ttt", {"exploitability_omitted": "the game has over 500,000 histories"}),
-        ("nim", {}),
+        ("kuhn_poker", 1, {"exploitability": pytest.approx(11 / 24, abs=0.05)}),
+        ("phantom_ttt", 0, {"exploitability_omitted": "the game has over 500,000 histories"}),
+        ("nim", 0, {}),
     ],
 )
-def test_eval_gives_exploitability_or_the_reason_why_not(name, expected, tmp_path, capsys):
-    uniform_agent(name, tmp_path)
+def test_eval_gives_exploitability_or_the_reason_why_not(name, actors, expected, tmp_path, capsys):
+    uniform_agent(name, tmp_path, actors=actors)
     main(["eval", str(tmp_path), "--episodes", "2", "--json"])
     found = json.loads(capsys.readouterr().out)
     assert {key: found[key] for key in found if "exploitability" in key} == expected

@@ -242,6 +242,17 @@ def test_the_algorithm_suits_the_game(game, name):
     assert choose(game, steps=100).kind.name == name
 
 
+def test_given_actors_share_the_usual_number_of_games():
+    (layer,) = choose(Pennies, steps=100, actors=3).layers
+    assert layer.run["num_envs"] == 63
+
+
+def test_a_run_with_actors_searches_in_this_process(tmp_path, capsys):
+    relive.train("openspiel/nim", PPO(), steps=1, actors=1, eval_episodes=0, out=tmp_path)
+    assert main(["eval", str(tmp_path), "--episodes", "2", "--simulations", "2", "--json"]) == 0
+    assert len(json.loads(capsys.readouterr().out)["returns"]) == 2
+
+
 def test_a_secret_after_an_open_first_move_makes_the_agent_draw(tmp_path):
     class Bluff(InTurn):
         """An opening that both see, and then matching pennies."""

@@ -1,6 +1,5 @@
 """Scoring and recording players of a game after training."""
 
-import sys
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -8,10 +7,12 @@ from dataclasses import dataclass, replace
 from relive.agents.arena import Arena
 from relive.agents.contenders import Entry
 from relive.agents.playing import PlayedEpisode
+from relive.collect.environments import EnvFactory
 from relive.games.batch import GameBatch
 from relive.games.groups import AgentGroups
 from relive.games.matches import outcomes
 from relive.games.opponents import match_of
+from relive.games.pettingzoo import may_be_spiel
 from relive.games.rules import is_spiel
 from relive.games.search import SearchPlayer
 from relive.games.turns import ADAPTER
@@ -37,12 +38,12 @@ class GameArena(Arena):
     def measures(self) -> dict[str, float | str]:
         """The first player's exploitability, in a game of OpenSpiel that hides something."""
         who, env_factory = self._environments()[0]
-        if not (who.agent and "relive.games.openspiel" in sys.modules and env_factory.repeatable):
+        if not (who.agent and may_be_spiel(env_factory.env) and env_factory.repeatable):
             return {}
         from relive.games.exploitability import UnmeasurableError, exploitability
         from relive.games.openspiel import has_perfect_information
 
-        with replace(env_factory, adapter=ADAPTER).opened(1, 0, training=False) as source:
+        with _without_actors(env_factory).opened(1, 0, training=False) as source:
             (game,) = GameBatch(source).live_games()
             if not is_spiel(game.unwrapped) or has_perfect_information(game.unwrapped.game):
                 return {}
@@ -66,8 +67,15 @@ class GameArena(Arena):
                 match = replace(
                     match, player=search, opponent=search if plays_itself else match.opponent
                 )
-            entries.append((match, replace(env_factory, adapter=ADAPTER)))
+                entries.append((match, _without_actors(env_factory)))
+            else:
+                entries.append((match, replace(env_factory, adapter=ADAPTER)))
         return entries
 
     def _outcomes(self, episodes: Sequence[PlayedEpisode]) -> dict[str, Counter[str]]:
         return outcomes(self.groups, episodes) if self.groups.competitive else {}
+
+
+def _without_actors(env_factory: EnvFactory) -> EnvFactory:
+    """Search and exploitability read the games themselves, so those must be in this process."""
+    return replace(EnvFactory(**env_factory.own_fields()), adapter=ADAPTER)

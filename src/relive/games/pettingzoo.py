@@ -81,6 +81,11 @@ def make_game(env_id: str, **args: Any) -> Game:
         raise UsageError(f"Cannot make '{env_id}': {error}") from error
 
 
+def may_be_spiel(env: object) -> bool:
+    """Whether an id or a function could give a game of OpenSpiel. Nothing is imported to tell."""
+    return str(env).startswith(f"{_OPENSPIEL}/") or "relive.games.openspiel" in sys.modules
+
+
 def is_parallel(game: Game) -> bool:
     """Whether its agents all move at once."""
     return isinstance(game, sys.modules["pettingzoo"].ParallelEnv)

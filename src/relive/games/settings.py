@@ -84,9 +84,11 @@ def choose_for_game(
     fixed = batch.count if not env_factory.repeatable or batch.count > 1 else run.num_envs
     agents = _AGENTS_IF_SLOW if seconds >= SLOW_STEP else agents
     per_game = 1 if kind is KLENT else len(batch.spec.agents)
-    games = fixed or run.actors or max(agents // per_game, 2)
+    games = fixed or max(agents // per_game, 2, run.actors)
     settings = {"num_envs": games}
-    if seconds >= _TURN_FOR_ACTORS and cores > 1 and not fixed:
+    if run.actors and not fixed:
+        settings = {"num_envs": games - games % run.actors}
+    elif seconds >= _TURN_FOR_ACTORS and cores > 1 and not fixed:
         actors = min(cores, MOST_ACTORS, games)
         settings = {"num_envs": games - games % actors, "actors": actors}
     return Choice(kind, [recommended("to suit the time of a turn", run=settings)])
