@@ -1,5 +1,6 @@
 from functools import partial
 
+import gymnasium as gym
 import numpy as np
 import pytest
 import torch
@@ -7,6 +8,7 @@ from toy_envs import Aim, Forever, Match, Recall
 
 import relive
 from relive.base.errors import UsageError
+from relive.policies.policy import Spaces
 
 
 def mean_return(env, out, steps, **settings):
@@ -93,3 +95,11 @@ def test_a_mask_without_a_legal_action_is_an_error(tmp_path):
 def test_the_cartpole_preset_solves_it(tmp_path):
     relive.train("CartPole-v1", relive.PPO(), steps=50_000, out=tmp_path)
     assert np.mean(relive.evaluate(tmp_path, episodes=20)) >= 475
+
+
+def test_relus_have_a_gradient_on_a_constant_observation():
+    given = Spaces(gym.spaces.Box(0, 1, (1,)), gym.spaces.Discrete(3))
+    policy = relive.PPO(activation="relu").make_policy(given)
+    (policy.actor(zero := torch.zeros(1, 1)).sum() + policy.critic(zero).sum()).backward()
+    assert policy.actor[0].bias.grad.any()
+    assert policy.critic[0].bias.grad.any()

@@ -36,7 +36,7 @@ from relive.policies.encoders import Encoder
 from relive.policies.inputs import update_statistics
 from relive.policies.policy import Spaces
 
-_WEIGHT_DECAY, _FIRST_BIAS = 0.5, 0.01
+_WEIGHT_DECAY = 0.5
 _MOMENTUM = 0.2
 """The usual 0.9 delays each side's answer to the other, which makes self-play circle."""
 _REPORTED = "policy_loss", "value_loss", "entropy"
@@ -95,11 +95,7 @@ class MMD(Algorithm):
             normalize=self.normalize_observations,
             pad_images=self.pad_images,
         )
-        policy = PolicyAndQ(encoder, action, self.hidden)
-        # A matrix game's constant observation is normalised to 0, where a ReLU has no gradient.
-        for layer in list(policy.layers)[:1]:
-            torch.nn.init.constant_(layer.get_parameter("bias"), _FIRST_BIAS)
-        return policy
+        return PolicyAndQ(encoder, action, self.hidden)
 
     def make_learner(self, policy: PolicyAndQ, context: Context) -> "MMDLearner":
         """The learner that trains `policy`."""

@@ -213,13 +213,20 @@ class Encoder(nn.Module):
 
 
 def initialize_orthogonally(module: nn.Module, gain: float = math.sqrt(2)) -> None:
-    """Give linear and convolutional layers orthogonal weights and zero biases."""
+    """Give linear and convolutional layers orthogonal weights and zero biases.
+
+    The first layer of an MLP with ReLUs gets small ones: a constant observation is normalised to 0,
+    where a ReLU has no gradient.
+    """
     for layer in module.modules():
         if isinstance(layer, nn.Linear | nn.Conv2d):
             with torch.no_grad():
                 layer.weight.copy_(nn.init.orthogonal_(torch.empty(layer.weight.shape), gain))
                 if layer.bias is not None:
                     layer.bias.zero_()
+    match list(module.children()):
+        case [nn.Linear(bias=Tensor() as bias), nn.ReLU(), *_]:
+            nn.init.constant_(bias, 0.01)
 
 
 def use_bfloat16(network: nn.Module) -> None:
