@@ -88,6 +88,7 @@ def test_priorities_are_the_errors_of_the_action_taken(quantiles, monkeypatch):
         obs, np.array([1, 0]), np.array([0.0, 7.0]), obs, ended, ~ended, np.arange(2)
     )
     learner.learn(step, 0.0)
+    learner.batches.add(step)  # The store gets them with the next step.
     assert np.abs([updates[0], updates[1]]) == pytest.approx(
         [abs(values[1]), 7 - values[0]], abs=1e-5
     )

@@ -13,6 +13,7 @@ from relive.base.spaces import PaddedSequence
 from relive.policies.inputs import Inputs, SpikeStandardized
 from relive.policies.scaling import BoxScale
 from relive.policies.sets import SetEncoder
+from relive.runs import migrate
 
 
 def read(space, batch):
@@ -47,10 +48,10 @@ def test_a_feature_that_has_not_varied_keeps_a_scale_of_one():
 
 def test_weights_without_image_statistics_go_on_with_raw_images():
     inputs = Inputs(spaces.Box(0, 9, (8, 8, 1)), normalize=True)
+    inputs.parts[0].register_load_state_dict_pre_hook(migrate.image_statistics)
     inputs.load_state_dict({})
     inputs.update(np.ones((2, 8, 8, 1)), Peers())
     assert inputs(torch.full((1, 8, 8, 1), 7.0)).unique().tolist() == [7]
-    assert not inputs.state_dict()
 
 
 def test_padding_changes_neither_statistics_nor_features():
