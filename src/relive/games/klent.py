@@ -4,7 +4,6 @@ One network gives a policy and a Q-value for each action. It acts by the policy 
 both, and is then fitted to that policy and to lambda-returns.
 """
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, NamedTuple
 
@@ -29,8 +28,8 @@ from relive.games.policy_and_q import (
 )
 from relive.learners.checkpointed import Checkpointed
 from relive.learners.equations import of_action
-from relive.learners.learner import Algorithm, Architecture, AtStart, Context, Metrics, anneal
-from relive.learners.rollout import Rollout
+from relive.learners.learner import Architecture, AtStart, Context, Metrics, anneal
+from relive.learners.rollout import InRollouts, Rollout
 from relive.policies.encoders import Encoder
 from relive.policies.policy import Spaces
 
@@ -39,7 +38,7 @@ _REPORTED = "policy_loss", "value_loss", "entropy"
 
 
 @dataclass(frozen=True, kw_only=True)
-class KLENT(Algorithm):
+class KLENT(InRollouts):
     """Policy iteration with KL and entropy regularisation, for games with discrete actions."""
 
     name: ClassVar[str] = "klent"
@@ -82,14 +81,6 @@ class KLENT(Algorithm):
     """That of Adam, whose steps are orthogonalised in the hidden layers, as in Muon."""
     final_learning_rate_scale: Fraction = 0.05
     """The share of learning_rate that is left at the end of the budget; it falls linearly."""
-
-    def first_update(self, num_envs: int) -> int:
-        """After one rollout."""
-        return self.rollout_steps * num_envs
-
-    def shorter_warm_up(self, steps: int, num_envs: int) -> Mapping[str, Any]:
-        """A rollout of half the steps."""
-        return {"rollout_steps": max(steps // (2 * num_envs), 1)}
 
     def make_policy(self, spaces: Spaces) -> PolicyAndQ:
         """A residual network for a board, and otherwise the usual encoder."""

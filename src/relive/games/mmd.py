@@ -5,7 +5,6 @@ divergence from a magnet, which is the network with the average of its weights s
 gradient is summed over all actions with learned Q-values, which the sampled return corrects.
 """
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, NamedTuple
 
@@ -29,8 +28,8 @@ from relive.games.policy_and_q import (
 from relive.games.self_play import share_in_average
 from relive.learners.checkpointed import Checkpointed
 from relive.learners.equations import of_action
-from relive.learners.learner import Algorithm, Architecture, Context, Metrics, anneal
-from relive.learners.rollout import Rollout
+from relive.learners.learner import Architecture, Context, Metrics, anneal
+from relive.learners.rollout import InRollouts, Rollout
 from relive.optim import Target
 from relive.policies.encoders import Encoder
 from relive.policies.inputs import update_statistics
@@ -43,7 +42,7 @@ _REPORTED = "policy_loss", "value_loss", "entropy"
 
 
 @dataclass(frozen=True, kw_only=True)
-class MMD(Algorithm):
+class MMD(InRollouts):
     """Magnetic mirror descent, for games with hidden information and discrete actions."""
 
     name: ClassVar[str] = "mmd"
@@ -77,14 +76,6 @@ class MMD(Algorithm):
     """That of Adam, whose steps are orthogonalised in the hidden layers, as in Muon."""
     final_learning_rate_scale: Fraction = 0.02
     """The share of learning_rate that is left at the end of the budget; it falls linearly."""
-
-    def first_update(self, num_envs: int) -> int:
-        """After one rollout."""
-        return self.rollout_steps * num_envs
-
-    def shorter_warm_up(self, steps: int, num_envs: int) -> Mapping[str, Any]:
-        """A rollout of half the steps."""
-        return {"rollout_steps": max(steps // (2 * num_envs), 1)}
 
     def make_policy(self, spaces: Spaces) -> PolicyAndQ:
         """The usual encoder, and layers that the policy and Q share."""

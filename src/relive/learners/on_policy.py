@@ -25,7 +25,7 @@ from relive.learners.history import WithHistory
 from relive.learners.learner import Architecture, AtStart, Context, Metrics, has_own_network
 from relive.learners.minibatches import Minibatch, Plan, minibatches
 from relive.learners.reward_scale import RewardScale
-from relive.learners.rollout import Rollout, link
+from relive.learners.rollout import InRollouts, Rollout, link
 from relive.policies.action_head import ActionHead
 from relive.policies.actor_critic import ActorCritic, ActorCriticPolicy
 from relive.policies.central import CentralActorCritic
@@ -39,7 +39,7 @@ _LARGEST_REWARD = 10
 
 
 @dataclass(frozen=True, kw_only=True)
-class OnPolicy(WithHistory, WithBonus, ScoresItems):
+class OnPolicy(InRollouts, WithHistory, WithBonus, ScoresItems):
     """The settings of an actor-critic network, and of rollouts with GAE."""
 
     default_envs: ClassVar[int] = 8
@@ -75,8 +75,6 @@ class OnPolicy(WithHistory, WithBonus, ScoresItems):
     initial_std: Annotated[NonNegative, AtStart()] = 1.0
     """The standard deviation of Box actions at the start, as a share of half their range. With
     init_from the default is 0, which keeps that of the weights."""
-    rollout_steps: Count = 64
-    """Steps that each environment takes between updates."""
     epochs: Count = 10
     """Passes over each rollout."""
     gae_lambda: Fraction = 0.95
@@ -94,14 +92,6 @@ class OnPolicy(WithHistory, WithBonus, ScoresItems):
         own = {} if self.memory or has_own_network(self) else {"sequence_length": "memory"}
         own |= {} if self.normalize_rewards else {"reward_window": "normalize_rewards"}
         return {**super().unused(), **own}
-
-    def first_update(self, num_envs: int) -> int:
-        """After one rollout."""
-        return self.rollout_steps * num_envs
-
-    def shorter_warm_up(self, steps: int, num_envs: int) -> Mapping[str, Any]:
-        """Two rollouts."""
-        return {"rollout_steps": max(steps // (2 * num_envs), 1)}
 
     @classmethod
     def fine_tuning(cls, stored: Mapping[str, Any]) -> dict[str, Any]:

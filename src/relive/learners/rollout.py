@@ -3,13 +3,35 @@
 Environments need not step equally often, so nothing here is shaped time by environment.
 """
 
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
 import numpy as np
 
 from relive.base import nested
 from relive.base.compiled import kernel
 from relive.base.experience import Transitions
 from relive.base.nested import Array
+from relive.base.settings import Count
 from relive.base.state import State
+from relive.learners.learner import Algorithm
+
+
+@dataclass(frozen=True, kw_only=True)
+class InRollouts(Algorithm):
+    """The setting of an algorithm that updates after each rollout."""
+
+    rollout_steps: Count = 64
+    """Steps that each environment takes between updates."""
+
+    def first_update(self, num_envs: int) -> int:
+        """After one rollout."""
+        return self.rollout_steps * num_envs
+
+    def shorter_warm_up(self, steps: int, num_envs: int) -> Mapping[str, Any]:
+        """A rollout of half the steps."""
+        return {"rollout_steps": max(steps // (2 * num_envs), 1)}
 
 
 class Rollout:
