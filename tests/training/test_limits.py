@@ -15,7 +15,7 @@ import relive
 from relive import DQN, PPO, SAC
 from relive.agents.playing import Cutoffs, Solo, play
 from relive.base.errors import UsageError
-from relive.base.experience import Decision
+from relive.base.experience import Decision, Transitions
 from relive.cli.main import main
 from relive.collect.collector import Collector
 from relive.collect.environments import EnvFactory
@@ -251,6 +251,20 @@ def test_replayed_windows_are_penalised_by_the_present_multipliers(memory):
     steps = 0.1 * np.array([1, 0, 3, 0]) - 2 * np.array([5, 0, 5, 0])
     windows = [steps[0] + steps[2] / 4, steps[2] / 2, steps[2], 0]
     assert set(buffer.sample(200, 0).reward.astype(float).round(4)) == set(np.round(windows, 4))
+
+
+@pytest.mark.parametrize(("lengths", "matters"), [((20, 20), False), ((20, 10), True)])
+def test_an_offset_in_the_rewards_raises_the_first_multiplier_only_if_it_matters(lengths, matters):
+    def first_multiplier(offset):
+        penalty, random = Penalty(1, 1), np.random.default_rng(0)
+        for ends in np.concatenate([np.arange(length)[::-1] == 0 for length in lengths * 5]):
+            reward, flags = offset + random.random(1), (np.array([ends]), np.array([False]))
+            step = Transitions(None, None, reward, None, *flags, np.array([0]))
+            penalty.apply(step, random.random((1, 1)))
+        return penalty.multipliers[0]
+
+    ratio = first_multiplier(1000) / first_multiplier(0)
+    assert ratio > 1000 if matters else ratio == pytest.approx(1)
 
 
 def test_the_multiplier_finds_the_limit_of_a_plant_that_lags():

@@ -34,6 +34,8 @@ _EASING = 0.2
 _KNEE, _FIRST, _HIGHEST = 0.02, 0.5, 150.0
 """Of a relative multiplier. It moves by factors above the knee, and by steps down to 0 below it."""
 _DISCOUNT = 0.99
+_MOST_SPREADS = 3
+"""Where an offset in the rewards changes no policy, they count for at most so many deviations."""
 
 
 class Penalty(Checkpointed):
@@ -53,7 +55,10 @@ class Penalty(Checkpointed):
         self.mean_square_excess, self.measured = np.zeros(keys), 0.0
         self.times_over = np.zeros(keys, int)
         """For each cost, the latest measurements in a row that were above its aim."""
-        self.running, self.squares = np.zeros((num_envs, 1 + keys)), np.zeros(1 + keys)
+        self.running, self.products = np.zeros((num_envs, 2 + keys)), np.zeros((2 + keys, 2 + keys))
+        """Discounted sums of a constant 1, the reward and each cost; and their Gram matrix."""
+        self.ages, self.lengths = np.zeros(num_envs), np.array([np.inf, 0])
+        """Of each episode under way, and of the shortest and the longest that have ended."""
         self.units = np.zeros(keys)
         """The multipliers at which the relative ones are 1, or 0 while that is unknown."""
         self.weights = np.ones(1 + keys)
@@ -70,7 +75,8 @@ class Penalty(Checkpointed):
     def apply(self, step: Transitions, costs: Array) -> Transitions:
         """The step with penalised rewards. `costs` is `[rows, keys]`."""
         self.latest, ended = (step.reward, costs), step.terminated | step.truncated
-        _measure(step.reward, costs, step.env_ids, ended, self.running, self.squares)
+        _measure(step.reward, costs, step.env_ids, ended, self.running, self.products)
+        _count(step.env_ids, ended, self.ages, self.lengths)
         if not self.measured:
             self.units = self._units_now()
             self._renew_weights()
@@ -107,7 +113,11 @@ class Penalty(Checkpointed):
         self._renew_weights()
 
     def _units_now(self) -> Array:
-        reward, costs = self.squares[0], self.squares[1:]
+        squares, (shortest, longest) = self.products.diagonal(), self.lengths
+        reward, costs = squares[1], squares[2:]
+        spread = reward - self.products[0, 1] ** 2 / max(squares[0], 1)
+        if longest <= shortest and spread > 1e-13 * reward:  # Beyond the rounding of a constant.
+            reward = min(reward, _MOST_SPREADS**2 * spread)
         units: Array = np.sqrt(np.divide(reward, costs, out=np.zeros(len(costs)), where=costs > 0))
         return units
 
@@ -118,15 +128,27 @@ class Penalty(Checkpointed):
 
 @kernel
 def _measure(
-    reward: Array, costs: Array, env_ids: Array, ended: Array, running: Array, squares: Array
+    reward: Array, costs: Array, env_ids: Array, ended: Array, running: Array, products: Array
 ) -> None:
-    """Add the squares of each episode's discounted sums so far to `squares`."""
+    """Add the products of each episode's discounted sums so far to `products`."""
     for row, env in enumerate(env_ids):
-        for column in range(len(squares)):
-            value = costs[row, column - 1] if column else reward[row]
-            total = value + _DISCOUNT * running[env, column]
-            squares[column] += total**2
-            running[env, column] = 0.0 if ended[row] else total
+        sums = running[env]
+        for column in range(len(sums)):
+            value = costs[row, column - 2] if column > 1 else reward[row] if column else 1.0
+            sums[column] = value + _DISCOUNT * sums[column]
+            for other in range(column + 1):
+                products[other, column] += sums[other] * sums[column]
+        if ended[row]:
+            sums[:] = 0
+
+
+@kernel
+def _count(env_ids: Array, ended: Array, ages: Array, lengths: Array) -> None:
+    for row, env in enumerate(env_ids):
+        ages[env] += 1
+        if ended[row]:
+            lengths[0], lengths[1] = min(lengths[0], ages[env]), max(lengths[1], ages[env])
+            ages[env] = 0
 
 
 class PenalizedBuffer(ReplayBuffer):
