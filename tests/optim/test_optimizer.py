@@ -9,7 +9,9 @@ from torch import nn
 
 from relive.base.errors import UsageError
 from relive.base.peers import Peers
+from relive.capture import Capture
 from relive.optim import Adam, Target
+from relive.optim.orthogonal import OrthogonalFilters
 
 
 def network():
@@ -21,14 +23,18 @@ def network():
 
 
 @pytest.mark.parametrize("compiled", [True, False])
-@pytest.mark.parametrize("max_norm", [0.0, 0.1])
-def test_adam_matches_torch(max_norm, compiled):
+@pytest.mark.parametrize(("max_norm", "decay", "momentum"), [(0.0, 0.0, 0.9), (0.1, 0.5, 0.3)])
+def test_adam_matches_torch(max_norm, decay, momentum, compiled):
     ours = network()
     theirs = copy.deepcopy(ours)
-    optimizer = Adam(ours.parameters(), Peers(), max_norm=max_norm, epsilon=1e-3)
+    optimizer = Adam(
+        ours.parameters(), Peers(), max_norm=max_norm, epsilon=1e-3, weight_decay=decay
+    )
+    optimizer.beta1 = momentum
     if not compiled:
-        optimizer._arrays = None  # The path that a GPU takes.
-    reference = torch.optim.Adam(theirs.parameters(), 0.01, eps=1e-3)
+        del optimizer._job  # This fails if it is renamed.
+        optimizer._job = None  # The path that a GPU takes.
+    reference = torch.optim.AdamW(theirs.parameters(), 0.01, (momentum, 0.999), 1e-3, decay)
     for images in torch.randn(10, 5, 3, 3, 3):
         reference.zero_grad()
         for model in (ours, theirs):
@@ -38,6 +44,32 @@ def test_adam_matches_torch(max_norm, compiled):
         reference.step()
         optimizer.step(0.01)
     torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
+
+
+@pytest.mark.parametrize("private", [True, False])
+def test_filters_step_along_the_polar_factor_of_adams_step_and_frozen_ones_stay(private, caplog):
+    torch.manual_seed(0)
+    ours = nn.Sequential(nn.Conv2d(3, 8, 3), nn.Conv2d(8, 8, 1), nn.Flatten(), nn.Linear(72, 2))
+    theirs, capture = copy.deepcopy(ours), Capture(private=private)
+    optimizer = OrthogonalFilters(ours, Peers(), capture, weight_decay=0.5)
+    reference = torch.optim.AdamW(theirs.parameters(), 0.01, weight_decay=0.5)
+    for step, images in enumerate(torch.randn(4, 32, 3, 5, 5)):
+        theirs.load_state_dict(ours.state_dict())
+        reference.zero_grad()
+        for model in ours, theirs:
+            model[1].requires_grad_(private or step < 3)
+            model(images).square().sum().backward()
+        start = (0.995 * ours[0].weight).detach().flatten(1)
+        reference.step()
+        optimizer.step(0.01)
+        capture.stream.wait()
+        left, _, right = torch.linalg.svd(theirs[0].weight.flatten(1) - start, full_matrices=False)
+        taken = left.T @ (ours[0].weight.flatten(1) - start) @ right.T / (0.01 * 0.2 * 27**0.5)
+        torch.testing.assert_close(taken, taken.diag().diag(), atol=1e-3, rtol=0)
+        assert ((taken.diag() > 0.65) & (taken.diag() < 1.25)).all()
+        torch.testing.assert_close(ours[3].state_dict(), theirs[3].state_dict())
+    assert private or torch.equal(ours[1].weight, theirs[1].weight)
+    assert not caplog.text
 
 
 def test_a_gradient_that_is_not_finite_is_an_error_that_spares_the_weights():

@@ -12,7 +12,7 @@ from relive.kernels.instructions import DONE, FAILED, executes
 from relive.kernels.pointers import Floats, Pointer
 
 Doubles: TypeAlias = Annotated[Any, types.CPointer(types.float64)]
-BETA1, BETA2 = 0.9, 0.999
+BETA2 = 0.999
 
 
 class SumOfSquares(NamedTuple):
@@ -38,7 +38,7 @@ class AdamStep(NamedTuple):
     """Of each piece of the whole gradient."""
     pieces: int
     settings: Doubles
-    """The step size, epsilon and the largest norm."""
+    """The step size, epsilon, the largest norm, beta 1, and the factor of the weight decay."""
 
 
 class Lerp(NamedTuple):
@@ -80,23 +80,27 @@ def _adam_step(instruction: Pointer) -> int:
         total += step.sums_of_squares[piece]
     if not math.isfinite(total):
         return FAILED
-    size, epsilon, max_norm = step.settings[0], step.settings[1], step.settings[2]
-    scale = min(1.0, max_norm / (math.sqrt(total) + 1e-6))
-    _update(step, np.float32(scale), np.float32(size), np.float32(epsilon))
+    _update(step, np.float32(min(1.0, step.settings[2] / (math.sqrt(total) + 1e-6))))
     return DONE
 
 
 @subroutine
-def _update(step: AdamStep, scale: np.float32, size: np.float32, epsilon: np.float32) -> None:
+def _update(step: AdamStep, scale: np.float32) -> None:
     single, (weights, gradient, mean, square, length) = np.float32, step[:5]
+    size, epsilon, kept = (
+        single(step.settings[0]),
+        single(step.settings[1]),
+        single(step.settings[4]),
+    )
+    old, new = single(step.settings[3]), single(1 - step.settings[3])
     for i in range(length):
         clipped = gradient[i] * scale
-        first = single(BETA1) * mean[i] + single(1 - BETA1) * clipped
+        first = old * mean[i] + new * clipped
         second = single(BETA2) * square[i] + single(1 - BETA2) * clipped * clipped
         # The moments of a dead unit would decay into denormals, which are very slow.
         mean[i] = first if abs(first) > single(1e-25) else single(0)
         square[i] = second if second > single(1e-35) else single(0)
-        weights[i] -= size * first / (np.sqrt(second) + epsilon)
+        weights[i] = kept * weights[i] - size * first / (np.sqrt(second) + epsilon)
         gradient[i] = 0
 
 

@@ -130,10 +130,16 @@ class BatchLearner(Checkpointed):
         """Take one gradient step."""
         raise NotImplementedError
 
+    @property
+    def adam_options(self) -> dict[str, Any]:
+        """The settings' clipping and epsilon."""
+        return {"max_norm": self.settings.max_grad_norm, "epsilon": self.settings.adam_epsilon}
+
     def adam(self, network: nn.Module) -> Adam:
-        """An optimiser with the settings' clipping and epsilon, which averages over the ranks."""
-        limits = {"max_norm": self.settings.max_grad_norm, "epsilon": self.settings.adam_epsilon}
-        return Adam(network.parameters(), self.context.peers, **limits, stream=self.stream)
+        """An optimiser with those, which averages over the ranks."""
+        return Adam(
+            network.parameters(), self.context.peers, **self.adam_options, stream=self.stream
+        )
 
     def annealed(self, start: float, final_scale: float) -> float:
         """A value that moves linearly from `start` to `start * final_scale` over the budget."""

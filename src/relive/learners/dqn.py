@@ -1,5 +1,6 @@
 """Deep Q-learning (Mnih et al., 2015), with options that all combine."""
 
+import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -22,11 +23,16 @@ from relive.learners.exploration import EpsilonGreedy, HeldNoise, epsilon_at, ep
 from relive.learners.learner import Architecture, Context, Metrics
 from relive.learners.off_policy import OffPolicy
 from relive.learners.replay_batches import ReplayBatches
-from relive.optim import Target
+from relive.optim import Adam, Target
+from relive.optim.orthogonal import OrthogonalFilters, filters_of
+from relive.policies.augmentation import Shifts
 from relive.policies.heads import ScalarHead
+from relive.policies.memory import HISTORY
 from relive.policies.policy import Spaces
 from relive.policies.q_network import HistogramQNetwork, QNetwork, QPolicy
 from relive.replay import Batch
+
+logger = logging.getLogger("relive")
 
 _FEWEST_BINS = 24
 _DIVERGED = 1e12
@@ -68,6 +74,12 @@ class DQN(EpsilonGreedy, OffPolicy, ScoresItems):
     """Layer normalisation in each hidden layer, which keeps values from running away."""
     noise_hold: Count = 1
     """Temporally extended exploration: the most steps for which a random action is repeated."""
+    image_shift: Annotated[Natural, Range(0, 32)] = 0
+    """Augmentation (DrQ): learn from images that are moved at random by up to so many pixels."""
+    orthogonal_filters: bool = False
+    """Muon for the convolutions: orthogonalise Adam's steps on their filters."""
+    weight_decay: Fraction = 0.0
+    """AdamW: each update shrinks the weights by this times the learning rate."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -127,12 +139,27 @@ class DQNLearner(BatchLearner):
 
     def __init__(self, settings: DQN, policy: QPolicy, context: Context) -> None:
         super().__init__(settings, policy, context)
-        self.optimizer = self.adam(policy)
+        if settings.image_shift and not self._can_shift:
+            logger.warning("image_shift has no effect: it needs an encoder that reads an image.")
+        self.optimizer = self._make_optimizer()
         self.target = Target(policy, self.optimizer)
         size = policy.action_count + 1
         self.noise = HeldNoise(context.num_envs, size, settings.noise_hold, self.rng)
         self.action_values = context.capture.inference(policy.action_values, policy)
         self.gradients = context.capture.gradients(self.loss, policy)
+
+    @property
+    def _can_shift(self) -> bool:
+        return isinstance(self.policy, QNetwork) and self.policy.encoder.has_images
+
+    def _make_optimizer(self) -> Adam:
+        settings, context = self.settings, self.context
+        options = self.adam_options | {"weight_decay": settings.weight_decay}
+        if settings.orthogonal_filters:
+            if filters_of(self.policy):
+                return OrthogonalFilters(self.policy, context.peers, context.capture, **options)
+            logger.warning("orthogonal_filters has no effect: the network has no convolutions.")
+        return Adam(self.policy.parameters(), context.peers, **options, stream=self.stream)
 
     def choose(self, waiting: Waiting, memory: Array) -> tuple[Array, Array]:
         """Epsilon-greedy over the legal actions."""
@@ -146,7 +173,9 @@ class DQNLearner(BatchLearner):
         chosen = epsilon_greedy(values, mask_of(waiting.obs), epsilon, noise)
         return chosen + self.policy.first_action, memory
 
-    def loss(self, batch: TensorBatch) -> tuple[Tensor, Tensor, Tensor]:
+    def loss(
+        self, batch: TensorBatch, shifts: Shifts | None = None
+    ) -> tuple[Tensor, Tensor, Tensor]:
         """The loss, each transition's TD error, and the mean value."""
         settings, online = self.settings, self.policy
         head = online.head or ScalarHead(settings.huber)
@@ -156,7 +185,10 @@ class DQNLearner(BatchLearner):
             next_mask = mask_of(batch.next_obs)
             target = q_target(batch.reward, batch.discount, next_values, chooser, next_mask)
         with training(online):
-            outputs = online.outputs(batch.obs)
+            if shifts and isinstance(online, QNetwork):
+                outputs = online.outputs_of(online.encoder(batch.obs, shifts))
+            else:
+                outputs = online.outputs(batch.obs)
         values, action = head.values(outputs.detach()), batch.action - online.first_action
         if settings.advantage_learning:
             gap = action_gap(values, action, mask_of(batch.obs))
@@ -168,7 +200,7 @@ class DQNLearner(BatchLearner):
     def update(self, batch: Batch) -> Metrics:
         """One gradient step, and a copy to the target network if it is due."""
         settings = self.settings
-        loss, errors, value = self.gradients.start(batch)
+        loss, errors, value = self.gradients.start(batch, *self._shifts(batch))
         if settings.normalize_rewards:
             self.stream.then(partial(_require_bounded, value))
         self.optimizer.step(self.learning_rate)
@@ -176,6 +208,14 @@ class DQNLearner(BatchLearner):
         if self.updates % settings.target_every == 0:
             self.target.follow()
         return {"loss": loss, "value": value, "epsilon": epsilon_at(self.progress, settings)}
+
+    def _shifts(self, batch: Batch) -> tuple[Shifts, ...]:
+        """Only for the observation: the target is more accurate without."""
+        if not ((most := self.settings.image_shift) and self._can_shift):
+            return ()
+        count = len(batch.obs[HISTORY].memory if self.policy.memory_size else batch.reward)
+        down, right = self.rng.integers(-most, most + 1, (2, count))
+        return (Shifts(down, right, most),)
 
 
 def _require_bounded(value: Array) -> None:

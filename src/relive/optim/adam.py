@@ -13,7 +13,7 @@ from relive.base.errors import UsageError
 from relive.base.peers import Peers
 from relive.base.state import State
 from relive.kernels.stream import Stream
-from relive.kernels.updates import BETA1, BETA2, AdamStep, SumOfSquares
+from relive.kernels.updates import BETA2, AdamStep, SumOfSquares
 from relive.optim.pieces import PiecewiseJob, pieces_of
 
 _GRADIENT, _IS_TRAINED = attrgetter("grad"), attrgetter("requires_grad")
@@ -56,7 +56,7 @@ class _Group:
         """The step in relive's kernels. It takes `AdamStep.settings`."""
         arrays = [each.numpy() for each in (self.weights, self.gradient, self.mean, self.square)]
         pieces = pieces_of(len(self.weights))
-        sums, settings = np.zeros(len(pieces)), np.zeros(3)
+        sums, settings = np.zeros(len(pieces)), np.zeros(5)
         norm, step = [], []
         for number, piece in enumerate(pieces):
             weights, gradient, mean, square = (array[piece] for array in arrays)
@@ -112,15 +112,15 @@ class _Group:
 
 
 class Adam:
-    """Kingma and Ba (2015), with clipping by the gradient's norm (0 for none).
+    """Kingma and Ba (2015), with clipping by the gradient's norm (0 for none) and AdamW's decay.
 
     `step` averages the gradient over the peers, uses it and zeroes it. As with torch's optimisers,
     a parameter may be frozen, unfrozen or given new `.data` between steps. Where jobs are
     pending in `stream`, the step joins them, and an error is raised by the wait for them.
     """
 
-    beta1 = BETA1
-    """The momentum. With any other value the step goes through torch."""
+    beta1 = 0.9
+    """The momentum."""
 
     def __init__(
         self,
@@ -129,10 +129,12 @@ class Adam:
         *,
         max_norm: float = 0.0,
         epsilon: float = 1e-8,
+        weight_decay: float = 0.0,
         stream: Stream | None = None,
     ) -> None:
         self.parameters, self.stream = list(parameters), stream or Stream()
         self._peers, self._max_norm, self._epsilon = peers, max_norm or math.inf, epsilon
+        self._decay = weight_decay
         self._arrange([[i for i, each in enumerate(self.parameters) if each.requires_grad]])
         self.gradient.zero_()
 
@@ -170,13 +172,26 @@ class Adam:
             for group in self._groups:
                 total = self._peers.sum(group.gradient.numpy(force=True))
                 group.gradient.copy_(torch.from_numpy(total / self._peers.count))
-        if self._job and len(self._groups) == 1 and self.beta1 == BETA1:
-            size, epsilon = self._groups[0].advance(learning_rate, self._epsilon, BETA1)
-            self._job.run((size, epsilon, self._max_norm), _not_finite)
+        kept = self._kept(learning_rate)
+        frozen = [] if self.stream.pending or kept == 1 else self._frozen()
+        if self._job and len(self._groups) == 1:
+            size, epsilon = self._groups[0].advance(learning_rate, self._epsilon, self.beta1)
+            self._job.run((size, epsilon, self._max_norm, self.beta1, kept), _not_finite)
         else:
-            self._step_through_torch(learning_rate)
+            self._step_through_torch(learning_rate, kept)
+        for parameter, before in frozen:
+            parameter.data.copy_(before)
 
-    def _step_through_torch(self, learning_rate: float) -> None:
+    def _kept(self, learning_rate: float) -> float:
+        """What the weight decay of one step leaves of a weight."""
+        return max(0.0, 1 - learning_rate * self._decay)
+
+    def _frozen(self) -> list[tuple[nn.Parameter, Tensor]]:
+        """Those that lie among the flat weights but must not decay, each with a copy."""
+        members = (each for group in self._groups for each in group.parameters)
+        return [(each, each.detach().clone()) for each in members if not each.requires_grad]
+
+    def _step_through_torch(self, learning_rate: float, kept: float) -> None:
         self.stream.wait()
         norms = [torch.linalg.vector_norm(group.gradient) for group in self._groups]
         if not math.isfinite(norm := math.hypot(*map(float, norms))):
@@ -186,7 +201,9 @@ class Adam:
             gradient = group.gradient.mul_(min(1.0, self._max_norm / (norm + 1e-6)))
             group.mean.lerp_(gradient, 1 - self.beta1)
             group.square.lerp_(gradient.square(), 1 - BETA2)
-            group.weights.addcdiv_(group.mean, group.square.sqrt().add_(epsilon), value=-size)
+            group.weights.mul_(kept).addcdiv_(
+                group.mean, group.square.sqrt().add_(epsilon), value=-size
+            )
             gradient.zero_()
 
     def state_dict(self) -> State:

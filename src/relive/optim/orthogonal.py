@@ -2,10 +2,13 @@
 
 import math
 from collections import defaultdict
+from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
+from relive.base.peers import Peers
+from relive.capture import Capture
 from relive.optim.adam import Adam
 
 SMALLEST_SIDE = 32  # Narrower matrices are input and output layers, which keep Adam's step.
@@ -15,12 +18,10 @@ def orthogonalize(matrices: Tensor) -> Tensor:
     """`[B, M, N]` with the same singular vectors, and singular values of about 1."""
     if matrices.shape[1] > matrices.shape[2]:
         return orthogonalize(matrices.mT).mT
-    result: Tensor = matrices / (torch.linalg.matrix_norm(matrices, keepdim=True) + 1e-20)
+    result = matrices / (matrices.square().sum((1, 2), keepdim=True).sqrt() + 1e-20)
     for _ in range(5):  # Newton-Schulz, with coefficients that trade exactness for speed
         gram = result @ result.mT
-        result = (
-            3.4445 * result + torch.baddbmm(gram, gram, gram, beta=-4.775, alpha=2.0315) @ result
-        )
+        result = 3.4445 * result + (2.0315 * (gram @ gram) - 4.775 * gram) @ result
     return result
 
 
@@ -49,3 +50,46 @@ class OrthogonalAdam(Adam):
             after = before[shape] + size * direction
             for matrix, value in zip(group, after, strict=True):
                 matrix.copy_(value)
+
+
+def filters_of(network: nn.Module) -> list[Tensor]:
+    """The weights of its convolutions, each once."""
+    layers = (each for each in network.modules() if isinstance(each, nn.Conv2d))
+    return list({each.weight: None for each in layers if isinstance(each.weight, nn.Parameter)})
+
+
+class OrthogonalFilters(Adam):
+    """The same for the filters of a network's convolutions, whose patches are highly correlated.
+
+    Filters are small, so this costs little. It is recorded, and queued with Adam's step.
+    """
+
+    def __init__(self, network: nn.Module, peers: Peers, capture: Capture, **options: Any) -> None:
+        super().__init__(network.parameters(), peers, stream=capture.stream, **options)
+        self.filters = filters_of(network)
+        self._before = [torch.empty_like(each) for each in self.filters]
+        self._start_remembering = capture.inference(self._remember, network).start
+        self._start_replacing = capture.inference(self._replace, network).start
+
+    def step(self, learning_rate: float) -> None:
+        """Take Adam's step, and then replace that of each convolution."""
+        if not self.stream.pending:
+            self.gather()
+        self._start_remembering(self._kept(learning_rate))
+        super().step(learning_rate)
+        trained = [place for place, each in enumerate(self.filters) if each.requires_grad]
+        self._start_replacing(learning_rate * OrthogonalAdam.typical_step, *trained)
+
+    def _remember(self, kept: Tensor) -> tuple[()]:
+        for before, weight in zip(self._before, self.filters, strict=True):
+            before.copy_(kept * weight)
+        return ()
+
+    def _replace(self, size: Tensor, *places: int) -> tuple[()]:
+        for place in places:
+            before, weight = self._before[place], self.filters[place]
+            step = (weight - before).permute(0, 2, 3, 1)
+            matrix = step.reshape(1, len(step), -1)
+            direction = orthogonalize(matrix).reshape(step.shape).permute(0, 3, 1, 2)
+            weight.copy_(before + size * math.sqrt(max(matrix.shape)) * direction)
+        return ()

@@ -16,6 +16,7 @@ from relive.base.errors import UsageError
 from relive.base.masks import IDENTITY, MASK
 from relive.base.nested import KeyPath, Nested
 from relive.base.spaces import PaddedSequence
+from relive.policies.augmentation import Shifts
 from relive.policies.goals import GoalInputs
 from relive.policies.inputs import ImageEncoder, Inputs, is_grid, is_image, is_picture
 from relive.policies.item_lists import ItemList, ItemRows
@@ -157,6 +158,7 @@ class Encoder(nn.Module):
     """
 
     memory_size = 0
+    has_images = False
 
     def __init__(
         self,
@@ -173,6 +175,7 @@ class Encoder(nn.Module):
         images = images if module is None else "cnn"
         inputs = GoalInputs if goal_offset else Inputs
         self.inputs = inputs(space, normalize=normalize, images=images)
+        self.has_images = any(map(is_image, nested.leaves(self.inputs.spaces)))
         self.items = ItemRows(space, items, normalize=normalize) if items else None
         skip = items.paths if items else ()
         self.module = Joined(self.inputs.spaces, images, skip) if module is None else module
@@ -185,8 +188,10 @@ class Encoder(nn.Module):
         self.size += 0 if self.items is None else self.items.size
         self.size += 0 if identity is None else flatdim(identity)
 
-    def forward(self, obs: Nested) -> Tensor:
+    def forward(self, obs: Nested, shifts: Shifts | None = None) -> Tensor:
         inputs = self.inputs(obs)
+        if shifts is not None:  # After the mean image is gone, which would no longer line up.
+            inputs = shifts.apply(self.inputs.spaces, inputs)
         parts: list[Tensor] = [] if self.items is None else [self.items(obs, inputs)]
         parts += [] if self._only_items else [self.module(inputs)]
         parts += [obs[IDENTITY].float()] if self._identified else []

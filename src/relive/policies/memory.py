@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from relive.base.experience import Waiting
 from relive.base.nested import Array, Nested
 from relive.base.state import State
+from relive.policies.augmentation import Shifts
 from relive.policies.encoders import Encoder
 
 HISTORY = "history"
@@ -72,9 +73,9 @@ class RecurrentEncoder(Encoder):
     def perceive(self, obs: Nested, memory: Tensor) -> tuple[Tensor, Tensor]:
         return self.memory.forward(super().forward(obs), memory)
 
-    def forward(self, obs: Nested) -> Tensor:
+    def forward(self, obs: Nested, shifts: Shifts | None = None) -> Tensor:
         history: History = obs[HISTORY]
-        features = super().forward(history.obs)
+        features = super().forward(history.obs, shifts)
         state, states = history.memory, []
         for time, step in enumerate(features.unflatten(0, (len(state), -1)).unbind(1)):
             if time == self.burn_in:

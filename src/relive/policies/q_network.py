@@ -94,6 +94,10 @@ class QNetwork(QPolicy):
         return expected(self._head(features)), memory
 
     def _head(self, features: Tensor) -> Tensor:
+        return self.outputs_of(features)
+
+    def outputs_of(self, features: Tensor) -> Tensor:
+        """`outputs`, from the encoder's features."""
         outputs: Tensor = self.layers(features)
         if self.quantiles:
             outputs = outputs.unflatten(1, (-1, self.quantiles))
@@ -130,10 +134,10 @@ class HistogramQNetwork(QNetwork):
 
     def outputs(self, obs: Nested) -> Tensor:
         """`[batch, actions, bins]` logits."""
-        return super()._head(self.encoder(obs))
+        return self.outputs_of(self.encoder(obs))
 
     def _head(self, features: Tensor) -> Tensor:
-        return self.histogram.values(super()._head(features))
+        return self.histogram.values(self.outputs_of(features))
 
 
 def expected(values: Tensor) -> Tensor:

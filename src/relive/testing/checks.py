@@ -50,6 +50,8 @@ _PROBLEMS: Mapping[str, Mapping[str, Any]] = {
     "network": {"observation": _IMAGE, "masked": False},
     "pad_images": {"observation": _IMAGE},
     "image_encoder": {"observation": _IMAGE},
+    "image_shift": {"observation": _IMAGE},
+    "orthogonal_filters": {"observation": _IMAGE},
     "item_scores": {"observation": Box(-3, 5, (4, 2))},
     "hindsight": {"observation": _GOALS},
     "goal_offset": {"observation": _GOALS},

@@ -29,6 +29,7 @@ _FAST_DQN = {
         "frame_stack": 4,
         "learning_starts": 5_000,
         "train_every": 16,
+        "updates": 2,
         "batch_size": 64,
         "learning_rate": 1.5e-3,
         "final_learning_rate_scale": 0.05,
@@ -37,6 +38,9 @@ _FAST_DQN = {
         "exploration_fraction": 0.04,
         "final_epsilon": 0.005,
         "noise_hold": 64,
+        "image_shift": 1,
+        "orthogonal_filters": True,
+        "weight_decay": 0.1,
     },
 }
 

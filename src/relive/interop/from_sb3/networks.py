@@ -19,6 +19,7 @@ from relive.interop.from_sb3.architecture import Activation, Architecture, Part
 from relive.interop.from_sb3.spaces import WHOLE, channels_first, parts_of
 from relive.policies.action_head import ActionHead
 from relive.policies.actor_critic import ActorCriticPolicy
+from relive.policies.augmentation import Shifts
 from relive.policies.encoders import CNN, NATURE, Encoder
 from relive.policies.inputs import OneHot
 from relive.policies.policy import Policy
@@ -103,7 +104,8 @@ class Preprocessing(Encoder):
         self.parts = nn.ModuleList(self.readers)
         self.size = sum(reader.size for reader in self.readers)
 
-    def forward(self, obs: Nested) -> Tensor:
+    def forward(self, obs: Nested, shifts: Shifts | None = None) -> Tensor:
+        assert shifts is None, "A flat row has no images to shift."
         obs = as_given(obs)
         by_key = obs if isinstance(obs, dict) else {WHOLE: obs}
         return torch.cat([reader(by_key[reader.part.key]) for reader in self.readers], 1)
