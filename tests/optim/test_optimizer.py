@@ -72,6 +72,17 @@ def test_filters_step_along_the_polar_factor_of_adams_step_and_frozen_ones_stay(
     assert not caplog.text
 
 
+def test_layers_that_get_no_gradient_do_not_decay():
+    ours = nn.Sequential(nn.Conv2d(1, 8, 3), nn.Flatten(), nn.Linear(8, 2))
+    before = copy.deepcopy(ours)
+    optimizer = OrthogonalFilters(ours, Peers(), Capture(), weight_decay=0.5)
+    for images in torch.randn(3, 4, 1, 3, 3):
+        ours[1:](ours[0](images).detach()).sum().backward()
+        optimizer.step(0.1)
+    torch.testing.assert_close(ours[0].state_dict(), before[0].state_dict(), atol=0, rtol=0)
+    assert not torch.equal(ours[2].weight, before[2].weight)
+
+
 def test_a_gradient_that_is_not_finite_is_an_error_that_spares_the_weights():
     optimizer = Adam(network().parameters(), Peers())
     before = optimizer.weights.clone()

@@ -8,6 +8,8 @@ from hypothesis import strategies as st
 
 import relive
 from relive.policies.augmentation import Shifts
+from relive.policies.encoders import Encoder
+from relive.policies.q_network import QNetwork, takes_shifts
 
 HEIGHT_AXIS = {(33, 35): 0, (4, 9, 11): 1, (9, 11, 3): 0, (2, 9, 11, 3): 1}
 
@@ -62,5 +64,14 @@ def test_dqn_learns_from_shifted_images_and_replays_all_of_it(memory, tmp_path, 
 def test_settings_for_pixels_say_when_there_are_none(tmp_path, caplog):
     algorithm = relive.DQN(image_shift=1, orthogonal_filters=True, learning_starts=16)
     relive.train("CartPole-v1", algorithm, steps=64, eval_episodes=0, out=tmp_path)
-    assert "image_shift has no effect" in caplog.text
+    assert "image_shift=1 has no effect" in caplog.text
     assert "orthogonal_filters has no effect" in caplog.text
+
+
+def test_a_subclass_is_not_shifted_since_that_would_bypass_its_forward():
+    def network(kind=QNetwork, encoder=Encoder):
+        return kind(encoder(Sides.observation_space), Sides.action_space, ())
+
+    assert takes_shifts(network())
+    assert not takes_shifts(network(kind=type("Own", (QNetwork,), {})))
+    assert not takes_shifts(network(encoder=type("Own", (Encoder,), {})))

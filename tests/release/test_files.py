@@ -93,6 +93,7 @@ def test_a_config_trains_as_it_did_under_a_preset_with_later_settings(tmp_path):
     run = relive.train("ALE/Pong-v5", algorithm, config=config, out=tmp_path, **short)
     settings = tomllib.loads((run.folder / "config.toml").read_text())["dqn"]
     assert (settings["bins"], settings["noise_hold"], settings["layer_norm"]) == (0, 1, False)
+    assert not any(settings[name] for name in ("image_shift", "orthogonal_filters", "weight_decay"))
 
 
 @pytest.mark.parametrize("name", STORES)

@@ -253,8 +253,13 @@ def test_replayed_windows_are_penalised_by_the_present_multipliers(memory):
     assert set(buffer.sample(200, 0).reward.astype(float).round(4)) == set(np.round(windows, 4))
 
 
-@pytest.mark.parametrize(("lengths", "matters"), [((20, 20), False), ((20, 10), True)])
-def test_an_offset_in_the_rewards_raises_the_first_multiplier_only_if_it_matters(lengths, matters):
+@pytest.mark.parametrize(
+    ("lengths", "least", "most"),
+    [((20, 20), 0.99, 1.01), ((*[20] * 9, 19), 150, 220), ((20, 10), 1000, 1e4)],
+)
+def test_an_offset_in_the_rewards_raises_the_first_multiplier_as_lengths_differ(
+    lengths, least, most
+):
     def first_multiplier(offset):
         penalty, random = Penalty(1, 1), np.random.default_rng(0)
         for ends in np.concatenate([np.arange(length)[::-1] == 0 for length in lengths * 5]):
@@ -263,8 +268,7 @@ def test_an_offset_in_the_rewards_raises_the_first_multiplier_only_if_it_matters
             penalty.apply(step, random.random((1, 1)))
         return penalty.multipliers[0]
 
-    ratio = first_multiplier(1000) / first_multiplier(0)
-    assert ratio > 1000 if matters else ratio == pytest.approx(1)
+    assert least < first_multiplier(1000) / first_multiplier(0) < most
 
 
 def test_the_multiplier_finds_the_limit_of_a_plant_that_lags():

@@ -100,7 +100,8 @@ def _update(step: AdamStep, scale: np.float32) -> None:
         # The moments of a dead unit would decay into denormals, which are very slow.
         mean[i] = first if abs(first) > single(1e-25) else single(0)
         square[i] = second if second > single(1e-35) else single(0)
-        weights[i] = kept * weights[i] - size * first / (np.sqrt(second) + epsilon)
+        decayed = kept * weights[i] if mean[i] else weights[i]
+        weights[i] = decayed - size * first / (np.sqrt(second) + epsilon)
         gradient[i] = 0
 
 

@@ -29,7 +29,7 @@ from relive.policies.augmentation import Shifts
 from relive.policies.heads import ScalarHead
 from relive.policies.memory import HISTORY
 from relive.policies.policy import Spaces
-from relive.policies.q_network import HistogramQNetwork, QNetwork, QPolicy
+from relive.policies.q_network import HistogramQNetwork, QNetwork, QPolicy, takes_shifts
 from relive.replay import Batch
 
 logger = logging.getLogger("relive")
@@ -136,11 +136,16 @@ class DQNLearner(BatchLearner):
     settings: DQN
     policy: QPolicy
     batches: ReplayBatches
+    transient = ("_most_shift",)
 
     def __init__(self, settings: DQN, policy: QPolicy, context: Context) -> None:
         super().__init__(settings, policy, context)
-        if settings.image_shift and not self._can_shift:
-            logger.warning("image_shift has no effect: it needs an encoder that reads an image.")
+        self._most_shift = settings.image_shift * takes_shifts(policy)
+        if self._most_shift < settings.image_shift:
+            logger.warning(
+                f"image_shift={settings.image_shift} has no effect. It moves images of 8 by 8 or "
+                "more for an encoder, and not for a whole policy of your own. Set it to 0."
+            )
         self.optimizer = self._make_optimizer()
         self.target = Target(policy, self.optimizer)
         size = policy.action_count + 1
@@ -148,17 +153,13 @@ class DQNLearner(BatchLearner):
         self.action_values = context.capture.inference(policy.action_values, policy)
         self.gradients = context.capture.gradients(self.loss, policy)
 
-    @property
-    def _can_shift(self) -> bool:
-        return isinstance(self.policy, QNetwork) and self.policy.encoder.has_images
-
     def _make_optimizer(self) -> Adam:
         settings, context = self.settings, self.context
         options = self.adam_options | {"weight_decay": settings.weight_decay}
         if settings.orthogonal_filters:
             if filters_of(self.policy):
                 return OrthogonalFilters(self.policy, context.peers, context.capture, **options)
-            logger.warning("orthogonal_filters has no effect: the network has no convolutions.")
+            logger.warning("orthogonal_filters has no effect: the network has no plain Conv2d.")
         return Adam(self.policy.parameters(), context.peers, **options, stream=self.stream)
 
     def choose(self, waiting: Waiting, memory: Array) -> tuple[Array, Array]:
@@ -211,7 +212,7 @@ class DQNLearner(BatchLearner):
 
     def _shifts(self, batch: Batch) -> tuple[Shifts, ...]:
         """Only for the observation: the target is more accurate without."""
-        if not ((most := self.settings.image_shift) and self._can_shift):
+        if not (most := self._most_shift):
             return ()
         count = len(batch.obs[HISTORY].memory if self.policy.memory_size else batch.reward)
         down, right = self.rng.integers(-most, most + 1, (2, count))

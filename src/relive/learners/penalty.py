@@ -35,7 +35,7 @@ _KNEE, _FIRST, _HIGHEST = 0.02, 0.5, 150.0
 """Of a relative multiplier. It moves by factors above the knee, and by steps down to 0 below it."""
 _DISCOUNT = 0.99
 _MOST_SPREADS = 3
-"""Where an offset in the rewards changes no policy, they count for at most so many deviations."""
+"""The rewards count for at most so many deviations, however large their offset."""
 
 
 class Penalty(Checkpointed):
@@ -57,8 +57,8 @@ class Penalty(Checkpointed):
         """For each cost, the latest measurements in a row that were above its aim."""
         self.running, self.products = np.zeros((num_envs, 2 + keys)), np.zeros((2 + keys, 2 + keys))
         """Discounted sums of a constant 1, the reward and each cost; and their Gram matrix."""
-        self.ages, self.lengths = np.zeros(num_envs), np.array([np.inf, 0])
-        """Of each episode under way, and of the shortest and the longest that have ended."""
+        self.ages, self.lengths = np.zeros(num_envs), np.zeros(3)
+        """Of each episode under way; and the count, sum and sum of squares of those that ended."""
         self.units = np.zeros(keys)
         """The multipliers at which the relative ones are 1, or 0 while that is unknown."""
         self.weights = np.ones(1 + keys)
@@ -113,10 +113,12 @@ class Penalty(Checkpointed):
         self._renew_weights()
 
     def _units_now(self) -> Array:
-        squares, (shortest, longest) = self.products.diagonal(), self.lengths
+        squares, (count, total, total_squares) = self.products.diagonal(), self.lengths
         reward, costs = squares[1], squares[2:]
         spread = reward - self.products[0, 1] ** 2 / max(squares[0], 1)
-        if longest <= shortest and spread > 1e-13 * reward:  # Beyond the rounding of a constant.
+        if count:  # An offset matters as far as the episodes differ in length.
+            spread += reward * (count * total_squares / total**2 - 1)
+        if spread > 1e-13 * reward:  # Beyond the rounding of a constant.
             reward = min(reward, _MOST_SPREADS**2 * spread)
         units: Array = np.sqrt(np.divide(reward, costs, out=np.zeros(len(costs)), where=costs > 0))
         return units
@@ -147,7 +149,8 @@ def _count(env_ids: Array, ended: Array, ages: Array, lengths: Array) -> None:
     for row, env in enumerate(env_ids):
         ages[env] += 1
         if ended[row]:
-            lengths[0], lengths[1] = min(lengths[0], ages[env]), max(lengths[1], ages[env])
+            for power in range(3):
+                lengths[power] += ages[env] ** power
             ages[env] = 0
 
 

@@ -173,23 +173,15 @@ class Adam:
                 total = self._peers.sum(group.gradient.numpy(force=True))
                 group.gradient.copy_(torch.from_numpy(total / self._peers.count))
         kept = self._kept(learning_rate)
-        frozen = [] if self.stream.pending or kept == 1 else self._frozen()
         if self._job and len(self._groups) == 1:
             size, epsilon = self._groups[0].advance(learning_rate, self._epsilon, self.beta1)
             self._job.run((size, epsilon, self._max_norm, self.beta1, kept), _not_finite)
         else:
             self._step_through_torch(learning_rate, kept)
-        for parameter, before in frozen:
-            parameter.data.copy_(before)
 
     def _kept(self, learning_rate: float) -> float:
-        """What the weight decay of one step leaves of a weight."""
+        """What one step's decay leaves of a weight. One without momentum is fixed, and exempt."""
         return max(0.0, 1 - learning_rate * self._decay)
-
-    def _frozen(self) -> list[tuple[nn.Parameter, Tensor]]:
-        """Those that lie among the flat weights but must not decay, each with a copy."""
-        members = (each for group in self._groups for each in group.parameters)
-        return [(each, each.detach().clone()) for each in members if not each.requires_grad]
 
     def _step_through_torch(self, learning_rate: float, kept: float) -> None:
         self.stream.wait()
@@ -201,9 +193,9 @@ class Adam:
             gradient = group.gradient.mul_(min(1.0, self._max_norm / (norm + 1e-6)))
             group.mean.lerp_(gradient, 1 - self.beta1)
             group.square.lerp_(gradient.square(), 1 - BETA2)
-            group.weights.mul_(kept).addcdiv_(
-                group.mean, group.square.sqrt().add_(epsilon), value=-size
-            )
+            if kept < 1:
+                group.weights.mul_(torch.where(group.mean != 0, kept, 1.0))
+            group.weights.addcdiv_(group.mean, group.square.sqrt().add_(epsilon), value=-size)
             gradient.zero_()
 
     def state_dict(self) -> State:

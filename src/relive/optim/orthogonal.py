@@ -75,21 +75,21 @@ class OrthogonalFilters(Adam):
         """Take Adam's step, and then replace that of each convolution."""
         if not self.stream.pending:
             self.gather()
-        self._start_remembering(self._kept(learning_rate))
+        self._start_remembering()
         super().step(learning_rate)
-        trained = [place for place, each in enumerate(self.filters) if each.requires_grad]
-        self._start_replacing(learning_rate * OrthogonalAdam.typical_step, *trained)
+        size = learning_rate * OrthogonalAdam.typical_step
+        self._start_replacing(size, self._kept(learning_rate))
 
-    def _remember(self, kept: Tensor) -> tuple[()]:
+    def _remember(self) -> tuple[()]:
         for before, weight in zip(self._before, self.filters, strict=True):
-            before.copy_(kept * weight)
+            before.copy_(weight)
         return ()
 
-    def _replace(self, size: Tensor, *places: int) -> tuple[()]:
-        for place in places:
-            before, weight = self._before[place], self.filters[place]
-            step = (weight - before).permute(0, 2, 3, 1)
+    def _replace(self, size: Tensor, kept: Tensor) -> tuple[()]:
+        for before, weight in zip(self._before, self.filters, strict=True):
+            decayed = torch.where(weight != before, kept * before, before)  # A fixed one stays.
+            step = (weight - decayed).permute(0, 2, 3, 1)
             matrix = step.reshape(1, len(step), -1)
             direction = orthogonalize(matrix).reshape(step.shape).permute(0, 3, 1, 2)
-            weight.copy_(before + size * math.sqrt(max(matrix.shape)) * direction)
+            weight.copy_(decayed + size * math.sqrt(max(matrix.shape)) * direction)
         return ()

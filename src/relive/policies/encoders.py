@@ -158,7 +158,6 @@ class Encoder(nn.Module):
     """
 
     memory_size = 0
-    has_images = False
 
     def __init__(
         self,
@@ -175,7 +174,6 @@ class Encoder(nn.Module):
         images = images if module is None else "cnn"
         inputs = GoalInputs if goal_offset else Inputs
         self.inputs = inputs(space, normalize=normalize, images=images)
-        self.has_images = any(map(is_image, nested.leaves(self.inputs.spaces)))
         self.items = ItemRows(space, items, normalize=normalize) if items else None
         skip = items.paths if items else ()
         self.module = Joined(self.inputs.spaces, images, skip) if module is None else module

@@ -1,19 +1,23 @@
 """Policies that take the action of the highest value."""
 
 from collections.abc import Sequence
+from typing import TypeGuard
 
 import torch
 from gymnasium.spaces import Discrete
 from torch import Tensor, nn
 
 from relive.actions.masks import flags, require_legal
+from relive.base import nested
 from relive.base.errors import UsageError
 from relive.base.masks import MASK, mask_of
 from relive.base.nested import Nested
 from relive.policies.encoders import Encoder, mlp
 from relive.policies.heads import QuantileHead, ValueHead
 from relive.policies.histogram import Histogram
+from relive.policies.inputs import is_image
 from relive.policies.item_scores import ItemScores, ListSummary
+from relive.policies.memory import RecurrentEncoder
 from relive.policies.policy import Policy, require_numbers
 
 
@@ -138,6 +142,16 @@ class HistogramQNetwork(QNetwork):
 
     def _head(self, features: Tensor) -> Tensor:
         return self.histogram.values(self.outputs_of(features))
+
+
+def takes_shifts(policy: QPolicy) -> TypeGuard[QNetwork]:
+    """Whether it reads an image, and is no subclass that may do more than `outputs_of` does."""
+    return (
+        isinstance(policy, QNetwork)
+        and type(policy) in (QNetwork, HistogramQNetwork)
+        and type(policy.encoder) in (Encoder, RecurrentEncoder)
+        and any(map(is_image, nested.leaves(policy.encoder.inputs.spaces)))
+    )
 
 
 def expected(values: Tensor) -> Tensor:

@@ -18,7 +18,8 @@ FORMAT_VERSION = 2
 _OFF_POLICY = {"hindsight": 0.0, "priority_aging": 0.0}
 _PLAIN_VALUES = {"normalize_rewards": False, "layer_norm": False, "bins": 0}
 _TRAINED_WITH: Mapping[str, Mapping[str, Any]] = {
-    "dqn": _PLAIN_VALUES | {"noise_hold": 1},
+    "dqn": _PLAIN_VALUES
+    | {"noise_hold": 1, "image_shift": 0, "orthogonal_filters": False, "weight_decay": 0.0},
     "sac": _PLAIN_VALUES | {"actor_every": 1},
 }
 """What a run that lacks a setting was trained with, where that is not today's default."""
