@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, Protocol, TypeAlias
+from typing import Annotated, Any, ClassVar, Protocol, TypeAlias
 
 import numpy as np
 from torch import Tensor, nn
@@ -95,7 +95,7 @@ class BatchLearner(Checkpointed):
     A subclass writes `update` and the loss that it minimises. Whatever it holds is checkpointed.
     """
 
-    transient = ("policy", "context", "stream", "leaves_pending")
+    transient: ClassVar[tuple[str, ...]] = ("policy", "context", "stream", "leaves_pending")
     leaves_pending = False
     """Whether `learn` may return while its updates run. The caller then waits for the stream before
     it touches the networks or reads the metrics."""
