@@ -30,7 +30,7 @@ _FAST_DQN = {
         "learning_starts": 5_000,
         "train_every": 16,
         "updates": 2,
-        "batch_size": 64,
+        "batch_size": 48,
         "learning_rate": 1.5e-3,
         "final_learning_rate_scale": 0.05,
         "adam_epsilon": 1e-5,
