@@ -7,8 +7,10 @@ from functools import partial
 import gymnasium as gym
 import numpy as np
 import pytest
+import torch
 from gymnasium import spaces
 from stranger_envs import Cue, tiny
+from untrained import saved
 
 import relive
 from relive.actions import Choose
@@ -200,3 +202,17 @@ def test_a_structured_action_may_be_made_of_lists_and_is_clipped():
 def test_each_part_of_a_structured_action_is_checked(fault):
     with pytest.raises(UsageError, match="may not play"):
         relive.evaluate(lambda obs: SETTING | fault, Panel)
+
+
+@pytest.mark.parametrize(("width", "expected"), [(8, 1), (1_024, 2)])
+def test_only_a_large_network_is_evaluated_on_several_threads(width, expected, tmp_path):
+    env, seen, before = gym.make("CartPole-v1"), set(), torch.get_num_threads()
+    algorithm = relive.DQN(hidden=(width, width))
+    agent = relive.load(saved(tmp_path, algorithm, env.observation_space, env.action_space))
+    agent.policy.register_forward_hook(lambda *_: seen.add(torch.get_num_threads()))
+    torch.set_num_threads(2)
+    try:
+        relive.evaluate(agent, env, episodes=1)
+        assert (seen, torch.get_num_threads()) == ({expected}, 2)
+    finally:
+        torch.set_num_threads(before)

@@ -25,7 +25,7 @@ from relive.collect.masks import as_mask
 from relive.collect.observations import ObservationReader
 from relive.policies.history import HistoryPolicy
 from relive.policies.item_lists import reads_mask
-from relive.policies.policy import Policy, Spaces, to_arrays, to_tensors
+from relive.policies.policy import Policy, Spaces, has_many_weights, to_arrays, to_tensors
 from relive.runs.algorithms import AlgorithmLike
 from relive.runs.weights import Traits, Weights
 
@@ -218,7 +218,8 @@ class Agent:
 
 def player_of(agent: Agent) -> Solo:
     """An agent, for the runner of episodes. Its own RNN state is left as it is."""
-    return Solo(Actor(agent.policy, deterministic=agent.deterministic).for_envs, agent.spaces)
+    actor = Actor(agent.policy, deterministic=agent.deterministic)
+    return Solo(actor.for_envs, agent.spaces, is_small=not has_many_weights(agent.policy))
 
 
 def load(

@@ -3,7 +3,7 @@
 import dataclasses
 import logging
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import Any
 
 from relive.agents.agent import Agent, player_of
@@ -18,6 +18,7 @@ from relive.base.spaces import MAX_ITEMS, PaddedSequence, leaf_spaces
 from relive.collect.environments import EnvFactory, EnvLike
 from relive.collect.stepper import ObservationOptions
 from relive.collect.wrappers import Wrapper, as_wrappers
+from relive.policies.seeding import one_thread
 from relive.runs.folder import RunFolder
 
 logger = logging.getLogger("relive")
@@ -39,7 +40,9 @@ def evaluated(
     options = dataclasses.replace(env_factory.options, info_text=True)
     env_factory = dataclasses.replace(env_factory, options=options)
     runner = independent if for_interval else play
-    episodes = list(runner(player, env_factory, count, seed, Cutoffs(max_steps)))
+    # Beside another busy process, threads wait for each other at every small operation.
+    with one_thread() if isinstance(player, Solo) and player.is_small else nullcontext():
+        episodes = list(runner(player, env_factory, count, seed, Cutoffs(max_steps)))
     if cut := sum(episode.cut for episode in episodes):
         logger.warning(
             f"{cut:,} of {count:,} episodes were scored after {max_steps:,} steps without an end. "

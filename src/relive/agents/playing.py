@@ -92,6 +92,8 @@ class Solo:
     spaces: Spaces
     most_envs: int = MOST_ENVS
     on_step: Callable[[Transitions], None] = lambda _: None
+    is_small: bool = False
+    """Whether it is a network that gains little from torch's threads."""
 
     def start(self, source: Source, first: int) -> Round:
         require_spaces(source, self.spaces)

@@ -103,7 +103,7 @@ class Collector:
         """Start an episode in each of `count` environments, the j-th by `reset(seed=seed + j)`.
 
         From then on, a single environment rests once its episode has ended. Those of a vector
-        environment all begin, and cannot rest. Returns how many began.
+        environment all begin, and rest only if it has `rest_when_over`. Returns how many began.
         """
         self._episodes.abandon(np.arange(self.num_envs))
         return self._stepper.begin(seed, count)

@@ -44,6 +44,7 @@ class VectorStepper(Stepper):
     def begin(self, seed: int, count: int) -> int:
         if seed != self.unused_seed:
             self.reset(seed)
+        getattr(self._env.unwrapped, "rest_when_over", bool)()
         return self.num_envs
 
     def reset(self, seed: int, *, numbered: bool = False) -> None:

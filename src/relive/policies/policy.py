@@ -70,3 +70,8 @@ def to_tensors(arrays: Nested, device: torch.device) -> Nested:
 def to_arrays(tensors: Nested) -> Nested:
     """NumPy arrays, which share memory with tensors on the CPU."""
     return nested.apply(lambda tensor: tensor.numpy(force=True), tensors)
+
+
+def has_many_weights(network: nn.Module) -> bool:
+    """Whether it has over a million, from where torch gains from threads or a GPU."""
+    return sum(parameter.numel() for parameter in network.parameters()) > 1_000_000

@@ -20,7 +20,7 @@ def private_torch(seed: int) -> Iterator[None]:
 
 @contextmanager
 def one_thread() -> Iterator[None]:
-    """For first weights, whose orthogonal matrices otherwise depend on the number of threads."""
+    """For small work, and for results that must not depend on the number of threads."""
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     try:

@@ -13,7 +13,7 @@ from relive.base.cores import usable_cores
 from relive.base.errors import UsageError
 from relive.base.state import State
 from relive.policies.encoders import use_bfloat16
-from relive.policies.policy import Policy
+from relive.policies.policy import Policy, has_many_weights
 from relive.runs.settings import RunSettings
 
 
@@ -76,7 +76,7 @@ class TorchRandom:
 
 def is_large(policy: Policy) -> bool:
     """Whether torch gains from a GPU, or from several threads."""
-    return sum(parameter.numel() for parameter in policy.parameters()) > 1_000_000 or any(
+    return has_many_weights(policy) or any(
         isinstance(module, nn.Conv2d | nn.Conv3d) for module in policy.modules()
     )
 

@@ -104,3 +104,26 @@ def test_a_single_game_loads_its_rom_once(monkeypatch):
     for _ in range(4):
         collector.collect(fire)
     assert (len(collector.pop_episodes()), loads) == (2, [])
+
+
+def test_evaluation_plays_the_games_of_one_vector_environment_and_rests_those_that_are_over():
+    plain = {"reward_clipping": False, "noop_max": 0, "use_fire_reset": False}
+    reference = gym.make_vec("ALE/Breakout-v5", 2, autoreset_mode=AutoresetMode.SAME_STEP, **plain)
+    games, random = EnvFactory("ALE/Breakout-v5").build(2, training=False), np.random.default_rng(0)
+    collector, over, frames = relive.Collector(games, seed=7, numbered=True), [False, False], []
+    collector.begin(7, 2)
+    reference.reset(seed=7)
+    while not all(over):
+        actions = random.integers(4, size=2)
+        obs, reward, terminated, _, info = reference.step(actions)
+        step = collector.step(actions)
+        frames.append(collector.obs)
+        for game in np.flatnonzero(np.logical_not(over)):
+            over[game] = terminated[game]
+            assert (step.reward[game], step.terminated[game]) == (reward[game], over[game])
+            assert np.array_equal(
+                step.next_obs[game], (info["final_obs"] if over[game] else obs)[game]
+            )
+    still = [np.array_equal(frames[-1][game], frames[-3][game]) for game in (0, 1)]
+    assert sorted(still) == [False, True]
+    assert np.array_equal(collector.step(actions).next_obs, frames[-1])
