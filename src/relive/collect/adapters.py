@@ -24,11 +24,15 @@ def _is_sb3(env: Any) -> bool:
     return sb3 is not None and isinstance(env, sb3.VecEnv)
 
 
+def _is_ale(core: Any) -> bool:
+    return type(core).__module__.startswith("ale_py") or getattr(core, "follows_ale", False)
+
+
 def adapted(env: Any) -> Any:
     """`env` as a Gymnasium vector environment if it is SB3's or ale-py's, or else as it is."""
     if _is_sb3(env):
         return FromSB3(env)
-    if isinstance(env, VectorEnv) and type(env.unwrapped).__module__.startswith("ale_py"):
+    if isinstance(env, VectorEnv) and _is_ale(env.unwrapped):
         return env if any(isinstance(one, FromALE) for one in layers(env)) else FromALE(env)
     return env
 

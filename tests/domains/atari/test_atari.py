@@ -126,4 +126,5 @@ def test_evaluation_plays_the_games_of_one_vector_environment_and_rests_those_th
             )
     still = [np.array_equal(frames[-1][game], frames[-3][game]) for game in (0, 1)]
     assert sorted(still) == [False, True]
+    assert [episode.info for episode in collector.pop_episodes()] == [{}, {}]
     assert np.array_equal(collector.step(actions).next_obs, frames[-1])

@@ -7,6 +7,7 @@ import numpy as np
 from gymnasium.vector import VectorEnv
 from gymnasium.vector.utils import batch_space
 
+from relive.base.errors import UsageError
 from relive.base.nested import Array
 
 
@@ -16,6 +17,9 @@ class RestingGames(VectorEnv[Any, Any, Any]):
     A single one would step all its games until the last has ended, and a game that is stuck lasts
     27,000 steps.
     """
+
+    follows_ale = True
+    """Its `info` is that of ale-py's vector environment."""
 
     def __init__(self, games: Sequence[Any]) -> None:
         self._games, self.num_envs, first = games, len(games), games[0]
@@ -30,8 +34,11 @@ class RestingGames(VectorEnv[Any, Any, Any]):
         self._may_rest = True
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> Any:
+        if options and "reset_mask" in options:
+            raise UsageError("An evaluation's games are reset together. Leave out reset_mask.")
         self._may_rest, self._playing = False, list(range(self.num_envs))
-        seeds = [None if seed is None else seed + place for place in self._playing]
+        seeds = seed + np.arange(self.num_envs) if isinstance(seed, int) else seed
+        seeds = [None] * self.num_envs if seeds is None else list(map(int, seeds))
         obs, infos = zip(
             *(game.reset(seed=own) for game, own in zip(self._games, seeds, strict=True)),
             strict=True,
