@@ -14,7 +14,7 @@ import tyro
 
 import relive
 
-EPISODES = 20
+EPISODES = 10
 LARGEST_SHARE = 1.5
 # Random play is from DQN Zoo's table, and MR.Q's mean of ten seeds from Fujimoto et al. (2025).
 RANDOM_AND_MRQ = {
@@ -26,13 +26,14 @@ RANDOM_AND_MRQ = {
 }
 
 
-def result_of(game, budget, seed, out):
+def result_of(game, budget, seed, out, without):
     """The steps that one run took, and its agent's scores in fresh games."""
     [(unit, amount)] = budget.items()
-    folder = out / f"{game}-{amount:g}-{unit}-{seed}"
+    folder = out / "-".join([game, f"{amount:g}", unit, str(seed), *without])
     result = folder / "result.json"
     if not result.exists():
-        run = relive.train(f"ALE/{game}-v5", relive.DQN(), seed=seed, out=folder, **budget)
+        algorithm = relive.DQN(**{name: getattr(relive.DQN, name) for name in without})
+        run = relive.train(f"ALE/{game}-v5", algorithm, seed=seed, out=folder, **budget)
         scores = relive.evaluate(folder, episodes=EPISODES)
         result.write_text(json.dumps({"steps": run.steps, "scores": list(scores)}))
     return json.loads(result.read_text())
@@ -44,12 +45,16 @@ def main(
     minutes: float = 15,
     steps: int | None = None,
     seeds: tuple[int, ...] = (1, 2, 3),
+    without: tuple[str, ...] = (),
 ):
-    """Print each seed's mean score. `steps` takes the place of `minutes`."""
+    """Print each seed's mean score. `steps` takes the place of `minutes`.
+
+    The settings named in `without` have DQN's own defaults, and not the preset's.
+    """
     budget = {"steps": steps} if steps else {"minutes": minutes}
     print("| Game | Steps | Score by seed | Share |\n|---|--:|--:|--:|")
     for game in games:
-        results = [result_of(game, budget, seed, out) for seed in seeds]
+        results = [result_of(game, budget, seed, out, without) for seed in seeds]
         steps = statistics.median(result["steps"] for result in results)
         means = [statistics.fmean(result["scores"]) for result in results]
         share = ""
